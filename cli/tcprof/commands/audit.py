@@ -1,3 +1,4 @@
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -5,9 +6,9 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows.resolve import Access
-from tcprof.workflows.workloads import NO_OBJECT, ObjectChoice
 from tcprof_bpf import loaded
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
@@ -16,9 +17,11 @@ app = options.new_app()
 
 
 @app.command()
+@takes_object
 def audit(
-    object: Annotated[
-        Path | None, typer.Argument(help="A BPF object. Or use --id, --name or --pinned.")
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[OBJECT]...", help="BPF objects. Or use --setup, --id, --name or --pinned."),
     ] = None,
     id: options.Id = None,
     name: options.Name = None,
@@ -26,13 +29,7 @@ def audit(
     kernel: Annotated[
         str, typer.Option("--kernel", help="A live or bootable KERNEL to load it on.")
     ] = "host",
-    entry: Annotated[
-        str | None, typer.Option("--entry", help="The object's program that runs first.")
-    ] = None,
-    slots: Annotated[
-        list[str] | None,
-        typer.Option("--slot", metavar="MAP:INDEX=PROGRAM", help="Fill this slot of the object. Repeatable."),
-    ] = None,
+    choice: ObjectChoice = NO_OBJECT,
     fail_on_indirect: Annotated[
         bool, typer.Option("--fail-on-indirect", help="Exit with 1 if any site is indirect.")
     ] = False,
@@ -43,10 +40,6 @@ def audit(
             "--duration", metavar="SECONDS", help="Split the chain's time by sampling it with perf."
         ),
     ] = None,
-    packet: Annotated[
-        Path | None, typer.Option("--packet", help="With --duration: run the object on this frame.")
-    ] = None,
-    pcap: options.Pcap = None,
     dot: Annotated[
         Path | None, typer.Option("--dot", help="Write the graph to this DOT file, or to - alone.")
     ] = None,
@@ -73,7 +66,9 @@ def audit(
     if dry_run:
         dry_run_view.show([kernel], access)
         return
-    selector, choice = loaded.selector(id, name, pinned), ObjectChoice(object, entry, slots, packet, pcap)
+    if paths:
+        choice = dataclasses.replace(choice, object=[*paths, *choice.objects])
+    selector = loaded.selector(id, name, pinned)
     if selector and choice != NO_OBJECT:
         raise BadInput(
             f"{selector} names a loaded program, so an object and its options do not apply", "Give only one."

@@ -6,6 +6,7 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import deliver, options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof_core.errors import CannotMeasure
 
 app = options.new_app()
@@ -21,6 +22,7 @@ Measure = Annotated[
 
 
 @app.command()
+@takes_object
 def check(
     baseline: Annotated[
         str, typer.Option("--baseline", metavar="FILE", help="A saved result or recording, or any KERNEL.")
@@ -38,12 +40,7 @@ def check(
     depths: deliver.Depths = None,
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slot: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     json: options.Json = False,
     cpu: options.Cpu = None,
     sudo: options.Sudo = False,
@@ -69,8 +66,8 @@ def check(
     if dry_run:
         dry.show([baseline, kernel], access)
         return
-    choice = workloads.ObjectChoice(object, entry, slot, packet, pcap, expect)
-    chosen = workloads.choose(shape, choice) if shape or choice != workloads.NO_OBJECT else None
+    named = shape or choice != NO_OBJECT
+    chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
     settings = run.Settings(depths, budget_s=budget, cpu_id=cpu_id)
     result = workflow.check(baseline, kernel, measure, limit, chosen, settings, access)
     if json:

@@ -4,12 +4,13 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import listing_options, options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.views import diff_jit as view
 from tcprof.views import dry_run as dry_run_view
 from tcprof.views.listing import Look
 from tcprof.workflows import jit
 from tcprof.workflows.resolve import Access
-from tcprof.workflows.workloads import NO_OBJECT, ObjectChoice, choose
+from tcprof.workflows.workloads import choose
 from tcprof_core import files, saved
 from tcprof_jit import summary
 from tcprof_jit.text import Syntax
@@ -18,6 +19,7 @@ app = options.new_app()
 
 
 @app.command()
+@takes_object
 def diff_jit(
     a: options.Kernel,
     b: options.Kernel,
@@ -32,12 +34,7 @@ def diff_jit(
     json: options.Json = False,
     output: options.Output = None,
     force: options.Force = False,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slots: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     cpu: options.Cpu = None,
     sudo: options.Sudo = False,
     refresh: options.Refresh = False,
@@ -57,8 +54,7 @@ def diff_jit(
     if output:
         files.check_writable(output, overwrite=force)
     shape = jit.one_shape(shape)
-    choice = ObjectChoice(object, entry, slots, packet, pcap, expect)
-    workloads = None if choice == NO_OBJECT else choose(None, choice)
+    workloads = None if choice == NO_OBJECT else choose(None, choice, any_entry=True)
     diff = jit.diff_jit(a, b, workloads, access, shape=shape, site=site)
     if json or output:
         document = summary.diff_document(diff, only=shape, syntax=syntax, full=full)

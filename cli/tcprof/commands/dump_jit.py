@@ -1,11 +1,12 @@
 from tcprof import terminal
 from tcprof.commands import listing_options, options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.views import dry_run as dry_run_view
 from tcprof.views import dump_jit as view
 from tcprof.views.listing import Look
 from tcprof.workflows import jit
 from tcprof.workflows.resolve import Access
-from tcprof.workflows.workloads import NO_OBJECT, ObjectChoice, choose
+from tcprof.workflows.workloads import choose
 from tcprof_bpf import loaded
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
@@ -16,6 +17,7 @@ app = options.new_app()
 
 
 @app.command()
+@takes_object
 def dump_jit(
     kernel: options.Kernel,
     shape: options.Shape = None,
@@ -28,12 +30,7 @@ def dump_jit(
     id: options.Id = None,
     name: options.Name = None,
     pinned: options.Pinned = None,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slots: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     cpu: options.Cpu = None,
     sudo: options.Sudo = False,
     refresh: options.Refresh = False,
@@ -55,7 +52,6 @@ def dump_jit(
         files.check_writable(output, overwrite=force)
     shape = jit.one_shape(shape)
     chosen = loaded.selector(id, name, pinned)
-    choice = ObjectChoice(object, entry, slots, packet, pcap, expect)
     if chosen and choice != NO_OBJECT:
         raise BadInput(
             f"{chosen} names a loaded program, so --object and its options do not apply", "Give only one."
@@ -63,7 +59,8 @@ def dump_jit(
     if chosen:
         recording = jit.dump_loaded(kernel, chosen, access)
     else:
-        recording = jit.dump_jit(kernel, None if choice == NO_OBJECT else choose(None, choice), access)
+        workloads = None if choice == NO_OBJECT else choose(None, choice, any_entry=True)
+        recording = jit.dump_jit(kernel, workloads, access)
     for note in (note for held in recording.shapes.values() for note in held.notes):
         terminal.warn(note)
     if output:

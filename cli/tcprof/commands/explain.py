@@ -7,6 +7,7 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import deliver, options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.commands.replay import shapes_or_object
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
@@ -20,6 +21,7 @@ Other = Annotated[str | None, typer.Argument(help="The other KERNEL. Leave it ou
 
 
 @app.command()
+@takes_object
 def explain(
     a: options.Kernel,
     b: Other = None,
@@ -27,12 +29,7 @@ def explain(
     depths: deliver.Depths = None,
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slot: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     json: options.Json = False,
     output: options.Output = None,
     force: options.Force = False,
@@ -50,19 +47,18 @@ def explain(
       tcprof explain v5.9 v5.10
     """
     from tcprof.workflows import explain as workflow
-    from tcprof.workflows import resolve, results, workloads
+    from tcprof.workflows import resolve, results
     from tcprof_core.experiment import Experiment
     from tcprof_core.measurement import parse_depths
     from tcprof_jit.portable import CALL_LIMIT
 
     access = resolve.Access(cpu=cpu, sudo=sudo, refresh=refresh)
-    choice = workloads.ObjectChoice(object, entry, slot, packet, pcap, expect)
     if output:
         files.check_writable(output, overwrite=force)
     if b is None:
         if results.saved_format(a) != Experiment.FORMAT:
             raise BadInput(f"{a} is not a saved explanation", "Name two kernels: tcprof explain v5.9 v5.10")
-        if (shape, depths, budget, cpu_id, choice) != (None, None, None, None, workloads.NO_OBJECT):
+        if (shape, depths, budget, cpu_id, choice) != (None, None, None, None, NO_OBJECT):
             raise BadInput("a saved explanation is shown as it was measured", "Leave the other options out.")
         _deliver(saved.load(Path(a), Experiment), json, output, force)
         return

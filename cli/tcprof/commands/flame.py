@@ -8,6 +8,7 @@ import typer
 from tcprof import terminal
 from tcprof.commands import options
 from tcprof.commands.fold import MergeLinks
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.views import dry_run
 from tcprof.views import flame as view
 from tcprof.views import fold as fold_view
@@ -39,6 +40,7 @@ Renderer = Annotated[
 
 
 @app.command()
+@takes_object
 def flame(
     sources: options.KernelsOrHost = None,
     shape: options.Shape = None,
@@ -51,12 +53,7 @@ def flame(
     event: Events = None,
     replay: Replay = False,
     runs: Runs = None,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slot: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     id: options.Id = None,
     name: options.Name = None,
     pinned: options.Pinned = None,
@@ -90,22 +87,20 @@ def flame(
     _check_style(style)
     outputs = flame_files.plan(specs, output, overwrite=force)
     selector = loaded.selector(id, name, pinned)
-    object_options = object, entry, slot, packet, pcap, expect
     from_files = _read_files([spec for spec in specs if spec not in kernels], runs or [], event or [])
     if kernels:
         from tcprof.workflows import flame as workflow
-        from tcprof.workflows import workloads
 
         seconds = workflow.DEFAULT_SAMPLING.duration if duration is None else duration
         request = workflow.Request(
             shape=shape,
-            choice=workloads.ObjectChoice(*object_options),
+            choice=choice,
             selector=selector,
             sampling=workflow.Sampling(seconds, frequency, event or ()),
             replay=replay,
         )
         measured = workflow.profiles(kernels, request, access, beside=from_files)
-    elif any((shape, duration, frequency, replay, selector, *object_options)):
+    elif any((shape, duration, frequency, replay, selector, choice != NO_OBJECT)):
         raise BadInput(
             f"{specs[0]} is a profile already, so options for taking one do not apply",
             "Leave them out, or name a kernel.",

@@ -4,15 +4,17 @@ from typing import Annotated
 import typer
 
 from tcprof.commands import options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.commands.report import Format
 from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows.resolve import Access
-from tcprof.workflows.workloads import NO_OBJECT, ObjectChoice, choose
+from tcprof.workflows.workloads import choose
 
 app = options.new_app()
 
 
 @app.command()
+@takes_object
 def investigate(
     kernels: options.Kernels,
     output: Annotated[
@@ -24,12 +26,7 @@ def investigate(
     format: Format = "html",
     json: options.Json = False,
     force: options.Force = False,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slots: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     cpu: options.Cpu = None,
     sudo: options.Sudo = False,
     refresh: options.Refresh = False,
@@ -51,7 +48,6 @@ def investigate(
         dry_run_view.show(kernels, access)
         return
     shape = jit.one_shape(shape)
-    choice = ObjectChoice(object, entry, slots, packet, pcap, expect)
     workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)
     folder = output or workflow.fresh_folder(kernels)
     given = [*choice.options(), *((f"--{k}", v) for k, v in (("shape", shape), ("cpu", cpu)) if v)]

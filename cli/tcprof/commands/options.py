@@ -52,18 +52,7 @@ Sudo = Annotated[bool, typer.Option("--sudo", help="Run through sudo on SSH host
 Refresh = Annotated[bool, typer.Option("--refresh", help="Record a guest again, even if it is cached.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the QEMU command of each guest, and stop.")]
 
-# The user's own program in place of the reference chain: tcprof.workflows.workloads.ObjectChoice.
-Object = Annotated[
-    Path | None, typer.Option("--object", help="Use this BPF object, not the reference chain.")
-]
-Entry = Annotated[str | None, typer.Option("--entry", help="With --object: the program that runs first.")]
-Slots = Annotated[
-    list[str] | None,
-    typer.Option("--slot", metavar="MAP:INDEX=PROGRAM", help="With --object: fill this slot. Repeatable."),
-]
-Packet = Annotated[Path | None, typer.Option("--packet", help="With --object: a file of one raw frame.")]
 Pcap = Annotated[Path | None, typer.Option("--pcap", help="Take packets from this pcap or pcapng capture.")]
-Expect = Annotated[str | None, typer.Option("--expect", help="With --object: the value that it must return.")]
 
 # A program that is already loaded: tcprof_bpf.loaded.Selector.
 Id = Annotated[int | None, typer.Option("--id", min=1, help="The loaded program with this id.")]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tcprof.commands import deliver, options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof_core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tcprof.workflows.workloads import ObjectChoice
     from tcprof_bpf.workload import Workload
 
 app = options.new_app()
@@ -21,6 +21,7 @@ Validate = Annotated[
 
 
 @app.command()
+@takes_object
 def replay(
     kernels: options.KernelsOrHost = None,
     shape: options.Shapes = None,
@@ -29,12 +30,7 @@ def replay(
     cpu_id: deliver.CpuId = None,
     ssbd: Ssbd = False,
     validate: Validate = False,
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slot: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     json: options.Json = False,
     output: options.Output = None,
     csv: deliver.Csv = None,
@@ -56,7 +52,7 @@ def replay(
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
     from tcprof.workflows import replay as workflow
-    from tcprof.workflows import resolve, workloads
+    from tcprof.workflows import resolve
     from tcprof_core.measurement import parse_depths
     from tcprof_jit.portable import CALL_LIMIT
 
@@ -71,7 +67,6 @@ def replay(
     outputs.check()
     chosen = None if depths is None else parse_depths(depths, CALL_LIMIT)
     outputs.check_depth(chosen or range(CALL_LIMIT + 1))
-    choice = workloads.ObjectChoice(object, entry, slot, packet, pcap, expect)
     if validate:
         if specs != ["host"] or ssbd:
             raise BadInput("--validate times the host as it is", "Leave out --ssbd, and any other KERNEL.")
@@ -87,21 +82,21 @@ def replay(
 
 
 def shapes_or_object(
-    shapes: Sequence[str] | None, choice: "ObjectChoice"
+    shapes: Sequence[str] | None, choice: ObjectChoice
 ) -> tuple[list[str], "list[Workload] | None"]:
     """The reference chain's shapes stay names, since compiling them would take a compiler."""
     from tcprof.workflows import workloads
     from tcprof_bpf import chain
     from tcprof_jit.recording import OBJECT
 
-    if choice != workloads.NO_OBJECT:
+    if choice != NO_OBJECT:
         return [OBJECT], workloads.choose(shapes, choice)
     return [OBJECT] if shapes == [OBJECT] else chain.parse_shapes(shapes), None
 
 
 def _validate(
     shapes: Sequence[str] | None,
-    choice: "ObjectChoice",
+    choice: ObjectChoice,
     depths: Sequence[int] | None,
     budget: float | None,
     cpu_id: int | None,

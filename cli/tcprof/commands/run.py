@@ -11,6 +11,7 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import deliver, options
+from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput, TcprofError
 from tcprof_core.measurement import Measurement
@@ -33,6 +34,7 @@ Duration = Annotated[
 
 
 @app.command()
+@takes_object
 def run(
     kernels: options.KernelsOrHost = None,
     shape: options.Shapes = None,
@@ -41,12 +43,7 @@ def run(
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
     jit: Jit = "on",
-    object: options.Object = None,
-    entry: options.Entry = None,
-    slot: options.Slots = None,
-    packet: options.Packet = None,
-    pcap: options.Pcap = None,
-    expect: options.Expect = None,
+    choice: ObjectChoice = NO_OBJECT,
     id: options.Id = None,
     name: options.Name = None,
     pinned: options.Pinned = None,
@@ -76,7 +73,6 @@ def run(
 
     outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
     access = resolve.Access(cpu=cpu, sudo=sudo)
-    choice = workloads.ObjectChoice(object, entry, slot, packet, pcap, expect)
     specs = kernels or ["host"]
     shown = {spec: found for spec in specs if (found := results.load(spec))}
     live = [spec for spec in specs if spec not in shown]
@@ -89,7 +85,7 @@ def run(
         return
 
     timing = {"--shape": shape, "--depths": depths, "--budget": budget, "--cpu-id": cpu_id}
-    timing |= {f"--{key}": value for key, value in dataclasses.asdict(choice).items()}
+    timing |= dict(choice.options())
     if chosen := loaded.selector(id, name, pinned):
         _refuse(timing, f"{chosen} only watches a program")
         if shown or len(live) != 1:
@@ -112,9 +108,7 @@ def run(
 def _refuse(given: Mapping[str, object], reason: str) -> None:
     for option, value in given.items():
         if value is not None:
-            raise BadInput(
-                f"{option.replace('--slots', '--slot')} does not apply, as {reason}", "Leave it out."
-            )
+            raise BadInput(f"{option} does not apply, as {reason}", "Leave it out.")
 
 
 def _measure(

@@ -76,13 +76,13 @@ def audit(
 
 
 def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
-    if choice.object is None:
+    if not (choice.objects or choice.setup):
         raise BadInput("there is nothing to audit", "Name a BPF object, or a loaded program with --id.")
     if not runs and (choice.packet or choice.pcap):
         raise BadInput(
             "a packet is for sampling the chain, and no --duration asks for that", "Add --duration 2."
         )
-    return workloads.from_object(choice.object, choice, any_entry=not runs)
+    return workloads.from_object(choice, any_entry=not runs)
 
 
 def _load(machine: Machine, spec: str, workload: Workload) -> _Read:

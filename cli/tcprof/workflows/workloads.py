@@ -2,11 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tcprof_bpf import capture, chain, declared
+from tcprof_bpf.objects.choice import NO_OBJECT as NO_OBJECT
+from tcprof_bpf.objects.choice import ObjectChoice as ObjectChoice
+from tcprof_bpf.objects.choice import words
 from tcprof_bpf.workload import DEFAULT_PACKET, Slot, Unsettled, Workload
 from tcprof_core.errors import BadInput
 from tcprof_jit.recording import OBJECT
@@ -26,35 +28,15 @@ _VERDICTS = {
 _SLOT = re.compile(r"\s*([^:=\s]+)\s*:\s*(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})\s*=\s*(\S+)\s*")
 
 
-@dataclass(frozen=True)
-class ObjectChoice:
-    """The values of `--object` and the options that go with it, as they were typed."""
-
-    object: Path | None = None
-    entry: str | None = None
-    slots: Sequence[str] | None = None
-    packet: Path | None = None
-    pcap: Path | None = None
-    expect: str | None = None
-
-    def options(self) -> Iterator[tuple[str, str]]:
-        """Each option that was given, and its value."""
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name == "slots":
-                yield from (("--slot", slot) for slot in value or ())
-            elif value is not None:
-                yield f"--{field.name}", str(value)
-
-
-NO_OBJECT = ObjectChoice()
-
-
 def choose(
-    shapes: Sequence[str] | None, choice: ObjectChoice = NO_OBJECT, default: Sequence[str] = ("direct",)
+    shapes: Sequence[str] | None,
+    choice: ObjectChoice = NO_OBJECT,
+    default: Sequence[str] = ("direct",),
+    *,
+    any_entry: bool = False,
 ) -> list[Workload]:
     """The reference chain's shapes, or the user's object, which `tcprof_bpf.path.settle` must then see."""
-    if choice.object is None:
+    if not choice.objects:
         for option, _ in choice.options():
             raise BadInput(f"{option} goes with --object", f"Add --object FILE, or leave {option} out.")
         return [chain.workload(shape) for shape in chain.parse_shapes(shapes, default)]
@@ -62,13 +44,14 @@ def choose(
         raise BadInput(
             "--shape is for the reference chain, which --object replaces", "Give only one of them."
         )
-    return [from_object(choice.object, choice)]
+    return [from_object(choice, any_entry=any_entry)]
 
 
-def from_object(path: Path, choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
+def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
     """With `any_entry`, the first likely entry program will do where there are several."""
+    path = choice.objects[0]
     found = declared.read(path)
-    slots = _slots(path, found, choice.slots or ())
+    slots = _slots(path, found, words(choice.slots))
     entry = _entry(path, found, slots, choice.entry, any_entry)
     packets = _packets(choice)
     expect = None if choice.expect is None else parse_retval(choice.expect)

@@ -1,0 +1,1 @@
+"""Prepares and describes users' objects."""
