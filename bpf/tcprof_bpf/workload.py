@@ -1,7 +1,7 @@
-"""What gets loaded and run: an object, its entry program, its slots and a packet."""
+"""What gets loaded and run: objects, their state, an entry program, slots and a packet."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -24,6 +24,96 @@ class Slot(msgspec.Struct, frozen=True):
         return f"{self.map}[{self.index}]"
 
 
+class NotLoaded(msgspec.Struct, frozen=True):
+    """A program that a kernel did not load."""
+
+    program: str
+    reason: str
+    #: The number of tail calls in its bytecode.
+    sites: int
+
+
+@dataclass(frozen=True)
+class MapShape:
+    #: As libbpf and bpftool name it, such as "lru_hash".
+    type: str
+    key_size: int
+    value_size: int
+    max_entries: int
+    flags: int = 0
+
+
+@dataclass(frozen=True)
+class Object:
+    """One of the user's objects. Its programs and maps go by the names that they have in the workload."""
+
+    #: The user's own file, for messages and debug data.
+    path: Path
+    #: An ELF file that libbpf opens.
+    prepared: bytes = field(repr=False)
+    #: Every program, with the number of its tail calls.
+    sites: Mapping[str, int]
+    #: The maps that each program refers to.
+    uses: Mapping[str, Collection[str]]
+    maps: Mapping[str, MapShape]
+    #: The name in the file of each program or map that `name_apart` renamed.
+    own_names: Mapping[str, str] = field(default_factory=dict)
+
+
+def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:
+    """Rename as STEM.NAME each program whose name an earlier object took, and each such map of another shape.
+
+    Maps that still have one name are then shared.
+    """
+    programs: set[str] = set()
+    maps: dict[str, MapShape] = {}
+    result = []
+    for each in objects:
+        clashes = [name for name in each.sites if name in programs]
+        clashes += [name for name, shape in each.maps.items() if maps.get(name, shape) != shape]
+        new = {name: f"{each.path.stem}.{name}" for name in clashes}
+        for name in new:
+            while new[name] in programs or new[name] in maps:
+                new[name] += "_"
+        renamed = replace(
+            each,
+            sites={new.get(name, name): count for name, count in each.sites.items()},
+            uses={new.get(name, name): [new.get(m, m) for m in used] for name, used in each.uses.items()},
+            maps={new.get(name, name): shape for name, shape in each.maps.items()},
+            own_names={name: own for own, name in new.items()},
+        )
+        programs.update(renamed.sites)
+        maps.update(renamed.maps)
+        result.append(renamed)
+    return tuple(result)
+
+
+@dataclass(frozen=True)
+class Global:
+    """Bytes to write into a data section before loading."""
+
+    #: Its object's place in `Workload.objects`.
+    object: int
+    #: Such as ".rodata" or ".data.config".
+    section: str
+    offset: int
+    value: bytes
+
+
+@dataclass(frozen=True)
+class State:
+    """What a loader would give the objects."""
+
+    globals: Sequence[Global] = ()
+    #: max_entries, by map.
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    #: Keys and values, by map. A per-CPU value is one or more values end to end, with no padding:
+    #: of N values, CPU I gets number I modulo N.
+    entries: Mapping[str, Sequence[tuple[bytes, bytes]]] = field(default_factory=dict)
+    #: The context of each test run, such as a `struct __sk_buff`. The runner sets an XDP one's `data_end`.
+    context: bytes | None = None
+
+
 @dataclass(frozen=True)
 class Unsettled:
     """What the user asked of an object, which only a run on a kernel can answer."""
@@ -43,6 +133,7 @@ def pack_packets(packets: Iterable[bytes]) -> bytes:
 class Workload:
     #: A shape of the reference chain, or "object" for the user's own. Also its handle in the runner.
     shape: str
+    #: With `objects`, the path of the first, which names the workload in messages.
     object: Path
     entry: str
     #: Every slot to fill. The first `depth` are those that the packet goes through, in that order,
@@ -57,6 +148,14 @@ class Workload:
     unsettled: Unsettled | None = None
     #: What the user should know of how those were found.
     notes: tuple[str, ...] = ()
+    #: The user's objects. With none, `object` is loaded as it is, whole or not at all.
+    objects: tuple[Object, ...] = ()
+    state: State = field(default_factory=State)
+    #: A guest's memory in bytes, in place of the size that the maps call for.
+    memory: int | None = None
+    #: Once settled, the programs that the packet went through, from the entry on, and what it returned.
+    path: tuple[str, ...] = ()
+    returned: int | None = None
 
     @property
     def object_file(self) -> str:

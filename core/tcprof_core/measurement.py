@@ -87,6 +87,9 @@ class Series(msgspec.Struct, kw_only=True):
     planned_rounds: int | None = None
     #: Warnings that only the measuring could know of.
     notes: list[str] = []
+    #: For the user's object, the programs that the packet went through, and what it returned.
+    path: list[str] = []
+    returned: int | None = None
 
     @property
     def emulated(self) -> bool:

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from tcprof_bpf.workload import NotLoaded as NotLoaded
 from tcprof_bpf.workload import Slot
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_core.facts import KernelFacts
@@ -56,6 +57,11 @@ class Shape(msgspec.Struct, kw_only=True, omit_defaults=True):
     bytecode_sha256: str = ""
     #: How the packet and its path were chosen, for the user's own object.
     notes: list[str] = []
+    #: The programs of the user's objects that the kernel refused. No slot here holds one.
+    not_loaded: list[NotLoaded] = []
+    #: The programs that `packet` went through, from the entry on, and what it returned, if it was traced.
+    path: list[str] = []
+    returned: int | None = None
 
 
 class Recording(Document, kw_only=True):

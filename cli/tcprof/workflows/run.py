@@ -194,6 +194,7 @@ class _Job:
         for each, workload in zip(series, workloads, strict=True):
             each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
             each.planned_rounds, each.notes = planned, [*notes, *workload.notes, *_uncounted(bench)]
+            each.path, each.returned = list(workload.path), workload.returned
             if recording:
                 results.describe_code(each, recording)
         with self.lock:
