@@ -1,0 +1,39 @@
+"""The path that a packet took through the user's programs, and what it returned, in words."""
+
+from collections.abc import Sequence
+
+_XDP = ("ABORTED", "DROP", "PASS", "TX", "REDIRECT")
+_TC = ("UNSPEC", "OK", "RECLASSIFY", "SHOT", "PIPE", "STOLEN", "QUEUED", "REPEAT", "REDIRECT", "TRAP")
+_XDP_ACTIONS = {f"XDP_{name}": value for value, name in enumerate(_XDP)}
+_TC_ACTIONS = {f"TC_ACT_{name}": value & 0xFFFFFFFF for value, name in enumerate(_TC, -1)}
+_LWT_ACTIONS = {"BPF_OK": 0, "BPF_DROP": 2, "BPF_REDIRECT": 7, "BPF_LWT_REROUTE": 128}
+
+#: The return values that the kernel's headers name, by libbpf's name for the program type.
+ACTIONS = {
+    "xdp": _XDP_ACTIONS,
+    "sched_cls": _TC_ACTIONS,
+    "sched_act": _TC_ACTIONS,
+    **dict.fromkeys(("lwt_in", "lwt_out", "lwt_xmit", "lwt_seg6local"), _LWT_ACTIONS),
+}
+
+
+def action_name(returned: int | None, program_type: str) -> str | None:
+    """Such as XDP_TX. None where this type of program has no name for the value."""
+    return next((name for name, value in ACTIONS.get(program_type, {}).items() if value == returned), None)
+
+
+def action(returned: int, program_type: str) -> str:
+    """The name of a return value, or else its number."""
+    return action_name(returned, program_type) or str(returned)
+
+
+def describe(path: Sequence[str], returned: int | None, program_type: str, *, most: int | None = None) -> str:
+    """A sentence, or nothing if the packet was not traced. A path longer than `most` loses its middle."""
+    steps = list(path)
+    if most and len(steps) > most:
+        steps[most // 2 : -(most // 2)] = [f"({len(steps) - most // 2 * 2} more)"]
+    ended = "" if returned is None else f"returned {action(returned, program_type)}"
+    if not steps:
+        return ended and f"The packet's path is not known. It {ended}."
+    went = f"went {' → '.join(steps)}" if steps[1:] else f"made no tail call from {steps[0]}"
+    return f"The packet {went}{ended and ' and ' + ended}."
