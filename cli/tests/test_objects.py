@@ -177,8 +177,6 @@ def test_files_that_are_not_usable_objects(tmp_path):
         tmp_path / "cut.o": "cut off or corrupt",
         tmp_path / "absent.o": "cannot read",
         tmp_path: "not a regular file",
-        compiled("awkward", "-DLEGACY"): "legacy map definitions",
-        compiled("awkward", "-DODD_SECTION"): "cannot tell the type of odd",
         compiled("awkward", "-g0"): "has no BTF",
     }
     for file, message in messages.items():

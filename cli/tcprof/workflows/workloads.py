@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from tcprof_bpf import capture, chain, declared
+from tcprof_bpf import capture, chain
+from tcprof_bpf.objects import declared
 from tcprof_bpf.objects.choice import NO_OBJECT as NO_OBJECT
 from tcprof_bpf.objects.choice import ObjectChoice as ObjectChoice
 from tcprof_bpf.objects.choice import words

@@ -1,0 +1,223 @@
+"""An object's BTF: its types by id, which can be edited and written again.
+
+The format is described in the kernel's Documentation/bpf/btf.rst.
+"""
+
+import enum
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tcprof_bpf.objects.elf import Elf, add_string, string_at
+
+POINTER_SIZE = 8
+
+_HEADER = struct.Struct("<HBBIIIII")
+_MAGIC = 0xEB9F
+#: How deep typedefs and arrays may nest, as in the kernel.
+_MAX_DEPTH = 32
+
+
+class Kind(enum.IntEnum):
+    VOID = 0
+    INT = 1
+    PTR = 2
+    ARRAY = 3
+    STRUCT = 4
+    UNION = 5
+    ENUM = 6
+    FWD = 7
+    TYPEDEF = 8
+    VOLATILE = 9
+    CONST = 10
+    RESTRICT = 11
+    FUNC = 12
+    FUNC_PROTO = 13
+    VAR = 14
+    DATASEC = 15
+    FLOAT = 16
+    DECL_TAG = 17
+    TYPE_TAG = 18
+    ENUM64 = 19
+
+
+_SIZED = {Kind.INT, Kind.STRUCT, Kind.UNION, Kind.ENUM, Kind.DATASEC, Kind.FLOAT, Kind.ENUM64}
+_ALIASES = {Kind.TYPEDEF, Kind.VOLATILE, Kind.CONST, Kind.RESTRICT, Kind.TYPE_TAG, Kind.VAR}
+#: The number of 32-bit words in each member.
+_MEMBER_WORDS = {
+    Kind.STRUCT: 3,
+    Kind.UNION: 3,
+    Kind.ENUM: 2,
+    Kind.ENUM64: 3,
+    Kind.FUNC_PROTO: 2,
+    Kind.DATASEC: 3,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A field of a struct or union, a value of an enum, a parameter, or a variable of a data section."""
+
+    name: str
+    type: int = 0
+    bit_offset: int = 0
+    #: The width of a bitfield, or of a data section's variable. Otherwise 0.
+    bits: int = 0
+    #: Of an enum.
+    value: int = 0
+
+
+@dataclass(slots=True)
+class Type:
+    kind: Kind
+    name: str = ""
+    #: In bytes, where the kind states one. `Btf.size_of` knows every kind.
+    size: int = 0
+    #: The id of what it points to, names, holds, returns or tags.
+    type: int = 0
+    members: tuple[Member, ...] = ()
+    #: An array's length, and the id of the type of its index.
+    count: int = 0
+    index_type: int = 0
+    #: An int's encoding, the linkage of a variable or function, or the component that a tag is on.
+    detail: int = 0
+    flag: bool = False
+
+    @property
+    def signed(self) -> bool:
+        return bool(self.detail >> 24 & 1) if self.kind == Kind.INT else self.flag
+
+    @property
+    def boolean(self) -> bool:
+        return self.kind == Kind.INT and bool(self.detail >> 24 & 4)
+
+
+class Btf:
+    """`btf[id]` is a type. Damaged data raises ValueError, LookupError or struct.error."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self.types = [Type(Kind.VOID)]
+        #: Strings are only ever added, because .BTF.ext refers to them by offset.
+        self.strings = bytearray(1)
+        self._offsets = {"": 0}
+        if not data:
+            return
+        magic, _, _, start, types, types_size, strings, strings_size = _HEADER.unpack_from(data)
+        if magic != _MAGIC:
+            raise ValueError("its .BTF section does not hold BTF")
+        self.strings = bytearray(data[start + strings : start + strings + strings_size])
+        words = struct.unpack_from(f"<{types_size // 4}I", data, start + types)
+        at = 0
+        while at < len(words):
+            at = self._parse(words, at)
+
+    def __getitem__(self, type_id: int) -> Type:
+        return self.types[type_id]
+
+    def of_kind(self, kind: Kind) -> Iterator[Type]:
+        return (each for each in self.types if each.kind == kind)
+
+    def find(self, kind: Kind, name: str) -> Type | None:
+        return next((each for each in self.of_kind(kind) if each.name == name), None)
+
+    def resolve(self, type_id: int) -> Type:
+        """The type behind any variable, typedefs and qualifiers."""
+        for _ in range(_MAX_DEPTH):
+            if self[type_id].kind not in _ALIASES:
+                return self[type_id]
+            type_id = self[type_id].type
+        raise ValueError("its BTF has a type that is defined by itself")
+
+    def size_of(self, type_id: int) -> int:
+        count = 1
+        for _ in range(_MAX_DEPTH):
+            found = self.resolve(type_id)
+            if found.kind != Kind.ARRAY:
+                return count * (POINTER_SIZE if found.kind == Kind.PTR else found.size)
+            count, type_id = count * found.count, found.type
+        raise ValueError("its BTF has an array that holds itself")
+
+    def add(self, new: Type) -> int:
+        self.types.append(new)
+        return len(self.types) - 1
+
+    def offset_of(self, text: str) -> int:
+        if text not in self._offsets:
+            self._offsets[text] = add_string(self.strings, text)
+        return self._offsets[text]
+
+    def encode(self) -> bytes:
+        words = [word & 0xFFFFFFFF for each in self.types[1:] for word in self._words(each)]
+        size = 4 * len(words)
+        header = _HEADER.pack(_MAGIC, 1, 0, _HEADER.size, 0, size, size, len(self.strings))
+        return header + struct.pack(f"<{len(words)}I", *words) + self.strings
+
+    def _text(self, offset: int) -> str:
+        text = string_at(self.strings, offset)
+        self._offsets.setdefault(text, offset)
+        return text
+
+    def _parse(self, words: tuple[int, ...], at: int) -> int:
+        name, info, third = words[at : at + 3]
+        at += 3
+        kind, length = Kind(info >> 24 & 31), info & 0xFFFF
+        new = Type(kind, self._text(name), flag=bool(info >> 31))
+        new.size, new.type = (third, 0) if kind in _SIZED else (0, third)
+        if kind in (Kind.INT, Kind.VAR, Kind.DECL_TAG):
+            new.detail, at = words[at], at + 1
+        elif kind == Kind.FUNC:
+            new.detail = length
+        elif kind == Kind.ARRAY:
+            new.type, new.index_type, new.count = words[at : at + 3]
+            at += 3
+        elif step := _MEMBER_WORDS.get(kind):
+            starts = range(at, at + step * length, step)
+            new.members = tuple(self._member(new, words[n : n + step]) for n in starts)
+            at += step * length
+        self.types.append(new)
+        return at
+
+    def _member(self, owner: Type, row: tuple[int, ...]) -> Member:
+        if owner.kind == Kind.DATASEC:
+            name = self[row[0]].name if row[0] < len(self.types) else ""
+            return Member(name, row[0], 8 * row[1], 8 * row[2])
+        name = self._text(row[0])
+        if owner.kind == Kind.FUNC_PROTO:
+            return Member(name, row[1])
+        if owner.kind in (Kind.ENUM, Kind.ENUM64):
+            raw = struct.pack(f"<{len(row) - 1}I", *row[1:])
+            return Member(name, value=int.from_bytes(raw, "little", signed=owner.flag))
+        return Member(name, row[1], *((row[2] & 0xFFFFFF, row[2] >> 24) if owner.flag else (row[2], 0)))
+
+    def _words(self, each: Type) -> Iterator[int]:
+        kind = each.kind
+        yield self.offset_of(each.name)
+        yield each.flag << 31 | kind << 24 | (each.detail if kind == Kind.FUNC else len(each.members))
+        yield each.size if kind in _SIZED or kind == Kind.ARRAY else each.type
+        if kind in (Kind.INT, Kind.VAR, Kind.DECL_TAG):
+            yield each.detail
+        elif kind == Kind.ARRAY:
+            yield from (each.type, each.index_type, each.count)
+        for member in each.members:
+            if kind == Kind.DATASEC:
+                yield from (member.type, member.bit_offset // 8, member.bits // 8)
+                continue
+            if kind in (Kind.ENUM, Kind.ENUM64):
+                rest = (member.value, member.value >> 32)
+            else:
+                rest = (member.type, member.bits << 24 | member.bit_offset)
+            yield from (self.offset_of(member.name), *rest)[: _MEMBER_WORDS[kind]]
+
+
+def of_object(elf: Elf) -> Btf:
+    """The object's types, if any. Variables get their offsets, which clang leaves to the symbol table."""
+    section = elf.section(".BTF")
+    btf = Btf(bytes(section.data) if section else b"")
+    offsets = {(s.section.name, s.name): 8 * s.value for s in elf.symbols if s.section}
+    for data in btf.of_kind(Kind.DATASEC):
+        named = ((btf[member.type].name, member) for member in data.members)
+        data.members = tuple(
+            Member(name, each.type, offsets.get((data.name, name), each.bit_offset), each.bits)
+            for name, each in named
+        )
+    return btf

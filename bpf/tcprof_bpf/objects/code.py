@@ -1,0 +1,148 @@
+"""An object's functions: their tail calls, the functions that they call, and the maps that they refer to."""
+
+import bisect
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tcprof_bpf.objects.elf import EXECUTE, FUNC, GLOBAL, LOCAL, NOTYPE, OBJECT, Elf, Section, Symbol
+
+SUBPROGRAMS = ".text"
+
+_INSTRUCTION = struct.Struct("<BBhi")
+_SIZE = _INSTRUCTION.size
+_CALL, _LOAD_64 = 0x85, 0x18
+_MOVE_CONSTANT = (0xB7, 0xB4)
+_PSEUDO_CALL = 1
+_TAIL_CALL = 12
+_KEY_REGISTER = 3
+
+
+@dataclass(eq=False)
+class Function:
+    symbol: Symbol
+    #: The name of the section that the object has it in.
+    section: str
+    sites: int = 0
+    #: For each site, the constant that was last put in the key's register, if any.
+    keys: set[int] = field(default_factory=set)
+    #: The data symbols that it refers to: maps and globals.
+    refers_to: set[Symbol] = field(default_factory=set)
+    #: Callbacks count too.
+    calls: set["Function"] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return self.symbol.name
+
+    def with_callees(self) -> set["Function"]:
+        """Itself and each function that libbpf appends to it."""
+        found, waiting = {self}, [self]
+        while waiting:
+            new = waiting.pop().calls - found
+            found |= new
+            waiting += new
+        return found
+
+
+def code_sections(elf: Elf) -> list[Section]:
+    return [section for section in elf.sections if section.flags & EXECUTE and section.data]
+
+
+def programs(elf: Elf, notes: list[str]) -> list[Function]:
+    """The object's programs, each of which gets a global function symbol and a name of its own."""
+    by_section = {
+        section: [Function(symbol, section.name) for symbol in _function_symbols(elf, section)]
+        for section in code_sections(elf)
+    }
+    for section, functions in by_section.items():
+        relocated = {each.offset: each.symbol for each in section.relocations}
+        for function in functions:
+            _scan(function, section, relocated, by_section)
+    everything = [function for functions in by_section.values() for function in functions]
+    # libbpf takes an object's only function for a program, wherever it is.
+    found = [each for each in everything if each.section != SUBPROGRAMS or len(everything) == 1]
+    for program in found:
+        if program.symbol.binding == LOCAL:
+            program.symbol.binding = GLOBAL
+    _name_apart(found, notes)
+    return found
+
+
+def _function_symbols(elf: Elf, section: Section) -> list[Symbol]:
+    """Before LLVM 8 a function's symbol had no type and no size. Hand-written code may have no symbol."""
+    named = elf.symbols_in(section)
+    starts = {s.value: s for s in named if s.kind == NOTYPE and s.binding != LOCAL}
+    if typed := {s.value: s for s in named if s.kind == FUNC}:
+        starts = typed
+    if not starts:
+        starts[0] = Symbol(_identifier(section.name), FUNC, GLOBAL, section)
+        elf.symbols.append(starts[0])
+    for symbol, end in zip(starts.values(), [*list(starts)[1:], len(section.data)], strict=True):
+        symbol.kind, symbol.size = FUNC, symbol.size or end - symbol.value
+        if symbol.size <= 0 or symbol.value + symbol.size > len(section.data) or symbol.size % _SIZE:
+            raise ValueError(f"{symbol.name} is not a whole number of instructions within {section.name}")
+    return list(starts.values())
+
+
+def _scan(
+    function: Function, section: Section, relocated: dict[int, Symbol], known: dict[Section, list[Function]]
+) -> None:
+    start, key = function.symbol.value, None
+    body = _INSTRUCTION.iter_unpack(section.data[start : start + function.symbol.size])
+    for n, (opcode, registers, _, constant) in enumerate(body):
+        if opcode in _MOVE_CONSTANT and registers == _KEY_REGISTER:
+            key = constant
+        if opcode not in (_CALL, _LOAD_64):
+            continue
+        offset = start + n * _SIZE
+        symbol = relocated.get(offset)
+        if opcode == _CALL and registers >> 4 == _PSEUDO_CALL:
+            home, base = (symbol.section, symbol.value) if symbol else (section, offset)
+            function.calls.update(_at(known.get(home) if home else None, base + (constant + 1) * _SIZE))
+        elif opcode == _CALL:
+            if not registers and constant == _TAIL_CALL:
+                function.sites += 1
+                function.keys.update(() if key is None else (key,))
+            key = None
+        elif symbol and symbol.section in known:
+            function.calls.update(_at(known[symbol.section], symbol.value + constant))
+        elif symbol:
+            function.refers_to.add(symbol)
+
+
+def _at(functions: list[Function] | None, offset: int) -> Iterator[Function]:
+    if functions and (n := bisect.bisect_right(functions, offset, key=lambda each: each.symbol.value)):
+        yield functions[n - 1]
+
+
+def name_references(elf: Elf, section: Section) -> None:
+    """Makes code refer to each variable of a section by its own symbol, which is how libbpf finds a map.
+
+    A reference to a static variable is to its section, with the offset in the instruction.
+    """
+    variables = {s.value: s for s in elf.symbols_in(section) if s.kind == OBJECT}
+    for code in code_sections(elf):
+        for each in code.relocations:
+            if each.symbol.section is section and not each.symbol.name:
+                offset = each.symbol.value + _INSTRUCTION.unpack_from(code.data, each.offset)[3]
+                each.symbol = variables[offset]
+                code.data[each.offset + 4 : each.offset + _SIZE] = bytes(4)
+
+
+def _name_apart(found: list[Function], notes: list[str]) -> None:
+    taken, seen = {program.name for program in found}, set()
+    for program in found:
+        if (old := program.name) in seen:
+            name = f"{old}_{_identifier(program.section)}"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            program.symbol.name = name
+            notes.append(f"Several programs are named {old}. The one in {program.section} is {name} here.")
+        seen.add(old)
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"\W", "_", text, flags=re.ASCII)

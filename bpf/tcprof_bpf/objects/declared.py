@@ -1,0 +1,148 @@
+"""What a user's object declares, and a private copy of it that libbpf opens."""
+
+import io
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tcprof_bpf.bytecode import bytecode_sha256
+from tcprof_bpf.objects import btf, code, libbpf, maps, program_types, sections, slots
+from tcprof_bpf.objects.elf import Elf
+from tcprof_bpf.workload import Slot
+from tcprof_core import files
+from tcprof_core.errors import BadInput
+
+SIZE_LIMIT = 256 * files.MIB
+
+_COMPILE = "Compile one with: clang -O2 -g -target bpf -c prog.bpf.c -o prog.o"
+_AGAIN = "Copy or compile it again."
+
+
+@dataclass(frozen=True)
+class DeclaredMap:
+    #: As bpftool prints it: "hash", "prog_array".
+    type: str
+    key_size: int
+    value_size: int
+    #: 0 only where libbpf or the kernel decides: perf event arrays and local storage.
+    max_entries: int
+    flags: int
+    #: The ids of the key's and the value's types in the prepared copy's BTF, or 0.
+    key_type: int = 0
+    value_type: int = 0
+
+
+@dataclass(frozen=True)
+class Declared:
+    #: The type of each program, by name.
+    programs: dict[str, str]
+    #: The number of slots in each prog array, by name.
+    prog_arrays: dict[str, int]
+    slots: tuple[Slot, ...]
+    #: Of the object as it was given.
+    bytecode_sha256: str
+    #: An object that plain libbpf opens, with every program typed and set to load, and every map sized
+    #: and unpinned. Programs keep their instructions, but may be in other sections.
+    prepared: bytes = field(repr=False)
+    #: The maps that the object defines. Those that libbpf makes for globals are not among them.
+    maps: dict[str, DeclaredMap]
+    #: The number of tail calls in each program's bytecode, with that of the subprograms that it calls.
+    sites: dict[str, int]
+    #: The maps that each program refers to, through subprograms too.
+    uses: dict[str, frozenset[str]]
+    #: The section that the given object has each program in.
+    sections: dict[str, str]
+    #: What the preparation guessed or left out.
+    notes: tuple[str, ...]
+
+
+def read(path: Path, types: Sequence[str] = ()) -> Declared:
+    """Needs no privilege, and loads nothing. `types` are the words of `--type`."""
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is not a regular file", "Name a BPF object.")
+    data = files.read_bytes(path, limit=SIZE_LIMIT)
+    digest = _identify(data, path)
+    try:
+        return _prepare(Elf(data), path, types, digest)
+    except (ValueError, LookupError, struct.error) as error:
+        raise BadInput(f"{path} is cut off or corrupt: {error}", _AGAIN) from error
+
+
+def _identify(data: bytes, path: Path) -> str:
+    """The digest of its bytecode, if it is an object for this machine."""
+    from elftools.elf.elffile import ELFFile
+
+    if not data.startswith(b"\x7fELF"):
+        raise BadInput(f"{path} is not a BPF object: it is not an ELF file", _COMPILE)
+    try:
+        elf = ELFFile(io.BytesIO(data))
+        digest = bytecode_sha256(path)
+    except Exception as error:  # pyelftools lets many kinds through on a damaged file.
+        raise BadInput(f"{path} is cut off or corrupt: {error}", _AGAIN) from error
+    if elf["e_machine"] != "EM_BPF":
+        raise BadInput(f"{path} is not a BPF object: it is ELF for {elf.get_machine_arch()}", _COMPILE)
+    if not elf.little_endian:
+        raise BadInput(
+            f"{path} is big-endian BPF, which x86-64 cannot load", "Compile it with -target bpfel."
+        )
+    return digest
+
+
+def _prepare(elf: Elf, path: Path, words: Sequence[str], digest: str) -> Declared:
+    if elf.section(maps.SECTION) and not elf.section(".BTF"):
+        raise BadInput(
+            f"{path} has no BTF, which its maps need", "Compile it with -g, and strip only with -g."
+        )
+    notes: list[str] = []
+    types = btf.of_object(elf)
+    definitions = maps.read(elf, types, notes)
+    programs = code.programs(elf, notes)
+    if not programs:
+        raise BadInput(f"{path} holds no program to load", 'Give each program a section, as in SEC("xdp").')
+    filled = slots.find(types, definitions, programs, notes)
+    reach = {program.name: program.with_callees() for program in programs}
+    uses = {
+        name: frozenset(
+            symbol.name for each in functions for symbol in each.refers_to if symbol in definitions
+        )
+        for name, functions in reach.items()
+    }
+    arrays = {symbol.name for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY}
+    keys = [(slot.map, slot.index) for slot in filled]
+    keys += [(array, key) for p in reach for array in uses[p] & arrays for f in reach[p] for key in f.keys]
+    maps.give_sizes(definitions, dict(sorted(keys)), notes)
+    maps.write(elf, types, definitions)
+    sections.rename(elf, types, program_types.choose(path, types, programs, words, notes))
+    prepared = _encode(elf, types)
+
+    replies = libbpf.inspect(prepared, path)
+    defined = {symbol.name for symbol in definitions}
+    declared_maps = {
+        each["name"]: DeclaredMap(*(each[name] for name in DeclaredMap.__dataclass_fields__))
+        for each in replies
+        if each["reply"] == "declared_map" and each["name"] in defined
+    }
+    typed = {each["name"]: each["type"] for each in replies if each["reply"] == "declared_program"}
+    return Declared(
+        programs={name: typed[name] for name in reach},
+        prog_arrays={name: each.max_entries for name, each in declared_maps.items() if name in arrays},
+        slots=filled,
+        bytecode_sha256=digest,
+        prepared=prepared,
+        maps=declared_maps,
+        sites={name: sum(each.sites for each in functions) for name, functions in reach.items()},
+        uses=uses,
+        sections={program.name: program.section for program in programs},
+        notes=tuple(notes),
+    )
+
+
+def _encode(elf: Elf, types: btf.Btf) -> bytes:
+    if len(types.types) > 1:
+        elf.ensure(".BTF").data = bytearray(types.encode())
+    for section in elf.sections:
+        if section.name in (".BTF", ".BTF.ext"):
+            # Their offsets no longer hold, and libbpf does not read them.
+            section.relocations = []
+    return elf.encode()
