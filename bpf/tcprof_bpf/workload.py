@@ -151,6 +151,8 @@ class Workload:
     #: The user's objects. With none, `object` is loaded as it is, whole or not at all.
     objects: tuple[Object, ...] = ()
     state: State = field(default_factory=State)
+    #: The entry's type, such as "xdp", which gives names to what it returns.
+    program_type: str = ""
     #: A guest's memory in bytes, in place of the size that the maps call for.
     memory: int | None = None
     #: Once settled, the programs that the packet went through, from the entry on, and what it returned.

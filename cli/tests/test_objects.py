@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcprof.workflows.workloads import ObjectChoice, choose, parse_retval
+from tcprof.workflows.workloads import ObjectChoice, choose
 from tcprof_bpf import build, chain, path, runner
+from tcprof_bpf.objects.compose import parse_retval
 from tcprof_bpf.workload import DEFAULT_PACKET, Slot
 from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host
@@ -141,7 +142,7 @@ def test_a_wrong_expectation_names_the_true_value(root):
     ("options", "message"),
     [
         ({"entry": "strat"}, "no program strat\nDid you mean start"),
-        ({}, "9 programs that could run first"),
+        ({}, "7 programs that could run first"),
         ({"entry": "start", "slots": ["jumps=leaf"]}, "is not MAP:INDEX=PROGRAM"),
         ({"entry": "start", "slots": ["jump:0=leaf"]}, "no prog array jump"),
         ({"entry": "start", "slots": ["jumps:0=hop"]}, "no program hop"),

@@ -1,0 +1,187 @@
+"""From the user's objects and their options to a workload."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tcprof_bpf import capture
+from tcprof_bpf.objects import context, declared, names, program_types, setup, state
+from tcprof_bpf.objects.choice import ObjectChoice, words
+from tcprof_bpf.objects.state import Opened
+from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, Slot, State, Unsettled, Workload, name_apart
+from tcprof_core import files, packet_path
+from tcprof_core.errors import BadInput
+
+#: The shape of the user's own programs.
+OBJECT = "object"
+#: How many of a capture's packets are tried, to find one that goes deep.
+CANDIDATES = 256
+
+_SLOT = re.compile(r"\s*([^:=\s]+)\s*:\s*(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})\s*=\s*(\S+)\s*")
+_SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*(?:([KMGT])(?:i?B)?)?\s*", re.IGNORECASE)
+_LEAST_MEMORY, _MOST_MEMORY = 128 * files.MIB, 1 << 40
+
+
+def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
+    """With `any_entry`, the first likely entry program will do where there are several."""
+    choice = setup.resolve(choice)
+    if not choice.objects:
+        for option, _ in choice.options():
+            raise BadInput(f"{option} goes with --object", f"Add --object FILE, or leave {option} out.")
+        raise BadInput("no object is named", "Add --object FILE.")
+    objects = _open(choice.objects, words(choice.types))
+    owner = state.owner(objects)
+    types = {
+        name: each.declared.programs[each.own_name(name)] for each in objects for name in each.object.sites
+    }
+    sizes = state.sizes_of(objects, names.assignments("--max-entries", choice.max_entries, "flows=65536"))
+    slots = _slots(objects, types, sizes, words(choice.slots))
+    if choice.entry is not None:
+        names.check_name("program", choice.entry, types, owner)
+    entry = choice.entry or _entry(objects, slots, any_entry)
+    given = State(
+        tuple(state.globals_of(objects, names.assignments("--global", choice.globals, "enabled=1"))),
+        sizes,
+        state.entries_of(objects, names.assignments("--map", choice.maps, "flows=flows.json"), sizes),
+        context.encode(names.assignments("--context", choice.context, "mark=0x200"), entry, types[entry]),
+    )
+    packets = _packets(choice)
+    return Workload(
+        OBJECT,
+        objects[0].object.path,
+        entry,
+        slots,
+        depth=0,
+        retvals={},
+        bytecode_sha256=_digest(objects),
+        packet=next(iter(packets.values())),
+        unsettled=Unsettled(
+            packets, choice.pcap, None if choice.expect is None else parse_retval(choice.expect)
+        ),
+        notes=tuple(dict.fromkeys(note for each in objects for note in each.declared.notes)),
+        objects=tuple(each.object for each in objects),
+        state=given,
+        memory=None if choice.memory is None else parse_memory(choice.memory),
+        program_type=types[entry],
+    )
+
+
+def parse_retval(text: str) -> int:
+    """A number or an action's name, as the 32 bits that a test run returns."""
+    known = {name: value for actions in packet_path.ACTIONS.values() for name, value in actions.items()}
+    word = str(text).strip().upper()
+    value = known.get(word, names.integer(word))
+    if value is None or not -(1 << 31) <= value < 1 << 32:
+        raise BadInput(
+            f"--expect {text} is not a return value", f"Give a 32-bit number, or one of {', '.join(known)}."
+        )
+    return value & 0xFFFFFFFF
+
+
+def parse_memory(text: str) -> int:
+    """In bytes. As for QEMU, a bare number is in MiB."""
+    parts = _SIZE.fullmatch(str(text))
+    size = round(float(parts[1]) * (1024 << 10 * "KMGT".index((parts[2] or "M").upper()))) if parts else 0
+    if not _LEAST_MEMORY <= size <= _MOST_MEMORY:
+        raise BadInput(f"--memory {text} is not a size from 128M to 1T", "Write it like 768M or 2G.")
+    return size
+
+
+def _open(paths: Sequence[Path], types: Sequence[str]) -> list[Opened]:
+    for number, path in enumerate(paths):
+        if path.resolve() in (earlier.resolve() for earlier in paths[:number]):
+            raise BadInput(f"{path} is given twice", "Name each object once.")
+    found = [declared.read(path, types) for path in paths]
+    program_types.check_sections(types, dict.fromkeys(s for each in found for s in each.sections.values()))
+    objects = [
+        Object(
+            path,
+            each.prepared,
+            each.sites,
+            {program: sorted(used) for program, used in each.uses.items()},
+            {
+                name: MapShape(m.type, m.key_size, m.value_size, m.max_entries, m.flags)
+                for name, m in each.maps.items()
+            },
+        )
+        for path, each in zip(paths, found, strict=True)
+    ]
+    return list(map(Opened, found, name_apart(objects)))
+
+
+def _digest(objects: Sequence[Opened]) -> str:
+    digests = [each.declared.bytecode_sha256 for each in objects]
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest() if digests[1:] else digests[0]
+
+
+def _slots(
+    objects: Sequence[Opened], types: Mapping[str, str], sizes: Mapping[str, int], typed: Sequence[str]
+) -> tuple[Slot, ...]:
+    """Those that the objects fill themselves, unless a later object or a `--slot` names the same one."""
+    owner = state.owner(objects)
+    arrays = {
+        name: sizes.get(name, shape.max_entries)
+        for each in objects
+        for name, shape in each.object.maps.items()
+        if shape.type == "prog_array"
+    }
+    own = {
+        (each.shared_name(slot.map), slot.index): each.shared_name(slot.program)
+        for each in objects
+        for slot in each.declared.slots
+    }
+    given: dict[tuple[str, int], str] = {}
+    for word in typed:
+        slot = _parse_slot(word)
+        names.check_name("prog array", slot.map, arrays, owner)
+        earlier = given.setdefault((slot.map, slot.index), slot.program)
+        if earlier != slot.program:
+            raise BadInput(f"{slot.place} is given both {earlier} and {slot.program}", "Keep one --slot.")
+    slots = tuple(Slot(*place, program) for place, program in (own | given).items())
+    first_of: dict[str, Slot] = {}
+    for slot in slots:
+        names.check_name("program", slot.program, types, owner)
+        if slot.index >= (size := arrays[slot.map]):
+            raise BadInput(
+                f"there is no slot {slot.place}: {slot.map} has {size}",
+                f"Slots count from 0. --max-entries {slot.map}=N sets their number.",
+            )
+        one, other = first_of.setdefault(slot.map, slot).program, slot.program
+        if types[one] != types[other]:
+            raise BadInput(
+                f"{slot.map} cannot hold both {one} ({types[one]}) and {other} ({types[other]})",
+                "All the programs of a prog array must have one type.",
+            )
+    return slots
+
+
+def _parse_slot(word: str) -> Slot:
+    parts = _SLOT.fullmatch(word)
+    if not parts:
+        raise BadInput(
+            f"--slot {word} is not MAP:INDEX=PROGRAM", "Write it like this: --slot jumps:1=parse_ipv4"
+        )
+    return Slot(parts[1], names.integer(parts[2]) or 0, parts[3])
+
+
+def _entry(objects: Sequence[Opened], slots: Sequence[Slot], any_entry: bool) -> str:
+    """The program that no slot holds, and of several, the one that has a tail call."""
+    sites = {name: count for each in objects for name, count in each.object.sites.items()}
+    called = {slot.program for slot in slots}
+    likely = [name for name in sites if name not in called] or list(sites)
+    likely = [name for name in likely if sites[name]] or likely
+    if len(likely) > 1 and not any_entry:
+        raise BadInput(
+            f"{state.owner(objects)} has {len(likely)} programs that could run first: {names.listed(likely)}",
+            "Choose one with --entry NAME, and place those that it calls with --slot MAP:INDEX=PROGRAM.",
+        )
+    return likely[0]
+
+
+def _packets(choice: ObjectChoice) -> dict[int, bytes]:
+    if choice.packet and choice.pcap:
+        raise BadInput("--packet and --pcap both choose the packet", "Give only one of them.")
+    if choice.pcap:
+        return capture.sample(choice.pcap, CANDIDATES).packets
+    return {1: capture.read_frame(choice.packet) if choice.packet else DEFAULT_PACKET}

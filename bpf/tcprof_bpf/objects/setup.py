@@ -1,0 +1,89 @@
+"""`--setup FILE`: the object's options as TOML, under their own names.
+
+object = "balancer.o"
+slot = ["jumps:1=parse_ipv4"]
+[global]
+enabled = 1
+"""
+
+import dataclasses
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from tcprof_bpf.objects import names
+from tcprof_bpf.objects.choice import OPTIONS, ObjectChoice, words
+from tcprof_core import files
+from tcprof_core.errors import BadInput
+
+_FIELDS = {option.removeprefix("--"): field for field, option in OPTIONS.items() if field != "setup"}
+_ASSIGNMENTS = ("slots", "types", "globals", "maps", "max_entries", "context")
+
+
+def resolve(choice: ObjectChoice) -> ObjectChoice:
+    """The choice with its setup file read in. What the choice itself gives wins, name by name."""
+    if choice.setup is None:
+        return choice
+    stored = read(Path(choice.setup))
+    if choice.packet or choice.pcap:
+        stored = dataclasses.replace(stored, packet=None, pcap=None)
+    changes: dict[str, Any] = {}
+    for field in _FIELDS.values():
+        given = words(getattr(choice, field))
+        if given and field in _ASSIGNMENTS:
+            taken = set(map(_subject, given))
+            kept = [word for word in words(getattr(stored, field)) if _subject(word) not in taken]
+            changes[field] = [*kept, *given]
+        elif given:
+            changes[field] = getattr(choice, field)
+    return dataclasses.replace(stored, **changes)
+
+
+def _subject(word: str) -> tuple[str, str | int]:
+    """What an assignment sets. `jumps:0x1` and `jumps:1` are one slot."""
+    name, _, index = (word.partition("=")[0] if "=" in word else "").partition(":")
+    number = names.integer(index)
+    return name.strip(), index.strip() if number is None else number
+
+
+def read(path: Path) -> ObjectChoice:
+    """Paths in the file are relative to its folder, or, for a pipe, to the current one."""
+    text = files.decode_text(files.read_bytes(path, limit=files.MIB))
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(
+            f"{path} is not TOML: {error}", 'Write lines such as object = "prog.o", with text in quotes.'
+        ) from error
+    if not table:
+        raise BadInput(f"{path} sets no option", 'Write lines such as object = "prog.o".')
+    folder = path.parent if path.is_file() and not path.is_relative_to("/dev") else Path()
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        names.check_name("key", key, _FIELDS, f"{path}: a setup file")
+        values[_FIELDS[key]] = _value(path, key, value, folder)
+    return ObjectChoice(**values)
+
+
+def _value(path: Path, key: str, value: Any, folder: Path) -> Any:
+    field = _FIELDS[key]
+    texts = all(isinstance(each, str) for each in (value if isinstance(value, list) else [value]))
+    if field in _ASSIGNMENTS:
+        fits, wanted = texts or isinstance(value, dict), "a table, or a list of NAME=VALUE in quotes"
+    elif field == "object":
+        fits, wanted = texts, "a path in quotes, or a list of them"
+    else:
+        fits, wanted = type(value) in (str, int), "one value"
+    if not fits:
+        raise BadInput(f"{path}: {key} has a value of the wrong kind", f"Give it {wanted}.")
+    given = words(value)
+    if any("\0" in word for word in given):
+        raise BadInput(f"{path}: {key} holds a NUL character", "Remove it.")
+    if field == "object":
+        return [folder / word for word in given]
+    if field == "maps":
+        dumps = names.assignments("--map", given, "services=services.json")
+        return [f"{name}={folder / file}" for name, file in dumps.items()]
+    if field in ("packet", "pcap"):
+        return folder / given[0]
+    return given if field in _ASSIGNMENTS else given[0]

@@ -1,0 +1,125 @@
+"""From `--global`, `--max-entries`, `--map` and `--context` to the bytes that the runner applies."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tcprof_bpf.objects import btf, map_dump, names, values
+from tcprof_bpf.objects.declared import Declared
+from tcprof_bpf.objects.elf import Elf
+from tcprof_bpf.workload import Global, Object
+from tcprof_core.errors import BadInput
+
+_DATA_SECTION = re.compile(r"\.(data|rodata|bss)(\..*)?")
+
+
+@dataclass(frozen=True)
+class _Variable:
+    section: str
+    offset: int
+    type: int
+    initial: bytes
+
+
+@dataclass(frozen=True)
+class Opened:
+    """One object, under its own names (`declared`) and under those that it has in the workload (`object`)."""
+
+    declared: Declared
+    object: Object
+
+    def own_name(self, name: str) -> str:
+        return self.object.own_names.get(name, name)
+
+    def shared_name(self, own: str) -> str:
+        return next((name for name, each in self.object.own_names.items() if each == own), own)
+
+    @cached_property
+    def _elf(self) -> Elf:
+        return Elf(self.declared.prepared)
+
+    @cached_property
+    def types(self) -> btf.Btf:
+        return btf.of_object(self._elf)
+
+    @cached_property
+    def variables(self) -> dict[str, _Variable]:
+        """The globals. One that BTF does not describe is taken as an unsigned number."""
+        typed = {
+            (data.name, each.name): each.type
+            for data in self.types.of_kind(btf.Kind.DATASEC)
+            for each in data.members
+        }
+        found = {}
+        for symbol in self._elf.symbols:
+            section = symbol.section
+            named = symbol.name and not symbol.name.startswith(".")
+            if section and _DATA_SECTION.fullmatch(section.name) and named and symbol.size:
+                type_id = typed.get((section.name, symbol.name)) or values.unsigned(self.types, symbol.size)
+                initial = bytes(section.data[symbol.value : symbol.value + symbol.size])
+                found[symbol.name] = _Variable(
+                    section.name, symbol.value, type_id, initial.ljust(symbol.size, b"\0")
+                )
+        return found
+
+
+def owner(objects: Sequence[Opened]) -> str:
+    """What messages call them."""
+    return " + ".join(str(each.object.path) for each in objects)
+
+
+def globals_of(objects: Sequence[Opened], given: Mapping[str, str]) -> Iterator[Global]:
+    """A name sets the global in every object that has it."""
+    if not given:
+        return
+    known = dict.fromkeys(name for each in objects for name in each.variables)
+    changed: dict[tuple[int, str], bytearray] = {}
+    for target, text in given.items():
+        # A static variable of a function has a dot in its own name.
+        fitting = [name for name in known if re.match(rf"{re.escape(name)}($|[.\[])", target)]
+        name = max(fitting, key=len, default=re.split(r"[.\[]", target)[0])
+        names.check_name("global", name, known, owner(objects))
+        for number, each in enumerate(objects):
+            if variable := each.variables.get(name):
+                data = changed.setdefault((number, name), bytearray(variable.initial))
+                values.Place(each.types, variable.type, name).follow(target[len(name) :]).assign(data, text)
+    for (number, name), data in changed.items():
+        variable = objects[number].variables[name]
+        yield Global(number, variable.section, variable.offset, bytes(data))
+
+
+def _holder(objects: Sequence[Opened], name: str) -> Opened:
+    known = {map_name: each for each in reversed(objects) for map_name in each.object.maps}
+    names.check_name("map", name, known, owner(objects))
+    return known[name]
+
+
+def sizes_of(objects: Sequence[Opened], given: Mapping[str, str]) -> dict[str, int]:
+    sizes = {}
+    for name, text in given.items():
+        declared = _holder(objects, name).object.maps[name]
+        size = names.integer(text)
+        if size is None or not 0 < size < 1 << 32:
+            raise BadInput(
+                f"{name} cannot have {text} entries",
+                f"Give a number from 1 to {(1 << 32) - 1}. It has {declared.max_entries}.",
+            )
+        sizes[name] = size
+    return sizes
+
+
+def entries_of(
+    objects: Sequence[Opened], given: Mapping[str, str], sizes: Mapping[str, int]
+) -> dict[str, list[tuple[bytes, bytes]]]:
+    entries = {}
+    for name, file in given.items():
+        holder = _holder(objects, name)
+        declared = holder.declared.maps[holder.own_name(name)]
+        declared = dataclasses.replace(declared, max_entries=sizes.get(name, declared.max_entries))
+        # A shell leaves a ~ after NAME= as it is.
+        entries[name] = map_dump.read(Path(os.path.expanduser(file)), name, declared, holder.types)  # noqa: PTH111
+    return entries

@@ -1,0 +1,213 @@
+"""From a value, as a user types it or bpftool prints it, to the bytes of its BTF type."""
+
+import ipaddress
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tcprof_bpf.objects import names
+from tcprof_bpf.objects.btf import Btf, Kind, Member, Type
+from tcprof_core.errors import BadInput
+
+_BYTE = re.compile(r"0x[0-9a-f]{2}", re.IGNORECASE)
+_MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}", re.IGNORECASE)
+_STEP = re.compile(r"\.(\w+)|\[\s*(\w+)\s*\]")
+#: A string, or a number in hexadecimal, which bpftool leaves unquoted without -j: "low": 0x3
+_STRING_OR_HEX = re.compile(r'"(?:[^"\\]|\\.)*+"?|(0x[0-9a-fA-F]+)')
+_AGGREGATES = (Kind.STRUCT, Kind.UNION)
+_ENUMS = (Kind.ENUM, Kind.ENUM64)
+
+
+def parse_json(text: str) -> Any:
+    """JSON as bpftool prints it. Raises ValueError."""
+    try:
+        try:
+            return json.loads(text, object_pairs_hook=_members)
+        except ValueError:
+            quoted = _STRING_OR_HEX.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
+            return json.loads(quoted, object_pairs_hook=_members)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Every anonymous struct or union is printed under "". As in C, its members are its owner's."""
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name:
+            found[name] = value
+        elif isinstance(value, dict):
+            found |= value
+    return found
+
+
+def raw_bytes(value: Any) -> bytes | None:
+    """The bytes of a list such as ["0x0a", "0x00"]. None for anything else."""
+    if isinstance(value, list) and all(isinstance(each, str) and _BYTE.fullmatch(each) for each in value):
+        return bytes(int(each, 16) for each in value)
+    return None
+
+
+def unsigned(btf: Btf, size: int) -> int:
+    """A type for bytes that the object does not describe."""
+    return btf.add(Type(Kind.INT, f"u{8 * size}", size=size))
+
+
+@dataclass(frozen=True)
+class Place:
+    """A variable, or a part of one."""
+
+    btf: Btf
+    type: int
+    #: How the user would write it, such as `config.ports[1]`.
+    name: str
+    bit_offset: int = 0
+    #: The width of a bitfield, or 0.
+    bitfield: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.btf.size_of(self.type)
+
+    def follow(self, steps: str) -> "Place":
+        """The part that text such as `.ports[1]` names."""
+        place, at = self, 0
+        while at < len(steps):
+            step = _STEP.match(steps, at)
+            if not step:
+                raise BadInput(f"{self.name}{steps} is not a name", "Write parts as in config.ports[1].")
+            place, at = place._member(step[1]) if step[1] else place._element(step[2]), step.end()
+        return place
+
+    def assign(self, data: bytearray, text: str) -> None:
+        """Write what was typed after the = into `data`, which holds the whole variable."""
+        try:
+            value = parse_json(text) if text.startswith(("[", "{", '"')) else text
+        except ValueError as error:
+            raise BadInput(
+                f"the value of {self.name} is not JSON: {error}", 'Write [1, 2], or {"port": 80}.'
+            ) from error
+        self.write(data, value)
+
+    def write(self, data: bytearray, value: Any) -> None:
+        """Members that the value leaves out stay as they are. The rest of an array becomes zero."""
+        found = self.btf.resolve(self.type)
+        exact = self._exact_bytes(found, value)
+        if exact is not None:
+            self._store(data, int.from_bytes(exact, "little"))
+        elif found.kind in _AGGREGATES and isinstance(value, dict):
+            parts = [(self._member(name), each) for name, each in value.items()]
+            # bpftool prints every member of a union. Text and truth values lose bytes, so the others win.
+            parts.sort(key=lambda part: (not isinstance(part[1], str | bool), part[0]._bits))
+            for place, each in parts:
+                place.write(data, each)
+        elif found.kind == Kind.ARRAY and isinstance(value, list) and len(value) <= found.count:
+            self._store(data, 0)
+            for index, each in enumerate(value):
+                self._element(str(index)).write(data, each)
+        elif (number := self._number(found, value)) is not None:
+            self._store(data, number)
+        else:
+            shown = value if isinstance(value, str) else json.dumps(value)
+            raise BadInput(f"{self.name} cannot be {shown:.60}", f"It takes {self._takes(found)}.")
+
+    @property
+    def _bits(self) -> int:
+        return self.bitfield or 8 * self.size
+
+    def _store(self, data: bytearray, number: int) -> None:
+        start, shift = divmod(self.bit_offset, 8)
+        end = start + (shift + self._bits + 7) // 8
+        if end > len(data):
+            raise BadInput(f"the object's BTF puts {self.name} past its variable's end", "Compile it again.")
+        mask = (1 << self._bits) - 1 << shift
+        merged = int.from_bytes(data[start:end], "little") & ~mask | number << shift & mask
+        data[start:end] = merged.to_bytes(end - start, "little")
+
+    def _is_text(self, found: Type) -> bool:
+        return found.kind == Kind.ARRAY and self.btf.resolve(found.type).name == "char"
+
+    def _exact_bytes(self, found: Type, value: Any) -> bytes | None:
+        """For text, an address, or all of its bytes in hexadecimal."""
+        if not isinstance(value, str):
+            exact = raw_bytes(value)
+        elif self._is_text(found):
+            exact = value.encode(errors="replace").ljust(self.size, b"\0")
+        elif _MAC.fullmatch(value):
+            exact = bytes.fromhex(value.replace(":", ""))
+            # A MAC address is often in a union that pads it to 8 bytes.
+            exact = exact.ljust(8, b"\0") if self.size == 8 else exact
+        else:
+            try:
+                exact = ipaddress.ip_address(value).packed
+            except ValueError:
+                return None
+        return exact if exact is not None and 8 * len(exact) == self._bits else None
+
+    def _range(self, found: Type) -> range:
+        if found.boolean:
+            return range(2)
+        half = 1 << self._bits - 1
+        if found.kind in _ENUMS:
+            # Before clang 15, BTF does not say whether an enum is signed.
+            return range(-half, 2 * half)
+        return range(-half, half) if found.signed else range(2 * half)
+
+    def _number(self, found: Type, value: Any) -> int | None:
+        if found.kind not in (Kind.INT, Kind.PTR, *_ENUMS) or not self._bits:
+            return None
+        allowed = self._range(found)
+        if isinstance(value, str):
+            named = {"false": 0, "true": 1} | {member.name: member.value for member in found.members}
+            if value.lower().startswith("0x") and not found.boolean:
+                allowed = range(1 << self._bits)
+            if value in named:
+                return named[value]
+            value = names.integer(value)
+        return int(value) if isinstance(value, int) and int(value) in allowed else None
+
+    def _takes(self, found: Type) -> str:
+        address = {4: ", or an IPv4 address", 6: ", or a MAC address", 16: ", or an IPv6 address"}
+        also = "" if self.bitfield else address.get(self.size, "")
+        if self._is_text(found):
+            return f"text of at most {found.count} bytes"
+        if found.kind == Kind.ARRAY:
+            return f"a list of at most {found.count} values, such as [1, 2]{also}"
+        if found.kind in _AGGREGATES:
+            return f"a JSON object with any of the members {names.listed(list(self._fields(found)))}{also}"
+        if found.kind in _ENUMS:
+            return f"a number, or one of {names.listed([member.name for member in found.members])}"
+        if found.boolean:
+            return "true or false"
+        if found.kind in (Kind.INT, Kind.PTR) and self._bits:
+            allowed = self._range(found)
+            return f"a number from {allowed.start} to {allowed.stop - 1}{also}"
+        return f'its {self.size} bytes, as in ["0x01", "0x00"]'
+
+    def _fields(self, found: Type, depth: int = 0) -> dict[str, Member]:
+        fields: dict[str, Member] = {}
+        for member in found.members if found.kind in _AGGREGATES and depth < 32 else ():
+            if member.name:
+                fields[member.name] = member
+                continue
+            for name, inner in self._fields(self.btf.resolve(member.type), depth + 1).items():
+                fields[name] = Member(name, inner.type, member.bit_offset + inner.bit_offset, inner.bits)
+        return fields
+
+    def _member(self, name: str) -> "Place":
+        fields = self._fields(self.btf.resolve(self.type))
+        names.check_name("member", name, fields, self.name)
+        found = fields[name]
+        return Place(
+            self.btf, found.type, f"{self.name}.{name}", self.bit_offset + found.bit_offset, found.bits
+        )
+
+    def _element(self, word: str) -> "Place":
+        found, index = self.btf.resolve(self.type), names.integer(word)
+        if found.kind != Kind.ARRAY:
+            raise BadInput(f"{self.name} is not an array", f"It takes {self._takes(found)}.")
+        if index is None or index >= found.count:
+            raise BadInput(f"there is no {self.name}[{word}]", f"It has {found.count}, which count from 0.")
+        offset = self.bit_offset + 8 * index * self.btf.size_of(found.type)
+        return Place(self.btf, found.type, f"{self.name}[{index}]", offset)
