@@ -1,16 +1,44 @@
 """A result in words and cells, for the terminal and the report alike. Names in them are not escaped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.numbers import UNAVAILABLE, with_margin
 from tcprof_analyze.summary import Result
+from tcprof_core import packet_path
 from tcprof_core.measurement import REPLAY
+from tcprof_jit.recording import OBJECT
 
 PER_CALL_COLUMNS = ("kernel", "shape", "ns", "cycles", "instructions", "IPC")
+PER_PACKET_COLUMNS = ("kernel", "calls", "ns")
 
 
 def kernel_name(result: Result) -> str:
     return result.kernel + (" (emulated)" if result.emulated else "")
+
+
+def is_object(result: Result) -> bool:
+    return result.shape == OBJECT
+
+
+def has_call_cost(result: Result) -> bool:
+    """In the user's programs a further call brings a program's work too, so the slope is no call's cost."""
+    return result.ns_per_call is not None and not is_object(result)
+
+
+def per_packet_row(result: Result) -> list[str]:
+    calls = str(result.depths[-1].depth)
+    if result.ns_per_packet is None:
+        calls = f"only {calls} of {len(result.path) - 1}"
+    return [kernel_name(result), calls, with_margin(result.ns_per_run)]
+
+
+def paths(results: Sequence[Result]) -> list[str]:
+    """Where the packet went: once, or for each kernel if they differ."""
+    objects = [result for result in results if is_object(result)]
+    said = [packet_path.describe(each.path, each.returned, each.program_type) for each in objects]
+    if len(set(said)) == 1:
+        return said[:1] if said[0] else []
+    return [f"{each.kernel}: {line}" for each, line in zip(objects, said, strict=True) if line]
 
 
 def per_call_row(result: Result) -> list[str]:
@@ -29,6 +57,17 @@ def per_call_row(result: Result) -> list[str]:
 def findings(result: Result) -> Iterator[str]:
     """What the per-call figure alone would hide."""
     name = f"{kernel_name(result)}, {result.shape}"
+    if not is_object(result):
+        yield from _spread(result, name)
+    if result.overhead_ns:
+        tool = "bpftool" if result.method == "bpftool" else "the statistics"
+        yield (
+            f"{name}: {tool} added {with_margin(result.overhead_ns)} ns to each run. The counts per run "
+            "include part of that; the slopes, and the times, do not."
+        )
+
+
+def _spread(result: Result, name: str) -> Iterator[str]:
     if result.linear is False:
         yield f"{name}: the curve is not a line; {_knees(result)}."
         for regime in result.regimes:
@@ -42,12 +81,6 @@ def findings(result: Result) -> Iterator[str]:
         yield (
             f"{name}, ns by the core's other thread: idle {with_margin(split.alone_ns)} "
             f"({split.alone_rounds} rounds); busy {with_margin(split.shared_ns)} ({split.shared_rounds})"
-        )
-    if result.overhead_ns:
-        tool = "bpftool" if result.method == "bpftool" else "the statistics"
-        yield (
-            f"{name}: {tool} added {with_margin(result.overhead_ns)} ns to each run. The counts per run "
-            "include part of that; the slopes, and the times, do not."
         )
 
 
@@ -79,9 +112,12 @@ def provenance(result: Result) -> Iterator[str]:
             "whole chain to its entry program, and its figure includes some of the statistics' own cost."
         )
         return
-    if result.shape == "object" and result.ns_per_call:
-        yield "For an object, each further call also brings the next program's own work."
-    if result.cycles_source == "estimated":
+    if is_object(result) and result.ns_per_call:
+        yield (
+            "At each depth the next slot is empty, so a step between depths is a call and the next program's "
+            "work, less the work of falling through. It is not the cost of a call."
+        )
+    if result.cycles_source == "estimated" and not is_object(result):
         yield "~ marks an estimate from the time and the measured core clock: no cycles were counted."
     yield (
         f"± is a 95% interval over {result.rounds} rounds. It is the spread of batch means, "

@@ -7,9 +7,10 @@ from typing import Literal
 import msgspec
 
 from tcprof_analyze import advice, regimes, sharing
-from tcprof_core import estimates
+from tcprof_core import estimates, packet_path
 from tcprof_core.estimates import Estimate
 from tcprof_core.measurement import Measurement, Round, Series, medians
+from tcprof_jit.recording import OBJECT
 
 
 class Depth(msgspec.Struct, frozen=True):
@@ -31,6 +32,14 @@ class Result(msgspec.Struct, kw_only=True):
     ssbd: bool | None
     retpoline: bool | None
     kind: str | None
+    #: For the user's object: the programs that the packet went through, and what it returned.
+    path: list[str] = []
+    returned: int | None = None
+    returned_name: str | None = None
+    program_type: str = ""
+    #: For the user's object, the time of a run along its whole path.
+    ns_per_packet: Estimate | None = None
+    #: The slope over depth. For the user's object it includes the programs' work, and is no call's cost.
     ns_per_call: Estimate | None
     #: At the greatest depth.
     ns_per_run: Estimate
@@ -80,7 +89,11 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
     cycles, cycles_source = _cycles(series, per_call)
     instructions, instructions_source = _instructions(series, per_call)
     executed = per_call["instructions"].value if "instructions" in per_call else instructions
+    if series.shape == OBJECT and (executed or 0) < 0:
+        # Falling through an empty slot can take more instructions than the call and the next program.
+        instructions = executed = instructions_source = None
     clocks = [each.clock_ghz for each in series.rounds if each.clock_ghz and not series.emulated]
+    whole_path = series.shape == OBJECT and depths[-1] >= len(series.path) - 1
     return Result(
         kernel=series.kernel,
         release=series.release,
@@ -91,6 +104,11 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         ssbd=series.ssbd,
         retpoline=series.retpoline,
         kind=series.kind,
+        path=series.path,
+        returned=series.returned,
+        returned_name=packet_path.action_name(series.returned, series.program_type),
+        program_type=series.program_type,
+        ns_per_packet=by_depth[-1].ns if whole_path else None,
         ns_per_call=_mean(slopes),
         ns_per_run=by_depth[-1].ns,
         cycles_per_call=cycles,

@@ -90,6 +90,7 @@ class Series(msgspec.Struct, kw_only=True):
     #: For the user's object, the programs that the packet went through, and what it returned.
     path: list[str] = []
     returned: int | None = None
+    program_type: str = ""
 
     @property
     def emulated(self) -> bool:

@@ -15,7 +15,9 @@ def sections(runs: Sequence[Sequence[Result]]) -> Iterator[Section]:
     runs = [results for results in runs if results]
     if runs:
         yield Section("Cost against depth", list(_each(runs, curves=True)), in_summary=False)
-        yield Section("Cost of one call", [*_each(runs, curves=False), *_published(runs[0])])
+        objects = all(remarks.is_object(result) for results in runs for result in results)
+        title = "Cost of one packet" if objects else "Cost of one call"
+        yield Section(title, [*_each(runs, curves=False), *_published(runs[0])])
 
 
 def _each(runs: Sequence[Sequence[Result]], *, curves: bool) -> Iterator[Block]:
@@ -38,7 +40,9 @@ def _curves(results: Sequence[Result]) -> Iterator[Block]:
             by_depth={depth: [each.get(depth) for each in times] for curve in times for depth in curve},
         )
     yield Text("A run's time includes the loop that starts it. The dark line is the 95% interval.", "note")
-    if bent := [result.kernel for result in results if result.linear is False]:
+    if bent := [
+        result.kernel for result in results if result.linear is False and remarks.has_call_cost(result)
+    ]:
         yield Text(f"Not a straight line, so a call's cost depends on the depth: {', '.join(bent)}.", "note")
     if lines := [line for result in results for line in remarks.findings(result)]:
         yield Details("The cost by range of depths, and by placement", [Code("", lines)])
@@ -52,17 +56,20 @@ def _plot(results: Sequence[Result]) -> str:
 
 
 def _counters(results: Sequence[Result]) -> Iterator[Block]:
-    chains = [result for result in results if result.ns_per_call]
-    if chains:
+    if objects := [result for result in results if remarks.is_object(result)]:
+        yield from map(Text, remarks.paths(objects))
+        rows = [remarks.per_packet_row(result) for result in objects]
+        yield Table(remarks.PER_PACKET_COLUMNS[:1], remarks.PER_PACKET_COLUMNS[1:], rows)
+    if chains := [result for result in results if remarks.has_call_cost(result)]:
         columns = remarks.PER_CALL_COLUMNS
         rows = [[*remarks.per_call_row(r), _or_unavailable(r.taken_branches_per_call)] for r in chains]
         yield Table(columns[:2], [*columns[2:], "taken branches"], rows)
-    if whole := [result for result in results if not result.ns_per_call or result.shape == "object"]:
+    if whole := [result for result in results if not (result.ns_per_call or remarks.is_object(result))]:
         unit = {False: "ns", True: "emulated ns"}
         rows = [[r.kernel, r.shape, f"{with_margin(r.ns_per_run)} {unit[r.emulated]}"] for r in whole]
         yield Table(["kernel", "shape"], ["a whole run"], rows)
     counted = [
-        [result.kernel, name, with_margin(result.counters_per_call.get(name)), with_margin(per_run)]
+        [result.kernel, name, _per_call(result, name), with_margin(per_run)]
         for result in results
         for name, per_run in result.counters_per_run.items()
     ]
@@ -71,6 +78,10 @@ def _counters(results: Sequence[Result]) -> Iterator[Block]:
     yield Text(" ".join(dict.fromkeys(line for r in results for line in remarks.provenance(r))), "note")
     for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
         yield Text(warning, "warning")
+
+
+def _per_call(result: Result, counter: str) -> str:
+    return with_margin(None if remarks.is_object(result) else result.counters_per_call.get(counter))
 
 
 def _or_unavailable(count: int | None) -> str:

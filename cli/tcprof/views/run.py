@@ -16,12 +16,15 @@ _MOST_COLUMNS = 4
 
 
 def show(results: Sequence[Result]) -> None:
-    chains = [result for result in results if result.ns_per_call]
-    if chains and len(results) <= _MOST_COLUMNS:
+    if objects := [result for result in results if remarks.is_object(result)]:
+        for line in remarks.paths(objects):
+            terminal.out.print(printable(line), end="\n\n")
+        _print(_per_packet(objects))
+    if any(result.ns_per_call for result in results) and len(results) <= _MOST_COLUMNS:
         _print(_depths(results))
-    if chains:
+    if chains := [result for result in results if remarks.has_call_cost(result)]:
         _print(_per_call(chains))
-    if whole := [result for result in results if not result.ns_per_call or result.shape == "object"]:
+    if whole := [result for result in results if not (result.ns_per_call or remarks.is_object(result))]:
         _print(_per_run(whole))
     for result in results:
         if result.counters_per_run:
@@ -52,10 +55,20 @@ def _kernel(result: Result) -> str:
 
 
 def _depths(results: Sequence[Result]) -> Table:
-    table = new_table("ns per run", [], ["depth", *(f"{_kernel(each)}\n{each.shape}" for each in results)])
+    path = results[0].path if all(each.path == results[0].path for each in results) else []
+    headings = ["depth", *(f"{_kernel(each)}\n{each.shape}" for each in results)]
+    table = new_table("ns per run", ["as far as"] if path else [], headings)
     columns = [{each.depth: with_margin(each.ns) for each in result.depths} for result in results]
     for depth in sorted({depth for column in columns for depth in column}):
-        table.add_row(str(depth), *(column.get(depth, "") for column in columns))
+        program = [printable("".join(path[depth : depth + 1]))] if path else []
+        table.add_row(*program, str(depth), *(column.get(depth, "") for column in columns))
+    return table
+
+
+def _per_packet(results: Sequence[Result]) -> Table:
+    table = new_table("Per packet", remarks.PER_PACKET_COLUMNS[:1], remarks.PER_PACKET_COLUMNS[1:])
+    for result in results:
+        table.add_row(*map(printable, remarks.per_packet_row(result)))
     return table
 
 
@@ -75,7 +88,10 @@ def _per_run(results: Sequence[Result]) -> Table:
 
 
 def _counters(result: Result) -> Table:
-    table = new_table(f"{_kernel(result)}, {result.shape}", [f"by {result.method}"], ["per call", "per run"])
-    for name, per_run in result.counters_per_run.items():
-        table.add_row(printable(name), with_margin(result.counters_per_call.get(name)), with_margin(per_run))
+    columns = {"per call": result.counters_per_call, "per run": result.counters_per_run}
+    if remarks.is_object(result):
+        columns = {"per packet" if result.ns_per_packet else "per run": result.counters_per_run}
+    table = new_table(f"{_kernel(result)}, {result.shape}", [f"by {result.method}"], list(columns))
+    for name in result.counters_per_run:
+        table.add_row(printable(name), *(with_margin(counts.get(name)) for counts in columns.values()))
     return table

@@ -195,6 +195,7 @@ class _Job:
             each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
             each.planned_rounds, each.notes = planned, [*notes, *workload.notes, *_uncounted(bench)]
             each.path, each.returned = list(workload.path), workload.returned
+            each.program_type = workload.program_type
             if recording:
                 results.describe_code(each, recording)
         with self.lock:
