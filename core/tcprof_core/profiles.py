@@ -58,6 +58,10 @@ class Profile(Document, kw_only=True):
     #: The runs that the samples cover, and the calls in each.
     runs: Annotated[int, msgspec.Meta(gt=0, le=1 << 62)] | None = None
     depth: Count | None = None
+    #: For the user's object: the programs that the packet went through, what it returned, and their type.
+    path: list[str] = []
+    returned: int | None = None
+    program_type: str = ""
     #: The CPU time that those runs took, by the kernel's own accounts.
     cpu_ns: Count | None = None
     clock_ghz: Annotated[float, msgspec.Meta(ge=1e-4)] | None = None

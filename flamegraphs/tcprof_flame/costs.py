@@ -31,7 +31,7 @@ class FrameCost(msgspec.Struct, kw_only=True):
 
 
 class CallCost(msgspec.Struct, kw_only=True):
-    """All that the chain's programs and thunks cost in a run, divided by its calls."""
+    """All that the chain's programs and thunks cost in a run, whole or divided by its calls."""
 
     ns: float | None
     cycles: float | None
@@ -133,15 +133,23 @@ def program_table(profile: Profile) -> list[FrameCost]:
 
 def per_call(profile: Profile) -> CallCost | None:
     """None unless the profile knows its runs and the calls in each."""
+    return _chain_cost(profile, profile.depth)
+
+
+def per_packet(profile: Profile) -> CallCost | None:
+    """For the user's object, all that its programs and their helpers cost in a run."""
+    return _chain_cost(profile, 1) if profile.shape == "object" else None
+
+
+def _chain_cost(profile: Profile, parts: int | None) -> CallCost | None:
     thunks = stacks.thunk_frames(profile)
     rows = _table(
         profile, lambda frames: "" if any(f.startswith(BPF_PREFIX) or f in thunks for f in frames) else None
     )
-    depth = profile.depth
-    if not (rows and rows[0].weight and depth and profile.runs):
+    if not (rows and rows[0].weight and parts and profile.runs):
         return None
     ns, cycles, instructions = (
-        None if value is None else value / depth
+        None if value is None else value / parts
         for value in (rows[0].ns, rows[0].cycles, rows[0].instructions)
     )
     estimated = False

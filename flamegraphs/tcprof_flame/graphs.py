@@ -65,7 +65,10 @@ def flame_graph(
     return svg.render(
         [box(place) for place in tree.lay_out(root, _order(shown))],
         title=title or title_of(profile),
-        subtitle=f"Width is {unit}. Sampled with {units.sampled_with(profile)}, {units.source(profile)}.",
+        subtitles=[
+            f"Width is {unit}. Sampled with {units.sampled_with(profile)}, {units.source(profile)}.",
+            *units.paths(profile),
+        ],
         note=annotate.SHORT_SKID_NOTE if profile.code else "",
         keys=_ipc_keys() if color == "ipc" else _kind_keys(shown),
     )
@@ -125,7 +128,10 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
     return svg.render(
         [box(place) for place in tree.lay_out(root, _order(a, b))],
         title=title or f"From {title_of(a, with_shape=a.shape != b.shape)} to {title_of(b)}",
-        subtitle=f"Change in {unit}; width is the larger cost. Sampled with {sampled}, {sources}.",
+        subtitles=[
+            f"Change in {unit}; width is the larger cost. Sampled with {sampled}, {sources}.",
+            *units.paths(a, b),
+        ],
         note=annotate.SHORT_SKID_NOTE if a.code or b.code else "",
         keys=[
             Key(colors.by_change(1), f"costs more in {b.kernel}"),

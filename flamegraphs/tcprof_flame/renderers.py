@@ -47,10 +47,10 @@ def render(renderer: Renderer, *profiles: Profile, title: str) -> bytes:
     """The tool's SVG of one profile, or of the difference between two."""
     unit = units.unit_of(profiles[0])
     count_name = f"{unit.name} per {_RUNS} runs" if unit.per_run else unit.name
-    labels = [_plain(title), _plain(count_name)]
+    labels = {"title": title, "countname": count_name, "subtitle": " ".join(units.paths(*profiles))}
     if renderer == "flamegraph.pl":
         # It escapes frames, but copies these into the SVG as they are.
-        labels = [html.escape(label) for label in labels]
-    argv = [*command(renderer), f"--title={labels[0]}", f"--countname={labels[1]}"]
+        labels = {option: html.escape(text) for option, text in labels.items()}
+    argv = [*command(renderer), *(f"--{option}={_plain(text)}" for option, text in labels.items() if text)]
     text = folded.encode(*map(_column, profiles))
     return tools.run(argv, stdin=text, timeout=600).check("Leave out --renderer.").stdout

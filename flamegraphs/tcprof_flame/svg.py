@@ -10,6 +10,7 @@ from tcprof_flame.tree import Place
 
 _ROW = 18
 _TOP = 92
+_SUBTITLE = 16
 _BOTTOM = 30
 #: Labels are cut for this width. The script cuts them again for the real one.
 _LIKELY_WIDTH = 1000
@@ -64,23 +65,31 @@ def _frame(box: Box, levels: int) -> str:
     )
 
 
-def _legend(keys: Sequence[Key]) -> str:
+def _legend(keys: Sequence[Key], below: int) -> str:
     entries, x = [], 0.0
     for key in keys:
         entries.append(
-            f'<g class="key{" vanished" * key.vanished}"><rect x="{x:.0f}" y="47" width="11" height="11" '
-            f'fill="{key.fill}"/><text x="{x + 15:.0f}" y="57">{_text(key.meaning)}</text></g>'
+            f'<g class="key{" vanished" * key.vanished}"><rect x="{x:.0f}" y="{47 + below}" '
+            f'width="11" height="11" fill="{key.fill}"/>'
+            f'<text x="{x + 15:.0f}" y="{57 + below}">{_text(key.meaning)}</text></g>'
         )
         x += 28 + _CHARACTER * len(key.meaning)
     return "".join(entries)
 
 
-def render(boxes: Sequence[Box], *, title: str, subtitle: str, keys: Sequence[Key], note: str) -> str:
+def render(
+    boxes: Sequence[Box], *, title: str, subtitles: Sequence[str], keys: Sequence[Key], note: str
+) -> str:
     """`note` stands under the graph until a frame is pointed at."""
     levels = 1 + max(box.place.level for box in boxes)
-    height = _TOP + levels * _ROW + _BOTTOM
+    below = _SUBTITLE * (len(subtitles) - 1)
+    height = _TOP + below + levels * _ROW + _BOTTOM
     style, script = (Path(__file__).with_name(f"flame.{kind}").read_text() for kind in ("css", "js"))
     frames = "\n".join(_frame(box, levels) for box in boxes)
+    lines = "\n".join(
+        f'<text class="subtitle" y="{38 + _SUBTITLE * n}">{_text(line)}</text>'
+        for n, line in enumerate(subtitles)
+    )
     return f"""\
 <svg xmlns="http://www.w3.org/2000/svg" class="tcprof-flame" width="100%" height="{height}" \
 role="group" aria-label="{_text(title)}">
@@ -88,12 +97,13 @@ role="group" aria-label="{_text(title)}">
 <rect width="100%" height="100%" fill="#fff"/>
 <svg x="1%" width="98%">
 <text class="heading" y="20">{_text(title)}</text>
-<text class="subtitle" y="38">{_text(subtitle)}</text>
-{_legend(keys)}
-<foreignObject y="64" width="100%" height="26"><div xmlns="http://www.w3.org/1999/xhtml" class="controls">\
+{lines}
+{_legend(keys, below)}
+<foreignObject y="{64 + below}" width="100%" height="26">\
+<div xmlns="http://www.w3.org/1999/xhtml" class="controls">\
 <input class="search" type="search" placeholder="Search" aria-label="Search frames"/>\
 <button class="reset" type="button">Reset zoom</button><span class="matched"></span></div></foreignObject>
-<svg class="frames" y="{_TOP}">
+<svg class="frames" y="{_TOP + below}">
 {frames}
 </svg>
 <text class="details" y="{height - 10}">{_text(note)}</text>

@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tcprof_core import packet_path
 from tcprof_core.errors import BadInput
 from tcprof_core.profiles import Profile
 from tcprof_flame import events
+
+#: How many programs of a path fit on one line of a graph.
+_MOST_PROGRAMS = 6
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,19 @@ def source(profile: Profile) -> str:
         return f"replayed on {(profile.machine and profile.machine.cpu) or 'this CPU'}"
     where = "watched in the kernel" if profile.method == "watch" else "in the kernel"
     return f"{where}, UNDER EMULATION: not a hardware cost" if profile.emulated else where
+
+
+def path(profile: Profile, *, most: int | None = None) -> str:
+    """Where the packet went, and what it returned. Nothing unless the user's object was run."""
+    return packet_path.describe(profile.path, profile.returned, profile.program_type, most=most)
+
+
+def paths(*profiles: Profile) -> list[str]:
+    """The lines under a graph's title: one path, or each kernel's if they differ."""
+    said = [path(each, most=_MOST_PROGRAMS) for each in profiles]
+    if len(set(map(path, profiles))) == 1:
+        return said[:1] if said[0] else []
+    return [f"{each.kernel}: {line}" for each, line in zip(profiles, said, strict=True) if line]
 
 
 def sampled_with(profile: Profile) -> str:

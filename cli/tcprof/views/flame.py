@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tcprof import terminal
+from tcprof_core import packet_path
 from tcprof_core.profiles import Profile
 from tcprof_flame import annotate, costs, graphs, stacks, units
 from tcprof_flame.units import amount
@@ -51,6 +52,8 @@ def _shown(worthwhile: Sequence[bool]) -> int:
 
 def _show_heading(profile: Profile) -> None:
     _say(f"{graphs.title_of(profile)}: {units.source(profile)}", "bold")
+    if path := units.path(profile):
+        _say(path)
     total = stacks.sample_count(profile)
     if total:
         runs = f" over {profile.runs:,} runs" if profile.runs else ""
@@ -95,7 +98,8 @@ def _show_skid(profiles: Sequence[Profile]) -> None:
 
 
 def _show_call(profile: Profile) -> None:
-    call = costs.per_call(profile)
+    packet = costs.per_packet(profile)
+    call = packet or costs.per_call(profile)
     if call is None:
         return
     facts = [f"{amount(call.ns)} {'emulated ns' if profile.emulated else 'ns'}"] if call.ns else []
@@ -105,7 +109,10 @@ def _show_call(profile: Profile) -> None:
         facts.append(f"{amount(call.cycles)} cycles")
     if call.ipc:
         facts.append(f"IPC {call.ipc:.2f}")
-    if facts:
+    if facts and packet:
+        _say(f"Per packet: {', '.join(facts)}.")
+        _say("That is the programs and all that they call, without the loop that runs them.", "dim")
+    elif facts:
         _say(f"Per call: {', '.join(facts)}.")
         _say(f"That is the whole chain, entry and exit included, divided by {profile.depth}.", "dim")
     if call.estimated:
@@ -154,6 +161,8 @@ def warn_of_difference(a: Profile, b: Profile) -> None:
         terminal.warn(
             "these are totals, which compare only if both did the same work. --runs makes them per run."
         )
+    if a.path and b.path and (a.path, a.returned) != (b.path, b.returned):
+        terminal.warn("the packet took different paths in the two, so they did different work.")
     if a.method != b.method:
         terminal.warn("the two were taken in different ways, so only the chain's own frames compare.")
     elif a.machine and b.machine and a.machine.cpu != b.machine.cpu:
@@ -191,10 +200,14 @@ def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, o
         "unit": str(units.unit_of(profile)),
         "runs": profile.runs,
         "depth": profile.depth,
+        "path": profile.path,
+        "returned": profile.returned,
+        "returned_name": packet_path.action_name(profile.returned, profile.program_type),
         "samples": stacks.sample_count(profile) or None,
         "lost": profile.lost,
         "unresolved": profile.unresolved,
         "empty": profile.empty,
+        "per_packet": costs.per_packet(profile),
         "per_call": costs.per_call(profile),
         "frames": costs.frame_table(profile, merge_links=merge_links),
         "warnings": stacks.doubts(profile),
