@@ -10,7 +10,7 @@ import os
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tcprof_bpf import runner
 from tcprof_bpf.chain import MAX_DEPTH
@@ -49,55 +49,107 @@ def settle(machine: Machine, workload: Workload, need: Need) -> Workload:
     """The workload with its true depth, order of slots, return values and packet on this kernel.
 
     Raises BadInput if it cannot serve `need`. Where a lesser need allows a workload that has no
-    sound path, its depth is 0 and a note says why. The machine needs `runner.files([workload])`.
+    sound path, its depth is 0 and a note says why. The machine needs `runner.needs([workload])`.
     """
     asked = workload.unsettled
     if asked is None:
         return workload
-    tracer = _Tracer(machine, workload)
-    settled = dataclasses.replace(workload, unsettled=None)
+    tracer = _Tracer(machine, workload if need == "load" else workload.reachable(), need)
     try:
-        settled = tracer.choose_packet(settled, asked)
-        return tracer.with_path(settled, need, asked.expect)
+        tracer.choose_packet(asked)
+        return tracer.with_path(asked.expect)
     except (_Unrunnable, _NoPath) as error:
         if need == "path" or (isinstance(error, _Unrunnable) and (need == "run" or asked.expect is not None)):
             raise
-        return dataclasses.replace(settled, notes=(*settled.notes, error.message))
+        found = tracer.workload
+        if need == "run" and not tracer.steady:
+            # Later runs may go where the first did not.
+            found = dataclasses.replace(found, only=workload.reachable().only)
+        return dataclasses.replace(found, unsettled=None, notes=(*found.notes, error.message))
 
 
 class _Tracer:
-    def __init__(self, machine: Machine, workload: Workload) -> None:
+    def __init__(self, machine: Machine, workload: Workload, need: Need) -> None:
         self.machine = machine
+        #: With all that has been found out so far.
         self.workload = workload
+        self.need = need
         self.numbers = {slot: number for number, slot in enumerate(workload.slots)}
-        # What `choose_packet` finds: the packet's place among the candidates, its path and its result.
+        # What `choose_packet` finds: the packet's place among the candidates, and its path.
         self.packet = 0
         self.path: list[Slot] = []
-        self.retval = 0
+        #: Whether a packet that makes no call was seen to make none when it is repeated.
+        self.steady = False
 
-    def choose_packet(self, workload: Workload, asked: Unsettled) -> Workload:
+    def choose_packet(self, asked: Unsettled) -> None:
         """Of the packets that return what is expected, the first of those that go deepest."""
-        traces = self._execute([*self._fill(workload.slots), self._trace(), *self._relay(), self._trace()])
-        plain, relayed = traces[: len(asked.packets)], traces[len(asked.packets) :]
-        retvals = {n: trace.retval for n, trace in enumerate(plain) if trace}
+        plain, relayed = self._explore(len(asked.packets))
+        # In a plain trace, only the slots of programs that did not load still hold relays.
+        retvals = {n: trace.retval for n, trace in enumerate(plain) if trace and not trace.count}
+        if not retvals:
+            raise self._blocked(next(trace.slots[0].program for trace in plain if trace))
         fit = [n for n, retval in retvals.items() if asked.expect in (None, retval)]
         if not fit:
             returned = ", ".join(map(str, sorted(set(retvals.values()))[:8]))
             packets = f"{len(plain)} packets of {asked.capture}" if asked.capture else "this packet"
             raise BadInput(
-                f"{workload.entry} returned {returned} for {packets}, not {asked.expect}",
-                "Check the slots, the packet and the value of --expect.",
+                f"{self.workload.entry} returned {returned} for {packets}, not {asked.expect}",
+                "Check the slots, the packet, the state and the value of --expect.",
             )
         self.packet, self.path = self._deepest(fit, relayed)
-        self.retval = retvals[self.packet]
         number, packet = list(asked.packets.items())[self.packet]
-        self.machine.put({workload.packet_file: packet})
+        if packet != self.workload.packet:
+            self.machine.put({self.workload.packet_file: packet})
         note = f"using packet {number} of {asked.capture}: of the {len(fit)} that fit, none goes deeper"
-        return dataclasses.replace(
-            workload,
+        self._learn(
             packet=packet,
             retvals={} if asked.expect is None else {0: asked.expect},
-            notes=(note,) if asked.capture else (),
+            notes=(*self.workload.notes, *([note] if asked.capture else [])),
+            path=(self.workload.entry, *(slot.program for slot in self.path)),
+            returned=retvals[self.packet],
+        )
+
+    def _learn(self, **facts: Any) -> None:
+        self.workload = dataclasses.replace(self.workload, **facts)
+
+    def _explore(self, count: int) -> tuple[list[_Trace | None], list[_Trace | None]]:
+        """Load the programs, and trace each packet without relays and with them.
+
+        Unless the whole object is needed, a program is loaded only when a packet gets to its slot.
+        """
+        whole = self.workload
+        if self.need != "load" and whole.objects:
+            self._learn(only=(whole.entry,))
+        traces = self._load_and_trace()
+        known = {*(self.workload.only or ()), *(each.program for each in self.workload.not_loaded)}
+        if whole.objects and any(s.program not in known for each in traces if each for s in each.slots):
+            self.workload = whole
+            traces = self._load_and_trace()
+        return traces[count : 2 * count], traces[2 * count :]
+
+    def _load_and_trace(self) -> list[_Trace | None]:
+        workload = self.workload
+        # A sampler must see its programs being loaded. Only under emulation is a load slow enough to
+        # be worth keeping, and there it costs no accuracy that rounds share one.
+        keep = bool(workload.objects) and self.need != "run" and self.machine.facts.emulated
+        reach = ("reach", workload.entry, workload.candidates_file)
+        script = [self._trace(), *self._relay(), reach, *self._fill(workload.slots), self._trace()]
+        script += [*self._relay(), self._trace()]
+        replies = self._run([*script, ("keep", workload.shape)] if keep else script)
+        self._learn(not_loaded=runner.not_loaded(workload, replies))
+        if workload.objects:
+            loaded = tuple(reply["program"] for reply in replies if reply["reply"] == "loaded")
+            # The script ends early where there can be no relay.
+            self._learn(only=loaded or workload.only, kept=keep and replies[-1]["reply"] != "no_relay")
+        if any(each.program == workload.entry for each in self.workload.not_loaded):
+            raise self._blocked(workload.entry)
+        return self._traces(replies)
+
+    def _blocked(self, program: str) -> _Unrunnable:
+        reason = next(each.reason for each in self.workload.not_loaded if each.program == program)
+        return _Unrunnable(
+            f"the packet needs {program}, which Linux {self.machine.facts.release} did not load: {reason}",
+            "Use a kernel that accepts it, or a packet that takes another path.",
         )
 
     def _deepest(self, fit: Sequence[int], traces: Sequence[_Trace | None]) -> tuple[int, list[Slot]]:
@@ -112,30 +164,32 @@ class _Tracer:
                 return fit[0], path
             traces = self._execute([*self._relay(), *self._fill(path), self._trace()])
 
-    def with_path(self, workload: Workload, need: Need, expect: int | None) -> Workload:
-        path = self.path
+    def with_path(self, expect: int | None) -> Workload:
+        workload, path = self.workload, self.path
         others = [slot for slot in workload.slots if slot not in path]
         if len(path) >= MAX_DEPTH - 1:
             self._check_limit(path)
         if len(set(path)) < len(path):
             raise _loop(workload, next(slot for slot in path if path.count(slot) > 1))
         if not path:
+            if self.need == "run":
+                self._check_depths(path, others)
+                self.steady = True
             raise _NoPath(
-                f"with this packet, {workload.entry} makes no tail call",
-                "Fill its slots with --slot MAP:INDEX=PROGRAM, or choose a packet with --packet or --pcap.",
+                f"with this packet, {workload.entry} makes no tail call, and returns {workload.returned}",
+                "Fill its slots with --slot MAP:INDEX=PROGRAM, choose a packet with --packet or --pcap, "
+                "or give it state with --global, --map or --context.",
             )
-        try:
-            retvals = self._check_depths(path, others)
-        except _NoPath:
-            if need != "path" or not others:
-                raise
-            # A program may fall back on another slot when its first choice is empty.
-            others, retvals = [], self._check_depths(path, [])
-        if retvals[len(path)] != self.retval:
+        retvals = self._check_depths(path, others)
+        if retvals[len(path)] != workload.returned:
             raise _unsteady(f"the value that {workload.entry} returns")
-        if need == "load":
+        if self.need == "load":
             retvals = {} if expect is None else {len(path): expect}
-        return dataclasses.replace(workload, slots=(*path, *others), depth=len(path), retvals=retvals)
+            self._learn(slots=(*path, *others))
+        else:
+            # The other slots stay empty, as a program may fall back on one when its first choice is.
+            self._learn(slots=tuple(path), only=workload.only and tuple(dict.fromkeys(workload.path)))
+        return dataclasses.replace(self.workload, unsettled=None, depth=len(path), retvals=retvals)
 
     def _check_limit(self, path: Sequence[Slot]) -> None:
         """Start one program further on, which leaves a call to spare, and see whether it gets used."""
@@ -161,10 +215,13 @@ class _Tracer:
 
     def _check_depths(self, path: Sequence[Slot], others: Sequence[Slot]) -> dict[int, int]:
         """Prove that at each depth a run passes the filled slots of the path once, and no other."""
-        script = list(self._relay(others))
+        script: list[runner.Command] = []
         expected: list[tuple[int, int, Sequence[Slot]]] = []
         for depth in range(len(path) + 1):
-            repeats = _REPEATS if depth == len(path) else 1
+            # The kernel does not reset the packet between repeats, so each depth that is timed is repeated.
+            repeats = _REPEATS if depth == len(path) or self.need == "path" else 1
+            if depth == (0 if self.need == "load" else len(path)):
+                script += self._relay(others)
             script += self._fill(path[max(depth - 1, 0) : depth])
             # One call stays spare, so that a pass too many would show.
             size = max(1, MAX_DEPTH - 1 - depth)
@@ -184,13 +241,14 @@ class _Tracer:
     ) -> _NoPath:
         passed = trace.slots if trace else ()
         extra = [slot for slot in passed if slot not in group or passed.count(slot) > 1]
-        if depth < len(path) and extra:
+        if depth < len(path) and extra and self.need != "path":
             return _NoPath(
                 f"with {path[depth].place} empty, the packet goes on to {extra[-1].place}", _NOT_BY_DEPTH
             )
         if trace and group and trace.count % _REPEATS == 0 and trace.count > _REPEATS * len(group):
             return _loop(self.workload, extra[0])
-        return _unsteady(f"the packet's path from {self.workload.entry}")
+        emptied = f", with {path[depth].place} empty," if depth < len(path) else ""
+        return _unsteady(f"the packet's path from {self.workload.entry}{emptied}")
 
     def _fill(self, slots: Collection[Slot]) -> Iterator[runner.Command]:
         return (("fill", self.workload.shape, slot.map, slot.index, slot.program) for slot in slots)
@@ -204,21 +262,28 @@ class _Tracer:
         return "trace", entry or self.workload.entry, self.workload.candidates_file, repeats, *which
 
     def _execute(self, script: Sequence[runner.Command]) -> list[_Trace | None]:
-        """The traces of a fresh load. None stands for a packet that the kernel would not take."""
+        return self._traces(self._run(script))
+
+    def _run(self, script: Sequence[runner.Command]) -> list[runner.Reply]:
+        """The replies to a script that starts with every slot empty."""
         workload = self.workload
-        start: list[runner.Command] = [
-            ("load", workload.shape, workload.object_file),
-            ("relays", workload.shape, len(workload.slots)),
-        ]
+        start = [*runner.load(workload), ("relays", workload.shape, len(self.numbers))]
         replies = runner.execute(self.machine, [*start, *script], timeout=_TIMEOUT_S)
-        if replies[0]["reply"] == "rejected":
-            raise rejection(workload, self.machine, replies[0])
-        if all("errno" in reply for reply in replies):
-            raise _refusal(workload, replies[0]["errno"])
+        for reply in replies:
+            if reply["reply"] == "rejected":
+                raise rejection(workload, self.machine, reply)
+        return replies
+
+    def _traces(self, replies: Sequence[runner.Reply]) -> list[_Trace | None]:
+        """None stands for a packet that the kernel would not take."""
+        workload = self.workload
+        traces = [reply for reply in replies if reply["reply"] == "trace"]
+        if traces and all("errno" in reply for reply in traces):
+            raise _refusal(workload, traces[0]["errno"])
         if replies[-1]["reply"] == "no_relay":
             reason = os.strerror(replies[-1]["errno"])
             raise _Unrunnable(f"tcprof cannot trace the calls of {workload.entry}'s type: {reason}", _WATCH)
-        return [None if "errno" in reply else self._parse(reply) for reply in replies]
+        return [None if "errno" in reply else self._parse(reply) for reply in traces]
 
     def _parse(self, reply: runner.Reply) -> _Trace:
         numbers = struct.iter_unpack("<I", bytes.fromhex(reply["relays"]))
@@ -227,9 +292,11 @@ class _Tracer:
 
 def rejection(workload: Workload, machine: Machine, reply: runner.Reply) -> BadInput:
     """The error for an object that did not load, with the end of the verifier's log."""
+    owners = [each.path for each in workload.objects if reply["program"] in each.sites]
+    what = f"{reply['program']} of {owners[0]}" if owners else workload.object
     return BadInput(
-        f"Linux {machine.facts.release} rejected {workload.object}: {runner.rejection_reason(reply)}",
-        "Mend the program, or use a kernel that accepts it.",
+        f"Linux {machine.facts.release} rejected {what}: {runner.rejection_reason(reply)}",
+        runner.rejection_remedy(reply),
         detail=runner.rejection_log(reply),
     )
 
@@ -237,6 +304,11 @@ def rejection(workload: Workload, machine: Machine, reply: runner.Reply) -> BadI
 def _refusal(workload: Workload, number: int) -> _Unrunnable:
     if number in (_KERNEL_ENOTSUPP, errno.EOPNOTSUPP):
         return _Unrunnable(f"{workload.entry} has a program type that the kernel cannot test-run", _WATCH)
+    if workload.state.context and number in (errno.EINVAL, errno.ENODEV):
+        return _Unrunnable(
+            f"the kernel cannot test-run {workload.entry} on this packet and context: {os.strerror(number)}",
+            "A test run takes only some fields of --context, and an ifindex must be that of a device.",
+        )
     return _Unrunnable(
         f"the kernel cannot test-run {workload.entry} on this packet: {os.strerror(number)}",
         f"It needs a type that takes packets, such as XDP or tc, and a whole frame. {_WATCH}",

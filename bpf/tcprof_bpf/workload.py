@@ -1,5 +1,6 @@
 """What gets loaded and run: objects, their state, an entry program, slots and a packet."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -158,6 +159,11 @@ class Workload:
     #: Once settled, the programs that the packet went through, from the entry on, and what it returned.
     path: tuple[str, ...] = ()
     returned: int | None = None
+    #: Once settled, the programs to load, where not all are needed, and those that the kernel refused.
+    only: tuple[str, ...] | None = None
+    not_loaded: tuple[NotLoaded, ...] = ()
+    #: Whether the machine that settled it still holds that load, to be used in place of a new one.
+    kept: bool = False
 
     @property
     def object_file(self) -> str:
@@ -171,10 +177,47 @@ class Workload:
     def candidates_file(self) -> str:
         return f"{self.shape}.packets"
 
+    def member_file(self, index: int) -> str:
+        return f"{self.shape}{index or ''}.o"
+
+    def entries_file(self, map_name: str) -> str:
+        return f"{self.shape}.entries{list(self.state.entries).index(map_name)}"
+
+    @property
+    def sites(self) -> dict[str, int]:
+        """The number of tail calls in each program of `objects`."""
+        return {name: count for each in self.objects for name, count in each.sites.items()}
+
+    def reachable(self) -> "Workload":
+        """Without the slots of prog arrays that the entry cannot get to, whatever the packet."""
+        uses = {name: maps for each in self.objects for name, maps in each.uses.items()}
+        if not uses:
+            return self
+        programs = [self.entry]
+        for name in programs:
+            called = dict.fromkeys(slot.program for slot in self.slots if slot.map in uses.get(name, ()))
+            programs += [each for each in called if each not in programs]
+        maps = {used for name in programs for used in uses.get(name, ())}
+        return replace(self, slots=tuple(s for s in self.slots if s.map in maps), only=tuple(programs))
+
+    def digest(self) -> bytes:
+        """Changes with anything that is loaded or run, but not with where the objects lie."""
+        digest = hashlib.sha256()
+        for content in self.files.values():
+            data = content if isinstance(content, bytes) else content.read_bytes()
+            digest.update(hashlib.sha256(data).digest())
+        names = [each.own_names for each in self.objects]
+        state = replace(self.state, entries=dict.fromkeys(self.state.entries, ()))
+        digest.update(repr((replace(self, object=Path(), objects=(), state=state), names)).encode())
+        return digest.digest()
+
     @property
     def files(self) -> dict[str, Path | bytes]:
         """What the runner needs in its work folder."""
         needed: dict[str, Path | bytes] = {self.object_file: self.object, self.packet_file: self.packet}
+        needed |= {self.member_file(n): each.prepared for n, each in enumerate(self.objects)}
+        for name, entries in self.state.entries.items():
+            needed[self.entries_file(name)] = pack_packets(key + value for key, value in entries)
         if self.unsettled:
             needed[self.candidates_file] = pack_packets(self.unsettled.packets.values())
         return needed

@@ -72,7 +72,7 @@ def test_the_path_crosses_prog_arrays_in_order(root):
     assert workload.entry == "ethernet"
     assert places(workload) == ["stages[2]", "protocols[17]", "stages[0]"]
     assert workload.retvals == {0: 10, 1: 11, 2: 12, 3: 2}
-    assert len(workload.slots) == 5
+    assert len(workload.slots) == 3
 
 
 def test_the_packet_decides_the_path(root, tmp_path):

@@ -19,7 +19,7 @@ _TIMEOUT_S = 300
 
 
 def record(machine: Machine, name: str, workloads: Sequence[Workload]) -> Recording:
-    """Load each workload and read its images. The machine needs `runner.files(workloads)`."""
+    """Load each workload and read its images. The machine needs `runner.needs(workloads)`."""
     facts = _x86_facts(machine, name)
     workloads = [settle(machine, workload, "load") for workload in workloads]
     replies = runner.execute(machine, script(workloads), timeout=_TIMEOUT_S)
@@ -40,18 +40,23 @@ def from_replies(
     shapes, rejected = {}, {}
     for workload in workloads:
         empty, runs, filled = (sections[f"{workload.shape} {part}"] for part in ("empty", "runs", "filled"))
-        if empty and empty[0]["reply"] == "rejected":
-            rejected[workload.shape] = runner.rejection_reason(empty[0])
+        if refusals := [reply for reply in empty if reply["reply"] == "rejected"]:
+            rejected[workload.shape] = runner.rejection_reason(refusals[0])
             continue
+        programs = _programs(empty, name, facts)
+        present = {program.name for program in programs}
         shapes[workload.shape] = Shape(
-            entry=workload.entry,
-            empty=_programs(empty, name, facts),
+            entry=workload.entry if workload.entry in present else programs[0].name,
+            empty=programs,
             filled=_programs(filled, name, facts),
-            slots=list(workload.slots),
+            slots=[slot for slot in workload.slots if slot.program in present],
             retvals=_retvals(runs, workload, name),
             packet=Hex(workload.packet),
             bytecode_sha256=workload.bytecode_sha256,
             notes=list(workload.notes),
+            not_loaded=list(runner.not_loaded(workload, empty)),
+            path=list(workload.path),
+            returned=workload.returned,
         )
     if not shapes:
         raise CannotMeasure(
@@ -94,7 +99,7 @@ def _script(workload: Workload) -> Iterator[runner.Command]:
     once = ("once", handle, workload.entry, workload.packet_file)
     fills = [("fill", handle, slot.map, slot.index, slot.program) for slot in workload.slots]
     yield "mark", f"{handle} empty"
-    yield "load", handle, workload.object_file
+    yield from runner.load(workload)
     yield "dump", handle
     yield "mark", f"{handle} runs"
     yield from fills[workload.depth :]

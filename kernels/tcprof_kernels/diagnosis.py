@@ -18,6 +18,7 @@ REQUIRED_OPTIONS = (
 )
 _OPTIONS_REMEDY = "Build it with " + ", ".join(f"CONFIG_{name}=y" for name in REQUIRED_OPTIONS) + "."
 _SETTINGS_REMEDY = "Check its @ settings and --cpu. Add @ignore_loglevel for a fuller console."
+_MEMORY_REMEDY = "For an object, give the guest more with --memory. Otherwise check its @ settings."
 
 # What the console says, what that means, and what to do. The first that matches is the cause.
 _SIGNS = (
@@ -26,7 +27,7 @@ _SIGNS = (
     (r"^tcprof: (.*)", r"\1", "Check that the modules were built with this kernel."),
     (r"Unable to mount root fs", "it did not unpack its initramfs", _OPTIONS_REMEDY),
     (r"No working init found", "it could not start busybox", _OPTIONS_REMEDY),
-    (r"(?i)out of memory|deadlocked on memory", "it ran out of memory", _SETTINGS_REMEDY),
+    (r"(?i)out of memory|deadlocked on memory", "it ran out of memory", _MEMORY_REMEDY),
     (r"kernel requires .* CPU", "it needs another CPU", "Choose a 64-bit model with --cpu."),
     (r"Kernel panic - not syncing: (.*)", r"it panicked: \1", _SETTINGS_REMEDY),
     (r"(.*)\s+-- System halted", r"it halted: \1", "Copy or build the image again."),

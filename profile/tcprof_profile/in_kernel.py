@@ -40,7 +40,7 @@ def stats_fallback(machine: Machine) -> str:
 
 
 class Bench:
-    """Times settled workloads. The machine needs `runner.files(workloads)`, and any tool of the method."""
+    """Times settled workloads. The machine needs `runner.needs(workloads)`, and any tool of the method."""
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class _Slots:
 
     def load(self) -> Iterator[runner.Command]:
         handle = self.workload.shape
-        yield "load", handle, self.workload.object_file
+        yield from runner.load(self.workload)
         for slot in self.workload.slots[self.workload.depth :]:
             yield "fill", handle, slot.map, slot.index, slot.program
 

@@ -41,16 +41,21 @@ class Sampled:
     #: The recording's programs that belong to the chain, if not all do.
     programs: Collection[str] | None = None
     notes: Sequence[str] = ()
+    #: For the user's object, the programs that the packet went through, and what it returned.
+    path: Sequence[str] = ()
+    returned: int | None = None
 
 
 def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampling) -> Sampled:
-    """Test-run a workload. The machine needs `perf_record.needs` of `runner.files([workload])`."""
+    """Test-run a workload. The machine needs `perf_record.needs` of `runner.needs([workload])`."""
     workload = path.settle(machine, workload, "run")
     sampler = Sampler(machine, sampling)
     spin = ("spin", workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
     script = [timing.pin(None), *record.script([workload]), timing.CLOCK, _NOW, spin, _NOW, timing.CLOCK]
     replies = _execute(sampler, script, sampling)
     recording, notes = None, list(workload.notes)
+    for each in runner.not_loaded(workload, replies):
+        notes.append(f"{each.program} did not load, so its slots are empty: {each.reason}")
     try:
         recording = record.from_replies(
             kernel_text.with_bodies(machine, replies), label, machine.facts, [workload]
@@ -80,6 +85,8 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
         clock_ghz=None if machine.facts.emulated else timing.clock_ghz(replies),
         executed=_executed_if_replayable(recording, workload.shape) if recording else {},
         notes=notes,
+        path=workload.path,
+        returned=workload.returned,
     )
 
 
@@ -101,6 +108,8 @@ def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
                 clock_ghz=_clock_ghz(machine),
                 placed=_placed(job),
                 executed=_executed(job),
+                path=recording.shape(shape).path,
+                returned=recording.shape(shape).returned,
             )
 
 

@@ -95,7 +95,7 @@ def timings(replies: Iterable[runner.Reply]) -> list[Timing]:
         elif reply["reply"] == "rejected":
             raise CannotMeasure(
                 f"the kernel rejected {reply['handle']}: {runner.rejection_reason(reply)}",
-                "Use a kernel that accepts it.",
+                runner.rejection_remedy(reply),
                 detail=runner.rejection_log(reply),
             )
         elif reply["reply"] == "batch":

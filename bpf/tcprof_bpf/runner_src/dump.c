@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Reading a program's JIT image by system call. */
-#include "runner.h"
+#include "loads.h"
 
 static void read_info(int fd, struct bpf_prog_info *info)
 {
@@ -64,16 +64,12 @@ void dump_program(int fd, const char *name)
 	free(lengths);
 }
 
-/* dump HANDLE. Every program of the object. */
+/* dump HANDLE. Every program that is loaded. */
 COMMAND(dump, 1)
 {
-	struct bpf_object *object = find_object(words[0]);
-	struct bpf_program *program;
+	struct load *load = find_load(words[0]);
 
-	if (!object)
-		return;
-	bpf_object__for_each_program(program, object) {
-		if (bpf_program__fd(program) >= 0)
-			dump_program(bpf_program__fd(program), bpf_program__name(program));
-	}
+	for (size_t i = 0; load && i < load->program_count; i++)
+		if (load->programs[i].fd >= 0)
+			dump_program(load->programs[i].fd, load->programs[i].name);
 }

@@ -70,6 +70,14 @@ void *read_file(const char *path, size_t *size)
 	return data;
 }
 
+/* mark TEXT. Echoes TEXT, so that a script can label the replies that follow. */
+COMMAND(mark, 1)
+{
+	reply_begin("mark");
+	reply_text("text", words[0]);
+	reply_end();
+}
+
 static void execute(char *line)
 {
 	char *words[MAX_WORDS + 1];

@@ -1,19 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Loading objects, filling their slots, and running their programs once. */
 #include <stdarg.h>
-#include "runner.h"
+#include <stddef.h>
+#include "loads.h"
 
-#define LOG_SIZE (16 << 20)
-#define LOG_TAIL 4096
-
-struct handle {
-	char *name;
-	struct bpf_object *object;
-	struct handle *next;
-};
-
-static struct handle *handles;
-static char libbpf_log[LOG_TAIL];
+static struct load *loads;
+char libbpf_log[4 * LOG_TAIL], kernel_log[LOG_SIZE];
 
 static int keep_warning(enum libbpf_print_level level, const char *format, va_list arguments)
 {
@@ -24,17 +16,105 @@ static int keep_warning(enum libbpf_print_level level, const char *format, va_li
 	return vsnprintf(libbpf_log + used, sizeof(libbpf_log) - used, format, arguments);
 }
 
-static struct handle **find_handle(const char *name)
+char *kernel_log_tail(void)
 {
-	for (struct handle **link = &handles; *link; link = &(*link)->next)
-		if (!strcmp((*link)->name, name))
+	size_t length = strlen(kernel_log);
+
+	return strdup(kernel_log + (length > LOG_TAIL ? length - LOG_TAIL : 0));
+}
+
+void reply_refusal(const char *kind, const struct load *load, const char *program,
+		   const struct refusal *refusal)
+{
+	reply_begin(kind);
+	reply_text("handle", load->handle);
+	reply_text("program", program);
+	reply_number("errno", refusal->error);
+	reply_text("verifier", refusal->verifier ?: "");
+	reply_text("libbpf", refusal->libbpf ?: "");
+	reply_end();
+}
+
+struct load *new_load(const char *handle)
+{
+	struct load *load = allocate(sizeof(*load));
+
+	load->handle = strdup(handle);
+	load->next = loads;
+	return loads = load;
+}
+
+static struct load **find_link(const char *handle)
+{
+	for (struct load **link = &loads; *link; link = &(*link)->next)
+		if (!strcmp((*link)->handle, handle))
 			return link;
-	fail("nothing was loaded as %s", name);
+	fail("nothing was loaded as %s", handle);
+}
+
+struct load *find_load(const char *handle)
+{
+	struct load *load = *find_link(handle);
+
+	return load->rejected ? NULL : load;
+}
+
+/* Room for one more element. */
+static void *grow(void *array, size_t count, size_t size)
+{
+	if (count & (count - 1))
+		return array;
+	array = reallocarray(array, count ? 2 * count : 1, size);
+	if (!array)
+		fail("cannot allocate a table");
+	return array;
+}
+
+struct program *add_program(struct load *load, const char *name)
+{
+	struct program *program;
+
+	load->programs = grow(load->programs, load->program_count, sizeof(*program));
+	program = &load->programs[load->program_count++];
+	*program = (struct program){.fd = -1};
+	snprintf(program->name, sizeof(program->name), "%s", name);
+	return program;
+}
+
+struct map *add_map(struct load *load, const char *name)
+{
+	struct map *map;
+
+	load->maps = grow(load->maps, load->map_count, sizeof(*map));
+	map = &load->maps[load->map_count++];
+	*map = (struct map){.fd = -1};
+	snprintf(map->name, sizeof(map->name), "%s", name);
+	return map;
+}
+
+struct program *find_program(struct load *load, const char *name)
+{
+	for (size_t i = 0; i < load->program_count; i++)
+		if (!strcmp(load->programs[i].name, name))
+			return &load->programs[i];
+	errno = 0;
+	fail("the object has no program %s", name);
+}
+
+struct map *find_map(struct load *load, const char *name)
+{
+	for (size_t i = 0; i < load->map_count; i++)
+		if (!strcmp(load->maps[i].name, name))
+			return &load->maps[i];
+	errno = 0;
+	fail("the object has no map %s", name);
 }
 
 struct bpf_object *find_object(const char *handle)
 {
-	return (*find_handle(handle))->object;
+	struct load *load = find_load(handle);
+
+	return load ? load->object : NULL;
 }
 
 int find_program_fd(struct bpf_object *object, const char *name)
@@ -55,128 +135,162 @@ int find_map_fd(struct bpf_object *object, const char *name)
 	return bpf_map__fd(map);
 }
 
-/* An object that asks for pinned maps must neither leave pins nor change the maps behind them. */
-static void forget_pins(struct bpf_object *object)
+struct bpf_object *open_object(const char *path, const void *data, size_t size)
 {
+	LIBBPF_OPTS(bpf_object_open_opts, options, .kernel_log_buf = kernel_log,
+		    .kernel_log_size = LOG_SIZE, .object_name = data ? path : NULL);
+	struct bpf_object *object;
 	struct bpf_map *map;
 
+	kernel_log[0] = libbpf_log[0] = 0;
+	libbpf_set_print(keep_warning);
+	object = data ? bpf_object__open_mem(data, size, &options)
+		      : bpf_object__open_file(path, &options);
+	if (!object)
+		return NULL;
+	/* An object that asks for pinned maps must neither leave pins nor change the maps behind
+	 * them. */
 	bpf_object__for_each_map(map, object)
 		bpf_map__set_pin_path(map, NULL);
+	return object;
 }
 
-/* libbpf fills the slots that an object initialises. Here only the fill command does. */
-static void empty_slots(struct bpf_object *object)
+void empty_slots(struct load *load)
 {
-	struct bpf_map *map;
 	uint32_t id;
 
-	bpf_object__for_each_map(map, object) {
-		if (bpf_map__type(map) != BPF_MAP_TYPE_PROG_ARRAY)
+	for (struct map *map = load->maps; map < load->maps + load->map_count; map++) {
+		if (map->type != BPF_MAP_TYPE_PROG_ARRAY || map->fd < 0)
 			continue;
-		for (uint32_t i = 0; i < bpf_map__max_entries(map); i++)
-			if (!bpf_map_lookup_elem(bpf_map__fd(map), &i, &id))
-				bpf_map_delete_elem(bpf_map__fd(map), &i);
+		for (uint32_t i = 0; i < map->max_entries; i++)
+			if (!bpf_map_lookup_elem(map->fd, &i, &id))
+				bpf_map_delete_elem(map->fd, &i);
+	}
+}
+
+static void list_contents(struct load *load)
+{
+	struct bpf_program *its_program;
+	struct bpf_map *its_map;
+
+	bpf_object__for_each_program(its_program, load->object) {
+		struct program *program = add_program(load, bpf_program__name(its_program));
+		const char *section = bpf_program__section_name(its_program);
+
+		program->fd = bpf_program__fd(its_program);
+		program->type = bpf_program__type(its_program);
+		program->attach_type = bpf_program__expected_attach_type(its_program);
+		/* libbpf derives this flag from the section only as it loads. */
+		program->flags = strstr(section, "xdp.frags") == section ? BPF_F_XDP_HAS_FRAGS : 0;
+	}
+	bpf_object__for_each_map(its_map, load->object) {
+		struct map *map = add_map(load, bpf_map__name(its_map));
+
+		map->fd = bpf_map__fd(its_map);
+		map->type = bpf_map__type(its_map);
+		map->key_size = bpf_map__key_size(its_map);
+		map->value_size = bpf_map__value_size(its_map);
+		map->max_entries = bpf_map__max_entries(its_map);
 	}
 }
 
 /*
- * load HANDLE FILE [keep]. Every slot starts empty, unless the object's own are to be kept.
- * If loading fails, the reply says why, and later commands on HANDLE do nothing.
+ * load HANDLE FILE [keep]. All of one object. Every slot starts empty, unless the object's own are
+ * to be kept. If loading fails, the reply says why, and later commands on HANDLE do nothing.
  */
 COMMAND(load, 2)
 {
-	static char kernel_log[LOG_SIZE];
-	LIBBPF_OPTS(bpf_object_open_opts, options, .kernel_log_buf = kernel_log,
-		    .kernel_log_size = LOG_SIZE);
-	struct handle *handle = allocate(sizeof(*handle));
-	struct bpf_object *object;
-	size_t length;
-	int error;
+	struct load *load = new_load(words[0]);
+	struct bpf_object *object = open_object(words[1], NULL, 0);
+	int error = object ? -bpf_object__load(object) : errno;
 
-	kernel_log[0] = libbpf_log[0] = 0;
-	libbpf_set_print(keep_warning);
-	object = bpf_object__open_file(words[1], &options);
-	if (object)
-		forget_pins(object);
-	error = object ? -bpf_object__load(object) : errno;
-	*handle = (struct handle){strdup(words[0]), error ? NULL : object, handles};
-	handles = handle;
-	if (!error) {
-		if (!words[2])
-			empty_slots(object);
+	if (error) {
+		bpf_object__close(object);
+		load->rejected = true;
+		reply_refusal("rejected", load, "",
+			      &(struct refusal){error, kernel_log_tail(), libbpf_log});
 		return;
 	}
-
-	bpf_object__close(object);
-	length = strlen(kernel_log);
-	reply_begin("rejected");
-	reply_text("handle", words[0]);
-	reply_number("errno", error);
-	reply_text("verifier", kernel_log + (length > LOG_TAIL ? length - LOG_TAIL : 0));
-	reply_text("libbpf", libbpf_log);
-	reply_end();
+	load->object = object;
+	list_contents(load);
+	if (!words[2])
+		empty_slots(load);
 }
 
-/* unload HANDLE */
+/* start HANDLE. A load with nothing in it, for the open command to add to. */
+COMMAND(start, 1)
+{
+	new_load(words[0]);
+}
+
+/* unload HANDLE. Undoes the load command. */
 COMMAND(unload, 1)
 {
-	struct handle **link = find_handle(words[0]), *handle = *link;
+	struct load **link = find_link(words[0]), *load = *link;
 
-	*link = handle->next;
-	bpf_object__close(handle->object);
-	free(handle->name);
-	free(handle);
+	*link = load->next;
+	bpf_object__close(load->object);
+	free(load->programs);
+	free(load->maps);
+	free(load->handle);
+	free(load);
 }
 
-/* fill HANDLE MAP INDEX PROGRAM */
+void fill_slot(struct load *load, struct map *map, uint32_t index, const struct program *program)
+{
+	if (program->fd >= 0 && create_map(load, map) &&
+	    bpf_map_update_elem(map->fd, &index, &program->fd, BPF_ANY))
+		fail("cannot put %s into slot %u of %s", program->name, index, map->name);
+}
+
+/* fill HANDLE MAP INDEX PROGRAM. Does nothing if the program is not loaded. */
 COMMAND(fill, 4)
 {
-	struct bpf_object *object = find_object(words[0]);
-	uint32_t index = number(words[2]);
-	int fd;
+	struct load *load = find_load(words[0]);
+	struct program *program = load ? find_program(load, words[3]) : NULL;
 
-	if (!object)
-		return;
-	fd = find_program_fd(object, words[3]);
-	if (bpf_map_update_elem(find_map_fd(object, words[1]), &index, &fd, BPF_ANY))
-		fail("cannot put %s into slot %u of %s", words[3], index, words[1]);
+	if (program && program->fd >= 0)
+		fill_slot(load, find_map(load, words[1]), number(words[2]), program);
 }
 
 /* empty HANDLE MAP INDEX */
 COMMAND(empty, 3)
 {
-	struct bpf_object *object = find_object(words[0]);
+	struct load *load = find_load(words[0]);
 	uint32_t index = number(words[2]);
 
-	if (object && bpf_map_delete_elem(find_map_fd(object, words[1]), &index) && errno != ENOENT)
+	if (load && bpf_map_delete_elem(find_map(load, words[1])->fd, &index) && errno != ENOENT)
 		fail("cannot empty slot %u of %s", index, words[1]);
+}
+
+int test_run(struct load *load, const struct program *program, struct bpf_test_run_opts *options)
+{
+	options->ctx_in = load->context_size ? load->context : NULL;
+	options->ctx_size_in = load->context_size;
+	/* The kernel takes an XDP context only if it spans the packet. */
+	if (program->type == BPF_PROG_TYPE_XDP)
+		memcpy(load->context + offsetof(struct xdp_md, data_end), &options->data_size_in,
+		       sizeof(options->data_size_in));
+	return -bpf_prog_test_run_opts(program->fd, options);
 }
 
 /* once HANDLE PROGRAM PACKET_FILE */
 COMMAND(once, 3)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, options, .repeat = 1);
-	struct bpf_object *object = find_object(words[0]);
+	struct load *load = find_load(words[0]);
 	size_t size;
 	void *packet;
 	int error;
 
-	if (!object)
+	if (!load)
 		return;
 	options.data_in = packet = read_file(words[2], &size);
 	options.data_size_in = size;
-	error = -bpf_prog_test_run_opts(find_program_fd(object, words[1]), &options);
+	error = test_run(load, find_program(load, words[1]), &options);
 	free(packet);
 	reply_begin("once");
 	reply_text("handle", words[0]);
 	reply_number(error ? "errno" : "retval", error ? (uint32_t)error : options.retval);
-	reply_end();
-}
-
-/* mark TEXT. Echoes TEXT, so that a script can label the replies that follow. */
-COMMAND(mark, 1)
-{
-	reply_begin("mark");
-	reply_text("text", words[0]);
 	reply_end();
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Files of many packets, and what a program says to each. */
+#include "loads.h"
 #include "packets.h"
 
 #define REFUSED 0xff
@@ -27,22 +28,22 @@ bool next_packet(struct packets *packets)
 /* verdicts HANDLE PROGRAM PACKETS_FILE. One byte for each packet. */
 COMMAND(verdicts, 3)
 {
-	struct bpf_object *object = find_object(words[0]);
+	struct load *load = find_load(words[0]);
+	struct program *program;
 	struct packets packets;
 	uint8_t *verdicts;
 	size_t count = 0;
-	int fd;
 
-	if (!object)
+	if (!load)
 		return;
-	fd = find_program_fd(object, words[1]);
+	program = find_program(load, words[1]);
 	packets = open_packets(words[2]);
 	verdicts = allocate(packets.file_size / sizeof(packets.size));
 	while (next_packet(&packets)) {
 		LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packets.data,
 			    .data_size_in = packets.size, .repeat = 1);
 
-		verdicts[count++] = bpf_prog_test_run_opts(fd, &options) ? REFUSED : options.retval;
+		verdicts[count++] = test_run(load, program, &options) ? REFUSED : options.retval;
 	}
 	reply_begin("verdicts");
 	reply_hex("verdicts", verdicts, count);

@@ -81,7 +81,7 @@ COMMAND(profile, 5)
 		return;
 	if (pipe2(ends, O_CLOEXEC) || !(reader = fdopen(ends[0], "r")))
 		fail("cannot make a pipe");
-	child = start_profiler(subject.fd, words + 4, ends[1]);
+	child = start_profiler(subject.program->fd, words + 4, ends[1]);
 	close(ends[1]);
 	if (await_attachment(child)) {
 		struct batch batch = run_batch(&subject, subject.repeats);

@@ -56,7 +56,7 @@ void reply_end(void);
 
 /* objects.c */
 
-/* The object loaded under this handle, or NULL if the kernel rejected it. */
+/* The object that the load command gave this handle, or NULL if the kernel rejected it. */
 struct bpf_object *find_object(const char *handle);
 int find_program_fd(struct bpf_object *object, const char *name);
 int find_map_fd(struct bpf_object *object, const char *name);

@@ -4,7 +4,7 @@
  * Offsets count the instructions of the translated code, which `dump` prints.
  */
 #include <bpf/btf.h>
-#include "runner.h"
+#include "loads.h"
 
 static void query(int fd, void *info, uint32_t size)
 {
@@ -107,23 +107,17 @@ static void describe(int fd, const char *name)
 		reply_lines(fd, &info, btf);
 }
 
-/* sources HANDLE. Every program of the object, and the whole name of each prog array. */
+/* sources HANDLE. Every program that is loaded, and the whole name of each prog array. */
 COMMAND(sources, 1)
 {
-	struct bpf_object *object = find_object(words[0]);
-	struct bpf_program *program;
-	struct bpf_map *map;
+	struct load *load = find_load(words[0]);
 
-	if (!object)
-		return;
-	bpf_object__for_each_map(map, object) {
-		if (bpf_map__fd(map) >= 0)
-			reply_prog_array(bpf_map__fd(map), "array_name", bpf_map__name(map));
-	}
-	bpf_object__for_each_program(program, object) {
-		if (bpf_program__fd(program) >= 0)
-			describe(bpf_program__fd(program), bpf_program__name(program));
-	}
+	for (size_t i = 0; load && i < load->map_count; i++)
+		if (load->maps[i].fd >= 0)
+			reply_prog_array(load->maps[i].fd, "array_name", load->maps[i].name);
+	for (size_t i = 0; load && i < load->program_count; i++)
+		if (load->programs[i].fd >= 0)
+			describe(load->programs[i].fd, load->programs[i].name);
 }
 
 /* source_of ID NAME. A program that someone else loaded. */

@@ -22,14 +22,13 @@ COMMAND(now, 0)
  */
 COMMAND(spin, 4)
 {
-	struct bpf_object *object = find_object(words[0]);
 	uint64_t until = now_ns(CLOCK_THREAD_CPUTIME_ID) + number(words[3]) * 1000000, runs = 0;
-	struct subject subject = {.repeats = 256};
+	struct subject subject = {.load = find_load(words[0]), .repeats = 256};
 	struct batch first = {}, batch;
 
-	if (!object)
+	if (!subject.load)
 		return;
-	subject.fd = find_program_fd(object, words[1]);
+	subject.program = find_program(subject.load, words[1]);
 	subject.packet = read_file(words[2], &subject.packet_size);
 	do {
 		batch = run_batch(&subject, subject.repeats);

@@ -62,14 +62,14 @@ COMMAND(stats, 6)
 
 	if (begin_timing(&subject, words)) {
 		for (uint64_t left = number(words[4]); left;) {
-			struct bpf_prog_info before = read_stats(subject.fd), after;
+			struct bpf_prog_info before = read_stats(subject.program->fd), after;
 			uint32_t discarded = subject.discarded;
 			struct batch batch = clean_batch(&subject);
 
 			/* The statistics would hold the interrupted attempts too. */
 			if (subject.discarded != discarded && subject.discarded < MAX_ATTEMPTS)
 				continue;
-			after = read_stats(subject.fd);
+			after = read_stats(subject.program->fd);
 			reply_batch(&subject, &batch);
 			reply_stats(&before, &after);
 			left--;

@@ -62,7 +62,7 @@ struct batch run_batch(struct subject *subject, uint32_t repeats)
 	readable = read_counters(&group, &first);
 	cpu = now_ns(CLOCK_THREAD_CPUTIME_ID);
 	wall = now_ns(CLOCK_MONOTONIC);
-	error = -bpf_prog_test_run_opts(subject->fd, &options);
+	error = test_run(subject->load, subject->program, &options);
 	wall = now_ns(CLOCK_MONOTONIC) - wall;
 	cpu = now_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
 	if (!read_counters(&group, &last) || !readable)
@@ -134,13 +134,13 @@ static void calibrate(struct subject *subject, double batch_ns)
 
 bool begin_timing(struct subject *subject, char **words)
 {
-	struct bpf_object *object = find_object(words[0]);
+	struct load *load = find_load(words[0]);
 
-	if (!object)
+	if (!load)
 		return false;
-	*subject = (struct subject){.fd = find_program_fd(object, words[1])};
+	*subject = (struct subject){.load = load, .program = find_program(load, words[1])};
 	subject->packet = read_file(words[2], &subject->packet_size);
-	park_in_dispatcher(subject->fd);
+	park_in_dispatcher(subject->program->fd);
 	calibrate(subject, number(words[3]));
 	subject->discarded = 0;
 	return true;

@@ -4,14 +4,15 @@
 #define TCPROF_TIMING_H
 
 #include "cpu.h"
-#include "runner.h"
+#include "loads.h"
 
 /* How many interrupted batches in a row to put up with. */
 #define MAX_ATTEMPTS 200
 
 /* A program, its packet, and what the calibration found. */
 struct subject {
-	int fd;
+	struct load *load;
+	const struct program *program;
 	void *packet;
 	size_t packet_size;
 	uint32_t repeats;

@@ -4,6 +4,7 @@
  * writes its number to a log, and tail-calls the program that belongs there.
  */
 #include <stddef.h>
+#include "loads.h"
 #include "packets.h"
 
 /* A power of two, and more than one run can fill. */
@@ -14,10 +15,19 @@ struct log {
 	uint32_t relays[LOG_ENTRIES];
 };
 
+struct relay {
+	int fd;
+	/* Its slot, and the program that belongs there. */
+	struct map *map;
+	uint32_t index;
+	struct program *program;
+	bool leads_on, reached;
+};
+
 static struct {
-	struct bpf_object *object;
+	struct load *load;
 	int log_fd, onward_fd;
-	int *relay_fds;
+	struct relay *relays;
 } tracer;
 
 #define INSN(code, dst, src, off, imm)                                                             \
@@ -27,19 +37,10 @@ static struct {
 #define LOAD_MAP(dst, fd)                                                                          \
 	INSN(BPF_LD | BPF_DW | BPF_IMM, dst, BPF_PSEUDO_MAP_FD, 0, fd), INSN(0, 0, 0, 0, 0)
 
-/* libbpf derives this flag from the section only as it loads, and a prog array's programs must
- * agree. */
-static uint32_t load_flags(const struct bpf_program *program)
+static int load_relay(const struct program *like, uint32_t relay)
 {
-	const char *section = bpf_program__section_name(program);
-
-	return strstr(section, "xdp.frags") == section ? BPF_F_XDP_HAS_FRAGS : 0;
-}
-
-static int load_relay(const struct bpf_program *like, uint32_t relay)
-{
-	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = load_flags(like),
-		    .expected_attach_type = bpf_program__expected_attach_type(like));
+	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = like->flags & BPF_F_XDP_HAS_FRAGS,
+		    .expected_attach_type = like->attach_type);
 	const struct bpf_insn code[] = {
 		/* r0 = the log */
 		INSN(BPF_ALU64 | BPF_MOV | BPF_X, 6, BPF_REG_1, 0, 0),
@@ -67,7 +68,7 @@ static int load_relay(const struct bpf_program *like, uint32_t relay)
 		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
 	};
 
-	return bpf_prog_load(bpf_program__type(like), "tcprof_relay", "Dual MIT/GPL", code,
+	return bpf_prog_load(like->type, "tcprof_relay", "Dual MIT/GPL", code,
 			     sizeof(code) / sizeof(*code), &options);
 }
 
@@ -76,33 +77,41 @@ COMMAND(relays, 2)
 {
 	uint32_t count = number(words[1]);
 
-	tracer.object = find_object(words[0]);
-	tracer.relay_fds = allocate(count * sizeof(int));
+	tracer.load = find_load(words[0]);
+	tracer.relays = allocate(count * sizeof(*tracer.relays));
 	tracer.log_fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, 4, sizeof(struct log), 1, NULL);
 	tracer.onward_fd = bpf_map_create(BPF_MAP_TYPE_PROG_ARRAY, NULL, 4, 4, count + 1, NULL);
 	if (tracer.log_fd < 0 || tracer.onward_fd < 0)
 		fail("cannot create BPF maps");
 }
 
-/* relay NUMBER MAP INDEX PROGRAM. Fills a slot, by way of that relay. Ends the script if it cannot.
+/*
+ * relay NUMBER MAP INDEX PROGRAM. Fills a slot, by way of that relay, where a run ends if the
+ * program is not loaded. Ends the script if it cannot.
  */
 COMMAND(relay, 4)
 {
-	uint32_t relay = number(words[0]), index = number(words[2]);
-	int *relay_fd = &tracer.relay_fds[relay], fd, error = 0;
+	uint32_t key = number(words[0]);
+	struct relay *relay = &tracer.relays[key];
+	int error = 0;
 
-	if (!tracer.object)
+	if (!tracer.load)
 		return;
-	if (!*relay_fd) {
-		fd = find_program_fd(tracer.object, words[3]);
-		*relay_fd = load_relay(bpf_object__find_program_by_name(tracer.object, words[3]),
-				       relay);
-		error = *relay_fd < 0 ? *relay_fd
-				      : bpf_map_update_elem(tracer.onward_fd, &relay, &fd, BPF_ANY);
+	if (!relay->fd) {
+		relay->map = find_map(tracer.load, words[1]);
+		relay->index = number(words[2]);
+		relay->program = find_program(tracer.load, words[3]);
+		if (!create_map(tracer.load, relay->map))
+			return;
+		relay->fd = load_relay(relay->program, key);
+		error = relay->fd < 0 ? relay->fd : 0;
+	}
+	if (!error && !relay->leads_on && relay->program->fd >= 0) {
+		error = bpf_map_update_elem(tracer.onward_fd, &key, &relay->program->fd, BPF_ANY);
+		relay->leads_on = true;
 	}
 	if (!error)
-		error = bpf_map_update_elem(find_map_fd(tracer.object, words[1]), &index, relay_fd,
-					    BPF_ANY);
+		error = bpf_map_update_elem(relay->map->fd, &relay->index, &relay->fd, BPF_ANY);
 	if (error) {
 		reply_begin("no_relay");
 		reply_number("errno", -error);
@@ -111,37 +120,98 @@ COMMAND(relay, 4)
 	}
 }
 
-static void trace_packet(int fd, const void *packet, uint32_t size, uint32_t repeats)
-{
-	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = size,
-		    .repeat = repeats);
-	struct log log = {};
-	uint32_t key = 0;
+struct trace {
 	int error;
+	uint32_t retval, logged;
+	struct log log;
+};
 
-	if (bpf_map_update_elem(tracer.log_fd, &key, &log, BPF_ANY))
+static struct trace trace_packet(const struct program *entry, const struct packets *packet,
+				 uint32_t repeats)
+{
+	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet->data,
+		    .data_size_in = packet->size, .repeat = repeats);
+	struct trace trace = {};
+	uint32_t key = 0;
+
+	if (bpf_map_update_elem(tracer.log_fd, &key, &trace.log, BPF_ANY))
 		fail("cannot clear the trace");
-	error = -bpf_prog_test_run_opts(fd, &options);
-	if (bpf_map_lookup_elem(tracer.log_fd, &key, &log))
+	trace.error = test_run(tracer.load, entry, &options);
+	trace.retval = options.retval;
+	if (bpf_map_lookup_elem(tracer.log_fd, &key, &trace.log))
 		fail("cannot read the trace");
-	reply_begin("trace");
-	reply_number(error ? "errno" : "retval", error ? (uint32_t)error : options.retval);
-	reply_number("count", log.count);
-	reply_hex("relays", log.relays, 4 * (log.count < LOG_ENTRIES ? log.count : LOG_ENTRIES));
-	reply_end();
+	trace.logged = trace.log.count < LOG_ENTRIES ? trace.log.count : LOG_ENTRIES;
+	return trace;
 }
 
 /* trace PROGRAM PACKETS_FILE REPEATS [INDEX]. Runs each packet of the file, or that one alone. */
 COMMAND(trace, 3)
 {
 	struct packets packets;
-	int fd;
 
-	if (!tracer.object)
+	if (!tracer.load)
 		return;
-	fd = find_program_fd(tracer.object, words[0]);
 	packets = open_packets(words[1]);
-	for (size_t i = 0; next_packet(&packets); i++)
-		if (!words[3] || number(words[3]) == i)
-			trace_packet(fd, packets.data, packets.size, number(words[2]));
+	for (size_t i = 0; next_packet(&packets); i++) {
+		struct trace trace;
+
+		if (words[3] && number(words[3]) != i)
+			continue;
+		trace = trace_packet(find_program(tracer.load, words[0]), &packets,
+				     number(words[2]));
+		reply_begin("trace");
+		reply_number(trace.error ? "errno" : "retval",
+			     trace.error ? (uint32_t)trace.error : trace.retval);
+		reply_number("count", trace.log.count);
+		reply_hex("relays", trace.log.relays, trace.logged * sizeof(*trace.log.relays));
+		reply_end();
+	}
+}
+
+/* Loads the programs of the slots that a run got to for the first time. False if there were none.
+ */
+static bool extend(const struct trace *trace)
+{
+	bool further = false;
+
+	for (uint32_t i = 0; i < trace->logged; i++) {
+		struct relay *relay = &tracer.relays[trace->log.relays[i]];
+
+		if (relay->reached)
+			continue;
+		relay->reached = further = true;
+		if (verify_program(tracer.load, relay->program))
+			fill_slot(tracer.load, relay->map, relay->index, relay->program);
+		else
+			reply_refusal("not_loaded", tracer.load, relay->program->name,
+				      &relay->program->refusal);
+	}
+	return further;
+}
+
+/*
+ * reach PROGRAM PACKETS_FILE. With a relay in each slot, loads the programs that the packets get
+ * to, and puts them in the place of their relays. Then names each program that is "loaded".
+ */
+COMMAND(reach, 2)
+{
+	struct packets packets;
+
+	if (!tracer.load)
+		return;
+	packets = open_packets(words[1]);
+	while (next_packet(&packets)) {
+		struct trace trace;
+
+		do
+			trace = trace_packet(find_program(tracer.load, words[0]), &packets, 1);
+		while (extend(&trace));
+	}
+	for (size_t i = 0; i < tracer.load->program_count; i++) {
+		if (tracer.load->programs[i].fd < 0)
+			continue;
+		reply_begin("loaded");
+		reply_text("program", tracer.load->programs[i].name);
+		reply_end();
+	}
 }

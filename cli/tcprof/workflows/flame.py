@@ -104,7 +104,7 @@ def profile(
     kernel = resolve.kernel_or_none(source, access) if isinstance(source, str) else None
     if kernel and not replay:
         workload = workload or chain.workload(shape)
-        needs = perf_record.needs(Needs(files=runner.files([workload])))
+        needs = perf_record.needs(runner.needs([workload]))
         with progress.task(f"profiling {kernel.label}"), kernel.start(needs) as machine:
             taken = sampled.in_kernel(machine, kernel.label, workload, sampling)
         return _profile(taken, kernel.label, "kernel")

@@ -1,6 +1,5 @@
 """Recording a kernel that can run, and the cache of guests' recordings."""
 
-import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,13 +12,13 @@ from tcprof_core import files, progress, saved
 from tcprof_core.errors import BadInput
 from tcprof_jit.record import record
 from tcprof_jit.recording import Recording
-from tcprof_kernels.machine import Kernel, Needs
+from tcprof_kernels.machine import Kernel
 
 
 def recorder(workloads: Sequence[Workload] | None, *, refresh: bool) -> Callable[[Kernel], Recording]:
     """The job that records these workloads, or else the whole reference chain. It compiles them now."""
     chosen = workloads or [chain.workload(shape) for shape in chain.SHAPES]
-    needs = Needs(files=runner.files(chosen))
+    needs = runner.needs(chosen)
 
     def job(kernel: Kernel) -> Recording:
         path = _cache_path(kernel, chosen)
@@ -52,7 +51,6 @@ def _cache_path(kernel: Kernel, workloads: Sequence[Workload]) -> Path | None:
         return None
     digest = hashlib.sha256(f"{identity} {__version__} {runner.binary().name}".encode())
     for workload in workloads:
-        digest.update(workload.object.read_bytes())
-        digest.update(repr(dataclasses.replace(workload, object=Path())).encode())
+        digest.update(workload.digest())
     image = kernel.provenance()["image_sha256"]
     return files.cache_root() / "recordings" / f"{image[:16]}-{digest.hexdigest()[:24]}.json"

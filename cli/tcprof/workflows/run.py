@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from tcprof.workflows import resolve, results
 from tcprof_bpf import chain, loaded, path, runner
-from tcprof_bpf.workload import Workload
+from tcprof_bpf.workload import State, Workload
 from tcprof_core import estimates, progress
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_core.measurement import Measurement, Round, Series, parse_depths, store_bypass_disabled
@@ -73,7 +73,11 @@ def request(
     specs: Sequence[str], workloads: Sequence[Workload], settings: Settings, access: resolve.Access
 ) -> dict[str, Any]:
     """All that must be the same for one run to carry on from another."""
-    inputs = [(w.object.read_bytes(), w.entry, w.slots, w.packet, w.unsettled) for w in workloads]
+    inputs: list[object] = [
+        (w.object.read_bytes(), w.entry, w.slots, w.packet, w.unsettled) for w in workloads
+    ]
+    # Released versions left these out, and their interrupted runs must still resume.
+    inputs += [w.digest() for w in workloads if len(w.objects) > 1 or w.state != State()]
     return {
         "kernels": list(dict.fromkeys(specs)),
         "shapes": [workload.shape for workload in workloads],
@@ -151,7 +155,7 @@ class _Job:
         # The indirect shape tells whether the kernel uses retpolines, whichever shape is timed.
         shapes = {workload.shape for workload in self.workloads}
         extra = [] if shapes & {OBJECT, "indirect"} else [chain.workload("indirect")]
-        needs = Needs(files=runner.files([*self.workloads, *extra]), tools=_tools(self.settings.method))
+        needs = runner.needs([*self.workloads, *extra], _tools(self.settings.method))
         with kernel.start(needs) as machine:
             workloads = [path.settle(machine, workload, "path") for workload in self.workloads]
             if series:

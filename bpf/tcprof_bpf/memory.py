@@ -1,0 +1,45 @@
+"""How much memory a guest needs for a workload's maps."""
+
+import os
+from collections.abc import Iterable
+
+from tcprof_bpf.workload import MapShape, Workload
+from tcprof_core.files import MIB
+from tcprof_kernels.machine import Needs
+
+#: struct htab_elem, and a bucket or two.
+_HASH_OVERHEAD = 48 + 2 * 16
+_NO_PREALLOC = 1
+_RINGS = ("ringbuf", "user_ringbuf")
+
+
+def guest_mib(workloads: Iterable[Workload]) -> int:
+    """What the user asked for, or else room for the maps, up to three quarters of this host's memory."""
+    workloads = list(workloads)
+    if asked := [each.memory for each in workloads if each.memory]:
+        return -(-max(asked) // MIB)
+    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # The kernel frees the maps of one load while those of the next are being made.
+    wanted = 2 * sum(map(_bytes_of_maps, workloads))
+    return Needs.memory_mib + min(wanted, host * 3 // 4) // MIB
+
+
+def _bytes_of_maps(workload: Workload) -> int:
+    maps = {name: shape for each in workload.objects for name, shape in each.maps.items()}
+    state = workload.state
+    return sum(
+        _bytes_of(shape, state.sizes.get(name, shape.max_entries), len(state.entries.get(name, ())))
+        for name, shape in maps.items()
+    )
+
+
+def _bytes_of(shape: MapShape, max_entries: int, filled: int) -> int:
+    """An upper estimate, for a guest with one CPU."""
+    key, value = (-(-size // 8) * 8 for size in (shape.key_size, shape.value_size))
+    if shape.type in _RINGS:
+        return max_entries
+    if "array" in shape.type:
+        return max_entries * (value + 8 * ("percpu" in shape.type))
+    if shape.flags & _NO_PREALLOC:
+        return 2 * filled * (key + value + _HASH_OVERHEAD) + 32 * max_entries * ("hash" in shape.type)
+    return max_entries * (key + value + _HASH_OVERHEAD)

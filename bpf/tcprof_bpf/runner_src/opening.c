@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: MIT
+/* Opening users' objects, and giving them their state. */
+#include <elf.h>
+#include "loads.h"
+#include "packets.h"
+
+/* What the alias, size and global commands have said of the next object to be opened. */
+static struct setting {
+	enum { ALIAS, SIZE, GLOBAL } kind;
+	char *name, *text;
+	uint64_t number;
+	struct setting *next;
+} * settings, **last_setting = &settings;
+
+static void add_setting(struct setting setting)
+{
+	*last_setting = memcpy(allocate(sizeof(setting)), &setting, sizeof(setting));
+	last_setting = &(*last_setting)->next;
+}
+
+/* alias OWN_NAME NAME. What the load is to call a program or a map. */
+COMMAND(alias, 2)
+{
+	add_setting((struct setting){ALIAS, strdup(words[0]), strdup(words[1]), 0, NULL});
+}
+
+/* size OWN_NAME MAX_ENTRIES */
+COMMAND(size, 2)
+{
+	add_setting((struct setting){SIZE, strdup(words[0]), NULL, number(words[1]), NULL});
+}
+
+/* global SECTION OFFSET HEX */
+COMMAND(global, 3)
+{
+	add_setting((struct setting){GLOBAL, strdup(words[0]), strdup(words[2]), number(words[1]),
+				     NULL});
+}
+
+const char *alias_of(const char *name)
+{
+	for (struct setting *each = settings; each; each = each->next)
+		if (each->kind == ALIAS && !strcmp(each->name, name))
+			return each->text;
+	return name;
+}
+
+static size_t read_hex(const char *text, uint8_t *bytes, size_t room)
+{
+	size_t size = strlen(text) / 2;
+
+	errno = 0;
+	if (size > room)
+		fail("%zu bytes do not fit into %zu", size, room);
+	for (size_t i = 0; i < size; i++)
+		bytes[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
+	return size;
+}
+
+static void apply_settings(struct bpf_object *object)
+{
+	for (struct setting *each = settings; each; each = each->next) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, each->name);
+		size_t size = 0;
+		uint8_t *data;
+
+		if (each->kind == ALIAS)
+			continue;
+		if (!map || (each->kind == SIZE && bpf_map__set_max_entries(map, each->number)))
+			fail("cannot change %s", each->name);
+		if (each->kind != GLOBAL)
+			continue;
+		data = (uint8_t *)bpf_map__initial_value(map, &size);
+		if (!data || each->number > size)
+			fail("cannot write into %s", each->name);
+		read_hex(each->text, data + each->number, size - each->number);
+	}
+}
+
+/* Refuses the program that libbpf's last warnings are about. False if they name none. */
+static bool blame_program(struct load *load, struct bpf_object *object, int error)
+{
+	char *blamed = NULL, quoted[NAME_SIZE + 16];
+	struct program *culprit = NULL;
+	struct bpf_program *each;
+
+	bpf_object__for_each_program(each, object) {
+		struct program *program = find_program(load, alias_of(bpf_program__name(each)));
+		char *at;
+
+		snprintf(quoted, sizeof(quoted), "prog '%s': ", bpf_program__name(each));
+		at = strstr(libbpf_log, quoted);
+		if (at && bpf_program__autoload(each) &&
+		    (!blamed || at + strlen(quoted) > blamed)) {
+			blamed = at + strlen(quoted);
+			culprit = program;
+		}
+	}
+	if (culprit)
+		culprit->refusal = (struct refusal){error, NULL, strdup(blamed)};
+	return culprit;
+}
+
+/*
+ * libbpf gives up on an object that calls a kfunc which the kernel lacks, unless the symbol is
+ * weak. Then the verifier refuses only the programs that reach the call. False if that was not the
+ * cause.
+ */
+static bool weaken_missing_kfunc(uint8_t *file)
+{
+	const char *warning = strstr(libbpf_log, "extern (func ksym) '");
+	Elf64_Ehdr *header = (void *)file;
+	Elf64_Shdr *sections = (void *)(file + header->e_shoff);
+	char name[NAME_SIZE];
+
+	if (!warning || sscanf(warning, "extern (func ksym) '%511[^']", name) != 1)
+		return false;
+	for (Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
+		Elf64_Sym *symbol = (void *)(file + table->sh_offset);
+
+		if (table->sh_type != SHT_SYMTAB)
+			continue;
+		for (size_t left = table->sh_size / sizeof(*symbol); left--; symbol++) {
+			if (symbol->st_shndx || ELF64_ST_BIND(symbol->st_info) != STB_GLOBAL ||
+			    strcmp((char *)file + sections[table->sh_link].sh_offset +
+					   symbol->st_name,
+				   name))
+				continue;
+			symbol->st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol->st_info));
+			return true;
+		}
+	}
+	return false;
+}
+
+/* One attempt, without the programs that earlier ones failed on. False if another may get further.
+ */
+static bool try_object(struct load *load, struct bpf_object *object, uint8_t *file, size_t first)
+{
+	size_t map_count = load->map_count, at = first;
+	struct bpf_program *each;
+	bool again;
+	int error;
+
+	apply_settings(object);
+	bpf_object__for_each_program(each, object) {
+		if (at == load->program_count)
+			add_program(load, alias_of(bpf_program__name(each)))->type =
+				bpf_program__type(each);
+		bpf_program__set_autoload(each, !load->programs[at++].refusal.error);
+	}
+	libbpf_log[0] = 0;
+	error = defer_object(load, object);
+	if (!error)
+		return true;
+	again = weaken_missing_kfunc(file) || blame_program(load, object, error);
+	for (struct program *program = load->programs + first; program < load->programs + at;
+	     program++) {
+		close(program->fd);
+		program->fd = -1;
+		program->request = NULL;
+		if (!again && !program->refusal.error)
+			program->refusal = (struct refusal){error, NULL, strdup(libbpf_log)};
+	}
+	while (load->map_count > map_count)
+		close(load->maps[--load->map_count].fd);
+	bpf_object__close(object);
+	return !again;
+}
+
+/* open HANDLE FILE. Adds an object to a load, but leaves its programs to the verify command. */
+COMMAND(open, 2)
+{
+	struct load *load = find_load(words[0]);
+	size_t size, first = load ? load->program_count : 0;
+	/* The requests point into the object, so it stays open. */
+	uint8_t *file = read_file(words[1], &size);
+
+	for (bool done = !load; !done;) {
+		struct bpf_object *object = open_object(words[1], file, size);
+
+		load->rejected = !object;
+		if (!object)
+			reply_refusal("rejected", load, "",
+				      &(struct refusal){errno, NULL, libbpf_log});
+		done = !object || try_object(load, object, file, first);
+	}
+	settings = NULL;
+	last_setting = &settings;
+}
+
+/* context HANDLE HEX. For every test run. */
+COMMAND(context, 2)
+{
+	struct load *load = find_load(words[0]);
+
+	if (load)
+		load->context_size = read_hex(words[1], load->context, sizeof(load->context));
+}
+
+static bool is_per_cpu(enum bpf_map_type type)
+{
+	return type == BPF_MAP_TYPE_PERCPU_ARRAY || type == BPF_MAP_TYPE_PERCPU_HASH ||
+	       type == BPF_MAP_TYPE_LRU_PERCPU_HASH;
+}
+
+/*
+ * entries HANDLE MAP FILE. The file is as one of packets, each of them a key and then its value.
+ * For a per-CPU map there may be several values, which go round the CPUs. Ends the script if one is
+ * refused.
+ */
+COMMAND(entries, 3)
+{
+	struct load *load = find_load(words[0]);
+	struct packets entries;
+	size_t stride, copies;
+	struct map *map;
+	uint8_t *value;
+
+	/* An object that libbpf gave up on has no maps, and its programs say why. */
+	for (map = load ? load->maps : NULL; load && map < load->maps + load->map_count; map++)
+		if (!strcmp(map->name, words[1]))
+			break;
+	if (!load || map == load->maps + load->map_count || !create_map(load, map))
+		return;
+	stride = (map->value_size + 7) / 8 * 8;
+	copies = is_per_cpu(map->type) ? libbpf_num_possible_cpus() : 1;
+	value = allocate(stride * copies);
+	entries = open_packets(words[2]);
+	for (size_t index = 0; next_packet(&entries); index++) {
+		size_t given = entries.size < map->key_size || !map->value_size
+				       ? 0
+				       : (entries.size - map->key_size) / map->value_size;
+
+		for (size_t cpu = 0; given && cpu < copies; cpu++)
+			memcpy(value + cpu * stride,
+			       entries.data + map->key_size + cpu % given * map->value_size,
+			       map->value_size);
+		errno = EINVAL;
+		if (given && !bpf_map_update_elem(map->fd, map->key_size ? entries.data : NULL,
+						  value, BPF_ANY))
+			continue;
+		reply_begin("bad_entry");
+		reply_number("errno", errno);
+		reply_text("map", map->name);
+		reply_number("max_entries", map->max_entries);
+		reply_number("index", index);
+		reply_end();
+		exit(0);
+	}
+	free(value);
+}
