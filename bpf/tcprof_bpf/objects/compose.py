@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tcprof_bpf import capture
@@ -30,12 +30,14 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         for option, _ in choice.options():
             raise BadInput(f"{option} goes with --object", f"Add --object FILE, or leave {option} out.")
         raise BadInput("no object is named", "Add --object FILE.")
-    objects = _open(choice.objects, words(choice.types))
+    resized = names.assignments("--max-entries", choice.max_entries, "flows=65536")
+    sizes = state.usable_sizes(resized)
+    objects = _open(choice.objects, words(choice.types), sizes)
+    state.check_sizes(objects, resized)
     owner = state.owner(objects)
     types = {
         name: each.declared.programs[each.own_name(name)] for each in objects for name in each.object.sites
     }
-    sizes = state.sizes_of(objects, names.assignments("--max-entries", choice.max_entries, "flows=65536"))
     slots = _slots(objects, types, sizes, words(choice.slots))
     if choice.entry is not None:
         names.check_name("program", choice.entry, types, owner)
@@ -59,7 +61,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         unsettled=Unsettled(
             packets, choice.pcap, None if choice.expect is None else parse_retval(choice.expect)
         ),
-        notes=tuple(dict.fromkeys(note for each in objects for note in each.declared.notes)),
+        notes=tuple(dict.fromkeys(note for each in objects for note in _notes(each))),
         objects=tuple(each.object for each in objects),
         state=given,
         memory=None if choice.memory is None else parse_memory(choice.memory),
@@ -88,11 +90,11 @@ def parse_memory(text: str) -> int:
     return size
 
 
-def _open(paths: Sequence[Path], types: Sequence[str]) -> list[Opened]:
+def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int]) -> list[Opened]:
     for number, path in enumerate(paths):
         if path.resolve() in (earlier.resolve() for earlier in paths[:number]):
             raise BadInput(f"{path} is given twice", "Name each object once.")
-    found = [declared.read(path, types) for path in paths]
+    found = [declared.read(path, types, sizes) for path in paths]
     program_types.check_sections(types, dict.fromkeys(s for each in found for s in each.sections.values()))
     objects = [
         Object(
@@ -108,6 +110,15 @@ def _open(paths: Sequence[Path], types: Sequence[str]) -> list[Opened]:
         for path, each in zip(paths, found, strict=True)
     ]
     return list(map(Opened, found, name_apart(objects)))
+
+
+def _notes(opened: Opened) -> Iterator[str]:
+    yield from opened.declared.notes
+    renamed = opened.object.own_names
+    if maps := [name for name in renamed if name in opened.object.maps]:
+        yield f"Not shared, as an earlier object's map of that name has another shape: {names.listed(maps)}."
+    if programs := [name for name in renamed if name in opened.object.sites]:
+        yield f"Renamed, as an earlier object has a program of that name: {names.listed(programs)}."
 
 
 def _digest(objects: Sequence[Opened]) -> str:

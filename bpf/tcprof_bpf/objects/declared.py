@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,14 +57,14 @@ class Declared:
     notes: tuple[str, ...]
 
 
-def read(path: Path, types: Sequence[str] = ()) -> Declared:
-    """Needs no privilege, and loads nothing. `types` are the words of `--type`."""
+def read(path: Path, types: Sequence[str] = (), sizes: Mapping[str, int] | None = None) -> Declared:
+    """Needs no privilege, and loads nothing. `types` are the words of `--type`, and `sizes` are of maps."""
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} is not a regular file", "Name a BPF object.")
     data = files.read_bytes(path, limit=SIZE_LIMIT)
     digest = _identify(data, path)
     try:
-        return _prepare(Elf(data), path, types, digest)
+        return _prepare(Elf(data), path, types, sizes or {}, digest)
     except (ValueError, LookupError, struct.error) as error:
         raise BadInput(f"{path} is cut off or corrupt: {error}", _AGAIN) from error
 
@@ -89,7 +89,7 @@ def _identify(data: bytes, path: Path) -> str:
     return digest
 
 
-def _prepare(elf: Elf, path: Path, words: Sequence[str], digest: str) -> Declared:
+def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int], digest: str) -> Declared:
     if elf.section(maps.SECTION) and not elf.section(".BTF"):
         raise BadInput(
             f"{path} has no BTF, which its maps need", "Compile it with -g, and strip only with -g."
@@ -97,6 +97,9 @@ def _prepare(elf: Elf, path: Path, words: Sequence[str], digest: str) -> Declare
     notes: list[str] = []
     types = btf.of_object(elf)
     definitions = maps.read(elf, types, notes)
+    for symbol, definition in definitions.items():
+        if symbol.name in sizes:
+            definition.numbers["max_entries"], definition.original = sizes[symbol.name], None
     programs = code.programs(elf, notes)
     if not programs:
         raise BadInput(f"{path} holds no program to load", 'Give each program a section, as in SEC("xdp").')

@@ -66,6 +66,8 @@ def _elements(path: Path) -> list[Any]:
 
 def _entry(element: Any, name: str, declared: DeclaredMap, btf: Btf) -> tuple[bytes, bytes]:
     """With -j, "key" and "value" are bytes, and "formatted" repeats them. Without it they follow BTF."""
+    if isinstance(element, dict) and "key" not in element:
+        element = element.get("formatted")
     if not (isinstance(element, dict) and "key" in element and ("value" in element or "values" in element)):
         raise BadInput('it does not have a "key" and a "value"', _DUMP)
     per_cpu = element.get("values", [element])

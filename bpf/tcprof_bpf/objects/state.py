@@ -98,18 +98,21 @@ def _holder(objects: Sequence[Opened], name: str) -> Opened:
     return known[name]
 
 
-def sizes_of(objects: Sequence[Opened], given: Mapping[str, str]) -> dict[str, int]:
-    sizes = {}
+def usable_sizes(given: Mapping[str, str]) -> dict[str, int]:
+    """The rest are left for `check_sizes`, which can say what the objects have."""
+    numbers = {name: names.integer(text) or 0 for name, text in given.items()}
+    return {name: size for name, size in numbers.items() if 0 < size < 1 << 32}
+
+
+def check_sizes(objects: Sequence[Opened], given: Mapping[str, str]) -> None:
+    usable = usable_sizes(given)
     for name, text in given.items():
         declared = _holder(objects, name).object.maps[name]
-        size = names.integer(text)
-        if size is None or not 0 < size < 1 << 32:
+        if name not in usable:
             raise BadInput(
                 f"{name} cannot have {text} entries",
                 f"Give a number from 1 to {(1 << 32) - 1}. It has {declared.max_entries}.",
             )
-        sizes[name] = size
-    return sizes
 
 
 def entries_of(
