@@ -57,6 +57,7 @@ def from_replies(
             not_loaded=list(runner.not_loaded(workload, empty)),
             path=list(workload.path),
             returned=workload.returned,
+            program_type=workload.program_type,
         )
     if not shapes:
         raise CannotMeasure(

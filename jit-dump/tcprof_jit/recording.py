@@ -62,6 +62,7 @@ class Shape(msgspec.Struct, kw_only=True, omit_defaults=True):
     #: The programs that `packet` went through, from the entry on, and what it returned, if it was traced.
     path: list[str] = []
     returned: int | None = None
+    program_type: str = ""
 
 
 class Recording(Document, kw_only=True):

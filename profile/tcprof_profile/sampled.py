@@ -44,6 +44,7 @@ class Sampled:
     #: For the user's object, the programs that the packet went through, and what it returned.
     path: Sequence[str] = ()
     returned: int | None = None
+    program_type: str = ""
 
 
 def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampling) -> Sampled:
@@ -87,6 +88,7 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
         notes=notes,
         path=workload.path,
         returned=workload.returned,
+        program_type=workload.program_type,
     )
 
 
@@ -110,6 +112,7 @@ def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
                 executed=_executed(job),
                 path=recording.shape(shape).path,
                 returned=recording.shape(shape).returned,
+                program_type=recording.shape(shape).program_type,
             )
 
 

@@ -147,6 +147,7 @@ def _profile(taken: sampled.Sampled, label: str, method: Literal["kernel", "repl
     result = _blank(taken.capture.events, label, taken.machine, method)
     result.shape, result.depth = taken.shape, taken.depth or None
     result.runs, result.cpu_ns, result.clock_ghz = taken.runs, taken.cpu_ns, taken.clock_ghz
+    result.path, result.returned, result.program_type = list(taken.path), taken.returned, taken.program_type
     result.warnings += taken.notes
     code = None
     if taken.recording:

@@ -119,6 +119,7 @@ def depths_of(proven: Proven, asked: Sequence[int] | None) -> Sequence[int]:
 
 def series_of(recording: Recording, subject: Subject, counted: Counts, facts: KernelFacts) -> Series:
     code = subject.proven.chain
+    recorded = recording.shapes[code.shape]
     machine = msgspec.structs.replace(facts, store_bypass=subject.store_bypass)
     return Series(
         kernel=recording.name,
@@ -128,7 +129,10 @@ def series_of(recording: Recording, subject: Subject, counted: Counts, facts: Ke
         machine=machine,
         rounds=subject.rounds,
         ssbd=store_bypass_disabled(machine),
-        bytecode_sha256=recording.shapes[code.shape].bytecode_sha256,
+        bytecode_sha256=recorded.bytecode_sha256,
+        path=recorded.path,
+        returned=recorded.returned,
+        program_type=recorded.program_type,
         kind=str(code.kind),
         instructions_per_call=counted.instructions_per_call,
         taken_branches_per_call=counted.taken_branches_per_call,
