@@ -3,17 +3,19 @@
 import hashlib
 from pathlib import Path
 
+from tcprof_bpf.objects import code
+from tcprof_bpf.objects.elf import Elf
+
 
 def bytecode_sha256(path: Path) -> str:
+    return digest(Elf(path.read_bytes()))
+
+
+def digest(elf: Elf) -> str:
     """A digest of the code sections, `.text` first.
 
     The kernel's own views do not serve: translated code holds map ids and structure offsets,
     and the hash behind a program's tag differs between releases.
     """
-    from elftools.elf.constants import SH_FLAGS
-    from elftools.elf.elffile import ELFFile
-
-    with path.open("rb") as stream:
-        code = [s for s in ELFFile(stream).iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
-        code.sort(key=lambda section: section.name != ".text")
-        return hashlib.sha256(b"".join(section.data() for section in code)).hexdigest()
+    ordered = sorted(code.code_sections(elf), key=lambda section: section.name != code.SUBPROGRAMS)
+    return hashlib.sha256(b"".join(section.data for section in ordered)).hexdigest()

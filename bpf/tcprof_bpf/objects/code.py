@@ -2,20 +2,17 @@
 
 import bisect
 import re
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tcprof_bpf.instructions import ALU, ALU64, CALL, JMP, LOAD_64, MOV, decode
 from tcprof_bpf.objects.elf import EXECUTE, FUNC, GLOBAL, LOCAL, NOTYPE, OBJECT, Elf, Section, Symbol
 
 SUBPROGRAMS = ".text"
 
-_INSTRUCTION = struct.Struct("<BBhi")
-_SIZE = _INSTRUCTION.size
-_CALL, _LOAD_64 = 0x85, 0x18
-_MOVE_CONSTANT = (0xB7, 0xB4)
+_SIZE = 8
+_MOVE_CONSTANT = (ALU64 | MOV, ALU | MOV)
 _PSEUDO_CALL = 1
-_TAIL_CALL = 12
 _KEY_REGISTER = 3
 
 
@@ -27,6 +24,8 @@ class Function:
     sites: int = 0
     #: For each site, the constant that was last put in the key's register, if any.
     keys: set[int] = field(default_factory=set)
+    #: The ids of the helpers that it calls.
+    helpers: set[int] = field(default_factory=set)
     #: The data symbols that it refers to: maps and globals.
     refers_to: set[Symbol] = field(default_factory=set)
     #: Callbacks count too.
@@ -90,24 +89,24 @@ def _scan(
     function: Function, section: Section, relocated: dict[int, Symbol], known: dict[Section, list[Function]]
 ) -> None:
     start, key = function.symbol.value, None
-    body = _INSTRUCTION.iter_unpack(section.data[start : start + function.symbol.size])
-    for n, (opcode, registers, _, constant) in enumerate(body):
-        if opcode in _MOVE_CONSTANT and registers == _KEY_REGISTER:
-            key = constant
-        if opcode not in (_CALL, _LOAD_64):
+    for n, each in enumerate(decode(bytes(section.data[start : start + function.symbol.size]))):
+        if each.code in _MOVE_CONSTANT and each.dst == _KEY_REGISTER:
+            key = each.imm
+        if each.code not in (JMP | CALL, LOAD_64):
             continue
         offset = start + n * _SIZE
         symbol = relocated.get(offset)
-        if opcode == _CALL and registers >> 4 == _PSEUDO_CALL:
+        if each.code != LOAD_64 and each.src == _PSEUDO_CALL:
             home, base = (symbol.section, symbol.value) if symbol else (section, offset)
-            function.calls.update(_at(known.get(home) if home else None, base + (constant + 1) * _SIZE))
-        elif opcode == _CALL:
-            if not registers and constant == _TAIL_CALL:
+            function.calls.update(_at(known.get(home) if home else None, base + (each.imm + 1) * _SIZE))
+        elif each.code != LOAD_64:
+            if each.is_tail_call:
                 function.sites += 1
                 function.keys.update(() if key is None else (key,))
+            function.helpers.add(each.imm)
             key = None
         elif symbol and symbol.section in known:
-            function.calls.update(_at(known[symbol.section], symbol.value + constant))
+            function.calls.update(_at(known[symbol.section], symbol.value + each.imm))
         elif symbol:
             function.refers_to.add(symbol)
 
@@ -126,8 +125,8 @@ def name_references(elf: Elf, section: Section) -> None:
     for code in code_sections(elf):
         for each in code.relocations:
             if each.symbol.section is section and not each.symbol.name:
-                offset = each.symbol.value + _INSTRUCTION.unpack_from(code.data, each.offset)[3]
-                each.symbol = variables[offset]
+                [load] = decode(bytes(code.data[each.offset : each.offset + _SIZE]))
+                each.symbol = variables[each.symbol.value + load.imm]
                 code.data[each.offset + 4 : each.offset + _SIZE] = bytes(4)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tcprof_bpf.bytecode import bytecode_sha256
-from tcprof_bpf.objects import btf, code, libbpf, maps, program_types, sections, slots
+from tcprof_bpf import bytecode
+from tcprof_bpf.objects import btf, code, externs, libbpf, maps, program_types, sections, slots
 from tcprof_bpf.objects.elf import Elf
 from tcprof_bpf.workload import Slot
 from tcprof_core import files
@@ -17,6 +17,13 @@ SIZE_LIMIT = 256 * files.MIB
 
 _COMPILE = "Compile one with: clang -O2 -g -target bpf -c prog.bpf.c -o prog.o"
 _AGAIN = "Copy or compile it again."
+#: What else is taken for an object, by its first bytes.
+_NOT_ELF = {
+    b"BC\xc0\xde": ("LLVM bitcode", "Leave out -emit-llvm, or finish with: llc -march=bpf -filetype=obj"),
+    b"\x1f\x8b": ("compressed with gzip", "Unpack it first."),
+    b"!<arch>": ("an archive", "Take the object out of it with: ar x"),
+    b"version https://git-lfs": ("a Git LFS pointer", "Get the file with: git lfs pull"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,40 +69,48 @@ def read(path: Path, types: Sequence[str] = (), sizes: Mapping[str, int] | None 
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} is not a regular file", "Name a BPF object.")
     data = files.read_bytes(path, limit=SIZE_LIMIT)
-    digest = _identify(data, path)
+    _check_header(data, path)
     try:
-        return _prepare(Elf(data), path, types, sizes or {}, digest)
+        return _prepare(Elf(data), path, types, sizes or {})
     except (ValueError, LookupError, struct.error) as error:
         raise BadInput(f"{path} is cut off or corrupt: {error}", _AGAIN) from error
 
 
-def _identify(data: bytes, path: Path) -> str:
-    """The digest of its bytecode, if it is an object for this machine."""
+def _check_header(data: bytes, path: Path) -> None:
     from elftools.elf.elffile import ELFFile
 
+    for start, (what, remedy) in _NOT_ELF.items():
+        if data.startswith(start):
+            raise BadInput(f"{path} is not a BPF object: it is {what}", remedy)
     if not data.startswith(b"\x7fELF"):
         raise BadInput(f"{path} is not a BPF object: it is not an ELF file", _COMPILE)
     try:
         elf = ELFFile(io.BytesIO(data))
-        digest = bytecode_sha256(path)
     except Exception as error:  # pyelftools lets many kinds through on a damaged file.
         raise BadInput(f"{path} is cut off or corrupt: {error}", _AGAIN) from error
-    if elf["e_machine"] != "EM_BPF":
-        raise BadInput(f"{path} is not a BPF object: it is ELF for {elf.get_machine_arch()}", _COMPILE)
+    # Before LLVM 3.9, BPF had no machine number.
+    if elf["e_machine"] not in ("EM_BPF", "EM_NONE") or elf.elfclass != 64:
+        raise BadInput(
+            f"{path} is not a BPF object: it is ELF for {elf.get_machine_arch()}",
+            "Compile it with -target bpf."
+            if elf["e_type"] == "ET_REL"
+            else "If it is a loader, name the BPF object that its build makes.",
+        )
     if not elf.little_endian:
         raise BadInput(
             f"{path} is big-endian BPF, which x86-64 cannot load", "Compile it with -target bpfel."
         )
-    return digest
 
 
-def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int], digest: str) -> Declared:
+def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int]) -> Declared:
     if elf.section(maps.SECTION) and not elf.section(".BTF"):
         raise BadInput(
             f"{path} has no BTF, which its maps need", "Compile it with -g, and strip only with -g."
         )
+    digest = bytecode.digest(elf)
     notes: list[str] = []
     types = btf.of_object(elf)
+    externs.cut_undefined(elf, types, notes)
     definitions = maps.read(elf, types, notes)
     for symbol, definition in definitions.items():
         if symbol.name in sizes:
@@ -116,7 +131,8 @@ def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int
     keys += [(array, key) for p in reach for array in uses[p] & arrays for f in reach[p] for key in f.keys]
     maps.give_sizes(definitions, dict(sorted(keys)), notes)
     maps.write(elf, types, definitions)
-    sections.rename(elf, types, program_types.choose(path, types, programs, words, notes))
+    ties = {name: (uses[name] & arrays) | {s.map for s in filled if s.program == name} for name in reach}
+    sections.rename(elf, types, program_types.choose(path, types, programs, ties, words, notes))
     prepared = _encode(elf, types)
 
     replies = libbpf.inspect(prepared, path)

@@ -1,7 +1,7 @@
-"""The type of each section's programs: from `--type`, the section's name, or the programs' context."""
+"""The type of each section's programs: from `--type`, the section's name, or what the programs do."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from tcprof_bpf.objects import libbpf
@@ -12,6 +12,9 @@ from tcprof_core.errors import BadInput
 #: The kernel's names of types, as bpftool prints them, where libbpf's section has another.
 _SECTION_OF_TYPE = {
     "sched_cls": "tc",
+    # Newer hooks for the same type, whose sections an older libbpf does not know.
+    "tcx": "tc",
+    "netkit": "tc",
     "sched_act": "action",
     "socket_filter": "socket",
     "sock_ops": "sockops",
@@ -38,7 +41,15 @@ _TYPES_OF_CONTEXT = {
     "sk_msg_md": ("sk_msg",),
     "sk_reuseport_md": ("sk_reuseport",),
 }
+#: The ids of helpers that take only that context, from the kernel's include/uapi/linux/bpf.h.
+_HELPERS_OF_CONTEXT = {
+    "xdp_md": {44, 54, 65, 188, 189, 190},
+    "__sk_buff": {9, 10, 11, 13, *range(17, 22), 24, 26, *range(29, 35), *range(38, 42), 43, 47, 48, 50},
+}
 _EXAMPLES = "tc, xdp, socket, kprobe, tracepoint, perf_event or cgroup/connect4"
+
+#: A section, the name that it gets, and why.
+Guesses = Iterator[tuple[str, str, str]]
 
 
 def parse(words: Sequence[str]) -> dict[str | None, str]:
@@ -66,44 +77,87 @@ def check_sections(words: Sequence[str], sections: Collection[str]) -> None:
 
 
 def choose(
-    path: Path, btf: Btf, programs: list[Function], words: Sequence[str], notes: list[str]
+    path: Path,
+    btf: Btf,
+    programs: list[Function],
+    arrays: Mapping[str, Set[str]],
+    words: Sequence[str],
+    notes: list[str],
 ) -> dict[str, str]:
-    """For each section, a name from which libbpf takes the right type, and which it loads unasked."""
+    """For each section, a name from which libbpf takes the right type, and which it loads unasked.
+
+    `arrays` has the prog arrays that each program calls through or is in.
+    """
     given = parse(words)
     contexts = _contexts(btf, programs)
     known = libbpf.section_types([*given.values(), *(n for s in contexts for n in (_bare(s), *_stems(s)))])
     for name in given.values():
         if name not in known:
             raise BadInput(f"--type {name} is not a program type", f"Give one such as {_EXAMPLES}.")
-    chosen: dict[str, str] = {}
+    chosen = {
+        section: told
+        for section in contexts
+        if (told := given.get(section) or (_bare(section) if _bare(section) in known else given.get(None)))
+    }
     guesses: dict[tuple[str, str], list[str]] = {}
-    for section, context in contexts.items():
-        if told := given.get(section) or (_bare(section) if _bare(section) in known else given.get(None)):
-            chosen[section] = told
-            continue
-        fitting = _TYPES_OF_CONTEXT.get(context, known.values())
-        if stem := next((stem for stem in _stems(section) if known.get(stem) in fitting), None):
-            chosen[section] = stem
-            guesses.setdefault((stem, "name"), []).append(section)
-    settled = dict(chosen)
-    for section, context in contexts.items():
-        if section not in chosen and (types := _TYPES_OF_CONTEXT.get(context)):
-            # Programs that call each other have one type, so follow the others that take this context.
-            others = {known[name] for each, name in settled.items() if contexts[each] == context} & {*types}
-            kind = others.pop() if len(others) == 1 else types[0]
-            chosen[section] = _SECTION_OF_TYPE.get(kind, kind)
-            guesses.setdefault((chosen[section], f"context, struct {context}"), []).append(section)
+    # Each rule sees what those before it chose. The last spreads what the context told.
+    for rule in (
+        _by_name(contexts, known),
+        _by_array(programs, arrays, chosen),
+        _by_context(contexts, known, chosen),
+        _by_array(programs, arrays, chosen),
+    ):
+        for section, name, reason in rule:
+            if section not in chosen:
+                chosen[section] = name
+                if not _bare(section).startswith(f"{name}/"):
+                    guesses.setdefault((name, reason), []).append(section)
     if untyped := [section for section in contexts if section not in chosen]:
         raise BadInput(
             f"nothing in {path} tells the type of the programs in {_listed(untyped)}",
             f"Add --type TYPE, or --type SECTION=TYPE for one section. TYPE is one such as {_EXAMPLES}.",
         )
     notes += [
-        f"The programs in {_listed(sections)} are taken for {name}, by their {reason}. --type overrides that."
+        f"The programs in {_listed(sections)} are taken for {name}, by {reason}. --type overrides that."
         for (name, reason), sections in guesses.items()
-        if reason != "name" or not all(section.startswith(f"{name}/") for section in sections)
     ]
     return chosen
+
+
+def _by_name(contexts: Mapping[str, str], known: Mapping[str, str]) -> Guesses:
+    for section, context in contexts.items():
+        fitting = _TYPES_OF_CONTEXT.get(context, known.values())
+        if stem := next((stem for stem in _stems(section) if known.get(stem) in fitting), None):
+            yield section, stem, "their section's name"
+
+
+def _by_array(programs: list[Function], arrays: Mapping[str, Set[str]], chosen: Mapping[str, str]) -> Guesses:
+    """The kernel allows one type among the programs that call through a prog array or are in it."""
+    while True:
+        typed = {
+            array: chosen[each.section]
+            for each in programs
+            if each.section in chosen
+            for array in arrays[each.name]
+        }
+        found = [
+            (each.section, typed[min(shared)], "the prog array that they share with others")
+            for each in programs
+            if each.section not in chosen and (shared := arrays[each.name] & typed.keys())
+        ]
+        if not found:
+            return
+        yield from found
+
+
+def _by_context(contexts: Mapping[str, str], known: Mapping[str, str], chosen: Mapping[str, str]) -> Guesses:
+    settled = dict(chosen)
+    for section, context in contexts.items():
+        if types := _TYPES_OF_CONTEXT.get(context):
+            # A loader may fill slots that the object does not show, so follow the others with this context.
+            others = {known[name] for each, name in settled.items() if contexts[each] == context} & {*types}
+            kind = others.pop() if len(others) == 1 else types[0]
+            yield section, _SECTION_OF_TYPE.get(kind, kind), f"their context, struct {context}"
 
 
 def _bare(section: str) -> str:
@@ -120,14 +174,17 @@ def _stems(section: str) -> Iterator[str]:
 
 
 def _contexts(btf: Btf, programs: list[Function]) -> dict[str, str]:
-    """By section, the struct that its programs' argument points to, or "" if they do not tell one."""
+    """By section, the struct that its programs take, by their BTF or else their helpers, or ""."""
     prototypes = {function.name: btf[function.type] for function in btf.of_kind(Kind.FUNC)}
     seen: dict[str, set[str]] = {program.section: set() for program in programs}
     for program in programs:
         if (prototype := prototypes.get(program.name)) and prototype.members:
             argument = btf.resolve(prototype.members[0].type)
-            if argument.kind == Kind.PTR and (name := btf.resolve(argument.type).name):
+            if argument.kind == Kind.PTR and (name := btf.resolve(argument.type).name) in _TYPES_OF_CONTEXT:
                 seen[program.section].add(name)
+                continue
+        helpers = {helper for each in program.with_callees() for helper in each.helpers}
+        seen[program.section] |= {name for name, own in _HELPERS_OF_CONTEXT.items() if own & helpers}
     return {section: names.pop() if len(names) == 1 else "" for section, names in seen.items()}
 
 

@@ -1,0 +1,56 @@
+"""Symbols that an object uses and does not define. libbpf refuses the whole object for one of them."""
+
+import struct
+
+from tcprof_bpf.instructions import LOAD_64
+from tcprof_bpf.objects import code
+from tcprof_bpf.objects.btf import Btf, Kind, Type
+from tcprof_bpf.objects.elf import LOCAL, Elf, Symbol
+
+#: libbpf finds what is declared in these sections in the kernel.
+_OF_THE_KERNEL = (".kconfig", ".ksyms")
+#: A call of a helper that no kernel has. The verifier rejects it, unless it proves that it is never reached.
+_POISON = struct.pack("<BBhi", 0x85, 0, 0, 2_000_000_000)
+
+
+def cut_undefined(elf: Elf, btf: Btf, notes: list[str]) -> None:
+    """Makes each use of such a symbol fail in the verifier, so that the other programs load."""
+    resolved = {
+        member.name
+        for data in btf.of_kind(Kind.DATASEC)
+        if data.name in _OF_THE_KERNEL
+        for member in data.members
+    }
+    undefined = {symbol for symbol in elf.symbols if _is_undefined(symbol) and symbol.name not in resolved}
+    if not undefined:
+        return
+    for section in code.code_sections(elf):
+        for each in section.relocations:
+            if each.symbol in undefined:
+                count = 2 if section.data[each.offset] == LOAD_64 else 1
+                section.data[each.offset : each.offset + count * len(_POISON)] = count * _POISON
+    for section in elf.sections:
+        section.relocations = [each for each in section.relocations if each.symbol not in undefined]
+    elf.symbols = [symbol for symbol in elf.symbols if symbol not in undefined]
+    names = {symbol.name for symbol in undefined}
+    _forget(btf, names)
+    notes.append(
+        f"The object uses {', '.join(sorted(names))} and has no definition. The kernel rejects a program "
+        "that reaches such a use, as an invalid call. `bpftool gen object` links objects."
+    )
+
+
+def _is_undefined(symbol: Symbol) -> bool:
+    return bool(symbol.name) and symbol.binding != LOCAL and not symbol.section and not symbol.special_index
+
+
+def _forget(btf: Btf, names: set[str]) -> None:
+    """The kernel refuses BTF that declares an extern."""
+    gone = {
+        n for n, each in enumerate(btf.types) if each.kind in (Kind.FUNC, Kind.VAR) and each.name in names
+    }
+    for n, each in enumerate(btf.types):
+        if each.kind == Kind.DATASEC:
+            each.members = tuple(member for member in each.members if member.type not in gone)
+        if n in gone or (each.kind == Kind.DATASEC and not each.members):
+            btf.types[n] = Type(Kind.PTR)  # Removing a type would change the ids of the others.
