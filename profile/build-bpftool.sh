@@ -28,25 +28,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'exit 130' INT TERM HUP
 
-if [ $# -eq 0 ]; then
-	package=$(apt-cache pkgnames linux-source- | grep -E '^linux-source-[0-9.]+$' | sort -V | tail -n 1)
-	[ -n "$package" ] || fail 'apt knows no linux-source package.' 'Run: sudo apt update'
-	echo "fetching $package"
-	(cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package")
-	set -- "$work"/*.deb
-fi
-
-echo "unpacking ${1##*/}"
-archive=$(dpkg-deb --fsys-tarfile "$1" | tar -tv | grep -E '^-.*\.tar\.(xz|bz2)$' | sed 's/.* //' | head -n 1)
-[ -n "$archive" ] || fail "$1 holds no kernel source."
-case $archive in
-*.xz) decompress='xz -T0' ;;
-*) decompress=bzip2 ;;
-esac
-dpkg-deb --fsys-tarfile "$1" | tar -xO "$archive" |
-	tar -x -C "$work" -I "$decompress" --strip-components=1 --wildcards --no-wildcards-match-slash \
-		'*/kernel/bpf/disasm.[ch]' '*/scripts/bpf_doc.py' '*/tools/arch' '*/tools/bpf/bpftool' \
-		'*/tools/build' '*/tools/include' '*/tools/lib' '*/tools/scripts'
+source=$(sh "$(dirname "$0")/linux-source.sh" "$@")
+cp -a "$source/." "$work"
 
 echo building
 tree=$work/tools/bpf/bpftool
