@@ -1,14 +1,19 @@
 """Fixtures for the tests of whole commands."""
 
+import json
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tcprof import main
+from tcprof.workflows import flame, resolve
 from tcprof_bpf import runner
 
+GUEST = "debian:bookworm"
 KEEP_BUSY = Path(__file__).with_name("keep_busy.sh")
 
 
@@ -56,3 +61,25 @@ def browser(tmp_path_factory):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session
+
+
+@pytest.fixture(scope="module")
+def guest():
+    """One boot for all of a module's tests. Only there may they sample every CPU, or harden the JIT."""
+    with resolve.runnable(GUEST).start(flame.watch_needs()) as machine:
+        yield machine
+
+
+@pytest.fixture
+def audit_in_guest(guest, monkeypatch, capsys):
+    def start(needs):
+        guest.put({name: file for name, file in needs.files.items() if name != runner.NAME})
+        guest.facts = guest.describe()
+        return nullcontext(guest)
+
+    def run(*arguments):
+        assert main.execute(["audit", *map(str, arguments), "--kernel", GUEST, "--no-cost", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    monkeypatch.setattr(resolve, "kernel_or_none", lambda spec, access: SimpleNamespace(start=start))
+    return run

@@ -1,14 +1,9 @@
-import json
-from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from tcprof import main
-from tcprof.workflows import flame, resolve
 from tcprof_analyze import call_graph
-from tcprof_bpf import build, runner
+from tcprof_bpf import build
 from tcprof_bpf.loaded import Selector, find_id
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core import saved
@@ -16,7 +11,6 @@ from tcprof_jit.audit import Audit
 
 PROGRAMS = Path(__file__).with_name("programs")
 MIXED = PROGRAMS / "mixed.bpf.c"
-GUEST = "debian:bookworm"
 
 #: Each site of mixed.bpf.c: its function, text on its line, its causes, and where it leads.
 SITES = {
@@ -65,28 +59,6 @@ def check_mixed(document):
         assert site["source"]["exact"] == (function != "merged_keys")
         assert [reason["cause"] for reason in site["reasons"]] == causes
         assert sorted(f"{t['map']} {t['index']} {t['program']}" for t in site["targets"]) == targets
-
-
-@pytest.fixture(scope="module")
-def guest():
-    """One boot for all the guest's tests. Only there may they sample every CPU, or harden the JIT."""
-    with resolve.runnable(GUEST).start(flame.watch_needs()) as machine:
-        yield machine
-
-
-@pytest.fixture
-def audit_in_guest(guest, monkeypatch, capsys):
-    def start(needs):
-        guest.put({name: file for name, file in needs.files.items() if name != runner.NAME})
-        guest.facts = guest.describe()
-        return nullcontext(guest)
-
-    def run(*arguments):
-        assert main.execute(["audit", *map(str, arguments), "--kernel", GUEST, "--no-cost", "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    monkeypatch.setattr(resolve, "kernel_or_none", lambda spec, access: SimpleNamespace(start=start))
-    return run
 
 
 def test_every_sort_of_site_with_its_cost(root, tcprof, tmp_path):
