@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tcprof_core import estimates
 from tcprof_core.facts import KernelFacts
 from tcprof_core.measurement import REPLAY, Series
+from tcprof_jit.recording import OBJECT
 
 #: From these on there is a warning: an interval's relative half-width, the share of batches that
 #: were interrupted, and the relative range of the core clock.
@@ -58,12 +59,15 @@ def governor_warnings(facts: KernelFacts) -> list[str]:
 
 def _noise(series: Series) -> Iterator[str]:
     name = f"{series.kernel}, {series.shape}"
-    if len(slopes := series.slopes()) > 1:
-        mean = estimates.drifting_mean(slopes)
+    samples, unit = series.slopes(), "call"
+    if series.shape == OBJECT:
+        samples, unit = [times[max(times)] for each in series.rounds if (times := each.times())], "packet"
+    if len(samples) > 1:
+        mean = estimates.drifting_mean(samples)
         if mean.margin > WIDE * abs(mean.value):
             yield (
-                f"{name} is noisy: its {len(slopes)} rounds range from {min(slopes):.3g} to "
-                f"{max(slopes):.3g} ns a call, and the mean is known to ±{mean.margin:.2g} ns. "
+                f"{name} is noisy: its {len(samples)} rounds range from {min(samples):.3g} to "
+                f"{max(samples):.3g} ns a {unit}, and the mean is known to ±{mean.margin:.2g} ns. "
                 "Raise --budget, or choose an idle CPU with --cpu-id."
             )
     discarded = sum(each.discarded for each in series.rounds)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from tcprof_core import packet_path
 from tcprof_core.errors import BadInput
 from tcprof_core.measurement import REPLAY, Measurement, Series
 from tcprof_core.quantities import Quantity
@@ -30,6 +31,9 @@ def quantity(series: Series) -> Quantity:
     else:
         label, samples = f"{series.shape}, per run", [curve[depths[-1]] for curve in curves]
         conditions = [] if series.shape == OBJECT else [("depths", str(depths[-1]))]
+    if series.path and series.returned is not None:
+        ended = packet_path.action(series.returned, series.program_type)
+        conditions.append(("the packet's path", f"{' → '.join(series.path)} ({ended})"))
     if series.ssbd is not None:
         conditions.append(("SSBD", "on" if series.ssbd else "off"))
     if series.method != REPLAY:

@@ -27,7 +27,7 @@ def has_call_cost(result: Result) -> bool:
 
 def per_packet_row(result: Result) -> list[str]:
     calls = str(result.depths[-1].depth)
-    if result.ns_per_packet is None:
+    if result.path and result.ns_per_packet is None:
         calls = f"only {calls} of {len(result.path) - 1}"
     return [kernel_name(result), calls, with_margin(result.ns_per_run)]
 

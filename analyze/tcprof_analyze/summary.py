@@ -93,7 +93,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         # Falling through an empty slot can take more instructions than the call and the next program.
         instructions = executed = instructions_source = None
     clocks = [each.clock_ghz for each in series.rounds if each.clock_ghz and not series.emulated]
-    whole_path = series.shape == OBJECT and depths[-1] >= len(series.path) - 1
+    whole_path = depths[-1] == len(series.path) - 1
     return Result(
         kernel=series.kernel,
         release=series.release,

@@ -188,6 +188,20 @@ def test_run_leads_with_the_path_and_the_cost_per_packet(root, tcprof, example, 
     assert result["ns_per_packet"] == result["depths"][3]["ns"]
     shown = tcprof("run", tmp_path / "run.json").stdout
     assert shown.startswith(WENT) and "Per packet" in shown and "Per call" not in shown
+    passed = (
+        "--object",
+        example / "balancer.o",
+        "--global",
+        "enabled=1",
+        "--budget",
+        "0.1",
+        "--depths",
+        "0-1",
+    )
+    [result] = tcprof("run", *passed, "--json", "-o", tmp_path / "passed.json").json["results"]
+    assert (result["path"], result["returned_name"], result["ns_per_packet"]) == (PATH[:3], "XDP_PASS", None)
+    compared = tcprof("compare", tmp_path / "run.json", tmp_path / "passed.json")
+    assert "differ in the packet's path" in compared.stderr
 
 
 def test_a_flame_graph_states_the_path(root, tcprof, example, tmp_path):
