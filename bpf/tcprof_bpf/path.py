@@ -27,6 +27,11 @@ _TIMEOUT_S = 600
 _KERNEL_ENOTSUPP = 524
 _WATCH = "To measure it where it really runs, load it and use `tcprof run --id` or `tcprof flame --id`."
 _NOT_BY_DEPTH = "tcprof sets the depth by emptying slots, so it cannot time these calls. `tcprof flame` can."
+_REWRITTEN = (
+    "the programs rewrite the packet, and the kernel does not restore it between repeats. The repeats make "
+    "the same calls and return the same value, but on the rewritten packet, so their other work may differ."
+)
+_NOT_SAMPLED = "The path shown is that of a single run, and is not what the samples are of."
 
 
 class _Unrunnable(BadInput):
@@ -37,12 +42,18 @@ class _NoPath(BadInput):
     """The chain runs, but K filled slots do not make K calls."""
 
 
+class _Unsteady(_NoPath):
+    """A repeated run does not do what a single one does."""
+
+
 @dataclass(frozen=True)
 class _Trace:
     retval: int
     #: The relayed slots that were passed, in order. Whole only for a single run.
     slots: tuple[Slot, ...]
     count: int
+    #: Whether the packet came out other than it went in.
+    rewritten: bool
 
 
 def settle(machine: Machine, workload: Workload, need: Need) -> Workload:
@@ -65,7 +76,9 @@ def settle(machine: Machine, workload: Workload, need: Need) -> Workload:
         if need == "run" and not tracer.steady:
             # Later runs may go where the first did not.
             found = dataclasses.replace(found, only=workload.reachable().only)
-        return dataclasses.replace(found, unsettled=None, notes=(*found.notes, error.message))
+        misleads = need == "run" and isinstance(error, _Unsteady)
+        note = f"{error.message}. {_NOT_SAMPLED}" if misleads else error.message
+        return dataclasses.replace(found, unsettled=None, notes=(*found.notes, note))
 
 
 class _Tracer:
@@ -78,7 +91,8 @@ class _Tracer:
         # What `choose_packet` finds: the packet's place among the candidates, and its path.
         self.packet = 0
         self.path: list[Slot] = []
-        #: Whether a packet that makes no call was seen to make none when it is repeated.
+        self.rewritten = False
+        #: Whether a packet that makes no call was seen to do the same when it is repeated.
         self.steady = False
 
     def choose_packet(self, asked: Unsettled) -> None:
@@ -97,6 +111,7 @@ class _Tracer:
                 "Check the slots, the packet, the state and the value of --expect.",
             )
         self.packet, self.path = self._deepest(fit, relayed)
+        self.rewritten = any(trace.rewritten for trace in plain[self.packet : self.packet + 1] if trace)
         number, packet = list(asked.packets.items())[self.packet]
         if packet != self.workload.packet:
             self.machine.put({self.workload.packet_file: packet})
@@ -173,16 +188,14 @@ class _Tracer:
             raise _loop(workload, next(slot for slot in path if path.count(slot) > 1))
         if not path:
             if self.need == "run":
-                self._check_depths(path, others)
+                self._check_repeats(path, others)
                 self.steady = True
             raise _NoPath(
                 f"with this packet, {workload.entry} makes no tail call, and returns {workload.returned}",
                 "Fill its slots with --slot MAP:INDEX=PROGRAM, choose a packet with --packet or --pcap, "
                 "or give it state with --global, --map or --context.",
             )
-        retvals = self._check_depths(path, others)
-        if retvals[len(path)] != workload.returned:
-            raise _unsteady(f"the value that {workload.entry} returns")
+        retvals = self._check_repeats(path, others)
         if self.need == "load":
             retvals = {} if expect is None else {len(path): expect}
             self._learn(slots=(*path, *others))
@@ -190,6 +203,26 @@ class _Tracer:
             # The other slots stay empty, as a program may fall back on one when its first choice is.
             self._learn(slots=tuple(path), only=workload.only and tuple(dict.fromkeys(workload.path)))
         return dataclasses.replace(self.workload, unsettled=None, depth=len(path), retvals=retvals)
+
+    def _check_repeats(self, path: Sequence[Slot], others: Sequence[Slot]) -> dict[int, int]:
+        """The return value at each depth, once repeated runs are known to do what a single one does."""
+        retvals = self._check_depths(path, others)
+        if retvals[len(path)] != self.workload.returned:
+            raise self._unsteady(f"the value that {self.workload.entry} returns")
+        if self.rewritten and self.need != "load":
+            self._learn(notes=(*self.workload.notes, _REWRITTEN))
+        return retvals
+
+    def _unsteady(self, what: str) -> _Unsteady:
+        if self.rewritten:
+            return _Unsteady(
+                f"{what} changes from run to run, and the programs rewrite the packet",
+                f"The kernel does not restore the packet between the repeats of a test run. {_WATCH}",
+            )
+        return _Unsteady(
+            f"{what} changes from run to run",
+            f"Test runs share their maps and context, so nothing may depend on what a run changes. {_WATCH}",
+        )
 
     def _check_limit(self, path: Sequence[Slot]) -> None:
         """Start one program further on, which leaves a call to spare, and see whether it gets used."""
@@ -248,7 +281,7 @@ class _Tracer:
         if trace and group and trace.count % _REPEATS == 0 and trace.count > _REPEATS * len(group):
             return _loop(self.workload, extra[0])
         emptied = f", with {path[depth].place} empty," if depth < len(path) else ""
-        return _unsteady(f"the packet's path from {self.workload.entry}{emptied}")
+        return self._unsteady(f"the packet's path from {self.workload.entry}{emptied}")
 
     def _fill(self, slots: Collection[Slot]) -> Iterator[runner.Command]:
         return (("fill", self.workload.shape, slot.map, slot.index, slot.program) for slot in slots)
@@ -287,7 +320,8 @@ class _Tracer:
 
     def _parse(self, reply: runner.Reply) -> _Trace:
         numbers = struct.iter_unpack("<I", bytes.fromhex(reply["relays"]))
-        return _Trace(reply["retval"], tuple(self.workload.slots[n] for (n,) in numbers), reply["count"])
+        slots = tuple(self.workload.slots[n] for (n,) in numbers)
+        return _Trace(reply["retval"], slots, reply["count"], bool(reply["rewritten"]))
 
 
 def rejection(workload: Workload, machine: Machine, reply: runner.Reply) -> BadInput:
@@ -318,11 +352,4 @@ def _refusal(workload: Workload, number: int) -> _Unrunnable:
 def _loop(workload: Workload, slot: Slot) -> _NoPath:
     return _NoPath(
         f"the chain of {workload.entry} loops: the packet passes {slot.place} more than once", _NOT_BY_DEPTH
-    )
-
-
-def _unsteady(what: str) -> _NoPath:
-    return _NoPath(
-        f"{what} changes from run to run",
-        f"Test runs share their maps and their packet, so nothing may depend on what a run changes. {_WATCH}",
     )

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import itertools
 import json
 import os
 import signal
@@ -28,7 +29,8 @@ _NEEDS_ROOT = (
 _MORE_MEMORY = "Give a guest more with --memory, or make the maps smaller with --max-entries."
 #: The functions of libbpf that runner_src/deferred.c stands in front of.
 _WRAPPED = ("bpf_prog_load", "bpf_prog_bind_map", "bpf_map_create", "bpf_map_update_elem")
-_VERIFIER_STATISTICS = ("processed ", "verification time ", "stack depth ")
+#: The verifier's statistics, which end its log, start with one of these.
+_VERIFIER_STATISTICS = ("verification time ", "processed ")
 
 
 @functools.cache
@@ -135,9 +137,8 @@ def execute(machine: Machine, script: Iterable[Command], *, timeout: float) -> l
 
 def rejection_reason(reply: Reply) -> str:
     """Why a load failed, in one line: the verifier's last word, or else libbpf's first."""
-    lines = [
-        line for line in reply["verifier"].splitlines() if line and not line.startswith(_VERIFIER_STATISTICS)
-    ]
+    log = filter(None, reply["verifier"].splitlines())
+    lines = list(itertools.takewhile(lambda line: not line.startswith(_VERIFIER_STATISTICS), log))
     reasons = lines[-1:] or reply["libbpf"].splitlines() or [os.strerror(reply["errno"])]
     return str(reasons[0])
 

@@ -32,6 +32,8 @@ class NotLoaded(msgspec.Struct, frozen=True):
     reason: str
     #: The number of tail calls in its bytecode.
     sites: int
+    #: False if it was left out because the packet has no need of it.
+    refused: bool = True
 
 
 @dataclass(frozen=True)
@@ -199,6 +201,14 @@ class Workload:
             programs += [each for each in called if each not in programs]
         maps = {used for name in programs for used in uses.get(name, ())}
         return replace(self, slots=tuple(s for s in self.slots if s.map in maps), only=tuple(programs))
+
+    def left_out(self) -> list[NotLoaded]:
+        """The programs that are neither to be loaded nor known to be refused."""
+        known = {*(self.sites if self.only is None else self.only), *(n.program for n in self.not_loaded)}
+        reason = f"the packet does not get to it from {self.entry}"
+        return [
+            NotLoaded(name, reason, n, refused=False) for name, n in self.sites.items() if name not in known
+        ]
 
     def digest(self) -> bytes:
         """Changes with anything that is loaded or run, but not with where the objects lie."""

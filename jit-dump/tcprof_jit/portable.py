@@ -72,6 +72,8 @@ class Chain:
     maps: Mapping[str, frozenset[int]]
     retvals: Sequence[int]
     packet: bytes
+    #: Whether the user set fields of the context.
+    context_given: bool
     #: How its packet was chosen, and where what runs is not what the kernel runs.
     notes: Sequence[str]
 
@@ -136,6 +138,7 @@ def from_recording(recording: Recording, shape: str) -> Chain:
         maps={program: frozenset(maps) for program, maps in builder.maps.items()},
         retvals=found.retvals,
         packet=found.packet,
+        context_given=any(found.context),
         notes=[
             *found.notes,
             *(

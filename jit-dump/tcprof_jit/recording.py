@@ -54,10 +54,12 @@ class Shape(msgspec.Struct, kw_only=True, omit_defaults=True):
     #: What the kernel's test run of `packet` returned at each depth from 0.
     retvals: list[int] = []
     packet: Hex = Hex()
+    #: The context that the test runs were given, such as a `struct __sk_buff`, if any.
+    context: Hex = Hex()
     bytecode_sha256: str = ""
     #: How the packet and its path were chosen, for the user's own object.
     notes: list[str] = []
-    #: The programs of the user's objects that the kernel refused. No slot here holds one.
+    #: The programs that the kernel refused, or that a run left out. No slot here holds one.
     not_loaded: list[NotLoaded] = []
     #: The programs that `packet` went through, from the entry on, and what it returned, if it was traced.
     path: list[str] = []

@@ -36,6 +36,8 @@ struct map {
 	char name[NAME_SIZE];
 	enum bpf_map_type type;
 	uint32_t key_size, value_size, max_entries;
+	/* In a prog array, no slot from this one on was ever filled. */
+	uint32_t slots_used;
 	/* -1 unless it is created. */
 	int fd;
 	int error;
@@ -72,6 +74,8 @@ char *kernel_log_tail(void);
 void reply_refusal(const char *kind, const struct load *load, const char *program,
 		   const struct refusal *refusal);
 void empty_slots(struct load *load);
+/* Returns an errno. */
+int put_in_slot(struct map *map, uint32_t index, int fd);
 /* Does nothing if the program or the map did not load. */
 void fill_slot(struct load *load, struct map *map, uint32_t index, const struct program *program);
 /* A test run with the load's context. Returns an errno. */

@@ -162,7 +162,7 @@ void empty_slots(struct load *load)
 	for (struct map *map = load->maps; map < load->maps + load->map_count; map++) {
 		if (map->type != BPF_MAP_TYPE_PROG_ARRAY || map->fd < 0)
 			continue;
-		for (uint32_t i = 0; i < map->max_entries; i++)
+		for (uint32_t i = 0; i < map->slots_used; i++)
 			if (!bpf_map_lookup_elem(map->fd, &i, &id))
 				bpf_map_delete_elem(map->fd, &i);
 	}
@@ -190,7 +190,7 @@ static void list_contents(struct load *load)
 		map->type = bpf_map__type(its_map);
 		map->key_size = bpf_map__key_size(its_map);
 		map->value_size = bpf_map__value_size(its_map);
-		map->max_entries = bpf_map__max_entries(its_map);
+		map->slots_used = map->max_entries = bpf_map__max_entries(its_map);
 	}
 }
 
@@ -236,10 +236,16 @@ COMMAND(unload, 1)
 	free(load);
 }
 
+int put_in_slot(struct map *map, uint32_t index, int fd)
+{
+	if (index >= map->slots_used)
+		map->slots_used = index + 1;
+	return -bpf_map_update_elem(map->fd, &index, &fd, BPF_ANY);
+}
+
 void fill_slot(struct load *load, struct map *map, uint32_t index, const struct program *program)
 {
-	if (program->fd >= 0 && create_map(load, map) &&
-	    bpf_map_update_elem(map->fd, &index, &program->fd, BPF_ANY))
+	if (program->fd >= 0 && create_map(load, map) && put_in_slot(map, index, program->fd))
 		fail("cannot put %s into slot %u of %s", program->name, index, map->name);
 }
 

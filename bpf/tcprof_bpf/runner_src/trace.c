@@ -3,6 +3,7 @@
  * Finding the slots that a packet goes through. A relay is a small program that stands in a slot,
  * writes its number to a log, and tail-calls the program that belongs there.
  */
+#include <linux/if_ether.h>
 #include <stddef.h>
 #include "loads.h"
 #include "packets.h"
@@ -111,7 +112,7 @@ COMMAND(relay, 4)
 		relay->leads_on = true;
 	}
 	if (!error)
-		error = bpf_map_update_elem(relay->map->fd, &relay->index, &relay->fd, BPF_ANY);
+		error = -put_in_slot(relay->map, relay->index, relay->fd);
 	if (error) {
 		reply_begin("no_relay");
 		reply_number("errno", -error);
@@ -123,14 +124,31 @@ COMMAND(relay, 4)
 struct trace {
 	int error;
 	uint32_t retval, logged;
+	/* Whether the packet came out other than it went in. */
+	bool rewritten;
 	struct log log;
 };
+
+static bool is_rewritten(enum bpf_prog_type type, const struct bpf_test_run_opts *run)
+{
+	/* For the other types the kernel blanks the Ethernet header itself. */
+	bool whole = type == BPF_PROG_TYPE_XDP || type == BPF_PROG_TYPE_SCHED_CLS ||
+		     type == BPF_PROG_TYPE_SCHED_ACT;
+	size_t from = whole ? 0 : ETH_HLEN;
+
+	if (run->data_size_out != run->data_size_in)
+		return run->data_size_out;
+	return run->data_size_in > from &&
+	       memcmp(run->data_in + from, run->data_out + from, run->data_size_in - from);
+}
 
 static struct trace trace_packet(const struct program *entry, const struct packets *packet,
 				 uint32_t repeats)
 {
+	static uint8_t result[1 << 20];
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet->data,
-		    .data_size_in = packet->size, .repeat = repeats);
+		    .data_size_in = packet->size, .data_out = result,
+		    .data_size_out = sizeof(result), .repeat = repeats);
 	struct trace trace = {};
 	uint32_t key = 0;
 
@@ -138,6 +156,7 @@ static struct trace trace_packet(const struct program *entry, const struct packe
 		fail("cannot clear the trace");
 	trace.error = test_run(tracer.load, entry, &options);
 	trace.retval = options.retval;
+	trace.rewritten = !trace.error && is_rewritten(entry->type, &options);
 	if (bpf_map_lookup_elem(tracer.log_fd, &key, &trace.log))
 		fail("cannot read the trace");
 	trace.logged = trace.log.count < LOG_ENTRIES ? trace.log.count : LOG_ENTRIES;
@@ -162,6 +181,7 @@ COMMAND(trace, 3)
 		reply_begin("trace");
 		reply_number(trace.error ? "errno" : "retval",
 			     trace.error ? (uint32_t)trace.error : trace.retval);
+		reply_number("rewritten", trace.rewritten);
 		reply_number("count", trace.log.count);
 		reply_hex("relays", trace.log.relays, trace.logged * sizeof(*trace.log.relays));
 		reply_end();

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tcprof.workflows import resolve, results
@@ -187,7 +187,8 @@ class _Job:
         self, machine: Machine, label: str, workloads: Sequence[Workload], extra: Sequence[Workload]
     ) -> tuple[in_kernel.Bench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
-        recording, notes = _try_recording(machine, label, [*workloads, *extra])
+        recorded = [*map(_with_neighbours, workloads, self.workloads), *extra]
+        recording, notes = _try_recording(machine, label, recorded)
         rejected = recording.rejected if recording else {}
         # If the kernel takes none of them, the first round says why.
         workloads = [each for each in workloads if each.shape not in rejected] or workloads
@@ -255,6 +256,20 @@ def _new_series(machine: Machine, label: str, shape: str, method: str) -> Series
     ssbd = store_bypass_disabled(facts)
     return Series(
         kernel=label, release=facts.release, shape=shape, method=method, machine=facts, rounds=[], ssbd=ssbd
+    )
+
+
+def _with_neighbours(settled: Workload, asked: Workload) -> Workload:
+    """With the programs that other packets could reach, unless an emulator would have to verify them."""
+    if settled.kept or not settled.objects:
+        return settled
+    reach = asked.reachable()
+    return replace(
+        settled,
+        slots=tuple(dict.fromkeys((*settled.slots, *reach.slots))),
+        only=reach.only,
+        # Short of its full depth, a packet may fall back on one of them.
+        retvals={settled.depth: settled.retvals[settled.depth]},
     )
 
 

@@ -102,6 +102,11 @@ def _guesses(
         return
     if unknown := [field for field in fields if field.size == 8 and field not in context]:
         problem = _unknown_field(chain, min(unknown))
+    if chain.context_given and fields - pointers.keys():
+        problem = Unreplayable(
+            f"cannot replay {chain.title}: it reads its context, and the recording does not tell where "
+            "this kernel keeps the fields that --context set"
+        )
     yield Proven(chain, around, steps), problem
     for other in surroundings.alternatives(chain, context, fields):
         yield from _guesses(chain, arrays, other)
