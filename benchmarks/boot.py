@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness import TCPROF, report, wall_time
@@ -21,7 +22,8 @@ ROUNDS = 5
 PLAIN_COMMAND_LINE = "console=ttyS0 quiet panic=-1 rdinit=/bin/sh -- /init"
 
 
-def bare_command(spec: str, folder: Path) -> list[str]:
+def bare_command(spec: str, folder: Path, files: Mapping[str, Path] | None = None) -> list[str]:
+    """QEMU's command for a guest that only powers off, unless `files` has another /init."""
     guest = resolve.runnable(spec)
     assert isinstance(guest, Guest)
     with (folder / "initramfs").open("wb") as stream:
@@ -29,7 +31,8 @@ def bare_command(spec: str, folder: Path) -> list[str]:
         archive.device("/dev/console", 5, 1)
         archive.file("/bin/sh", tools.require("busybox", "boot a guest"))
         archive.link("/bin/poweroff", "sh")
-        archive.file("/init", Path(__file__).with_name("bare-init.sh"))
+        for name, path in {"/init": Path(__file__).with_name("bare-init.sh"), **(files or {})}.items():
+            archive.file(name, path)
         archive.finish()
     paths = qemu.Paths(str(guest.image.path), str(folder / "initramfs"), str(folder / "console"), str(folder))
     return qemu.command(paths, guest.processor, guest.settings, Needs.cpus, Needs.memory_mib)
