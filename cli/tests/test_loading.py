@@ -46,7 +46,7 @@ def test_each_program_that_does_not_load_is_named_and_blocks_no_other(root):
     missing = {each.program: each for each in shape.not_loaded}
     sites = {name: each.sites for name, each in missing.items()}
     assert sites == {"unsafe": 2, "uses_impossible": 1, "uses_kfunc": 0}
-    assert "packet" in missing["unsafe"].reason
+    assert "is outside of the" in missing["unsafe"].reason
     assert "cannot create its map impossible" in missing["uses_impossible"].reason
     assert "no_such_kfunc" in missing["uses_kfunc"].reason
     assert [slot.program for slot in shape.slots] == ["leaf", "other"]
