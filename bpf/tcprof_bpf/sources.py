@@ -1,7 +1,7 @@
 """Source lines, function names and prog arrays of loaded programs, from runner_src/sources.c."""
 
 import bisect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -42,31 +42,16 @@ class Source:
     arrays: dict[int, ProgArray] = field(default_factory=dict)
     functions: list[tuple[int, str]] = field(default_factory=list)
     lines: list[tuple[int, SourceLine]] = field(default_factory=list)
-    #: `inlined.static_calls` of the program's object, where that is at hand.
-    static_calls: Mapping[str, Sequence[SourceLine]] = field(default_factory=dict)
 
     def function_at(self, offset: int) -> tuple[int, str]:
         """Where the function that holds an instruction starts, and its name."""
         position = bisect.bisect_right(self.functions, offset, key=lambda entry: entry[0])
         return self.functions[position - 1] if position else (0, "")
 
-    def lines_of(self, calls: Sequence[int]) -> list[SourceLine | None]:
-        """The line of each of the program's tail calls."""
-        lines = {offset: self._line_at(offset) for offset in calls}
-        in_header: dict[str, list[int]] = {}
-        for offset in calls:
-            if (position := self._position(offset)) and self.lines[position - 1][1].in_libbpf:
-                in_header.setdefault(self.function_at(offset)[1], []).append(offset)
-        for function, offsets in in_header.items():
-            # The counts differ if the verifier removed a call as dead code, and then nothing says which.
-            if len(offsets) == len(self.static_calls.get(function, ())):
-                lines.update(zip(offsets, self.static_calls[function], strict=True))
-        return list(lines.values())
-
     def _position(self, offset: int) -> int:
         return bisect.bisect_right(self.lines, offset, key=lambda entry: entry[0])
 
-    def _line_at(self, offset: int) -> SourceLine | None:
+    def line_at(self, offset: int) -> SourceLine | None:
         start, _ = self.function_at(offset)
         position = self._position(offset)
         for index in reversed(range(position)):

@@ -133,7 +133,7 @@ def test_hardening_is_named_and_garbled_lines_are_withheld(guest, audit_in_guest
 
 
 def test_a_rejection_shows_the_end_of_the_verifiers_log(root, tcprof):
-    done = tcprof("audit", compiled("awkward", "-DUNSAFE"), "--no-cost")
+    done = tcprof("run", "--object", compiled("awkward", "-DUNSAFE"), "--entry", "unsafe")
     assert done.status == 2
     assert "rejected" in done.stderr and "| invalid access to packet" in done.stderr
 

@@ -8,14 +8,16 @@ import msgspec
 
 from tcprof_bpf import instructions, runner
 from tcprof_bpf.arguments import TailCall, tail_calls
+from tcprof_bpf.inlined import Frame
+from tcprof_bpf.origins import Origin
 from tcprof_bpf.sources import Source, SourceLine
 from tcprof_bpf.sources import parse as parse_sources
-from tcprof_bpf.workload import Slot
+from tcprof_bpf.workload import NotLoaded, Slot
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.estimates import Estimate
 from tcprof_core.facts import KernelFacts
 from tcprof_core.saved import Document
-from tcprof_jit import reasons
+from tcprof_jit import calls, reasons
 from tcprof_jit.listing import Image, Listing
 from tcprof_jit.reasons import Reason
 from tcprof_jit.sites import Site
@@ -51,6 +53,12 @@ class AuditedSite(msgspec.Struct, kw_only=True):
     #: The shape of the reference chain that is most like it, and what a call of that costs by replay.
     shape: str
     empty_chain_ns: Estimate | None = None
+    #: The inlined functions that it lies in, innermost first, where the object has DWARF.
+    frames: list[Frame] = []
+    #: The calls that the compiler merged into it, where the debug data shows them.
+    merged: list[SourceLine] = []
+    #: Whether it is indirect, and `--allow-indirect` names it.
+    allowed: bool = False
 
 
 class TimeShare(msgspec.Struct, frozen=True):
@@ -77,6 +85,25 @@ class Audit(Document, kw_only=True):
     replay_cpu: str = ""
     time: list[TimeShare] = []
     warnings: list[str] = []
+    not_loaded: list[NotLoaded] = []
+
+    @property
+    def unseen(self) -> int:
+        """The number of sites in programs that did not load."""
+        return calls.unseen(self.not_loaded)
+
+    def allow(self, patterns: Sequence[str]) -> None:
+        """Mark the indirect sites that the user knows of."""
+        allowed = calls.Allowed(patterns)
+        for site in self.indirect:
+            known = Origin(
+                function=site.function, source=site.source, frames=(*site.frames,), merged=(*site.merged,)
+            )
+            # A site that may use several arrays is known only if each of them is.
+            arrays = {target.map.partition("#")[0] for target in site.targets} or {""}
+            covered = [allowed.covers(site.program, msgspec.structs.replace(known, map=m)) for m in arrays]
+            site.allowed = all(covered)
+        self.warnings += allowed.warnings()
 
     @property
     def indirect(self) -> list[AuditedSite]:
@@ -97,12 +124,22 @@ def loaded_sources(machine: Machine, image: Image) -> dict[str, Source]:
     return parse_sources(runner.execute(machine, script, timeout=_TIMEOUT_S))
 
 
-def audit(subject: str, image: Image, sources: Mapping[str, Source], *, has_direct_calls: bool) -> Audit:
-    """`has_direct_calls` is whether this kernel makes the reference chain's constant keys direct."""
+def audit(
+    subject: str,
+    image: Image,
+    sources: Mapping[str, Source],
+    *,
+    has_direct_calls: bool,
+    wanted: Sequence[Slot] = (),
+) -> Audit:
+    """`has_direct_calls` is whether this kernel makes the reference chain's constant keys direct.
+
+    The `wanted` slots may include those that stayed empty because their program did not load.
+    """
     facts = image.recording.kernel
     hardened = facts.sysctls.get("net.core.bpf_jit_harden") == "2"
     kernel = reasons.KernelTraits(has_direct_calls, hardened)
-    filled = {(slot.map, slot.index): slot.program for slot in image.shape.slots}
+    filled = {(slot.map, slot.index): slot.program for slot in (*wanted, *image.shape.slots)}
     sites = {name: list(_sites(image, name, sources[name], filled, kernel)) for name in image.programs}
     order = _order([image.shape.entry, *sites], sites, image.shape.slots)
     return Audit(
@@ -112,6 +149,7 @@ def audit(subject: str, image: Image, sources: Mapping[str, Source], *, has_dire
         programs=order,
         slots=sorted(image.shape.slots, key=lambda slot: (slot.map, slot.index)),
         sites=[site for name in order for site in sites[name]],
+        not_loaded=image.shape.not_loaded,
     )
 
 
@@ -123,31 +161,32 @@ def _sites(
     kernel: reasons.KernelTraits,
 ) -> Iterator[AuditedSite]:
     code = instructions.decode(image.programs[name].xlated)
-    found = [(listing, site) for listing in image.functions(name) for site in listing.sites]
-    calls = tail_calls(code)
-    if len(calls) != len(found):
+    found, arguments = calls.of_program(image, name), tail_calls(code)
+    if len(arguments) != len(found):
         raise CannotMeasure(
-            f"{name} has {len(found)} sites in its JIT image, and {len(calls)} tail calls "
+            f"{name} has {len(found)} sites in its JIT image, and {len(arguments)} tail calls "
             "in the bytecode that the kernel shows",
             "Run `sysctl kernel.kptr_restrict=1` there, and use root or CAP_SYSLOG.",
         )
     blinded = instructions.is_blinded(code)
-    lines = source.lines_of([call.offset for call in calls])
-    if kernel.hardened and len(image.programs[name].functions) > 1:
-        # The kernel blinds each function apart, and shifts the whole program's line offsets each time.
-        lines = [None] * len(calls)
-    for call, line, (listing, site) in zip(calls, lines, found, strict=True):
+    # The kernel blinds each function apart, and shifts the whole program's line offsets each time.
+    garbled = kernel.hardened and len(image.programs[name].functions) > 1
+    for call, each in zip(arguments, found, strict=True):
+        listing, site, origin = each.listing, each.site, each.origin
+        function = origin.function or source.function_at(call.offset)[1]
         why = [] if site.kind.direct else reasons.find(call, source, kernel, blinded=blinded)
         yield AuditedSite(
             program=name,
-            function=(source.function_at(call.offset)[1] if listing.index else "") or listing.name,
+            function=(function if listing.index else "") or listing.name,
             in_subprogram=listing.index > 0,
             offset=listing.image_offset + site.offset,
             instruction=call.offset,
-            source=line,
+            source=origin.source or (None if garbled else source.line_at(call.offset)),
+            frames=list(origin.frames),
+            merged=list(origin.merged),
             kind=site.kind.value,
             direct=site.kind.direct,
-            targets=_targets(call, source, filled, _jump_target(image, site), direct=site.kind.direct),
+            targets=_targets(call, source, filled, each.target, direct=site.kind.direct),
             reasons=why,
             shape=_shape(listing, site),
         )
@@ -157,11 +196,6 @@ def _shape(listing: Listing, site: Site) -> str:
     if not site.kind.direct:
         return "indirect"
     return "subprog" if listing.index else "direct"
-
-
-def _jump_target(image: Image, site: Site) -> str | None:
-    place = image.locate(site.transfer.target) if site.kind.direct else None
-    return place[0] if place else None
 
 
 def _targets(
@@ -196,7 +230,7 @@ def _order(
     for root in roots:
         queue = deque([root])
         while queue:
-            if (name := queue.popleft()) in order:
+            if (name := queue.popleft()) in order or name not in sites:
                 continue
             order[name] = None
             for site in sites[name]:

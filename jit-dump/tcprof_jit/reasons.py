@@ -21,7 +21,7 @@ _REMEDIES = {
     "A key that is fixed at load time can be a `const volatile` global.",
     "different-keys": _OWN_SITES,
     "different-maps": _OWN_SITES,
-    "key-out-of-range": "That key always falls through. Mend it, or raise the map's max_entries.",
+    "key-out-of-range": "That key always falls through. Fix it, or raise the map's max_entries.",
     "hardening": "Where your security policy allows it, set net.core.bpf_jit_harden to 0 or 1, "
     "and load the program again as root.",
     "old-kernel": "Use Linux 5.5 or later.",

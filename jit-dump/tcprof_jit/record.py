@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
 
-from tcprof_bpf import loaded, runner
+from tcprof_bpf import loaded, origins, runner
 from tcprof_bpf.path import settle
 from tcprof_bpf.workload import Slot, Workload
 from tcprof_core.errors import CannotMeasure
@@ -60,12 +60,19 @@ def from_replies(
             returned=workload.returned,
             program_type=workload.program_type,
         )
+        _add_origins(shapes[workload.shape].filled, workload)
     if not shapes:
         raise CannotMeasure(
             f"{name} rejected {', '.join(rejected)}: {next(iter(rejected.values()))}",
             "Choose another shape, or a kernel that can load tc programs and make tail calls.",
         )
     return _recording(name, facts, shapes, rejected, sections["symbols"])
+
+
+def _add_origins(programs: Sequence[Program], workload: Workload) -> None:
+    found = origins.of_programs(workload, {program.name: program.xlated for program in programs})
+    for program in programs:
+        program.origins = found.get(program.name, [])
 
 
 def record_loaded(machine: Machine, name: str, chosen: loaded.Selector) -> Recording:

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from tcprof_bpf.origins import Origin
 from tcprof_bpf.workload import NotLoaded as NotLoaded
 from tcprof_bpf.workload import Slot
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -29,6 +30,8 @@ class Program(msgspec.Struct, kw_only=True, omit_defaults=True):
     xlated: Hex = Hex()
     #: Only for a program that someone else loaded.
     id: int | None = None
+    #: One for each site, in the filled images of a user's object.
+    origins: list[Origin] = []
 
 
 class Symbol(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -80,6 +83,11 @@ class Recording(Document, kw_only=True):
     rejected: dict[str, str] = {}
     symbols: list[Symbol] = []
     provenance: dict[str, str] = {}
+
+    @property
+    def default_shape(self) -> str:
+        """The direct shape, unless this holds only others, as a recording of an object does."""
+        return "direct" if "direct" in (*self.shapes, *self.rejected) else next(iter(self.shapes), "direct")
 
     def shape(self, name: str) -> Shape:
         if name in self.rejected:

@@ -11,7 +11,7 @@ from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows.resolve import Access
 from tcprof_bpf import loaded
 from tcprof_core import files, saved
-from tcprof_core.errors import BadInput
+from tcprof_core.errors import BadInput, CannotMeasure
 
 app = options.new_app()
 
@@ -31,8 +31,12 @@ def audit(
     ] = "host",
     choice: ObjectChoice = NO_OBJECT,
     fail_on_indirect: Annotated[
-        bool, typer.Option("--fail-on-indirect", help="Exit with 1 if any site is indirect.")
+        bool,
+        typer.Option(
+            "--fail-on-indirect", help="Exit with 1 if any site is indirect, or else 125 if any is unseen."
+        ),
     ] = False,
+    allow_indirect: options.AllowIndirect = None,
     no_cost: Annotated[bool, typer.Option("--no-cost", help="Do not time the empty chain.")] = False,
     duration: Annotated[
         float | None,
@@ -61,6 +65,7 @@ def audit(
     from tcprof.views import audit as view
     from tcprof.workflows import audit as workflow
     from tcprof_analyze import call_graph
+    from tcprof_jit import calls
 
     access = Access(cpu, sudo)
     if dry_run:
@@ -77,7 +82,12 @@ def audit(
     _check_outputs(None if dot_to_stdout else dot, output, both_on_stdout=dot_to_stdout and json, force=force)
 
     result = workflow.audit(
-        selector or choice, kernel, cost=not (no_cost or dot_to_stdout), duration=duration, access=access
+        selector or choice,
+        kernel,
+        cost=not (no_cost or dot_to_stdout),
+        duration=duration,
+        access=access,
+        allow_indirect=allow_indirect or (),
     )
     if output:
         saved.save(output, result, overwrite=force)
@@ -93,9 +103,12 @@ def audit(
         terminal.note(f"wrote {dot}")
     for warning in result.warnings:
         terminal.warn(warning)
-    if fail_on_indirect and result.indirect:
+    if result.not_loaded and (json or dot_to_stdout):
+        terminal.warn(f"{calls.not_loaded_summary(result.not_loaded)}.")
+    failing = any(not site.allowed for site in result.indirect)
+    if fail_on_indirect and (failing or result.unseen):
         terminal.note(f"--fail-on-indirect: {view.count(result)}")
-        raise typer.Exit(1)
+        raise typer.Exit(1 if failing else CannotMeasure.exit_status)
 
 
 def _check_outputs(dot: Path | None, output: Path | None, *, both_on_stdout: bool, force: bool) -> None:

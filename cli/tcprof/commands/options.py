@@ -52,6 +52,15 @@ Sudo = Annotated[bool, typer.Option("--sudo", help="Run through sudo on SSH host
 Refresh = Annotated[bool, typer.Option("--refresh", help="Record a guest again, even if it is cached.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the QEMU command of each guest, and stop.")]
 
+AllowIndirect = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-indirect",
+        metavar="NAME",
+        help="Pass indirect calls of this prog array, program, function or FILE:LINE. Repeatable.",
+    ),
+]
+
 Pcap = Annotated[Path | None, typer.Option("--pcap", help="Take packets from this pcap or pcapng capture.")]
 
 # A program that is already loaded: tcprof_bpf.loaded.Selector.

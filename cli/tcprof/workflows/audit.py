@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof.workflows import resolve, workloads
-from tcprof_bpf import chain, inlined, path, runner, sources
+from tcprof_bpf import chain, path, runner, sources
 from tcprof_bpf.loaded import Selector
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
@@ -17,7 +17,7 @@ from tcprof_jit import record
 from tcprof_jit.audit import Audit, TimeShare
 from tcprof_jit.listing import Image
 from tcprof_jit.recording import LOADED, OBJECT, Recording
-from tcprof_kernels.machine import Machine, Needs
+from tcprof_kernels.machine import Machine
 
 #: Seconds of replay for each shape.
 _COST_BUDGET_S = 1.0
@@ -38,11 +38,12 @@ def audit(
     cost: bool = True,
     duration: float | None = None,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
+    allow_indirect: Sequence[str] = (),
 ) -> Audit:
     """Audit an object, which is loaded but not run, or a program that is loaded already.
 
     `cost` replays the reference chain on this CPU. `duration` samples the chain with perf for that many
-    seconds: a loaded one at its own work, and an object in test runs.
+    seconds: a loaded one at its own work, and an object in test runs. `allow_indirect` marks known sites.
     """
     from tcprof.workflows.run import check_seconds
 
@@ -52,18 +53,26 @@ def audit(
     references = {shape: chain.workload(shape) for shape in (_SHAPES if cost else _SHAPES[:1])}
     shipped = [*references.values(), *([] if isinstance(target, Selector) else [target])]
     name = str(target if isinstance(target, Selector) else target.object)
-    with kernel.start(Needs(files=runner.files(shipped))) as machine, progress.task(f"auditing {name}"):
+    with kernel.start(runner.needs(shipped)) as machine, progress.task(f"auditing {name}"):
         read = (
             _read_loaded(machine, spec, target)
             if isinstance(target, Selector)
             else _load(machine, spec, target)
         )
         reference = record.record(machine, spec, list(references.values()))
-    result = auditing.audit(name, read.image, read.sources, has_direct_calls=_is_direct(reference, "direct"))
-    if missing := sum(site.source is None for site in result.sites):
+    result = auditing.audit(
+        name,
+        read.image,
+        read.sources,
+        has_direct_calls=_is_direct(reference, "direct"),
+        wanted=() if isinstance(target, Selector) else target.slots,
+    )
+    result.warnings += read.image.shape.notes
+    result.allow(allow_indirect)
+    if missing := sum(not (site.source or site.merged) for site in result.sites):
         result.warnings.append(
-            f"{missing} of the sites have no source line. Lines need an object compiled with -g, "
-            "Linux 5.0 or later, and, in a program with subprograms, no JIT hardening."
+            f"{missing} of the sites have no source line. Lines need an object compiled with -g. Without "
+            "its DWARF, they need Linux 5.0 or later, and, in a program with subprograms, no JIT hardening."
         )
     if cost:
         _add_costs(result, reference)
@@ -86,23 +95,14 @@ def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
 
 
 def _load(machine: Machine, spec: str, workload: Workload) -> _Read:
-    # An audit has no reason to run the programs, or to wait a grace period for each slot to be emptied.
-    script = [
-        (*command, "keep") if command[0] == "load" else command
-        for command in record.script([workload])
-        if command[0] != "once"
-    ]
+    # An audit has no reason to run the programs.
+    script = [command for command in record.script([workload]) if command[0] != "once"]
     replies = runner.execute(machine, [*script, ("sources", workload.shape)], timeout=_TIMEOUT_S)
     for reply in replies:
         if reply["reply"] == "rejected":
             raise path.rejection(workload, machine, reply)
     recording = record.from_replies(replies, spec, machine.facts, [workload])
-    found = sources.parse(replies)
-    if any(line.in_libbpf for source in found.values() for _, line in source.lines):
-        static_calls = inlined.static_calls(workload.object)
-        for source in found.values():
-            source.static_calls = static_calls
-    return _Read(Image(recording, OBJECT), found)
+    return _Read(Image(recording, OBJECT), sources.parse(replies))
 
 
 def _read_loaded(machine: Machine, spec: str, selector: Selector) -> _Read:
