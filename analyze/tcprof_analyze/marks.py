@@ -23,7 +23,7 @@ class Mark:
 
 def in_diff(shape: ShapeDiff) -> list[Mark]:
     a, b = shape.a.path, shape.b.path
-    if not (a and b) or shape.identical:
+    if not (a and b) or shape.alike:
         return []
     return [
         Mark(side, mark.hazard, mark.reason, [path.steps[index].line for index in mark.steps])

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tcprof_core.errors import BadInput
-from tcprof_jit import pairing, verdict
+from tcprof_jit import calls, pairing, site_groups, verdict
 from tcprof_jit.align import Aligner, Cosmetic, Row, Status
 from tcprof_jit.decode import Line
 from tcprof_jit.listing import Image, Listing
 from tcprof_jit.path import CallPath, first_path, path_through, typical_program
-from tcprof_jit.recording import OWN_PROGRAMS, Recording
+from tcprof_jit.recording import OWN_PROGRAMS, NotLoaded, Recording
 from tcprof_jit.roles import Kind, Role
 from tcprof_jit.sites import Site
 
@@ -25,6 +25,16 @@ class Side:
     image: Image | None = None
     path: CallPath | None = None
     rejected: str | None = None
+
+    @property
+    def not_loaded(self) -> list[NotLoaded]:
+        return self.image.shape.not_loaded if self.image else []
+
+    @property
+    def call(self) -> calls.Call | None:
+        """The site of `path`."""
+        found = calls.of_program(self.image, self.path.listing.program) if self.image and self.path else []
+        return next((each for each in found if self.path and each.site is self.path.site), None)
 
     @property
     def aspects(self) -> dict[str, str]:
@@ -41,9 +51,6 @@ class FunctionDiff:
     def differs(self) -> bool:
         return any(row.differs for row in self.rows)
 
-    def site_pairs(self) -> Iterator[tuple[Site | None, Site | None]]:
-        return itertools.zip_longest(self.a.sites if self.a else (), self.b.sites if self.b else ())
-
 
 @dataclass
 class ShapeDiff:
@@ -54,6 +61,12 @@ class ShapeDiff:
     same_bytecode: bool | None = None
     pairs: pairing.Pairs = ()
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def site_groups(self) -> list[site_groups.Group]:
+        if not (self.a.image and self.b.image):
+            return []
+        return site_groups.groups(calls.pair(self.a.image, self.b.image, self.pairs), self.same_bytecode)
 
     @cached_property
     def path_rows(self) -> list[Row]:
@@ -69,8 +82,18 @@ class ShapeDiff:
     def functions(self) -> list[FunctionDiff]:
         return list(_function_diffs(self.a.image, self.b.image, self.pairs, self.same_bytecode))
 
-    @cached_property
+    @property
+    def unseen(self) -> bool:
+        """Whether some site is in a program that a side did not load."""
+        return calls.unseen(self.a.not_loaded + self.b.not_loaded) > 0
+
+    @property
     def identical(self) -> bool:
+        """Whether no site is unseen, and all that was seen is alike."""
+        return self.alike and not self.unseen
+
+    @cached_property
+    def alike(self) -> bool:
         """Whether every function, and every thunk on the path, does the same work."""
         if self.a.rejected is not None or self.b.rejected is not None:
             return self.a.rejected is not None and self.b.rejected is not None
@@ -83,11 +106,13 @@ class ShapeDiff:
         rejecting = [letter for letter, side in (("A", self.a), ("B", self.b)) if side.rejected is not None]
         if rejecting:
             return f"rejected by {' and '.join(rejecting)}"
-        return "identical" if self.identical else "changed"
+        if self.alike:
+            return "unchanged in what loaded" if self.unseen else "identical"
+        return "changed"
 
     @property
     def cosmetic(self) -> list[Cosmetic]:
-        rows = self.path_rows + ([row for f in self.functions for row in f.rows] if self.identical else [])
+        rows = self.path_rows + ([row for f in self.functions for row in f.rows] if self.alike else [])
         return sorted({row.cosmetic for row in rows if row.cosmetic})
 
 
@@ -168,6 +193,9 @@ def side_of(recording: Recording, shape: str) -> Side:
     if shape in recording.rejected:
         return Side(rejected=recording.rejected[shape])
     image = Image(recording, shape)
+    if shape in OWN_PROGRAMS and (found := calls.of_image(image)):
+        call = max(found, key=lambda each: calls.interest(image, each))
+        return Side(image, path_through(image, call.listing, call.site))
     return Side(image, first_path(image))
 
 
@@ -197,20 +225,31 @@ def _function_diffs(
 def _paths(
     a: Image, b: Image, pairs: pairing.Pairs, site: int | None
 ) -> tuple[CallPath | None, CallPath | None]:
-    """Of the site that was asked for; else the first whose kind changed; else a typical one."""
+    """Of the site that was asked for; else one whose kind changed; else one that is taken or filled."""
     typical = typical_program(a)
     # The links of the reference chain are all alike, and decoding them all would double the main job's time.
     if site is None and a.name == b.name and a.name not in OWN_PROGRAMS and typical in b.programs:
         return first_path(a, typical), first_path(b, typical)
-    candidates = [pair for x, y in pairs for pair in itertools.zip_longest(_sites_of(a, x), _sites_of(b, y))]
+    candidates = calls.pair(a, b, pairs)
     if site is not None and not 1 <= site <= len(candidates):
         raise BadInput(f"there is no site {site}", f"Choose one from 1 to {len(candidates)}.")
     if not candidates:
         return None, None
-    changed = (pair for pair in candidates if of_another_kind(*(found and found[1] for found in pair)))
-    usual = (pair for pair in candidates if pair[0] and pair[0][0].program == typical)
-    left, right = candidates[site - 1] if site else next(itertools.chain(changed, usual, candidates))
-    return path_through(a, *left) if left else None, path_through(b, *right) if right else None
+
+    def interest(pair: calls.CallPair) -> tuple[bool, ...]:
+        left, right = pair
+        if not (left and right):
+            # A site that came or went is news, unless its program is merely absent from one side.
+            program = next(each.listing.program for each in pair if each)
+            return a.name == b.name and program in a.programs and program in b.programs, False
+        changed = of_another_kind(left.site, right.site)
+        return changed, True, *calls.interest(a, left), left.listing.program == typical
+
+    left, right = candidates[site - 1] if site else max(candidates, key=interest)
+    return (
+        path_through(a, left.listing, left.site) if left else None,
+        path_through(b, right.listing, right.site) if right else None,
+    )
 
 
 def of_another_kind(a: Site | None, b: Site | None) -> bool:
@@ -221,14 +260,8 @@ def of_another_kind(a: Site | None, b: Site | None) -> bool:
     return len(kinds) > 1 and not (Kind.UNKNOWN_THUNK in kinds and kinds & _NAMED_THUNKS)
 
 
-def _sites_of(image: Image, program: str | None) -> list[tuple[Listing, Site]]:
-    return (
-        [(listing, site) for listing in image.functions(program) for site in listing.sites] if program else []
-    )
-
-
 def _notes(shape: ShapeDiff, name_a: str, name_b: str) -> Iterator[str]:
-    if shape.same_bytecode is False and shape.identical:
+    if shape.same_bytecode is False and shape.alike:
         yield "The two sides ran different bytecode. Addresses are not compared, so it may differ in those."
     elif shape.same_bytecode is False:
         yield "The two sides ran different bytecode, so a difference may not be the JIT's doing."
@@ -237,6 +270,10 @@ def _notes(shape: ShapeDiff, name_a: str, name_b: str) -> Iterator[str]:
             "The inputs do not show whether the two sides ran the same bytecode. "
             "A change of helper, map or context field alone would not show."
         )
+    for name, side in ((name_a, shape.a), (name_b, shape.b)):
+        if side.not_loaded:
+            reasons = ". ".join(calls.not_loaded_reasons(side.not_loaded))
+            yield f"On {name}, {calls.not_loaded_summary(side.not_loaded)}. {reasons}"
     if any(side.path and side.path.kind is Kind.UNKNOWN_THUNK for side in (shape.a, shape.b)):
         yield "A thunk that an input does not name is not compared, and may be of any kind."
     a, b = (verdict.caveats(side.path) if side.path else [] for side in (shape.a, shape.b))

@@ -1,17 +1,16 @@
 """Dumps and diffs as plain data, for `--json` and the report."""
 
+import dataclasses
 from typing import Any
 
 import msgspec
 
-from tcprof_jit import verdict
+from tcprof_jit import calls, verdict
 from tcprof_jit.align import Row
 from tcprof_jit.decode import Line
 from tcprof_jit.diff import Diff, ShapeDiff, Side, side_of
-from tcprof_jit.listing import Listing
 from tcprof_jit.patching import patch_points
-from tcprof_jit.recording import Recording
-from tcprof_jit.sites import Site
+from tcprof_jit.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.text import Syntax, text
 
 Json = dict[str, Any]
@@ -49,7 +48,8 @@ def _line(line: Line | None, syntax: Syntax) -> Json | None:
     return {"offset": line.offset, "text": text(line, syntax), "role": line.role, "bytes": line.code.hex()}
 
 
-def _site(listing: Listing, site: Site) -> Json:
+def _site(call: calls.Call) -> Json:
+    listing, site = call.listing, call.site
     return {
         "program": listing.program,
         "offset": listing.image_offset + site.offset,
@@ -57,6 +57,8 @@ def _site(listing: Listing, site: Site) -> Json:
         "function": listing.index,
         "function_offset": site.offset,
         "size": site.end - site.offset,
+        "source": call.origin.source,
+        "target": call.target,
     }
 
 
@@ -68,10 +70,11 @@ def _side(side: Side, syntax: Syntax) -> Json:
         "bytes_per_call": path and path.bytes_per_call,
         "taken_branches_per_call": path and path.taken_branches_per_call,
         "rejected": side.rejected,
+        "not_loaded": side.not_loaded,
     }
-    if path and side.image:
+    if path and side.image and (call := side.call):
         document |= {
-            "site": _site(path.listing, path.site),
+            "site": _site(call),
             "only_path": path.exact,
             "verdict": side.aspects,
             "path": [_line(step.line, syntax) for step in path.steps],
@@ -98,6 +101,12 @@ def _shape_diff(shape: ShapeDiff, syntax: Syntax, full: bool) -> Json:
         "rows": [_row(row, syntax) for row in shape.path_rows],
         "notes": shape.notes,
     }
+    if shape.name in OWN_PROGRAMS:
+        document["site_groups"] = [
+            dataclasses.asdict(group.change)
+            | {"sites": [{"number": number, **_site(call)} for number, call in group.calls.items()]}
+            for group in shape.site_groups
+        ]
     if full:
         document["functions"] = [
             {"a": f.a and f.a.name, "b": f.b and f.b.name, "rows": [_row(row, syntax) for row in f.rows]}
@@ -130,8 +139,9 @@ def dump_document(
     document = {
         "kernel": _kernel(recording),
         "sites": [
-            _site(*found) | {"shape": name} for name, image in images.items() for found in image.sites()
+            _site(call) | {"shape": name} for name, image in images.items() for call in calls.of_image(image)
         ],
+        "not_loaded": [each for side in sides.values() for each in side.not_loaded],
         "shapes": {name: _side(side, syntax) for name, side in sides.items()},
         "slots": {name: image.shape.slots for name, image in images.items()},
     }

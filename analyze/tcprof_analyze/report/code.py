@@ -9,6 +9,7 @@ from tcprof_jit.align import Row
 from tcprof_jit.decode import Line
 from tcprof_jit.diff import Diff, ShapeDiff, Side
 from tcprof_jit.patching import patch_points
+from tcprof_jit.recording import OWN_PROGRAMS
 from tcprof_jit.text import text
 
 #: A longer path is mostly the program's own work, of which only the changes are shown.
@@ -26,7 +27,10 @@ def blocks(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
     changed = [row for row in changed if row[1] != row[2] or row[0] == "site"]
     if changed:
         yield Table(["", a, b], [], changed)
-    if shape.a.path and shape.b.path and not shape.identical:
+    if shape.name in OWN_PROGRAMS and shape.site_groups:
+        groups = [[str(group.change), str(len(group.calls))] for group in shape.site_groups]
+        yield Table(["change"], ["sites"], groups)
+    if shape.a.path and shape.b.path and not shape.alike:
         hazards: dict[Line, list[str]] = {}
         for mark in marks.in_diff(shape):
             for line in mark.lines:

@@ -73,6 +73,8 @@ def _from_code(found: Diff, shape: ShapeDiff) -> str:
             return f"{name} cannot load the {shape.name} shape. Its verifier says: {side.rejected}."
     if shape.identical:
         return f"{a} and {b} emit the same code. No experiment was run on it."
+    if shape.alike:
+        return f"{a} and {b} emit the same code for the programs that loaded. Some did not."
     aspects = [name for name, words in shape.a.aspects.items() if shape.b.aspects.get(name) != words]
     where = f", in its {', '.join(aspects)}" if aspects else ""
     return f"The code of a tail call changed from {a} to {b}{where}. No experiment shows what that costs."

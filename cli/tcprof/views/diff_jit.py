@@ -3,17 +3,19 @@
 import itertools
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from tcprof.views.dump_jit import count, header, label, patching
+from tcprof.views.dump_jit import count, header, label, patching, shown_site
 from tcprof.views.listing import LEGEND, Columns, Look, emit, hanging, heading, paint
 from tcprof_analyze.marks import Mark, in_diff
 from tcprof_jit.align import Status
+from tcprof_jit.calls import counted
 from tcprof_jit.decode import Line
-from tcprof_jit.diff import Diff, FunctionDiff, ShapeDiff, Side, of_another_kind
+from tcprof_jit.diff import Diff, FunctionDiff, ShapeDiff, Side
 from tcprof_jit.recording import IMPORTED, LOADED, OWN_PROGRAMS
-from tcprof_jit.sites import Site
 
-_MOST_LISTED = 40
+#: Of the sites in a group. `--full` lists all.
+_MOST_LISTED = 2
 
 
 def show(diff: Diff, shape: str | None, look: Look) -> None:
@@ -24,6 +26,8 @@ def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[str]:
     yield from header(diff.a, "A")
     yield from header(diff.b, "B")
     yield from heading(f"{shape.name}: {shape.state}")
+    if shape.name in OWN_PROGRAMS:
+        yield from _sites(shape, look.full)
     yield from _verdict(shape)
     for note in (*diff.notes, *shape.notes):
         yield from hanging(label("note"), note, "yellow")
@@ -40,8 +44,6 @@ def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[str]:
         yield from heading("Patching")
         yield from patching(shape.a, look, "  A  ")
         yield from patching(shape.b, look, "  B  ")
-    if shape.name in OWN_PROGRAMS:
-        yield from _sites(shape)
     if len(diff.shapes) > 1:
         yield from heading("Other shapes (--shape)")
     for other in diff.shapes.values():
@@ -72,6 +74,7 @@ def _verdict(shape: ShapeDiff) -> Iterator[str]:
     for letter, side in (("A", shape.a), ("B", shape.b)):
         if side.rejected is not None:
             yield from hanging(f"{label('verifier')}{letter}  ", side.rejected, "yellow")
+    yield from shown_site(shape.a if shape.a.path else shape.b)
     same_kind = _kind(shape.a) == _kind(shape.b)
     yield from hanging(
         label("site"), _change(_kind(shape.a), _kind(shape.b)) + (" (both)" if same_kind else "")
@@ -84,7 +87,7 @@ def _verdict(shape: ShapeDiff) -> Iterator[str]:
             yield from hanging(label(aspect), (a or b)[aspect])
         elif a[aspect] == b[aspect]:
             yield from hanging(label(aspect), f"{a[aspect]} (both)", "dim")
-        elif shape.identical:
+        elif shape.alike:
             # One input names what the other does not, or an offset has moved.
             yield from hanging(f"{label(aspect)}A  ", a[aspect], "dim")
             yield from hanging(f"{label('')}B  ", b[aspect], "dim")
@@ -119,12 +122,12 @@ def _listings(diff: Diff, shape: ShapeDiff, columns: Columns) -> Iterator[str]:
 
 def _functions_to_list(shape: ShapeDiff, full: bool) -> Sequence[FunctionDiff]:
     """With --full, whole functions. Otherwise one, if the path alone would not show what changed."""
-    if not full and (shape.identical or any(row.differs for row in shape.path_rows)):
+    if not full and (shape.alike or any(row.differs for row in shape.path_rows)):
         return []
     functions = shape.functions
     if shape.name not in OWN_PROGRAMS and shape.a.path:
         typical = [f for f in functions if f.a and f.a.program == shape.a.path.listing.program]
-        functions = typical if shape.identical or any(f.differs for f in typical) else functions
+        functions = typical if shape.alike or any(f.differs for f in typical) else functions
     return functions if full else [function for function in functions if function.differs][:1]
 
 
@@ -135,30 +138,24 @@ def _suspects(diff: Diff, shape: ShapeDiff, suspects: Sequence[Mark]) -> Iterato
     for number, suspect in enumerate(suspects, 1):
         yield from hanging(f"  !{number} {suspect.side}  ", f"{suspect.hazard}: {suspect.reason}")
     if not {IMPORTED, LOADED} & {*diff.a.shapes, *diff.b.shapes}:
-        option = {"direct": "", "object": " --object ..."}.get(shape.name, f" --shape {shape.name}")
+        saved = Path(diff.a.name).is_file() and Path(diff.b.name).is_file()
+        option = {"direct": "", "object": "" if saved else " --object ..."}.get(
+            shape.name, f" --shape {shape.name}"
+        )
         yield paint(f"  To time each: tcprof explain {shlex.join([diff.a.name, diff.b.name])}{option}", "")
 
 
-def _sites(shape: ShapeDiff) -> Iterator[str]:
-    def kind(site: Site | None) -> str:
-        return site.kind if site else "none"
-
-    sites = [(f.a or f.b, *pair) for f in shape.functions for pair in f.site_pairs()]
-    if len(sites) < 2:
+def _sites(shape: ShapeDiff, full: bool) -> Iterator[str]:
+    if sum(len(group.calls) for group in shape.site_groups) < 2:
         return
-    changed = sum(of_another_kind(a, b) for _, a, b in sites)
-    yield from heading(f"{len(sites)} sites, {changed} of another kind (--site shows one)")
-    numbered = [
-        (n, site)
-        for n, site in enumerate(sites, 1)
-        if len(sites) <= _MOST_LISTED or of_another_kind(site[1], site[2])
-    ]
-    for number, (listing, a, b) in itertools.islice(numbered, _MOST_LISTED):
-        yield from hanging(
-            label(f"site {number}"), f"{listing and listing.name}: {_change(kind(a), kind(b))}"
-        )
-    if len(numbered) > _MOST_LISTED:
-        yield f"  ... and {len(numbered) - _MOST_LISTED} more"
+    for group in shape.site_groups:
+        yield from hanging(label(counted(len(group.calls), "site")), str(group.change), "bold")
+        named = [f"{number} at {call.name}" for number, call in group.calls.items()]
+        if not full and len(named) > _MOST_LISTED:
+            named[1:] = [f"and {len(named) - 1} more"]
+        for line in named if full else [", ".join(named)]:
+            yield from hanging(label(""), f"site {line}", "dim")
+    yield from heading("One of them (--site N shows another, and --full lists all)")
 
 
 def _one_line(shape: ShapeDiff) -> str:
@@ -173,7 +170,7 @@ def _one_line(shape: ShapeDiff) -> str:
 def _where(shape: ShapeDiff) -> str:
     """Where a shape changed, if neither its kind nor its count shows it."""
     a, b = shape.a.path, shape.b.path
-    if shape.identical or not (a and b) or (a.kind, len(a.steps)) != (b.kind, len(b.steps)):
+    if shape.alike or not (a and b) or (a.kind, len(a.steps)) != (b.kind, len(b.steps)):
         return ""
     rows = (
         row for row in itertools.chain(shape.path_rows, *(f.rows for f in shape.functions)) if row.differs

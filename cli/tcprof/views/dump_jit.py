@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from tcprof.views.listing import Columns, Look, emit, hanging, heading, paint
-from tcprof_jit import summary, verdict
+from tcprof_jit import calls, summary, verdict
 from tcprof_jit.diff import Side, side_of
 from tcprof_jit.listing import Image
 from tcprof_jit.patching import patch_points
@@ -34,6 +34,13 @@ def label(words: str) -> str:
     return f"  {words:<{LABEL_WIDTH - 2}}"
 
 
+def shown_site(side: Side) -> Iterator[str]:
+    """Which of the user's calls the path goes through."""
+    if side.image and side.image.name in OWN_PROGRAMS and (call := side.call):
+        leads = " -> ".join(filter(None, (call.slot, call.target)))
+        yield from hanging(label("shown"), call.name + f": {leads}" * bool(leads))
+
+
 def patching(side: Side, look: Look, prefix: str) -> Iterator[str]:
     if not (side.image and side.path):
         return
@@ -54,9 +61,12 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[str]:
     yield from heading(f"{shape}: {_one_line(side)}")
     if side.image:
         if shape in OWN_PROGRAMS:
-            yield from _sites(side.image)
+            for reason in calls.not_loaded_reasons(side.not_loaded):
+                yield from hanging(label("unseen"), reason, "yellow")
         if side.path:
             yield from _call(side, side.path, look)
+        if shape in OWN_PROGRAMS:
+            yield from _sites(side.image)
         if look.full:
             programs = (
                 side.image.programs if shape in OWN_PROGRAMS or not side.path else [side.path.listing.program]
@@ -75,18 +85,22 @@ def _one_line(side: Side) -> str:
     if not side.image:
         return f"rejected: {side.rejected}"
     kinds = collections.Counter(site.kind for _, site in side.image.sites())
+    missing = f"; {calls.not_loaded_summary(side.not_loaded)}" if side.not_loaded else ""
     if not side.path:
-        return "no tail-call site: these programs make no tail call"
+        return f"no tail-call site{missing or ': these programs make no tail call'}"
     sites = ", ".join(f"{number} {kind}" for kind, number in kinds.items())
     plural = "s" if kinds.total() > 1 else ""
     if side.image.name in OWN_PROGRAMS:
-        return f"{sites} site{plural}"
+        return f"{sites} site{plural}{missing}"
     return f"{sites} site{plural}, {count(side.path.instructions_per_call)} instructions a call"
 
 
 def _sites(image: Image) -> Iterator[str]:
-    for number, (listing, site) in enumerate(image.sites(), 1):
-        yield paint(f"{label(f'site {number}')}{site.kind:<17} {listing.name} at {site.offset:x}", "")
+    yield ""
+    for number, call in enumerate(calls.of_image(image), 1):
+        line = f", {call.place}" if call.place else ""
+        where = f"{call.listing.name} at {call.site.offset:x}{line}"
+        yield paint(f"{label(f'site {number}')}{call.site.kind:<17} {where}", "")
     for slot in image.shape.slots:
         yield paint(f"{label('slot')}{slot.map}[{slot.index}] = {slot.program}", "")
 
@@ -94,6 +108,7 @@ def _sites(image: Image) -> Iterator[str]:
 def _call(side: Side, path: CallPath, look: Look) -> Iterator[str]:
     yield from heading(f"One call, from {path.listing.program}'s landing point to the next")
     counts = f"{path.instructions_per_call} instructions, {path.bytes_per_call} bytes"
+    yield from shown_site(side)
     yield from hanging(label("per call"), counts if path.complete else "unavailable")
     for aspect, phrase in side.aspects.items():
         yield from hanging(label(aspect), phrase)
