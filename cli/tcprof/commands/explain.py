@@ -71,8 +71,9 @@ def explain(
     if len(shapes) > 1:
         raise BadInput("explain takes one shape at a time", f"Try --shape {shapes[0]}.")
     chosen = None if depths is None else parse_depths(depths, CALL_LIMIT)
+    shape = shapes[0] if shapes else None
     experiment = workflow.explain(
-        a, b, own, shape=shapes[0], depths=chosen, budget_s=budget, cpu_id=cpu_id, access=access
+        a, b, own, shape=shape, depths=chosen, budget_s=budget, cpu_id=cpu_id, access=access
     )
     _deliver(experiment, json, output, force)
     if not experiment.complete:

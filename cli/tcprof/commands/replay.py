@@ -84,14 +84,17 @@ def replay(
 def shapes_or_object(
     shapes: Sequence[str] | None, choice: ObjectChoice
 ) -> tuple[list[str], "list[Workload] | None"]:
-    """The reference chain's shapes stay names, since compiling them would take a compiler."""
+    """The reference chain's shapes stay names, since compiling them would take a compiler.
+
+    With no shape named, the list is empty, and the recordings decide.
+    """
     from tcprof.workflows import workloads
     from tcprof_bpf import chain
     from tcprof_jit.recording import OBJECT
 
     if choice != NO_OBJECT:
         return [OBJECT], workloads.choose(shapes, choice)
-    return [OBJECT] if shapes == [OBJECT] else chain.parse_shapes(shapes), None
+    return [OBJECT] if shapes == [OBJECT] else chain.parse_shapes(shapes) if shapes else [], None
 
 
 def _validate(

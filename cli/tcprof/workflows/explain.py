@@ -170,7 +170,7 @@ def explain(
     b: str | Recording,
     workloads: Sequence[Workload] | None = None,
     *,
-    shape: str = "direct",
+    shape: str | None = None,
     depths: Sequence[int] | None = None,
     budget_s: float | None = None,
     cpu_id: int | None = None,
@@ -186,7 +186,7 @@ def explain(
         raise BadInput("a time per call takes two or more depths", "Give more --depths.")
     conditions = Conditions(rounds.choose_cpu(cpu_id))
     found = replay.recordings_of([a, b], workloads, access)
-    shape = workloads[0].shape if workloads else shape
+    shape = workloads[0].shape if workloads else shape or found[0].default_shape
     try:
         with progress.task("tracing both sides"):
             originals = [_Version.of(replay.prove(recording, shape)) for recording in found]

@@ -37,7 +37,7 @@ def recordings_of(
             if shape and shape.bytecode_sha256 not in ("", workload.bytecode_sha256):
                 raise BadInput(
                     f"{recording.name} is a recording of other code than {workload.object}",
-                    "Record that object, or leave --object out and give --shape object.",
+                    "Record that object, or leave --object out.",
                 )
     return found
 
@@ -66,7 +66,7 @@ def replay(
     sources: Sequence[str | Recording],
     workloads: Sequence[Workload] | None = None,
     *,
-    shapes: Sequence[str] = ("direct",),
+    shapes: Sequence[str] = (),
     depths: Sequence[int] | None = None,
     budget_s: float | None = None,
     ssbd: bool = False,
@@ -75,8 +75,9 @@ def replay(
 ) -> Measurement:
     """Time each shape of each kernel natively, all interleaved. `budget_s` is seconds of timing in all.
 
-    `workloads`, if given, take the place of `shapes`. Series come kernel by kernel, and round N of each
-    was taken in the same sweep. After Ctrl-C the result holds the finished rounds, and is not `complete`.
+    `workloads`, if given, take the place of `shapes`. With neither, it is each recording's default shape.
+    Series come kernel by kernel, and round N of each was taken in the same sweep. After Ctrl-C the result
+    holds the finished rounds, and is not `complete`.
     """
     run.check_seconds("--budget", budget_s)
     cpu_id = rounds.choose_cpu(cpu_id)
@@ -85,7 +86,7 @@ def replay(
     # A host that disables store bypass for all processes refuses to be asked.
     conditions = Conditions(cpu_id, ssbd and not store_bypass_disabled(facts))
     shapes = [workload.shape for workload in workloads] if workloads else shapes
-    wanted = [(recording, shape) for recording in found for shape in shapes]
+    wanted = [(recording, shape) for recording in found for shape in shapes or [recording.default_shape]]
     # Among several, a shape that a kernel cannot load is left out. By itself, it is an error.
     left_out = [(r, shape) for r, shape in wanted if shape in r.rejected and set(shapes) - set(r.rejected)]
     wanted = [each for each in wanted if each not in left_out]
