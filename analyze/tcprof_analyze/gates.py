@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 Measure = Literal["time", "instructions", "kind"]
 #: "inconclusive": the interval holds both the limit and a change beyond it.
-Verdict = Literal["regression", "improvement", "changed", "pass", "inconclusive"]
+#: "allowed": a site got worse, and the user knows of it. "unseen": a side did not load the program.
+Verdict = Literal["regression", "improvement", "changed", "pass", "inconclusive", "allowed", "unseen"]
 
 #: How a time is taken again where two separate runs give no verdict.
 SECOND = "by replay, as a second judgement"
 
-#: From the cheapest to the dearest.
+#: From the cheapest to the most expensive.
 _RANKS = {
     Kind.DIRECT_JMP: 0,
     Kind.DIRECT_NOP: 0,
@@ -45,6 +46,8 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict
     #: Whether both sides ran the same JIT code. None unless their times left that worth asking.
     same_code: bool | None = None
+    #: The site's name, in a judgement of one site.
+    site: str | None = None
 
     @property
     def differs(self) -> bool:
@@ -98,8 +101,8 @@ def by_count(label: str, baseline: int, candidate: int, limit: float) -> Judgeme
 
 
 def by_kind(label: str, baseline: Sequence[Kind], candidate: Sequence[Kind]) -> Judgement:
-    """A regression if there are more sites of some kind or dearer than there were."""
-    before, after = _census(baseline), _census(candidate)
+    """A regression if there are more sites of some kind or worse than there were."""
+    before, after = census(baseline), census(candidate)
     verdict: Verdict = "pass"
     if before != after:
         if Kind.UNKNOWN_THUNK in (*baseline, *candidate):
@@ -116,7 +119,7 @@ def _at_least(kinds: Sequence[Kind], rank: int) -> int:
     return sum(_RANKS[kind] >= rank for kind in kinds)
 
 
-def _census(kinds: Sequence[Kind]) -> str:
+def census(kinds: Sequence[Kind]) -> str:
     if len(kinds) == 1:
         return str(kinds[0])
     return ", ".join(f"{count} {kind}" for kind, count in sorted(Counter(kinds).items())) or "no site"

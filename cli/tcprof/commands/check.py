@@ -1,5 +1,6 @@
 """`tcprof check`"""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from tcprof import terminal
 from tcprof.commands import deliver, options
 from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof_bpf.object_code import is_object
 from tcprof_core.errors import CannotMeasure
 
 app = options.new_app()
@@ -25,7 +27,10 @@ Measure = Annotated[
 @takes_object
 def check(
     baseline: Annotated[
-        str, typer.Option("--baseline", metavar="FILE", help="A saved result or recording, or any KERNEL.")
+        str,
+        typer.Option(
+            "--baseline", metavar="FILE", help="A saved result, any KERNEL, or another build of --object."
+        ),
     ],
     kernel: options.Kernel = "host",
     measure: Measure = "time",
@@ -36,6 +41,7 @@ def check(
         Literal["pass", "skip"],
         typer.Option("--inconclusive", help="Exit 0 or 125 if a regression is neither shown nor ruled out."),
     ] = "pass",
+    allow_indirect: options.AllowIndirect = None,
     shape: options.Shapes = None,
     depths: deliver.Depths = None,
     budget: deliver.Budget = None,
@@ -53,8 +59,9 @@ def check(
     input. Recordings and emulated kernels are timed by replay, and then the other side is too.
 
     \b
-    Example:
+    Examples:
       tcprof check --baseline v5.9 v5.10 --max-regression 5%
+      tcprof check --baseline old.o --object new.o debian:trixie --measure kind
     """
     from tcprof.views import compare as view
     from tcprof.views import dry_run as dry
@@ -63,13 +70,17 @@ def check(
 
     access = resolve.Access(cpu, sudo, refresh)
     limit = workflow.parse_share("--max-regression", max_regression)
+    is_build = is_object(Path(baseline))
     if dry_run:
-        dry.show([baseline, kernel], access)
+        dry.show([kernel] if is_build else [baseline, kernel], access)
         return
     named = shape or choice != NO_OBJECT
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
     settings = run.Settings(depths, budget_s=budget, cpu_id=cpu_id)
-    result = workflow.check(baseline, kernel, measure, limit, chosen, settings, access)
+    before = workflow.other_build(baseline, choice, measure) if is_build else baseline
+    result = workflow.check(
+        before, kernel, measure, limit, chosen, settings, access, allow_indirect=allow_indirect or ()
+    )
     if json:
         terminal.print_json(result)
     else:
@@ -78,5 +89,5 @@ def check(
         terminal.warn(warning)
     if result.regression:
         raise typer.Exit(REGRESSION)
-    if result.inconclusive and inconclusive == "skip":
+    if result.unseen or (result.inconclusive and inconclusive == "skip"):
         raise typer.Exit(CannotMeasure.exit_status)

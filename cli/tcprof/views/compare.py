@@ -12,6 +12,7 @@ from tcprof.views.tables import new_table
 from tcprof_analyze.gates import SECOND
 from tcprof_analyze.numbers import p_value, percent_range, with_margin
 from tcprof_core.estimates import Estimate
+from tcprof_jit.calls import counted
 
 if TYPE_CHECKING:
     from tcprof.workflows.bisect import Bisection
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tcprof_analyze.gates import Judgement
     from tcprof_analyze.impact import Impact
 
-_STYLES = {"regression": "bold red", "improvement": "green", "inconclusive": "yellow"}
+_STYLES = {"regression": "bold red", "improvement": "green", "inconclusive": "yellow", "unseen": "yellow"}
 _UNITS = {"time": "ns", "instructions": "instructions", "kind": "site kind"}
 
 
@@ -74,18 +75,35 @@ def _print(tables: Iterable[Table]) -> None:
 
 def show_check(check: "Check") -> None:
     numbers = ["baseline", "now", *([] if check.measure == "kind" else ["change"]), "verdict"]
-    tables = _tables(check.measure, check.checks, ["shape"], numbers)
-    for each in check.checks:
+    whole = [each for each in check.checks if each.site is None]
+    tables = _tables(check.measure, whole, ["shape"], numbers)
+    for each in whole:
         change = [] if check.measure == "kind" else [_change(each)]
         verdict = Text(each.verdict, _STYLES.get(each.verdict, ""))
         values = _value(each.baseline), _value(each.candidate)
         tables[each.how].add_row(printable(each.label), *values, *change, verdict)
     _print(tables.values())
+    _show_sites(check.checks)
     if drift := next((each.drift for each in check.checks if each.drift), None):
         terminal.out.print(f"The change allows for the machine's own drift of {percent_range(drift)}.")
     if same := [each.label.partition(",")[0] for each in check.checks if each.same_code]:
         terminal.out.print(printable(f"Both sides ran identical JIT code: {', '.join(same)}."))
     terminal.out.print(printable(_conclusion(check)), style="bold")
+
+
+def _show_sites(judgements: Sequence["Judgement"]) -> None:
+    """Each site that did not simply pass, under a heading for those that changed alike."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for each in sorted(judgements, key=lambda each: each.verdict != "regression"):
+        if each.site and each.verdict != "pass":
+            groups.setdefault((each.verdict, f"{each.baseline} -> {each.candidate}"), []).append(each.site)
+    for (verdict, change), sites in groups.items():
+        terminal.out.print(Text.assemble((verdict, _STYLES.get(verdict, "")), f": {change}"))
+        terminal.out.print("\n".join(f"  {printable(site)}" for site in sites))
+    if passed := sum(bool(each.site) and each.verdict == "pass" for each in judgements):
+        terminal.out.print(f"pass: {counted(passed, 'site')}")
+    if groups or passed:
+        terminal.out.print()
 
 
 def _conclusion(check: "Check") -> str:
@@ -94,6 +112,8 @@ def _conclusion(check: "Check") -> str:
         second = all(each.how == SECOND for each in check.checks if each.verdict == "regression")
         how = ", by replay of their code" if second else ""
         return f"Regression{limit}: {check.kernel} is worse than {check.baseline}{how}."
+    if check.unseen:
+        return f"No verdict: some programs did not load. The others show no regression{limit}."
     if not check.inconclusive:
         return f"No regression{limit} from {check.baseline} to {check.kernel}."
     replayed = {each.label for each in check.checks if each.how == SECOND and each.verdict != "inconclusive"}
@@ -115,7 +135,7 @@ def show_bisection(result: "Bisection") -> None:
     tables = _tables(result.measure, judgements, ["kernel", "shape"], numbers)
     for step in result.steps:
         word = {True: "changed", False: "same", None: "skipped"}[step.changed]
-        for each in step.checks:
+        for each in (each for each in step.checks if each.site is None):
             cells = [_value(each.baseline), _value(each.candidate), _change(each)][: len(numbers) - 1]
             # Of a kernel's several rows, only those that show the change are marked with it.
             own = word if each.differs or not step.changed else ""
@@ -123,6 +143,8 @@ def show_bisection(result: "Bisection") -> None:
             tables[each.how].add_row(printable(step.kernel), printable(shape), *cells, own)
     _print(tables.values())
     for step in result.steps:
+        if step.kernel == result.first_changed:
+            _show_sites(step.checks)
         if step.changed is None:
             terminal.out.print(printable(f"Skipped {step.kernel}: {step.reason}"))
     terminal.out.print(printable(_finding(result)), style="bold")

@@ -122,6 +122,8 @@ def bisect(
 def _step(kernel: str, checks: list[Judgement], min_change: float) -> Step:
     if any(each.differs for each in checks):
         return Step(kernel=kernel, changed=True, checks=checks)
+    if any(each.verdict == "unseen" for each in checks):
+        return Step(kernel=kernel, changed=None, checks=checks, reason="some programs did not load")
     for each in checks:
         # It seems to have moved by more than counts, and by more than noise, but that is not certain.
         if (

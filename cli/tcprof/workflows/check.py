@@ -1,21 +1,25 @@
 """Whether a kernel has regressed from a baseline."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
 from tcprof.workflows import resolve, run, sides
-from tcprof_analyze import gates
+from tcprof.workflows.workloads import ObjectChoice, from_object
+from tcprof_analyze import gates, site_gates
 from tcprof_analyze.gates import Judgement, Measure
 from tcprof_bpf import chain
+from tcprof_bpf.objects import setup
 from tcprof_bpf.workload import Workload
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_core.measurement import Series
+from tcprof_jit.calls import Allowed, not_loaded_reasons
 from tcprof_jit.listing import Image
 from tcprof_jit.path import call_path
 from tcprof_jit.recording import Recording
-from tcprof_jit.roles import Kind
 
 DEFAULT_LIMIT = 0.05
 
@@ -30,6 +34,8 @@ class Check(msgspec.Struct, kw_only=True):
     inconclusive: bool
     checks: list[Judgement]
     warnings: list[str]
+    #: Some of the user's programs did not load, so their code was not judged.
+    unseen: bool = False
 
 
 def parse_share(option: str, text: str) -> float:
@@ -45,30 +51,55 @@ def parse_share(option: str, text: str) -> float:
     return value / 100
 
 
+def other_build(baseline: str, choice: ObjectChoice, measure: Measure) -> Workload:
+    """With the same options, in place of the object of the same file name, or else of the first."""
+    choice, path = setup.resolve(choice), Path(baseline)
+    if not choice.objects:
+        raise BadInput(
+            f"the baseline {path} is a BPF object, and no other build is named", "Add --object FILE."
+        )
+    replaced = next((each for each in choice.objects if each.name == path.name), choice.objects[0])
+    objects = [path if each == replaced else each for each in choice.objects]
+    return from_object(dataclasses.replace(choice, object=objects), any_entry=measure == "kind")
+
+
 def check(
-    baseline: str,
+    baseline: str | Workload,
     kernel: str = "host",
     measure: Measure = "time",
     max_regression: float = DEFAULT_LIMIT,
     workloads: Sequence[Workload] | None = None,
     settings: run.Settings = run.DEFAULT_SETTINGS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
+    *,
+    allow_indirect: Sequence[str] = (),
 ) -> Check:
-    """Hold `kernel` against `baseline`. Each is any KERNEL. Emulated time is never used."""
+    """Hold `kernel` against `baseline`. Each is any KERNEL. Emulated time is never used.
+
+    A `baseline` that is a workload is another build of the object, and `kernel` loads both.
+    """
     run.check_seconds("--budget", settings.budget_s)
-    before, after = sides.Side(baseline, access, prefer=kernel), sides.Side(kernel, access)
-    shapes = sides.agree_on_shapes([before, after], workloads, every=measure != "time")
-    checks, warnings = judge(before, after, shapes, measure, max_regression, settings)
+    if allow_indirect and measure != "kind":
+        raise BadInput("--allow-indirect is for judging the kinds of sites", "Add --measure kind.")
+    if isinstance(baseline, str):
+        before, after = sides.Side(baseline, access, prefer=kernel), sides.Side(kernel, access)
+        shapes = sides.agree_on_shapes([before, after], workloads, every=measure != "time")
+    else:
+        before, after = sides.of_builds(kernel, baseline, workloads or (), access)
+        shapes = [baseline.shape]
+    allowed = Allowed(allow_indirect)
+    checks, warnings = judge(before, after, shapes, measure, max_regression, settings, allowed=allowed)
     verdicts = {each.verdict for each in checks}
     return Check(
-        baseline=baseline,
-        kernel=kernel,
+        baseline=before.name,
+        kernel=after.name,
         measure=measure,
         max_regression=max_regression,
         regression="regression" in verdicts,
         inconclusive="inconclusive" in verdicts and "regression" not in verdicts,
         checks=checks,
-        warnings=warnings,
+        warnings=warnings + allowed.warnings(),
+        unseen="unseen" in verdicts,
     )
 
 
@@ -82,6 +113,7 @@ def judge(
     *,
     replay: bool = False,
     either_way: bool = False,
+    allowed: Allowed | None = None,
 ) -> tuple[list[Judgement], list[str]]:
     """A judgement of `b` for each shape, and warnings. With `replay`, time is never taken in a kernel.
 
@@ -96,9 +128,22 @@ def judge(
         for shape in shapes
         if shape in chain.SHAPES and len({each.shape(shape).bytecode_sha256 for each in pairs}) > 1
     ]
-    if measure == "kind":
-        return [gates.by_kind(shape, *(_kinds(each, shape) for each in pairs)) for shape in shapes], notes
-    return [_by_instructions(*pairs, shape, limit) for shape in shapes], notes
+    checks: list[Judgement] = []
+    for shape in shapes:
+        if shape not in chain.SHAPES:
+            checks += _own_programs(*pairs, shape, measure, limit, allowed or Allowed())
+        elif measure == "kind":
+            checks.append(gates.by_kind(shape, *([call_path(each, shape).kind] for each in pairs)))
+        else:
+            checks.append(_by_instructions(*pairs, shape, limit))
+    if any(each.verdict == "unseen" for each in checks):
+        notes += [
+            f"{each.name} did not load {line}"
+            for each in pairs
+            for shape in shapes
+            for line in not_loaded_reasons(each.shape(shape).not_loaded)
+        ]
+    return checks, notes
 
 
 def _time(
@@ -143,17 +188,7 @@ def _series_of(side: Sequence[Series], label: str) -> Series:
     return next((each for each in side if label.startswith(f"{each.shape},")), side[0])
 
 
-def _kinds(recording: Recording, shape: str) -> list[Kind]:
-    if shape in chain.SHAPES:
-        return [call_path(recording, shape).kind]
-    sites = (site for _, site in Image(recording, shape).sites())
-    # Whether a slot happens to be filled is no property of the kernel or of the program.
-    return [Kind.DIRECT_JMP if site.kind.direct else site.kind for site in sites]
-
-
 def _by_instructions(a: Recording, b: Recording, shape: str, limit: float) -> Judgement:
-    if shape not in chain.SHAPES:
-        return _own_programs(a, b, shape, limit)
     counts = []
     for each in a, b:
         count = call_path(each, shape).instructions_per_call
@@ -166,13 +201,16 @@ def _by_instructions(a: Recording, b: Recording, shape: str, limit: float) -> Ju
     return gates.by_count(f"{shape}, per call", counts[0], counts[1], limit)
 
 
-def _own_programs(a: Recording, b: Recording, shape: str, limit: float) -> Judgement:
-    """The instructions that the packet runs, or where a helper hides those, all that the images hold."""
+def _own_programs(
+    a: Recording, b: Recording, shape: str, measure: Measure, limit: float, allowed: Allowed
+) -> list[Judgement]:
+    """Instructions are those that the packet runs, or where a helper hides those, all in the images."""
+    if measure == "kind":
+        return site_gates.by_site(Image(a, shape), Image(b, shape), allowed)
     from tcprof.workflows.replay import instructions_per_run
 
     try:
-        label, counts = "per run", [instructions_per_run(each, shape) for each in (a, b)]
+        before, after = (instructions_per_run(each, shape) for each in (a, b))
     except TcprofError:
-        label = "in all its images"
-        counts = [sum(len(listing.lines) for listing in Image(each, shape).listings()) for each in (a, b)]
-    return gates.by_count(f"{shape}, {label}", counts[0], counts[1], limit)
+        return site_gates.by_size(Image(a, shape), Image(b, shape), limit)
+    return [gates.by_count(f"{shape}, per run", before, after, limit)]

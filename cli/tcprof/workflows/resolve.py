@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from tcprof_bpf.object_code import is_object
 from tcprof_bpf.workload import Workload
 from tcprof_core.errors import BadInput
 from tcprof_jit import shipped
@@ -42,6 +43,11 @@ def kernel_or_none(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel | None:
     """None if `spec` names nothing that can run. A shipped name wins over a file of that name."""
     if shipped.canonical(spec) in shipped.names():
         return None
+    if is_object(Path(spec)):
+        raise BadInput(
+            f"{spec} is a BPF object, where a kernel is expected",
+            f"Name a kernel such as host or debian:trixie, and add --object {spec}.",
+        )
     return open_kernel(spec, cpu=access.cpu, sudo=access.sudo)
 
 

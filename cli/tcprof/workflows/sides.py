@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
+
 from tcprof.workflows import resolve, results, run
 from tcprof_analyze import figures
 from tcprof_bpf import chain
@@ -21,6 +23,8 @@ class Side:
     def __init__(self, spec: str, access: resolve.Access = resolve.DEFAULT_ACCESS, prefer: str = "") -> None:
         """From a saved result of several kernels, this takes the one named `prefer`."""
         self.spec = spec
+        #: What the output calls it.
+        self.name = spec
         self.access = access
         self.measurement = results.load(spec)
         self.kernel = None if self.measurement else resolve.kernel_or_none(spec, access)
@@ -59,14 +63,15 @@ class Side:
     @cached_property
     def recording(self) -> Recording:
         if self.measurement is None:
-            return resolve.recording(self.spec, self.workloads or None, self.access)
+            found = resolve.recording(self.spec, self.workloads or None, self.access)
+            return found if self.name == self.spec else msgspec.structs.replace(found, name=self.name)
         kernel = self.series[0].kernel
         if kernel not in self.measurement.recordings:
             raise (CannotMeasure if self.kernel else BadInput)(
                 f"{self.spec} gave times but no JIT code, which is needed to read or to replay it",
                 "Use a result or a recording of a kernel whose JIT is on and shows its images.",
             )
-        return read_saved(self.measurement.recording_text(self.spec, kernel), self.spec)
+        return read_saved(self.measurement.recording_text(self.spec, kernel), self.name)
 
     def timed(self, settings: run.Settings) -> list[Series]:
         """The saved series, or else those of a run now."""
@@ -82,6 +87,25 @@ class Timed:
     b: list[Series]
     interleaved: bool
     notes: list[str]
+
+
+def of_builds(
+    spec: str, before: Workload, after: Sequence[Workload], access: resolve.Access
+) -> tuple[Side, Side]:
+    """Two builds of an object, each on the one kernel."""
+    if [each.shape for each in after] != [OBJECT]:
+        raise BadInput(f"there is no other build to hold against {before.object}", "Add --object FILE.")
+    found = Side(spec, access), Side(spec, access)
+    if found[0].kernel is None:
+        raise BadInput(
+            f"{spec} is a recording, so it cannot load {before.object}",
+            "Use a kernel that runs, such as host or debian:bookworm.",
+        )
+    pairs = zip(before.objects, after[0].objects, strict=False)
+    differing = [(x.path, y.path) for x, y in pairs if x.path != y.path] or [(before.object, after[0].object)]
+    for side, workload, path in zip(found, (before, after[0]), differing[0], strict=True):
+        side.workloads, side.name = [workload], f"{path} on {spec}"
+    return found
 
 
 def agree_on_shapes(
