@@ -141,6 +141,12 @@ def test_memory_sizes():
     assert sizes == [768, 768, 2048, 1536]
 
 
+def test_a_dry_run_shows_the_guests_memory(tcprof):
+    command = ("audit", compiled("stateful"), "--kernel", "debian:bookworm", "--dry-run")
+    assert " -m 2048M " in tcprof(*command, "--memory", "2G").stdout
+    assert " -m 1536M " in tcprof(*command, "--max-entries", f"per_cpu={1 << 25}").stdout
+
+
 _LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["0x01", "SAFE", "é", ""])
 _KEYS = st.sampled_from(["key", "value", "values", "formatted", "elements", "port", "name", "weights", ""])
 _JSON = st.recursive(_LEAVES, lambda inner: st.lists(inner) | st.dictionaries(_KEYS, inner), max_leaves=8)

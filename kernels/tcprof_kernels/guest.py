@@ -135,10 +135,10 @@ class Guest(Kernel):
     def provenance(self) -> dict[str, str]:
         return {**self.image.provenance, "image_sha256": self.image.sha256}
 
-    def command(self) -> list[str]:
+    def command(self, memory_mib: int = Needs.memory_mib) -> list[str]:
         """QEMU's command for a small job, with plain names for the files that `start` keeps in memory."""
         paths = qemu.Paths(str(self.source.path()), "initramfs.cpio", "console.log", "memory")
-        return qemu.command(paths, self.processor, self.settings, Needs.cpus, Needs.memory_mib)
+        return qemu.command(paths, self.processor, self.settings, Needs.cpus, memory_mib)
 
     @contextmanager
     def start(self, needs: Needs) -> Iterator[GuestMachine]:

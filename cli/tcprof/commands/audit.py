@@ -68,11 +68,11 @@ def audit(
     from tcprof_jit import calls
 
     access = Access(cpu, sudo)
-    if dry_run:
-        dry_run_view.show([kernel], access)
-        return
     if paths:
         choice = dataclasses.replace(choice, object=[*paths, *choice.objects])
+    if dry_run:
+        dry_run_view.show([kernel], access, choice)
+        return
     selector = loaded.selector(id, name, pinned)
     if selector and choice != NO_OBJECT:
         raise BadInput(

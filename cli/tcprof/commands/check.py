@@ -72,7 +72,7 @@ def check(
     limit = workflow.parse_share("--max-regression", max_regression)
     is_build = is_object(Path(baseline))
     if dry_run:
-        dry.show([kernel] if is_build else [baseline, kernel], access)
+        dry.show([kernel] if is_build else [baseline, kernel], access, choice)
         return
     named = shape or choice != NO_OBJECT
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None

@@ -49,7 +49,7 @@ def diff_jit(
     """
     access = Access(cpu, sudo, refresh)
     if dry_run:
-        dry_run_view.show([a, b], access)
+        dry_run_view.show([a, b], access, choice)
         return
     if output:
         files.check_writable(output, overwrite=force)

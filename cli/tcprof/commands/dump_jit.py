@@ -46,7 +46,7 @@ def dump_jit(
     """
     access = Access(cpu, sudo, refresh)
     if dry_run:
-        dry_run_view.show([kernel], access)
+        dry_run_view.show([kernel], access, choice)
         return
     if output:
         files.check_writable(output, overwrite=force)

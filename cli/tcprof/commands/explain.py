@@ -65,7 +65,7 @@ def explain(
     if dry_run:
         from tcprof.views import dry_run as view
 
-        view.show([a, b], access)
+        view.show([a, b], access, choice)
         return
     shapes, own = shapes_or_object(None if shape is None else [shape], choice)
     if len(shapes) > 1:

@@ -81,7 +81,7 @@ def flame(
     access = resolve.Access(cpu, sudo, refresh)
     kernels = [spec for spec in specs if not flame_files.is_profile(spec)]
     if dry:
-        dry_run.show(kernels, access)
+        dry_run.show(kernels, access, choice)
         return
     style = flame_files.Style(merge_links, color, None if renderer == "tcprof" else renderer)
     _check_style(style)

@@ -45,7 +45,7 @@ def investigate(
 
     access = Access(cpu, sudo, refresh)
     if dry_run:
-        dry_run_view.show(kernels, access)
+        dry_run_view.show(kernels, access, choice)
         return
     shape = jit.one_shape(shape)
     workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)

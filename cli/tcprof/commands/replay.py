@@ -61,7 +61,7 @@ def replay(
     if dry_run:
         from tcprof.views import dry_run as view
 
-        view.show(specs, access)
+        view.show(specs, access, choice)
         return
     outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
     outputs.check()

@@ -81,7 +81,7 @@ def run(
     if dry_run:
         from tcprof.views import dry_run as view
 
-        view.show(live, access)
+        view.show(live, access, choice)
         return
 
     timing = {"--shape": shape, "--depths": depths, "--budget": budget, "--cpu-id": cpu_id}

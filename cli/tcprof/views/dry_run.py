@@ -5,19 +5,23 @@ from collections.abc import Sequence
 
 from tcprof import terminal
 from tcprof.workflows import resolve
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 
 
-def show(specs: Sequence[str], access: resolve.Access) -> None:
+def show(specs: Sequence[str], access: resolve.Access, choice: ObjectChoice = NO_OBJECT) -> None:
     """One line of shell for each guest, and a comment for each kernel that is none."""
+    from tcprof.workflows.workloads import from_object
+    from tcprof_bpf.memory import guest_mib
     from tcprof_kernels.guest import Guest
 
+    memory_mib = guest_mib([from_object(choice, any_entry=True)] if any(choice.options()) else [])
     lines = []
     for spec in specs:
         kernel = resolve.kernel_or_none(spec, access)
         if isinstance(kernel, Guest):
             sysctls = "".join(f", and sets {name}={value}" for name, value in kernel.settings.sysctls.items())
             lines += [f"# {spec}: tcprof builds initramfs.cpio for the job{sysctls}"]
-            lines += [shlex.join(kernel.command())]
+            lines += [shlex.join(kernel.command(memory_mib))]
         elif kernel is None:
             resolve.recording(spec)
             lines += [f"# {spec} is no guest: it is read from disk"]
