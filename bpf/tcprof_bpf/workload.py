@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+#: The shape of the user's own programs.
+OBJECT = "object"
 #: Ethernet, IPv4 and UDP between two documentation addresses: 64 bytes, with a valid IP checksum.
 DEFAULT_PACKET = bytes.fromhex(
     "020000000002 020000000001 08004500 0032 0000 4000 4011 b6b7 c0000201 c0000202c000 0009 001e 0000"

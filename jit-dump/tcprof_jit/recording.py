@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 import msgspec
 
 from tcprof_bpf.origins import Origin
+from tcprof_bpf.workload import OBJECT as OBJECT
 from tcprof_bpf.workload import NotLoaded as NotLoaded
 from tcprof_bpf.workload import Slot
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -12,7 +13,7 @@ from tcprof_core.facts import KernelFacts
 from tcprof_core.saved import Address, Document, Hex
 
 #: The shapes that are not of the reference chain.
-OWN_PROGRAMS = OBJECT, LOADED, IMPORTED = "object", "loaded", "imported"
+OWN_PROGRAMS = _, LOADED, IMPORTED = OBJECT, "loaded", "imported"
 
 
 class Function(msgspec.Struct, kw_only=True, omit_defaults=True):

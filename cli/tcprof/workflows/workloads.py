@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT as NO_OBJECT
 from tcprof_bpf.objects.choice import ObjectChoice as ObjectChoice
-from tcprof_bpf.objects.compose import OBJECT
 from tcprof_bpf.objects.compose import from_object as from_object
-from tcprof_bpf.workload import Workload
+from tcprof_bpf.workload import OBJECT, Workload
 from tcprof_core.errors import BadInput
 
 
