@@ -45,10 +45,11 @@ def test_each_program_that_does_not_load_is_named_and_blocks_no_other(root):
     assert {each.name for each in shape.filled} == {"entry", "leaf", "other", "uses_table", "rewrites"}
     missing = {each.program: each for each in shape.not_loaded}
     sites = {name: each.sites for name, each in missing.items()}
-    assert sites == {"unsafe": 2, "uses_impossible": 1, "uses_kfunc": 0}
+    assert sites == {"unsafe": 2, "uses_impossible": 1, "uses_kfunc": 0, "uses_type": 0}
     assert "is outside of the" in missing["unsafe"].reason
     assert "cannot create its map impossible" in missing["uses_impossible"].reason
     assert "no_such_kfunc" in missing["uses_kfunc"].reason
+    assert "this kernel's BTF lacks" in missing["uses_type"].reason
     assert [slot.program for slot in shape.slots] == ["leaf", "other"]
     assert (shape.path, shape.returned) == (["entry", "leaf"], 7)
 
@@ -84,7 +85,7 @@ def test_a_saved_run_accounts_for_every_program(root, tmp_path):
     assert {each.name for each in shape.filled} == {"entry", "leaf", "other"}
     assert [each.program for each in shape.not_loaded if each.refused] == ["unsafe"]
     left_out = {each.program for each in shape.not_loaded if not each.refused}
-    assert left_out == {"uses_impossible", "uses_kfunc", "uses_table", "rewrites"}
+    assert left_out == {"uses_impossible", "uses_kfunc", "uses_type", "uses_table", "rewrites"}
 
 
 @pytest.mark.parametrize(("entries", "returned"), [(1, 42), (2, 2)])

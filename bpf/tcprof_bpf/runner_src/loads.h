@@ -54,6 +54,8 @@ struct load {
 	size_t program_count, map_count;
 	uint8_t context[CONTEXT_SIZE];
 	size_t context_size;
+	/* Those that its objects need and the kernel lacks, each after ", ". */
+	char missing_kfuncs[NAME_SIZE];
 	struct load *next;
 };
 

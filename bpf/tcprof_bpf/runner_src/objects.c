@@ -32,6 +32,7 @@ void reply_refusal(const char *kind, const struct load *load, const char *progra
 	reply_number("errno", refusal->error);
 	reply_text("verifier", refusal->verifier ?: "");
 	reply_text("libbpf", refusal->libbpf ?: "");
+	reply_text("missing_kfuncs", load->missing_kfuncs + strspn(load->missing_kfuncs, ", "));
 	reply_end();
 }
 

@@ -106,11 +106,12 @@ static bool blame_program(struct load *load, struct bpf_object *object, int erro
  * weak. Then the verifier refuses only the programs that reach the call. False if that was not the
  * cause.
  */
-static bool weaken_missing_kfunc(uint8_t *file)
+static bool weaken_missing_kfunc(struct load *load, uint8_t *file)
 {
 	const char *warning = strstr(libbpf_log, "extern (func ksym) '");
 	Elf64_Ehdr *header = (void *)file;
 	Elf64_Shdr *sections = (void *)(file + header->e_shoff);
+	size_t used = strlen(load->missing_kfuncs);
 	char name[NAME_SIZE];
 
 	if (!warning || sscanf(warning, "extern (func ksym) '%511[^']", name) != 1)
@@ -127,6 +128,8 @@ static bool weaken_missing_kfunc(uint8_t *file)
 				   name))
 				continue;
 			symbol->st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol->st_info));
+			if (used + strlen(", ") + strlen(name) < sizeof(load->missing_kfuncs))
+				strcpy(stpcpy(load->missing_kfuncs + used, ", "), name);
 			return true;
 		}
 	}
@@ -153,7 +156,7 @@ static bool try_object(struct load *load, struct bpf_object *object, uint8_t *fi
 	error = defer_object(load, object);
 	if (!error)
 		return true;
-	again = weaken_missing_kfunc(file) || blame_program(load, object, error);
+	again = weaken_missing_kfunc(load, file) || blame_program(load, object, error);
 	for (struct program *program = load->programs + first; program < load->programs + at;
 	     program++) {
 		close(program->fd);

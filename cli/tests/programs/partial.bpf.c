@@ -67,6 +67,15 @@ SEC("tc") int uses_kfunc(struct __sk_buff *skb __attribute__((unused)))
 	return no_such_kfunc();
 }
 
+struct no_such_type {
+	int field;
+} __attribute__((preserve_access_index));
+
+SEC("tc") int uses_type(struct __sk_buff *skb __attribute__((unused)))
+{
+	return __builtin_preserve_field_info(((struct no_such_type *)0)->field, 0);
+}
+
 /* Leaves a value for another object to find. */
 SEC("tc") int uses_table(struct __sk_buff *skb)
 {
