@@ -147,8 +147,8 @@ class _Tracer:
         # A sampler must see its programs being loaded. Only under emulation is a load slow enough to
         # be worth keeping, and there it costs no accuracy that rounds share one.
         keep = bool(workload.objects) and self.need != "run" and self.machine.facts.emulated
-        reach = ("reach", workload.entry, workload.candidates_file)
-        script = [self._trace(), *self._relay(), reach, *self._fill(workload.slots), self._trace()]
+        explore = ("explore", workload.entry, workload.candidates_file)
+        script = [self._trace(), *self._relay(), explore, *self._fill(workload.slots), self._trace()]
         script += [*self._relay(), self._trace()]
         replies = self._run([*script, ("keep", workload.shape)] if keep else script)
         self._learn(not_loaded=runner.not_loaded(workload, replies))

@@ -210,10 +210,10 @@ static bool extend(const struct trace *trace)
 }
 
 /*
- * reach PROGRAM PACKETS_FILE. With a relay in each slot, loads the programs that the packets get
+ * explore PROGRAM PACKETS_FILE. With a relay in each slot, loads the programs that the packets get
  * to, and puts them in the place of their relays. Then names each program that is "loaded".
  */
-COMMAND(reach, 2)
+COMMAND(explore, 2)
 {
 	struct packets packets;
 
