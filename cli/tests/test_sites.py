@@ -54,6 +54,7 @@ def test_a_site_is_named_by_its_caller_and_a_merged_one_by_its_calls(root, ask, 
     first = {site["source"]["line"]: site for site in audit["sites"] if site["program"] == "first"}
     # The verifier removes the call that `enabled` guards, which has the key and wrappers of a live one.
     assert first.keys() == {line_of(mark) for mark in ("empty", "live", "taken")}
+    assert any("removed 1 tail call as dead code, in first" in each for each in audit["warnings"])
     frames = [frame["function"] for frame in first[line_of("live")]["frames"]]
     assert frames == ["bpf_tail_call_static", "go", "drop", "first"]
     [merged] = [site for site in audit["sites"] if site["program"] == "merged"]
@@ -98,6 +99,13 @@ def test_one_site_does_not_hide_behind_another(root, ask):
     }
     status, out, _ = ask(*words, "--allow-indirect", place("turned indirect"))
     assert status == 0 and "allowed: direct-jmp -> " in out
+
+
+def test_a_saved_run_is_a_baseline_for_the_whole_object(root, ask, tmp_path):
+    own = "--object", compiled(), "--entry", "first"
+    assert ask("run", *own, "--budget", "0.1", "-o", tmp_path / "run.json")[0] == 0
+    status, out, _ = ask("check", "--baseline", tmp_path / "run.json", *own, "--measure", "kind")
+    assert status == 0, out
 
 
 def test_an_object_where_a_kernel_belongs(ask):

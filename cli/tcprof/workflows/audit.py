@@ -1,19 +1,20 @@
 """`audit`: the tail calls of an object or a loaded program, as one kernel compiled them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof.workflows import resolve, workloads
 from tcprof_bpf import chain, path, runner, sources
 from tcprof_bpf.loaded import Selector
+from tcprof_bpf.objects import names
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_core.profiles import BPF_PREFIX, Profile
 from tcprof_jit import audit as auditing
-from tcprof_jit import record
+from tcprof_jit import calls, record
 from tcprof_jit.audit import Audit, TimeShare
 from tcprof_jit.listing import Image
 from tcprof_jit.recording import LOADED, OBJECT, Recording
@@ -68,6 +69,8 @@ def audit(
         wanted=() if isinstance(target, Selector) else target.slots,
     )
     result.warnings += read.image.shape.notes
+    if isinstance(target, Workload):
+        result.warnings += _dead_calls(target, result)
     result.allow(allow_indirect)
     if missing := sum(not (site.source or site.merged) for site in result.sites):
         result.warnings.append(
@@ -82,6 +85,18 @@ def audit(
         result.time = _time_by_program(profile, sampled)
         result.warnings += profile.warnings
     return result
+
+
+def _dead_calls(workload: Workload, result: Audit) -> list[str]:
+    """With other values in its globals, the object may have sites that this audit does not show."""
+    seen = Counter(site.program for site in result.sites)
+    dead = Counter({name: workload.sites.get(name, 0) for name in result.programs}) - seen
+    if not dead:
+        return []
+    return [
+        f"the verifier removed {calls.counted(dead.total(), 'tail call')} as dead code, in "
+        f"{names.listed(list(dead))}. If a global switches that code off, set it with --global."
+    ]
 
 
 def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
