@@ -13,6 +13,7 @@ from tcprof_analyze.gates import SECOND
 from tcprof_analyze.numbers import p_value, percent_range, with_margin
 from tcprof_core.estimates import Estimate
 from tcprof_jit.calls import counted
+from tcprof_jit.recording import OBJECT
 
 if TYPE_CHECKING:
     from tcprof.workflows.bisect import Bisection
@@ -125,7 +126,9 @@ def _conclusion(check: "Check") -> str:
     if not left:
         return f"No regression{limit} in the JIT code. The times are too noisy to rule one out elsewhere."
     in_kernel = all(each.how == "in the kernel" for each in left)
-    remedy = "use a quieter machine, or a recording as the baseline" if in_kernel else "raise --budget"
+    own = all(each.label.partition(",")[0] == OBJECT for each in left)
+    other = "--measure instructions" if own else "a recording as the baseline"
+    remedy = f"use a quieter machine, or {other}" if in_kernel else "raise --budget"
     return f"No regression{limit} was shown, nor ruled out. For a tighter answer, {remedy}."
 
 

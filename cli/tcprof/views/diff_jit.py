@@ -150,11 +150,11 @@ def _sites(shape: ShapeDiff, full: bool) -> Iterator[str]:
         return
     for group in shape.site_groups:
         yield from hanging(label(counted(len(group.calls), "site")), str(group.change), "bold")
-        named = [f"{number} at {call.name}" for number, call in group.calls.items()]
+        named = [f"site {number} at {call.name}" for number, call in group.calls.items()]
         if not full and len(named) > _MOST_LISTED:
             named[1:] = [f"and {len(named) - 1} more"]
         for line in named if full else [", ".join(named)]:
-            yield from hanging(label(""), f"site {line}", "dim")
+            yield from hanging(label(""), line, "dim")
     yield from heading("One of them (--site N shows another, and --full lists all)")
 
 
