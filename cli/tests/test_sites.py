@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from tcprof import main
 from tcprof_bpf import build, instructions, origins
+from tcprof_core import saved
+from tcprof_jit.recording import NotLoaded, Recording
 
 PROGRAMS = Path(__file__).with_name("programs")
 WRAPPED = PROGRAMS / "wrapped.bpf.c"
@@ -101,11 +103,17 @@ def test_one_site_does_not_hide_behind_another(root, ask):
     assert status == 0 and "allowed: direct-jmp -> " in out
 
 
-def test_a_saved_run_is_a_baseline_for_the_whole_object(root, ask, tmp_path):
-    own = "--object", compiled(), "--entry", "first"
-    assert ask("run", *own, "--budget", "0.1", "-o", tmp_path / "run.json")[0] == 0
-    status, out, _ = ask("check", "--baseline", tmp_path / "run.json", *own, "--measure", "kind")
-    assert status == 0, out
+def test_a_baseline_that_left_a_program_out_cannot_clear_it(recordings, ask, tmp_path):
+    partial = saved.load(recordings / "old", Recording)
+    shape = partial.shapes["object"]
+    for programs in shape.filled, shape.empty:
+        programs[:] = [each for each in programs if each.name != "trading"]
+    shape.not_loaded = [NotLoaded("trading", "no packet gets to it", 2, refused=False)]
+    saved.save(tmp_path / "partial", partial, overwrite=False)
+    words = "check", "--baseline", tmp_path / "partial", recordings / "old", "--measure", "kind"
+    status, _, error = ask(*words)
+    assert status == 125 and "dump-jit" in error
+    assert ask(*words, "--allow-indirect", "trading")[0] == 0
 
 
 def test_an_object_where_a_kernel_belongs(ask):
@@ -126,10 +134,10 @@ def test_a_diff_groups_sites_and_shows_the_one_that_is_taken(recordings, ask):
 
 
 def test_a_recording_of_an_object_needs_no_shape(root, ask, tmp_path):
-    saved = tmp_path / "firewall.json"
+    path = tmp_path / "firewall.json"
     firewall = "--object", build.compile_bpf(PROGRAMS / "firewall.bpf.c"), "--entry", "ethernet"
-    assert ask("dump-jit", "host", *firewall, "-o", saved)[0] == 0
-    for command in ["replay", saved], ["explain", saved, saved], ["compare", saved, saved]:
+    assert ask("dump-jit", "host", *firewall, "-o", path)[0] == 0
+    for command in ["replay", path], ["explain", path, path], ["compare", path, path]:
         status, out, error = ask(*command, "--budget", "0.2")
         assert status == 0 and "object" in out, error
 

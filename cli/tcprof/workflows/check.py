@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -137,13 +137,15 @@ def judge(
         else:
             checks.append(_by_instructions(*pairs, shape, limit))
     if any(each.verdict == "unseen" for each in checks):
-        notes += [
-            f"{each.name} did not load {line}"
-            for each in pairs
-            for shape in shapes
-            for line in not_loaded_reasons(each.shape(shape).not_loaded)
-        ]
+        notes += [note for each in pairs for shape in shapes for note in _why_unseen(each, shape)]
     return checks, notes
+
+
+def _why_unseen(recording: Recording, shape: str) -> Iterator[str]:
+    missing = recording.shape(shape).not_loaded
+    yield from (f"{recording.name} did not load {line}" for line in not_loaded_reasons(missing))
+    if not all(each.refused for each in missing):
+        yield f"{recording.name} holds only part of its object. `tcprof dump-jit -o` saves all of it."
 
 
 def _time(
