@@ -5,15 +5,14 @@ stretch at a time, and checked a few slots at a time.
 """
 
 import dataclasses
-import errno
-import os
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tcprof_bpf import runner
+from tcprof_bpf import obstacles, runner
 from tcprof_bpf.chain import MAX_DEPTH
+from tcprof_bpf.obstacles import NoDepths, Unrunnable, Unsteady
 from tcprof_bpf.workload import Slot, Unsettled, Workload
 from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Machine
@@ -24,26 +23,11 @@ Need = Literal["load", "run", "path"]
 #: Enough for an 8-bit field that each run changes, such as a TTL, to go all the way round.
 _REPEATS = 300
 _TIMEOUT_S = 600
-_KERNEL_ENOTSUPP = 524
-_WATCH = "To measure it where it really runs, load it and use `tcprof run --id` or `tcprof flame --id`."
-_NOT_BY_DEPTH = "tcprof sets the depth by emptying slots, so it cannot time these calls. `tcprof flame` can."
 _REWRITTEN = (
     "the programs rewrite the packet, and the kernel does not restore it between repeats. The repeats make "
     "the same calls and return the same value, but on the rewritten packet, so their other work may differ."
 )
 _NOT_SAMPLED = "The path shown is that of a single run, and is not what the samples are of."
-
-
-class _Unrunnable(BadInput):
-    """The chain loads, but test runs would not show what it does."""
-
-
-class _NoPath(BadInput):
-    """The chain runs, but K filled slots do not make K calls."""
-
-
-class _Unsteady(_NoPath):
-    """A repeated run does not do what a single one does."""
 
 
 @dataclass(frozen=True)
@@ -69,14 +53,14 @@ def settle(machine: Machine, workload: Workload, need: Need) -> Workload:
     try:
         tracer.choose_packet(asked)
         return tracer.with_path(asked.expect)
-    except (_Unrunnable, _NoPath) as error:
-        if need == "path" or (isinstance(error, _Unrunnable) and (need == "run" or asked.expect is not None)):
+    except (Unrunnable, NoDepths) as error:
+        if need == "path" or (isinstance(error, Unrunnable) and (need == "run" or asked.expect is not None)):
             raise
         found = tracer.workload
         if need == "run" and not tracer.steady:
             # Later runs may go where the first did not.
             found = dataclasses.replace(found, only=workload.reachable().only)
-        misleads = need == "run" and isinstance(error, _Unsteady)
+        misleads = need == "run" and isinstance(error, Unsteady)
         note = f"{error.message}. {_NOT_SAMPLED}" if misleads else error.message
         return dataclasses.replace(found, unsettled=None, notes=(*found.notes, note))
 
@@ -101,7 +85,8 @@ class _Tracer:
         # In a plain trace, only the slots of programs that did not load still hold relays.
         retvals = {n: trace.retval for n, trace in enumerate(plain) if trace and not trace.count}
         if not retvals:
-            raise self._blocked(next(trace.slots[0].program for trace in plain if trace))
+            program = next(trace.slots[0].program for trace in plain if trace)
+            raise obstacles.blocked(self.workload, program, self.machine.facts.release)
         fit = [n for n, retval in retvals.items() if asked.expect in (None, retval)]
         if not fit:
             returned = ", ".join(map(str, sorted(set(retvals.values()))[:8]))
@@ -157,15 +142,8 @@ class _Tracer:
             # The script ends early where there can be no relay.
             self._learn(only=loaded or workload.only, kept=keep and replies[-1]["reply"] != "no_relay")
         if any(each.program == workload.entry for each in self.workload.not_loaded):
-            raise self._blocked(workload.entry)
+            raise obstacles.blocked(self.workload, workload.entry, self.machine.facts.release)
         return self._traces(replies)
-
-    def _blocked(self, program: str) -> _Unrunnable:
-        reason = next(each.reason for each in self.workload.not_loaded if each.program == program)
-        return _Unrunnable(
-            f"the packet needs {program}, which Linux {self.machine.facts.release} did not load: {reason}",
-            "Use a kernel that accepts it, or a packet that takes another path.",
-        )
 
     def _deepest(self, fit: Sequence[int], traces: Sequence[_Trace | None]) -> tuple[int, list[Slot]]:
         path: list[Slot] = []
@@ -185,12 +163,12 @@ class _Tracer:
         if len(path) >= MAX_DEPTH - 1:
             self._check_limit(path)
         if len(set(path)) < len(path):
-            raise _loop(workload, next(slot for slot in path if path.count(slot) > 1))
+            raise obstacles.loop(workload, next(slot for slot in path if path.count(slot) > 1))
         if not path:
             if self.need == "run":
                 self._check_repeats(path, others)
                 self.steady = True
-            raise _NoPath(
+            raise NoDepths(
                 f"with this packet, {workload.entry} makes no tail call, and returns {workload.returned}",
                 "Fill its slots with --slot MAP:INDEX=PROGRAM, choose a packet with --packet or --pcap, "
                 "or give it state with --global, --map or --context.",
@@ -208,21 +186,12 @@ class _Tracer:
         """The return value at each depth, once repeated runs are known to do what a single one does."""
         retvals = self._check_depths(path, others)
         if retvals[len(path)] != self.workload.returned:
-            raise self._unsteady(f"the value that {self.workload.entry} returns")
+            raise obstacles.unsteady(
+                f"the value that {self.workload.entry} returns", rewritten=self.rewritten
+            )
         if self.rewritten and self.need != "load":
             self._learn(notes=(*self.workload.notes, _REWRITTEN))
         return retvals
-
-    def _unsteady(self, what: str) -> _Unsteady:
-        if self.rewritten:
-            return _Unsteady(
-                f"{what} changes from run to run, and the programs rewrite the packet",
-                f"The kernel does not restore the packet between the repeats of a test run. {_WATCH}",
-            )
-        return _Unsteady(
-            f"{what} changes from run to run",
-            f"Test runs share their maps and context, so nothing may depend on what a run changes. {_WATCH}",
-        )
 
     def _check_limit(self, path: Sequence[Slot]) -> None:
         """Start one program further on, which leaves a call to spare, and see whether it gets used."""
@@ -237,14 +206,14 @@ class _Tracer:
                 ]
         beyond, *each = self._execute(script)
         if len(path) == MAX_DEPTH and beyond and beyond.count:
-            raise _Unrunnable(
+            raise Unrunnable(
                 f"the packet makes more than {MAX_DEPTH} calls, the kernel's limit: "
                 f"the call from {path[-1].program} to {beyond.slots[0].program} falls through",
                 "Merge some programs, or leave out the last slots.",
             )
         for slot, trace in zip(path, each, strict=False):
             if trace and trace.count > (slot != path[0]):
-                raise _loop(self.workload, slot)
+                raise obstacles.loop(self.workload, slot)
 
     def _check_depths(self, path: Sequence[Slot], others: Sequence[Slot]) -> dict[int, int]:
         """Prove that at each depth a run passes the filled slots of the path once, and no other."""
@@ -271,17 +240,17 @@ class _Tracer:
 
     def _strays(
         self, path: Sequence[Slot], depth: int, group: Sequence[Slot], trace: _Trace | None
-    ) -> _NoPath:
+    ) -> NoDepths:
         passed = trace.slots if trace else ()
         extra = [slot for slot in passed if slot not in group or passed.count(slot) > 1]
         if depth < len(path) and extra and self.need != "path":
-            return _NoPath(
-                f"with {path[depth].place} empty, the packet goes on to {extra[-1].place}", _NOT_BY_DEPTH
-            )
+            return obstacles.fallback(path[depth], extra[-1])
         if trace and group and trace.count % _REPEATS == 0 and trace.count > _REPEATS * len(group):
-            return _loop(self.workload, extra[0])
+            return obstacles.loop(self.workload, extra[0])
         emptied = f", with {path[depth].place} empty," if depth < len(path) else ""
-        return self._unsteady(f"the packet's path from {self.workload.entry}{emptied}")
+        return obstacles.unsteady(
+            f"the packet's path from {self.workload.entry}{emptied}", rewritten=self.rewritten
+        )
 
     def _fill(self, slots: Collection[Slot]) -> Iterator[runner.Command]:
         return (("fill", self.workload.shape, slot.map, slot.index, slot.program) for slot in slots)
@@ -312,10 +281,9 @@ class _Tracer:
         workload = self.workload
         traces = [reply for reply in replies if reply["reply"] == "trace"]
         if traces and all("errno" in reply for reply in traces):
-            raise _refusal(workload, traces[0]["errno"])
+            raise obstacles.refusal(workload, traces[0]["errno"])
         if replies[-1]["reply"] == "no_relay":
-            reason = os.strerror(replies[-1]["errno"])
-            raise _Unrunnable(f"tcprof cannot trace the calls of {workload.entry}'s type: {reason}", _WATCH)
+            raise obstacles.untraceable(workload, replies[-1]["errno"])
         return [None if "errno" in reply else self._parse(reply) for reply in traces]
 
     def _parse(self, reply: runner.Reply) -> _Trace:
@@ -332,24 +300,4 @@ def rejection(workload: Workload, machine: Machine, reply: runner.Reply) -> BadI
         f"Linux {machine.facts.release} rejected {what}: {runner.rejection_reason(reply)}",
         runner.rejection_remedy(reply),
         detail=runner.rejection_log(reply),
-    )
-
-
-def _refusal(workload: Workload, number: int) -> _Unrunnable:
-    if number in (_KERNEL_ENOTSUPP, errno.EOPNOTSUPP):
-        return _Unrunnable(f"{workload.entry} has a program type that the kernel cannot test-run", _WATCH)
-    if workload.state.context and number in (errno.EINVAL, errno.ENODEV):
-        return _Unrunnable(
-            f"the kernel cannot test-run {workload.entry} on this packet and context: {os.strerror(number)}",
-            "A test run takes only some fields of --context, and an ifindex must be that of a device.",
-        )
-    return _Unrunnable(
-        f"the kernel cannot test-run {workload.entry} on this packet: {os.strerror(number)}",
-        f"It needs a type that takes packets, such as XDP or tc, and a whole frame. {_WATCH}",
-    )
-
-
-def _loop(workload: Workload, slot: Slot) -> _NoPath:
-    return _NoPath(
-        f"the chain of {workload.entry} loops: the packet passes {slot.place} more than once", _NOT_BY_DEPTH
     )
