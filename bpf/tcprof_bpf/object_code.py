@@ -5,12 +5,13 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from tcprof_bpf import instructions as bpf
 from tcprof_bpf.instructions import Instruction
+from tcprof_bpf.sources import SourceLine
 
 _PSEUDO_CALL = 1
 _COPY = bpf.ALU64 | bpf.MOV | 8
@@ -134,24 +135,27 @@ class ObjectCode:
             if place in self._at:
                 yield self._at[place]
 
-    def texts(self) -> dict[tuple[str, int], str]:
-        """The source text that BTF holds, by a file's base name and line."""
+    def lines(self) -> dict[int, list[tuple[int, SourceLine]]]:
+        """BTF's source lines, each with its first instruction, by the index of their ELF section."""
         btf, ext = (self._elf.get_section_by_name(name) for name in (".BTF", ".BTF.ext"))
         if not (btf and ext):
             return {}
         strings, data = btf.data(), ext.data()
         base = sum(struct.unpack_from("<4xI8xI", strings))
-        header, start, size = struct.unpack_from("<4xI8xII", data)
-        lines = data[header + start : header + start + size]
-        records, at = set(), 4
-        while at < len(lines):
-            [stride], [count] = struct.unpack_from("<I", lines), struct.unpack_from("<4xI", lines, at)
-            offsets = range(at + 8, at + 8 + count * stride, stride)
-            records |= {struct.unpack_from("<4xIII", lines, offset) for offset in offsets}
-            at = offsets.stop
 
+        @cache
         def string(offset: int) -> str:
             return str(strings[base + offset : strings.index(0, base + offset)], "utf-8", "replace").strip()
 
-        files = {file: PurePosixPath(string(file)).name for file in {record[0] for record in records}}
-        return {(files[file], place >> 10): string(text) for file, text, place in records}
+        header, start, size = struct.unpack_from("<4xI8xII", data)
+        table = data[header + start : header + start + size]
+        found, at = {}, 4
+        while at < len(table):
+            [stride], (name, count) = struct.unpack_from("<I", table), struct.unpack_from("<II", table, at)
+            offsets = range(at + 8, at + 8 + count * stride, stride)
+            found[self._elf.get_section_index(string(name))] = [
+                (byte // 8, SourceLine(string(file), place >> 10, string(text)))
+                for byte, file, text, place in (struct.unpack_from("<IIII", table, each) for each in offsets)
+            ]
+            at = offsets.stop
+        return found

@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
 
 import msgspec
 
@@ -13,7 +12,7 @@ from tcprof_bpf import instructions as bpf
 from tcprof_bpf.inlined import Frame
 from tcprof_bpf.instructions import Instruction
 from tcprof_bpf.object_code import Function, ObjectCode, jumps
-from tcprof_bpf.sources import SourceLine
+from tcprof_bpf.sources import Source, SourceLine
 from tcprof_bpf.workload import Workload
 
 #: An inlined function of at most this many instructions, with one tail call, only wraps that call.
@@ -45,7 +44,9 @@ class Origins:
     def __init__(self, data: bytes) -> None:
         self._code = ObjectCode(data)
         self._frames = inlined.Frames(data)
-        self._texts = self._code.texts()
+        self._lines = self._code.lines()
+        distinct = {line for lines in self._lines.values() for _, line in lines}
+        self._texts = {line.place: line.text for line in distinct}
         self._calls = [_address(f, offset) for f in self._code.functions for offset in f.calls]
         self._chains = {at: self._frames.chain(at) for at in self._calls}
         self._sharing = Counter(frame for chain in self._chains.values() for frame in set(chain))
@@ -66,7 +67,7 @@ class Origins:
         key = None if key_at is None else function.code[key_at]
         return Origin(
             function=function.name,
-            source=self._source(at),
+            source=self._source(at) if chain else self._btf_line(function, offset),
             frames=tuple(chain),
             merged=self._merged(function, offset),
             map=function.symbols[map_at].name if map_at is not None and map_at in function.symbols else "",
@@ -85,12 +86,18 @@ class Origins:
             return None
         return self._line(chain, min(depths, key=lambda depth: self._sharing[chain[depth]]))
 
+    def _btf_line(self, function: Function, offset: int) -> SourceLine | None:
+        source = Source(
+            functions=[(function.start, function.name)], lines=self._lines.get(function.section, [])
+        )
+        return source.line_at(function.start + offset)
+
     def _wraps(self, scope: inlined.Scope) -> bool:
         return scope.instructions <= _WRAPPER_SIZE and sum(map(scope.holds, self._calls)) == 1
 
     def _line(self, chain: Sequence[Frame], depth: int) -> SourceLine:
         frame = chain[depth]
-        text = self._texts.get((PurePosixPath(frame.file).name, frame.line))
+        text = self._texts.get(SourceLine(frame.file, frame.line, "").place)
         return SourceLine(
             frame.file, frame.line, text or (f"{chain[depth - 1].function}(...)" if depth else "")
         )

@@ -103,6 +103,16 @@ def test_one_site_does_not_hide_behind_another(root, ask):
     assert status == 0 and "allowed: direct-jmp -> " in out
 
 
+def test_sites_keep_their_names_without_dwarf(root, ask, tmp_path):
+    for name, flags in {"old.o": [], "new.o": ["-DNEXT_BUILD"]}.items():
+        # With its sections under other names, the DWARF is as good as stripped.
+        (tmp_path / name).write_bytes(compiled(*flags).read_bytes().replace(b".debug_", b".unused"))
+    words = "check", "--baseline", tmp_path / "old.o", "--object", tmp_path / "new.o", "--measure", "kind"
+    _, check, _ = ask(*words, "--json")
+    worse = [each["site"] for each in check["checks"][1:] if each["verdict"] == "regression"]
+    assert worse == [f"{place('turned indirect')} in trading"]
+
+
 def test_a_baseline_that_left_a_program_out_cannot_clear_it(recordings, ask, tmp_path):
     partial = saved.load(recordings / "old", Recording)
     shape = partial.shapes["object"]

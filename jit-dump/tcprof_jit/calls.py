@@ -29,7 +29,7 @@ class Call:
     @property
     def place(self) -> str:
         lines = [self.origin.source] if self.origin.source else self.origin.merged
-        return " and ".join(each.place for each in lines)
+        return " and ".join("after " * (not each.exact) + each.place for each in lines)
 
     @property
     def name(self) -> str:

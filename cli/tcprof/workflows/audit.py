@@ -74,8 +74,8 @@ def audit(
     result.allow(allow_indirect)
     if missing := sum(not (site.source or site.merged) for site in result.sites):
         result.warnings.append(
-            f"{missing} of the sites have no source line. Lines need an object compiled with -g. Without "
-            "its DWARF, they need Linux 5.0 or later, and, in a program with subprograms, no JIT hardening."
+            f"{missing} of the sites have no source line. Lines need an object compiled with -g. Those "
+            "of a loaded program need Linux 5.0 or later, and, in a program with subprograms, no JIT hardening."
         )
     if cost:
         _add_costs(result, reference)
