@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tcprof_analyze import call_graph
-from tcprof_bpf import build
+from tcprof_bpf import build, origins
 from tcprof_bpf.loaded import Selector, find_id
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core import saved
@@ -117,10 +117,13 @@ def test_in_a_guest(audit_in_guest):
 
 
 @pytest.mark.guest
-def test_hardening_is_named_and_garbled_lines_are_withheld(guest, audit_in_guest):
+def test_hardening_is_named_and_garbled_lines_are_withheld(guest, audit_in_guest, monkeypatch):
     guest.run(["sysctl", "net.core.bpf_jit_harden=2"], timeout=30).check()
     try:
         sites = by_place(audit_in_guest(compiled("mixed")))
+        # As for a loaded program, only the kernel's lines are left.
+        monkeypatch.setattr(origins, "of_programs", lambda workload, xlated: {})
+        bare = by_place(audit_in_guest(compiled("mixed")))
     finally:
         guest.run(["sysctl", "net.core.bpf_jit_harden=0"], timeout=30).check()
     causes = {place: [reason["cause"] for reason in site["reasons"]] for place, site in sites.items()}
@@ -129,7 +132,8 @@ def test_hardening_is_named_and_garbled_lines_are_withheld(guest, audit_in_guest
         ["hardening"],
         ["key-out-of-range", "hardening"],
     )
-    assert (sites["constant", 0]["source"]["line"], sites["one_caller", 0]["source"]) == (26, None)
+    assert sites["one_caller", 0]["source"]["text"] == "bpf_tail_call(skb, &jumps, key);"
+    assert (bare["constant", 0]["source"]["line"], bare["one_caller", 0]["source"]) == (26, None)
 
 
 def test_a_rejection_shows_the_end_of_the_verifiers_log(root, tcprof):
