@@ -75,7 +75,7 @@ def audit(
     if missing := sum(not (site.source or site.merged) for site in result.sites):
         result.warnings.append(
             f"{missing} of the sites have no source line. Lines need an object compiled with -g. Those "
-            "of a loaded program need Linux 5.0 or later, and, in a program with subprograms, no JIT hardening."
+            "of a loaded program need Linux 5.0 or later, and, if it has subprograms, no JIT hardening."
         )
     if cost:
         _add_costs(result, reference)
