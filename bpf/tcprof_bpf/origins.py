@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -17,6 +18,7 @@ from tcprof_bpf.workload import Workload
 
 #: An inlined function of at most this many instructions, with one tail call, only wraps that call.
 _WRAPPER_SIZE = 16
+_READING = threading.Lock()
 _MAP, _KEY = 2, 3
 _MOVES = (bpf.ALU | bpf.MOV, bpf.ALU64 | bpf.MOV)
 #: Moves, multiplications, ors and xors by a constant, which the verifier neither rewrites nor tends to add.
@@ -139,8 +141,19 @@ def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, li
     return found
 
 
-@functools.lru_cache(maxsize=4)
+def read_ahead(workloads: Iterable[Workload]) -> None:
+    """Start on the objects' debug data, which takes seconds, while a kernel is busy loading them."""
+    for each in (each for workload in workloads for each in workload.objects):
+        threading.Thread(target=_read, args=[each.path.read_bytes()], daemon=True).start()
+
+
 def _read(data: bytes) -> Origins | None:
+    with _READING:
+        return _parse(data)
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(data: bytes) -> Origins | None:
     try:
         return Origins(data)
     except Exception:  # pyelftools raises many kinds, and a site can do without its origin.

@@ -82,10 +82,8 @@ def test_a_saved_run_accounts_for_every_program(root, tmp_path):
     options = ["--object", str(compiled("partial")), "--entry", "entry", "-o", str(saved)]
     assert main.execute(["run", *options, *QUICK]) == 0
     shape = resolve.recording(str(saved)).shape("object")
-    assert {each.name for each in shape.filled} == {"entry", "leaf", "other"}
-    assert [each.program for each in shape.not_loaded if each.refused] == ["unsafe"]
-    left_out = {each.program for each in shape.not_loaded if not each.refused}
-    assert left_out == {"uses_impossible", "uses_kfunc", "uses_type", "uses_table", "rewrites"}
+    assert {each.name for each in shape.filled} == {"entry", "leaf", "other", "uses_table", "rewrites"}
+    assert [each.refused for each in shape.not_loaded] == [True] * 4
 
 
 @pytest.mark.parametrize(("entries", "returned"), [(1, 42), (2, 2)])
@@ -137,3 +135,7 @@ def test_in_a_guest_that_is_short_of_memory(monkeypatch, capsys):
         assert main.execute(["run", guest, "--entry", "entry", "--context", "mark=2", *options]) == 0
         [result] = json.loads(capsys.readouterr().out)["results"]
         assert (result["path"], result["returned"]) == (["entry", "other"], 8)
+
+        shape = record(machine, guest, [path.settle(machine, workload, "path")]).shape("object")
+        assert {each.name for each in shape.filled} == {"entry", "leaf"}
+        assert [each.refused for each in shape.not_loaded] == [False] * 7

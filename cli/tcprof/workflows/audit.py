@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof.workflows import resolve, workloads
-from tcprof_bpf import chain, path, runner, sources
+from tcprof_bpf import chain, origins, path, runner, sources
 from tcprof_bpf.loaded import Selector
 from tcprof_bpf.objects import names
 from tcprof_bpf.workload import Workload
@@ -60,12 +60,14 @@ def audit(
             if isinstance(target, Selector)
             else _load(machine, spec, target)
         )
-        reference = record.record(machine, spec, list(references.values()))
+        # Without costs, the reference chain only shows whether this kernel has direct calls at all.
+        proven = not cost and any(site.kind.direct for _, site in read.image.sites())
+        reference = None if proven else record.record(machine, spec, list(references.values()))
     result = auditing.audit(
         name,
         read.image,
         read.sources,
-        has_direct_calls=_is_direct(reference, "direct"),
+        has_direct_calls=reference is None or _is_direct(reference, "direct"),
         wanted=() if isinstance(target, Selector) else target.slots,
     )
     result.warnings += read.image.shape.notes
@@ -77,7 +79,7 @@ def audit(
             f"{missing} of the sites have no source line. Lines need an object compiled with -g. Those "
             "of a loaded program need Linux 5.0 or later, and, if it has subprograms, no JIT hardening."
         )
-    if cost:
+    if cost and reference:
         _add_costs(result, reference)
     if duration is not None:
         profile = _sample(target, spec, duration, access)
@@ -110,6 +112,7 @@ def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
 
 
 def _load(machine: Machine, spec: str, workload: Workload) -> _Read:
+    origins.read_ahead([workload])
     # An audit has no reason to run the programs.
     script = [command for command in record.script([workload]) if command[0] != "once"]
     replies = runner.execute(machine, [*script, ("sources", workload.shape)], timeout=_TIMEOUT_S)

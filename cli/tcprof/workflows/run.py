@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tcprof.workflows import resolve, results
-from tcprof_bpf import chain, loaded, path, runner
+from tcprof_bpf import chain, loaded, origins, path, runner
 from tcprof_bpf.workload import State, Workload
 from tcprof_core import estimates, progress
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -157,6 +157,7 @@ class _Job:
         extra = [] if shapes & {OBJECT, "indirect"} else [chain.workload("indirect")]
         needs = runner.needs([*self.workloads, *extra], _tools(self.settings.method))
         with kernel.start(needs) as machine:
+            origins.read_ahead(self.workloads)
             workloads = [path.settle(machine, workload, "path") for workload in self.workloads]
             if series:
                 _check_same_machine(series[0], machine)
@@ -187,7 +188,7 @@ class _Job:
         self, machine: Machine, label: str, workloads: Sequence[Workload], extra: Sequence[Workload]
     ) -> tuple[in_kernel.Bench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
-        recorded = [*map(_with_neighbours, workloads, self.workloads), *extra]
+        recorded = [*map(_whole, workloads, self.workloads), *extra]
         recording, notes = _try_recording(machine, label, recorded)
         rejected = recording.rejected if recording else {}
         # If the kernel takes none of them, the first round says why.
@@ -259,18 +260,13 @@ def _new_series(machine: Machine, label: str, shape: str, method: str) -> Series
     )
 
 
-def _with_neighbours(settled: Workload, asked: Workload) -> Workload:
-    """With the programs that other packets could reach, unless an emulator would have to verify them."""
+def _whole(settled: Workload, asked: Workload) -> Workload:
+    """With every program, for a later `check`, unless an emulator would have to verify them."""
     if settled.kept or not settled.objects:
         return settled
-    reach = asked.reachable()
-    return replace(
-        settled,
-        slots=tuple(dict.fromkeys((*settled.slots, *reach.slots))),
-        only=reach.only,
-        # Short of its full depth, a packet may fall back on one of them.
-        retvals={settled.depth: settled.retvals[settled.depth]},
-    )
+    slots = tuple(dict.fromkeys((*settled.slots, *asked.slots)))
+    # Short of its full depth, a packet may fall back on one of the other slots.
+    return replace(settled, slots=slots, only=None, retvals={settled.depth: settled.retvals[settled.depth]})
 
 
 def _try_recording(
