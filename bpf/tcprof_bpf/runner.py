@@ -5,7 +5,6 @@ import functools
 import itertools
 import json
 import os
-import re
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -32,9 +31,8 @@ _MORE_MEMORY = "Give a guest more with --memory, or make the maps smaller with -
 _WRAPPED = ("bpf_prog_load", "bpf_prog_bind_map", "bpf_map_create", "bpf_map_update_elem")
 #: The verifier's statistics, which end its log, start with one of these.
 _VERIFIER_STATISTICS = ("verification time ", "processed ")
-#: How the verifier reports the calls that libbpf leaves where it could not relocate.
+#: How the verifier reports the call that libbpf leaves where a CO-RE relocation failed.
 _POISONED_RELOCATION = "unknown#195896080"
-_POISONED_KFUNC = re.compile(r"unknown#2002\d{6}|invalid kernel function call not eliminated")
 
 
 @functools.cache
@@ -147,7 +145,7 @@ def rejection_reason(reply: Reply) -> str:
     reason = str(reasons[0])
     if _POISONED_RELOCATION in reason:
         return f"{reason} (it uses a type or a field that this kernel's BTF lacks)"
-    if reply["missing_kfuncs"] and _POISONED_KFUNC.search(reason):
+    if reply["missing_kfuncs"]:
         return f"{reason} (of the object's kfuncs, this kernel lacks {reply['missing_kfuncs']})"
     return reason
 

@@ -128,6 +128,7 @@ def test_in_a_guest_that_is_short_of_memory(monkeypatch, capsys):
         shape = record(machine, guest, [workload]).shape("object")
         reasons = {each.program: each.reason for each in shape.not_loaded}
         assert "--memory" in reasons["uses_table"]
+        assert [name for name in reasons if "no_such_kfunc" in reasons[name]] == ["uses_kfunc"]
 
         assert main.execute(["run", guest, "--entry", "uses_table", *options])
         assert "short of memory. Give a guest more with --memory" in " ".join(capsys.readouterr().err.split())

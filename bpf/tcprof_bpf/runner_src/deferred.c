@@ -13,6 +13,8 @@
  */
 #define LOG_STATS 4
 #define LOG_LISTING 1
+/* libbpf turns a call of a missing kfunc into one of kfunc 0, or of a helper from this one on. */
+#define POISONED_KFUNC 2002000000
 
 #if LIBBPF_MAJOR_VERSION == 1 && LIBBPF_MINOR_VERSION < 2
 #define PROG_LOAD_OPTIONS const struct bpf_prog_load_opts *
@@ -146,6 +148,15 @@ static bool create_maps_of(struct load *load, struct program *program)
 	return true;
 }
 
+static bool lacks_kfunc(const struct program_request *request)
+{
+	for (const struct bpf_insn *at = request->code; at < request->code + request->length; at++)
+		if (at->code == (BPF_JMP | BPF_CALL) &&
+		    (at->src_reg == BPF_PSEUDO_KFUNC_CALL ? !at->imm : at->imm >= POISONED_KFUNC))
+			return true;
+	return false;
+}
+
 bool verify_program(struct load *load, struct program *program)
 {
 	int fd;
@@ -159,7 +170,8 @@ bool verify_program(struct load *load, struct program *program)
 	if (fd == -ENOSPC)
 		fd = submit(program, 0);
 	if (fd < 0)
-		program->refusal = (struct refusal){-fd, kernel_log_tail(), NULL};
+		program->refusal = (struct refusal){-fd, kernel_log_tail(), NULL,
+						    lacks_kfunc(program->request)};
 	else
 		program->fd = fd;
 	return fd >= 0;

@@ -18,6 +18,8 @@ struct refusal {
 	/* The end of the verifier's log, and what libbpf or the runner had to say. Either may be
 	 * NULL. */
 	char *verifier, *libbpf;
+	/* Whether the program calls a kfunc that libbpf did not find. */
+	bool lacks_kfunc;
 };
 
 struct program {

@@ -32,7 +32,9 @@ void reply_refusal(const char *kind, const struct load *load, const char *progra
 	reply_number("errno", refusal->error);
 	reply_text("verifier", refusal->verifier ?: "");
 	reply_text("libbpf", refusal->libbpf ?: "");
-	reply_text("missing_kfuncs", load->missing_kfuncs + strspn(load->missing_kfuncs, ", "));
+	reply_text("missing_kfuncs",
+		   refusal->lacks_kfunc ? load->missing_kfuncs + strspn(load->missing_kfuncs, ", ")
+					: "");
 	reply_end();
 }
 
@@ -209,7 +211,7 @@ COMMAND(load, 2)
 		bpf_object__close(object);
 		load->rejected = true;
 		reply_refusal("rejected", load, "",
-			      &(struct refusal){error, kernel_log_tail(), libbpf_log});
+			      &(struct refusal){error, kernel_log_tail(), libbpf_log, false});
 		return;
 	}
 	load->object = object;

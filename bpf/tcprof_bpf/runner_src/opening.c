@@ -97,7 +97,7 @@ static bool blame_program(struct load *load, struct bpf_object *object, int erro
 		}
 	}
 	if (culprit)
-		culprit->refusal = (struct refusal){error, NULL, strdup(blamed)};
+		culprit->refusal = (struct refusal){error, NULL, strdup(blamed), false};
 	return culprit;
 }
 
@@ -163,7 +163,7 @@ static bool try_object(struct load *load, struct bpf_object *object, uint8_t *fi
 		program->fd = -1;
 		program->request = NULL;
 		if (!again && !program->refusal.error)
-			program->refusal = (struct refusal){error, NULL, strdup(libbpf_log)};
+			program->refusal = (struct refusal){error, NULL, strdup(libbpf_log), false};
 	}
 	while (load->map_count > map_count)
 		close(load->maps[--load->map_count].fd);
@@ -185,7 +185,7 @@ COMMAND(open, 2)
 		load->rejected = !object;
 		if (!object)
 			reply_refusal("rejected", load, "",
-				      &(struct refusal){errno, NULL, libbpf_log});
+				      &(struct refusal){errno, NULL, libbpf_log, false});
 		done = !object || try_object(load, object, file, first);
 	}
 	settings = NULL;
