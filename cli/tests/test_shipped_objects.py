@@ -125,10 +125,11 @@ def test_each_chain_loads_with_its_slots_filled(audit_in_guest, source):
 
 
 @pytest.mark.guest
-def test_an_optional_program_is_audited(audit_in_guest):
+def test_an_optional_program_and_two_types_on_one_array_are_audited(audit_in_guest):
     document = audit_in_guest(compiled("sections"))
     assert len(document["programs"]) == 5
-    assert [(site["program"], site["direct"]) for site in document["sites"]] == [("optional", False)]
+    sites = {site["program"]: (site["direct"], site["targets"][0]["map"]) for site in document["sites"]}
+    assert sites == {"optional": (False, "calls"), "by_name": (True, "calls_xdp")}
 
 
 @pytest.mark.guest

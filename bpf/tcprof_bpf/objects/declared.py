@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tcprof_bpf import bytecode
-from tcprof_bpf.objects import btf, code, externs, libbpf, maps, program_types, sections, slots
-from tcprof_bpf.objects.elf import Elf
+from tcprof_bpf.objects import btf, code, externs, libbpf, maps, program_types, sections, slots, split_arrays
+from tcprof_bpf.objects.elf import Elf, Symbol
 from tcprof_bpf.workload import Slot
 from tcprof_core import files
 from tcprof_core.errors import BadInput
@@ -120,19 +120,18 @@ def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int
         raise BadInput(f"{path} holds no program to load", 'Give each program a section, as in SEC("xdp").')
     filled = slots.find(types, definitions, programs, notes)
     reach = {program.name: program.with_callees() for program in programs}
-    uses = {
-        name: frozenset(
-            symbol.name for each in functions for symbol in each.refers_to if symbol in definitions
-        )
-        for name, functions in reach.items()
-    }
-    arrays = {symbol.name for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY}
+    uses, arrays = _uses(reach, definitions), _prog_arrays(definitions)
     keys = [(slot.map, slot.index) for slot in filled]
     keys += [(array, key) for p in reach for array in uses[p] & arrays for f in reach[p] for key in f.keys]
     maps.give_sizes(definitions, dict(sorted(keys)), notes)
-    maps.write(elf, types, definitions)
     ties = {name: (uses[name] & arrays) | {s.map for s in filled if s.program == name} for name in reach}
-    sections.rename(elf, types, program_types.choose(path, types, programs, ties, words, notes))
+    names = program_types.choose(path, types, programs, ties, words, notes)
+    kinds = libbpf.section_types(names.values())
+    type_of = {each.name: kinds[names[each.section]] for each in programs}
+    split_arrays.split(elf, definitions, programs, type_of, filled, notes)
+    uses, arrays = _uses(reach, definitions), _prog_arrays(definitions)
+    maps.write(elf, types, definitions)
+    sections.rename(elf, types, names)
     prepared = _encode(elf, types)
 
     replies = libbpf.inspect(prepared, path)
@@ -155,6 +154,19 @@ def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int
         sections={program.name: program.section for program in programs},
         notes=tuple(notes),
     )
+
+
+def _uses(
+    reach: Mapping[str, set[code.Function]], definitions: Mapping[Symbol, maps.Definition]
+) -> dict[str, frozenset[str]]:
+    return {
+        name: frozenset(s.name for each in functions for s in each.refers_to if s in definitions)
+        for name, functions in reach.items()
+    }
+
+
+def _prog_arrays(definitions: Mapping[Symbol, maps.Definition]) -> set[str]:
+    return {symbol.name for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY}
 
 
 def _encode(elf: Elf, types: btf.Btf) -> bytes:

@@ -23,6 +23,8 @@ SEC("tcx/ingress") int newer(void *ctx)
 
 SEC("xdp_balancer") int by_name(void *ctx)
 {
+	/* The kernel does not let this share an array with `optional`. */
+	bpf_tail_call_static(ctx, &calls, 1);
 	return 2;
 }
 

@@ -1,0 +1,56 @@
+"""Prog arrays that programs of several types call through. The kernel lets each serve only one type."""
+
+from collections.abc import Mapping, Sequence
+
+from tcprof_bpf.objects import maps
+from tcprof_bpf.objects.code import Function
+from tcprof_bpf.objects.elf import GLOBAL, OBJECT, Elf, Symbol
+from tcprof_bpf.workload import Slot
+
+
+def split(
+    elf: Elf,
+    definitions: dict[Symbol, maps.Definition],
+    programs: list[Function],
+    types: Mapping[str, str],
+    filled: Sequence[Slot],
+    notes: list[str],
+) -> None:
+    """Gives each further type an empty copy, as such an object's loader must. `types` is by program.
+
+    An array stays with the type of its slots, or else of its first caller. A subprogram serves all its
+    callers, so its references stay too.
+    """
+    for array in [symbol for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY]:
+        callers = [each for each in programs if array in each.refers_to]
+        held = [slot.program for slot in filled if slot.map == array.name and slot.program in types]
+        kinds = dict.fromkeys(types[name] for name in (*held[:1], *(each.name for each in callers)))
+        for kind in list(kinds)[1:]:
+            copy = _copy(elf, definitions, array, f"{array.name}_{kind}")
+            for program in callers:
+                if types[program.name] == kind:
+                    _redirect(program, array, copy)
+            notes.append(
+                f"Programs of several types call through {array.name}, which the kernel does not allow. "
+                f"Those of type {kind} get an array of their own, {copy.name}."
+            )
+
+
+def _copy(elf: Elf, definitions: dict[Symbol, maps.Definition], array: Symbol, name: str) -> Symbol:
+    while any(symbol.name == name for symbol in elf.symbols):
+        name += "_"
+    section = elf.ensure(maps.SECTION)
+    section.data += bytes(-len(section.data) % 8)
+    copy = Symbol(name, OBJECT, GLOBAL, section, len(section.data), array.size)
+    section.data += bytes(array.size)
+    elf.symbols.append(copy)
+    definitions[copy] = maps.Definition(dict(definitions[array].numbers))
+    return copy
+
+
+def _redirect(program: Function, old: Symbol, new: Symbol) -> None:
+    symbol = program.symbol
+    for each in symbol.section.relocations if symbol.section else ():
+        if each.symbol is old and symbol.value <= each.offset < symbol.value + symbol.size:
+            each.symbol = new
+    program.refers_to = program.refers_to - {old} | {new}
