@@ -14,8 +14,8 @@ from harness import TCPROF, report, wall_time
 
 from tcprof.workflows import resolve
 from tcprof_core import tools
-from tcprof_kernels import initramfs, qemu
-from tcprof_kernels.guest import Guest
+from tcprof_kernels.guest import initramfs, qemu
+from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Needs
 
 ROUNDS = 5

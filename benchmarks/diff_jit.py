@@ -13,8 +13,8 @@ BODY = bytes.fromhex("4883c701 48897df8 488b4df8 48c1e903")
 
 def image(kernel: str, sites: int) -> bytes:
     """That kernel's link1, with its site repeated between stretches of body: a kilobyte for each."""
-    from tcprof_jit import shipped
-    from tcprof_jit.path import call_path
+    from tcprof_jit.image import shipped
+    from tcprof_jit.image.path import call_path
 
     path = call_path(shipped.load(kernel), "indirect")
     code = b"".join(line.code for line in path.listing.lines)

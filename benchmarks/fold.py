@@ -13,11 +13,12 @@ from pathlib import Path
 
 from harness import TCPROF, peak_memory_mb, report, wall_time
 
-from tcprof_bpf import chain, runner
+from tcprof_bpf import chain
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from tcprof_profile import perf_record
+from tcprof_profile.sampling import perf_record
 
 SIZE = 120_000_000
 RUNS = 7

@@ -12,12 +12,13 @@ from pathlib import Path
 
 from harness import PUBLISHED_RUNS, TCPROF, report
 
-from tcprof_bpf import chain, runner
+from tcprof_bpf import chain
+from tcprof_bpf.runner import client as runner
 from tcprof_core import estimates, tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile.awake import keep_awake
-from tcprof_profile.in_kernel import Bench
+from tcprof_profile.in_kernel.test_runs import Bench
 
 SWEEPS = 5
 REPEATS = 1_000_000

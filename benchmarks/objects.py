@@ -16,7 +16,8 @@ from pathlib import Path
 from boot import PLAIN_COMMAND_LINE, bare_command
 from harness import TCPROF, Argv, report, wall_time
 
-from tcprof_bpf import build, runner
+from tcprof_bpf import build
+from tcprof_bpf.runner import client as runner
 
 HERE = Path(__file__).parent
 LOOKUPS = {"small programs": 1, "large programs": 100}

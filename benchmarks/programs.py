@@ -8,7 +8,8 @@ from pathlib import Path
 
 from harness import TCPROF, peak_memory_mb, report, wall_time
 
-from tcprof_bpf import build, frames
+from tcprof_bpf import build
+from tcprof_bpf.rulesets import frames
 
 WIDE = Path(__file__).with_name("wide.bpf.c")
 

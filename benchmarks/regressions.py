@@ -12,13 +12,13 @@ from tcprof.workflows import run
 from tcprof.workflows.check import check
 from tcprof_bpf import chain
 from tcprof_core import saved
-from tcprof_core.measurement import Measurement, Series
+from tcprof_core.documents.measurement import Measurement, Series
 
 COMPARISONS = 200
 #: A baseline is this many runs older than what is held against it, so that the machine has time to drift.
 LAG = 40
 REAL_CHANGES = 20
-SHORT = run.Settings(depths="1,12,22,33", budget_s=0.4)
+SHORT = run.RunSettings(depths="1,12,22,33", budget_s=0.4)
 
 
 def without_control(series: Series) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from harness import PUBLISHED_RUNS, TCPROF, report, wall_time
 
-from tcprof_jit import shipped
+from tcprof_jit.image import shipped
 
 ERRORS = {"direct": 20, "indirect": 10}
 CAUSES = {

@@ -1,10 +1,11 @@
 """Takes apart the edit that explain makes to v5.10, which both moves the counter and widens its store."""
 
 from tcprof.workflows import replay
-from tcprof_analyze.numbers import with_margin
+from tcprof_analyze.present.numbers import with_margin
 from tcprof_core.estimates import drifting_mean
-from tcprof_jit import shipped, text
-from tcprof_jit.routines import Place, new_op
+from tcprof_jit.image import shipped
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.replay import proof, rounds
 from tcprof_profile.replay.confinement import Conditions
 

@@ -19,7 +19,7 @@ def main() -> None:
 
         from tcprof.workflows import egress, xdp
         from tcprof_core import saved
-        from tcprof_core.egress import EgressResult
+        from tcprof_core.documents.egress import EgressResult
 
         (run,) = saved.load(path, EgressResult).runs
 

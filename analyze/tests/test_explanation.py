@@ -6,14 +6,17 @@ import sys
 
 import pytest
 
-from tcprof_analyze import explanation_text, paired, suspects
-from tcprof_analyze.explanation import explain
+from tcprof_analyze.explanation.findings import explain
+from tcprof_analyze.present import explanation_text
+from tcprof_analyze.stats import paired
+from tcprof_core.documents.experiment import Experiment, ExperimentSide, Suspect, Trial
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput
-from tcprof_core.experiment import Experiment, Side, Suspect, Trial
-from tcprof_core.facts import KernelFacts
-from tcprof_core.measurement import Batch, Round
-from tcprof_jit import shipped, text
-from tcprof_jit.path import call_path
+from tcprof_jit.hazards import suspects
+from tcprof_jit.image import shipped
+from tcprof_jit.image.path import call_path
+from tcprof_jit.x86 import text
 
 
 def suspect(hazard, side="b", **fields):
@@ -30,7 +33,9 @@ def experiment(costs, listed=(), *, ssbd=None, noise=0.02, seed=1):
         ]
 
     a, b = (
-        Side(kernel=k, release=k, kind="direct-jmp", instructions_per_call=8, taken_branches_per_call=1)
+        ExperimentSide(
+            kernel=k, release=k, kind="direct-jmp", instructions_per_call=8, taken_branches_per_call=1
+        )
         for k in "AB"
     )
     trials = {
@@ -172,5 +177,7 @@ def test_only_the_longer_side_has_added_instructions():
 
 
 def test_marking_suspects_loads_no_numerical_library():
-    script = "import sys, tcprof_analyze.suspects; sys.exit('numpy' in sys.modules or 'scipy' in sys.modules)"
+    script = (
+        "import sys, tcprof_jit.hazards.suspects; sys.exit('numpy' in sys.modules or 'scipy' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -8,14 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcprof_analyze import gates, impact, plots, plotting, published, remarks, tables
-from tcprof_analyze.numbers import with_margin
-from tcprof_analyze.summary import summarize, summarize_all
+from tcprof_analyze.calls import impact, published
+from tcprof_analyze.calls.summary import summarize, summarize_all
+from tcprof_analyze.present import plots, plotting, remarks, tables
+from tcprof_analyze.present.numbers import with_margin
+from tcprof_analyze.regressions import gates
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import (
+    Batch,
+    Measurement,
+    Round,
+    Series,
+    parse_depths,
+    store_bypass_disabled,
+)
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_core.estimates import Estimate
-from tcprof_core.facts import KernelFacts
-from tcprof_core.measurement import Batch, Measurement, Round, Series, parse_depths, store_bypass_disabled
-from tcprof_jit.roles import Kind
+from tcprof_jit.x86.roles import Kind
 
 
 def series(kernel="k", counters=None, costs=(5, 5, 5), facts=None, **fields):

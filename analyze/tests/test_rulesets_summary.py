@@ -1,9 +1,16 @@
 import pytest
 
-from tcprof_analyze import plotting
-from tcprof_analyze import rulesets as analysis
-from tcprof_core.facts import KernelFacts
-from tcprof_core.rulesets import Case, Instructions, Packets, Round, RulesetsResult, quantities
+from tcprof_analyze.network import rulesets as analysis
+from tcprof_analyze.present import plotting
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.rulesets import (
+    Instructions,
+    Packets,
+    RulesetsCase,
+    RulesetsResult,
+    RulesetsRound,
+    quantities,
+)
 
 SAME = {"chained": Instructions(50, 30), "merged": Instructions(40, 30)}
 
@@ -11,7 +18,7 @@ SAME = {"chained": Instructions(50, 30), "merged": Instructions(40, 30)}
 def case(gaps, *, rulesets=5, instructions=SAME, kernel="host", accelerator=""):
     """Merged runs take 90 and 110 ns, and each has one wild batch. Chained ones take a round's gap more."""
     rounds = [
-        Round(
+        RulesetsRound(
             packets=[1, 2],
             chained=[[90 + gap] * 3, [110 + gap] * 3],
             merged=[[90, 90, 900], [110, 1, 110]],
@@ -20,7 +27,7 @@ def case(gaps, *, rulesets=5, instructions=SAME, kernel="host", accelerator=""):
         )
         for gap in gaps
     ]
-    return Case(
+    return RulesetsCase(
         kernel=kernel,
         machine=KernelFacts(release="6.1", accelerator=accelerator),
         rulesets=rulesets,

@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from tcprof_analyze import comparison, figures, gates, regimes
-from tcprof_analyze.significance import difference
+from tcprof_analyze.calls import figures
+from tcprof_analyze.regressions import comparison, gates
+from tcprof_analyze.stats import regimes
+from tcprof_analyze.stats.significance import difference
 from tcprof_core import estimates
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import Batch, Round, Series
 from tcprof_core.errors import BadInput
-from tcprof_core.facts import KernelFacts
-from tcprof_core.measurement import Batch, Round, Series
 from tcprof_core.quantities import Quantity
 
 MACHINE = KernelFacts(release="6.1", cpu="Some CPU")

@@ -5,14 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
-from tcprof_analyze import egress, traffic, traffic_plots, xdp, xdp_tables
+from tcprof_analyze.network import egress, traffic, xdp
+from tcprof_analyze.present import traffic_plots, xdp_tables
 from tcprof_core import saved
-from tcprof_core.egress import EgressResult, EgressRound, EgressRun, EgressSeries, quantities
-from tcprof_core.facts import KernelFacts
-from tcprof_core.measurement import Batch
-from tcprof_core.profiles import Profile, Stack
-from tcprof_core.traffic import Flow
-from tcprof_core.xdp import Polls, Trial, XdpResult, XdpRound, XdpRun, XdpSeries
+from tcprof_core.documents.egress import EgressResult, EgressRound, EgressRun, EgressSeries, quantities
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import Batch
+from tcprof_core.documents.profiles import Profile, Stack
+from tcprof_core.documents.traffic import Flow
+from tcprof_core.documents.xdp import Polls, XdpResult, XdpRound, XdpRun, XdpSeries, XdpTrial
 
 MACHINE = KernelFacts(release="6.1")
 
@@ -25,7 +26,7 @@ def flow(ns_per_packet, cpu_share=1.0):
 def xdp_round(test_run, timestamps, poll, whole):
     def trial(timed, slower=0, polls=None):
         counts = {"entered": 1000, "passed": 1000, "dropped": 0, "timed_packets": 1000}
-        return Trial(flow=flow(whole + slower), timed_ns=1000 * timed, polls=polls, **counts)
+        return XdpTrial(flow=flow(whole + slower), timed_ns=1000 * timed, polls=polls, **counts)
 
     # 60 polls of 5 µs, and 40 longer ones.
     polls = Polls(histogram=[0, 0, 0, 0, 0, 60, 0, 40, 0], short=60, short_ns=300_000)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tcprof_bpf import build
 from tcprof_bpf.bytecode import bytecode_sha256
-from tcprof_bpf.workload import Slot, Workload
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import SHAPES, Slot
 from tcprof_core.errors import BadInput
 
-SHAPES = ("direct", "indirect", "framed", "subprog")
 #: The kernel's limit on calls in one run.
 MAX_DEPTH = 33
 ENTRY = "link0"

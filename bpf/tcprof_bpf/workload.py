@@ -5,37 +5,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import msgspec
+from tcprof_core.documents.recording import NotLoaded, Slot
 
-#: The shape of the user's own programs.
-OBJECT = "object"
 #: Ethernet, IPv4 and UDP between two documentation addresses: 64 bytes, with a valid IP checksum.
 DEFAULT_PACKET = bytes.fromhex(
     "020000000002 020000000001 08004500 0032 0000 4000 4011 b6b7 c0000201 c0000202c000 0009 001e 0000"
 ).ljust(64, b"\0")
-
-
-class Slot(msgspec.Struct, frozen=True):
-    """One entry of a prog array."""
-
-    map: str
-    index: int
-    program: str
-
-    @property
-    def place(self) -> str:
-        return f"{self.map}[{self.index}]"
-
-
-class NotLoaded(msgspec.Struct, frozen=True):
-    """A program that a kernel did not load."""
-
-    program: str
-    reason: str
-    #: The number of tail calls in its bytecode.
-    sites: int
-    #: False if it was left out because the packet has no need of it.
-    refused: bool = True
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcprof_bpf import frames, rulesets, runner
-from tcprof_bpf.frames import Fields
-from tcprof_bpf.rules import KINDS, SPARED_PORTS, generate
-from tcprof_bpf.rulesets import XDP_ABORTED, XDP_DROP, XDP_PASS
+from tcprof_bpf.rulesets import builds as rulesets
+from tcprof_bpf.rulesets import frames
+from tcprof_bpf.rulesets.builds import XDP_ABORTED, XDP_DROP, XDP_PASS
+from tcprof_bpf.rulesets.frames import Fields
+from tcprof_bpf.rulesets.rules import KINDS, SPARED_PORTS, generate
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import pack_packets
 from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host

@@ -8,8 +8,7 @@ from tcprof.workflows.bisect import bisect
 from tcprof.workflows.check import check
 from tcprof.workflows.compare import compare
 from tcprof.workflows.doctor import doctor
-from tcprof.workflows.egress import Settings as EgressSettings
-from tcprof.workflows.egress import egress
+from tcprof.workflows.egress import EgressSettings, egress
 from tcprof.workflows.explain import explain
 from tcprof.workflows.flame import Sampling, profile
 from tcprof.workflows.fold import fold
@@ -20,27 +19,25 @@ from tcprof.workflows.report import load as load_report
 from tcprof.workflows.report import write as write_report
 from tcprof.workflows.resolve import Access
 from tcprof.workflows.rulesets import rulesets
-from tcprof.workflows.run import Settings as RunSettings
-from tcprof.workflows.run import run
+from tcprof.workflows.run import RunSettings, run
 from tcprof.workflows.workloads import ObjectChoice
 from tcprof.workflows.workloads import choose as workloads
-from tcprof.workflows.xdp import Settings as XdpSettings
-from tcprof.workflows.xdp import xdp
-from tcprof_analyze.explanation import explain as findings
-from tcprof_analyze.summary import summarize_all as summarize
-from tcprof_bpf.loaded import selector
-from tcprof_core.egress import EgressResult
+from tcprof.workflows.xdp import XdpSettings, xdp
+from tcprof_analyze.calls.summary import summarize_all as summarize
+from tcprof_analyze.explanation.findings import explain as findings
+from tcprof_bpf.objects.loaded import selector
+from tcprof_core.documents.egress import EgressResult
+from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_core.estimates import Estimate
-from tcprof_core.experiment import Experiment
-from tcprof_core.measurement import Measurement
-from tcprof_core.profiles import Profile
-from tcprof_core.rulesets import RulesetsResult
 from tcprof_core.saved import load, save
-from tcprof_core.xdp import XdpResult
 from tcprof_flame.graphs import difference_graph, flame_graph
-from tcprof_jit.recording import Recording
-from tcprof_jit.summary import diff_document, dump_document
+from tcprof_jit.diff.summary import diff_document, dump_document
 
 __all__ = [
     "Access",

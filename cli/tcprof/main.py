@@ -65,7 +65,7 @@ class _LazyCommands(MutableMapping[str, Any]):
         raise TypeError("commands are listed in COMMANDS")
 
 
-class _Group(TyperGroup):
+class _Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands = _LazyCommands()
@@ -79,7 +79,7 @@ class _Group(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_Group,
+    cls=_Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -11,7 +11,7 @@ import pytest
 
 from tcprof import main
 from tcprof.workflows import flame, resolve
-from tcprof_bpf import runner
+from tcprof_bpf.runner import client as runner
 
 GUEST = "debian:bookworm"
 KEEP_BUSY = Path(__file__).with_name("keep_busy.sh")

@@ -2,12 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from tcprof_analyze import call_graph
-from tcprof_bpf import build, origins
-from tcprof_bpf.loaded import Selector, find_id
+from tcprof_analyze.present import call_graph
+from tcprof_bpf import build
+from tcprof_bpf.objects import origins
+from tcprof_bpf.objects.loaded import Selector, find_id
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core import saved
-from tcprof_jit.audit import Audit
+from tcprof_jit.record.audit import Audit
 
 PROGRAMS = Path(__file__).with_name("programs")
 MIXED = PROGRAMS / "mixed.bpf.c"

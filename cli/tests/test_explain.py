@@ -6,15 +6,16 @@ from pathlib import Path
 import pytest
 
 from tcprof.workflows import explain, replay, resolve, workloads
-from tcprof_analyze import explanation, rewrites
-from tcprof_analyze.editing import Rewrite
-from tcprof_analyze.suspects import Hazard
+from tcprof_analyze.explanation import findings as explanation
 from tcprof_bpf import build
 from tcprof_core.saved import Hex
-from tcprof_jit import shipped
-from tcprof_jit.assembler import encode
-from tcprof_jit.decode import instructions
-from tcprof_jit.routines import Place, new_op
+from tcprof_jit.hazards import rewrites
+from tcprof_jit.hazards.editing import Rewrite
+from tcprof_jit.hazards.suspects import Hazard
+from tcprof_jit.image import shipped
+from tcprof_jit.x86.assembler import encode
+from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.replay import confinement, rounds
 
 HERE = Path(__file__).parent
@@ -203,7 +204,7 @@ def test_an_object_that_cannot_be_replayed_has_untested_suspects(root):
 
 
 def test_a_stall_in_an_objects_own_code_is_merged_away(root):
-    version = explain._Version.of(replay.prove(resolve.recording("host", own("stalls")), "object"))
+    version = explain._ProvenCode.of(replay.prove(resolve.recording("host", own("stalls")), "object"))
     stalls = version.suspects(version)[Hazard.STORE_FORWARDING]
     edited, control = version.without(Hazard.STORE_FORWARDING, stalls)
     assert Hazard.STORE_FORWARDING in control.suspects(control).keys() - edited.suspects(edited).keys()

@@ -9,7 +9,7 @@ import pytest
 from tcprof.workflows import flame, flame_files
 from tcprof_bpf import build
 from tcprof_core import saved, tools
-from tcprof_core.profiles import Profile
+from tcprof_core.documents.profiles import Profile
 from tcprof_flame import costs, stacks
 
 HERE = Path(__file__).parent

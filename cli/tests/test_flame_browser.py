@@ -4,7 +4,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
-from tcprof_core.profiles import Profile, Stack
+from tcprof_core.documents.profiles import Profile, Stack
 from tcprof_flame import graphs
 
 HOSTILE = ["<script>hit=1</script>", "a&b;c", '"><img src onerror=hit=1>', "]]></svg>f(["]

@@ -8,12 +8,13 @@ import pytest
 
 from tcprof import main
 from tcprof.workflows import flame, resolve
-from tcprof_bpf import chain, runner
-from tcprof_bpf.loaded import Selector
+from tcprof_bpf import chain
+from tcprof_bpf.objects.loaded import Selector
+from tcprof_bpf.runner import client as runner
 from tcprof_core.errors import CannotMeasure
 from tcprof_flame import costs, stacks
 from tcprof_kernels.machine import Needs
-from tcprof_profile import perf_record
+from tcprof_profile.sampling import perf_record
 
 pytestmark = pytest.mark.guest
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tcprof_bpf import build, chain, runner
+from tcprof_bpf import build, chain
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
-from tcprof_jit import shipped
+from tcprof_core.documents.recording import SHAPES
+from tcprof_jit.image import shipped
 
 RECORDING = (shipped.FOLDER / "v5.10.json").read_text()
 SITES = Path(__file__).with_name("programs") / "several_sites.bpf.c"
@@ -97,7 +99,7 @@ def test_two_dumps_of_the_host_are_identical(tcprof, root, tmp_path):
         "recorded",
         "live",
     )
-    assert list(tcprof("diff-jit", "v5.9", "host", "--json").json["shapes"]) == list(chain.SHAPES)
+    assert list(tcprof("diff-jit", "v5.9", "host", "--json").json["shapes"]) == list(SHAPES)
 
     before = (tmp_path / "first.json").read_bytes()
     assert tcprof("dump-jit", "v5.9", "-o", tmp_path / "first.json").status == 2

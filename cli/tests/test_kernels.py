@@ -14,10 +14,10 @@ import pytest
 
 from tcprof.workflows import live, resolve
 from tcprof_core import tools
-from tcprof_jit import shipped
-from tcprof_jit.diff import diff
-from tcprof_jit.listing import Image
-from tcprof_jit.thunks import Thunks
+from tcprof_jit.diff.changes import diff
+from tcprof_jit.image import shipped
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.thunks import Thunks
 
 NOBODY = 65534
 KINDS = {
@@ -211,8 +211,8 @@ def test_reading_a_recording_imports_nothing_that_only_live_kernels_need():
     }
     assert "tcprof.workflows.resolve" in imported
     assert not imported & {
-        "tcprof_kernels.guest",
-        "tcprof_kernels.sources",
-        "tcprof_kernels.ssh",
+        "tcprof_kernels.guest.boot",
+        "tcprof_kernels.fetch.sources",
+        "tcprof_kernels.remote.ssh",
         "zstandard",
     }

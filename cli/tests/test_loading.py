@@ -11,10 +11,12 @@ import pytest
 from tcprof import main
 from tcprof.workflows import resolve
 from tcprof.workflows.workloads import ObjectChoice, from_object
-from tcprof_bpf import build, memory, path, runner
+from tcprof_bpf import build
+from tcprof_bpf.objects import memory, path
+from tcprof_bpf.runner import client as runner
 from tcprof_core.errors import BadInput
-from tcprof_jit.record import record
-from tcprof_kernels.guest import Guest
+from tcprof_jit.record.recorder import record
+from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 

@@ -36,7 +36,7 @@ def test_shell_completion(tcprof, words, expected):
 
 
 def test_a_crash_is_one_message_unless_debug_is_asked_for(monkeypatch, capsys):
-    monkeypatch.setattr("tcprof_jit.shipped.load", lambda name: 1 / 0)
+    monkeypatch.setattr("tcprof_jit.image.shipped.load", lambda name: 1 / 0)
     assert main.execute(["dump-jit", "v5.9"]) == main.INTERNAL_ERROR
     assert "Traceback" not in capsys.readouterr().err
     main.execute(["dump-jit", "v5.9", "--debug"])

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tcprof_bpf import build, rulesets
+from tcprof_bpf import build
+from tcprof_bpf.rulesets import builds as rulesets
 
 PROGRAMS = Path(__file__).with_name("programs")
 QUICK = ("--budget", "0.1")

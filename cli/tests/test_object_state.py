@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof import api
-from tcprof_bpf import build, path, runner
-from tcprof_bpf.objects import compose, setup
+from tcprof_bpf import build
+from tcprof_bpf.objects import compose, path, setup
+from tcprof_bpf.runner import client as runner
 from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host
 

@@ -9,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof.workflows.workloads import ObjectChoice, choose
-from tcprof_bpf import build, chain, path, runner
+from tcprof_bpf import build, chain
+from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import parse_retval
-from tcprof_bpf.workload import DEFAULT_PACKET, Slot
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.workload import DEFAULT_PACKET
+from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs

@@ -14,8 +14,8 @@ from tcprof.workflows import replay, results
 from tcprof.workflows.bisect import search
 from tcprof_bpf import build
 from tcprof_core import saved
-from tcprof_core.measurement import Batch, Measurement, Round
-from tcprof_jit import shipped
+from tcprof_core.documents.measurement import Batch, Measurement, Round
+from tcprof_jit.image import shipped
 
 FORMATS = Path(__file__).with_name("formats")
 SAMPLE = FORMATS / "tcprof-measurement-1.json"

@@ -6,8 +6,8 @@ import pytest
 
 from tcprof.workflows import replay, resolve, workloads
 from tcprof_bpf import build
-from tcprof_jit.path import call_path
-from tcprof_jit.portable import Unreplayable
+from tcprof_jit.image.path import call_path
+from tcprof_jit.relink.portable import Unreplayable
 from tcprof_profile.replay import rounds
 
 PROGRAMS = Path(__file__).with_name("programs")

@@ -16,10 +16,10 @@ from selenium.webdriver.common.by import By
 from tcprof.workflows import report
 from tcprof_bpf import build
 from tcprof_core import saved, tools
-from tcprof_core.experiment import Experiment
-from tcprof_core.measurement import Measurement
-from tcprof_core.profiles import Profile
-from tcprof_jit import shipped
+from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.profiles import Profile
+from tcprof_jit.image import shipped
 
 FORMATS = Path(__file__).with_name("formats")
 QUICK = ("--budget", "0.3")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tcprof_bpf import runner
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from tcprof_analyze import rulesets as analysis
-from tcprof_bpf import capture, frames, rulesets
-from tcprof_bpf.frames import Fields
+from tcprof_analyze.network import rulesets as analysis
+from tcprof_bpf import capture
+from tcprof_bpf.rulesets import builds as rulesets
+from tcprof_bpf.rulesets import frames
+from tcprof_bpf.rulesets.frames import Fields
 from tcprof_core import saved
+from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.errors import CannotMeasure
-from tcprof_core.rulesets import RulesetsResult
 from tcprof_kernels.host import Host
-from tcprof_profile.rulesets import Pair, Plan, measure
+from tcprof_profile.in_kernel.rulesets import Builds, RulesetsPlan, measure
 
 SMALL = ("--rulesets", "3", "--rules", "7", "--budget", "0.1")
 IPV6 = Fields().frame()[:12] + b"\x86\xdd" + bytes(60)
@@ -90,8 +92,8 @@ def test_builds_that_do_not_do_the_work_are_not_timed(root, fault):
             frames.probes(rules)[0],
             "packet 1 got XDP_DROP from chained and XDP_PASS from merged",
         )
-    plan = Plan(
-        [Pair(rules, chained, merged)], merged, capture.Sample({1: packet}, 1), "one", "direct", 1, 1, None
+    plan = RulesetsPlan(
+        [Builds(rules, chained, merged)], merged, capture.Sample({1: packet}, 1), "one", "direct", 1, 1, None
     )
     with Host().start(plan.needs()) as machine, pytest.raises(CannotMeasure, match=message):
         measure(machine, "host", plan, [])

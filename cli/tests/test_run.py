@@ -14,10 +14,11 @@ import pytest
 
 from tcprof import main
 from tcprof.workflows import run
-from tcprof_bpf import build, chain, runner
+from tcprof_bpf import build, chain
+from tcprof_bpf.runner import client as runner
 from tcprof_core import saved, tools
+from tcprof_core.documents.measurement import Measurement
 from tcprof_core.errors import BadInput
-from tcprof_core.measurement import Measurement
 
 SAMPLE = Path(__file__).with_name("formats") / "tcprof-measurement-1.json"
 FIREWALL = Path(__file__).with_name("programs") / "firewall.bpf.c"
@@ -107,7 +108,7 @@ def test_an_interrupted_run_keeps_its_rounds_and_resumes(root, command, tmp_path
 
 
 def test_a_run_does_not_resume_on_another_kernel(root):
-    measurement = run.run(["host"], settings=(settings := run.Settings("1,2", budget_s=0.1)))
+    measurement = run.run(["host"], settings=(settings := run.RunSettings("1,2", budget_s=0.1)))
     measurement.series[0].planned_rounds += 1
     measurement.series[0].machine.release = "5.4"
     with pytest.raises(BadInput, match="release of host changed"):

@@ -8,13 +8,14 @@ import pytest
 
 from tcprof import main
 from tcprof.workflows import resolve, run
-from tcprof_analyze.summary import summarize
-from tcprof_bpf import build, chain, runner
-from tcprof_bpf.loaded import Selector
+from tcprof_analyze.calls.summary import summarize
+from tcprof_bpf import build, chain
+from tcprof_bpf.objects.loaded import Selector
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
-from tcprof_kernels.guest import Guest
+from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Needs
-from tcprof_profile import bpftool, watch
+from tcprof_profile.in_kernel import bpftool, watch
 
 pytestmark = pytest.mark.guest
 
@@ -59,7 +60,7 @@ def test_a_guest_is_marked_if_it_is_emulated(machine, one_boot, capsys):
 
 
 def test_the_real_bpftool_counts_all_six_metrics(one_boot):
-    [series] = run.run([GUEST], None, run.Settings("1,33", "bpftool", budget_s=0.1, least_rounds=2)).series
+    [series] = run.run([GUEST], None, run.RunSettings("1,33", "bpftool", budget_s=0.1, least_rounds=2)).series
     assert [len(each.instrumented) for each in series.rounds] == [4, 4]
     result = summarize(series)
     assert tuple(result.counters_per_call) == bpftool.METRICS

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tcprof_bpf import build
 from tcprof_bpf.objects import declared
-from tcprof_bpf.workload import Slot
 from tcprof_core import tools
+from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
 
 PROGRAMS = Path(__file__).with_name("programs")

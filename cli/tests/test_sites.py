@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof import main
-from tcprof_bpf import build, instructions, origins
+from tcprof_bpf import build
+from tcprof_bpf.objects import instructions, origins
 from tcprof_core import saved
-from tcprof_jit.recording import NotLoaded, Recording
+from tcprof_core.documents.recording import NotLoaded, Recording
 
 PROGRAMS = Path(__file__).with_name("programs")
 WRAPPED = PROGRAMS / "wrapped.bpf.c"

@@ -71,5 +71,5 @@ def test_no_crash_reads_as_a_regression(monkeypatch, crash):
     def load(name):
         raise crash(32, "Broken pipe")
 
-    monkeypatch.setattr("tcprof_jit.shipped.load", load)
+    monkeypatch.setattr("tcprof_jit.image.shipped.load", load)
     assert main.execute(PASSES) == main.STOP_BISECTION

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tcprof_core.facts import KernelFacts
+from tcprof_core.documents.facts import KernelFacts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tcprof_core.profiles import Location, Profile
+from tcprof_core.documents.profiles import Location, Profile
 from tcprof_flame import stacks
 
 SKID_NOTE = (
@@ -18,7 +18,7 @@ _LONGEST_BODY = 9
 _BODY_ENDS = 3
 
 
-class Line(msgspec.Struct, kw_only=True):
+class SampledLine(msgspec.Struct, kw_only=True):
     offset: int
     text: str
     part: str
@@ -27,15 +27,15 @@ class Line(msgspec.Struct, kw_only=True):
     share: float
 
 
-class Listing(msgspec.Struct, kw_only=True):
+class SampledListing(msgspec.Struct, kw_only=True):
     """Functions that have the same instructions but for operands. The text is the first one's."""
 
     frames: list[str]
-    lines: list[Line]
+    lines: list[SampledLine]
     share: float
 
 
-def site_listings(profile: Profile) -> list[Listing]:
+def site_listings(profile: Profile) -> list[SampledListing]:
     """A listing for each kind of function that was hit, the costliest first."""
     event = profile.events[0]
     total = stacks.sample_count(profile, event) or 1
@@ -51,11 +51,13 @@ def site_listings(profile: Profile) -> list[Listing]:
             hits = sum(location.samples.get(event, 0) for location in same)
             first = same[0]
             lines.append(
-                Line(offset=first.offset, text=first.text, part=first.part, samples=hits, share=hits / total)
+                SampledLine(
+                    offset=first.offset, text=first.text, part=first.part, samples=hits, share=hits / total
+                )
             )
         frames = [function[0].frame for function in functions]
         if share := sum(line.samples for line in lines) / total:
-            listings.append(Listing(frames=frames, lines=_shortened(lines), share=share))
+            listings.append(SampledListing(frames=frames, lines=_shortened(lines), share=share))
     return sorted(listings, key=lambda listing: -listing.share)
 
 
@@ -64,13 +66,13 @@ def _functions(code: Sequence[Location]) -> list[Sequence[Location]]:
     return [code[start:end] for start, end in itertools.pairwise([*starts, len(code)])]
 
 
-def _shortened(lines: Sequence[Line]) -> list[Line]:
-    kept: list[Line] = []
+def _shortened(lines: Sequence[SampledLine]) -> list[SampledLine]:
+    kept: list[SampledLine] = []
     for part, grouped in itertools.groupby(lines, key=lambda line: line.part):
         stretch = list(grouped)
         if part == "body" and len(stretch) > _LONGEST_BODY:
             middle = stretch[_BODY_ENDS:-_BODY_ENDS]
-            summary = Line(
+            summary = SampledLine(
                 offset=middle[0].offset,
                 text=f"... {len(middle):,} instructions",
                 part=part,

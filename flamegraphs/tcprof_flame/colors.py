@@ -2,7 +2,7 @@
 
 import zlib
 
-from tcprof_core.profiles import BPF_PREFIX
+from tcprof_core.documents.profiles import BPF_PREFIX
 
 Rgb = tuple[int, int, int]
 

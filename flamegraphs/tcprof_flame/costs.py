@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from tcprof_core.profiles import BPF_PREFIX, PARTS, Profile
+from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Profile
 from tcprof_flame import events, stacks, units
 
 #: Below this many samples of either event, their ratio is wrong by a quarter or more.

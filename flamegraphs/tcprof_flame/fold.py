@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO, Literal
 
 from tcprof_core import saved
+from tcprof_core.documents.profiles import Profile, Stack
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import Profile, Stack
 from tcprof_flame import events, folded, names, perf_script, sources
 
 Kind = Literal["perf", "folded", "saved"]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from tcprof_core.documents.profiles import MAX_FRAMES
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import MAX_FRAMES
 from tcprof_flame.perf_script import SAMPLE_LIMIT, decode
 
 #: By stack, whose frames are joined by semicolons.

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Profile
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import BPF_PREFIX, PARTS, Profile
 from tcprof_flame import annotate, colors, costs, events, stacks, svg, tree, units
 from tcprof_flame.svg import Box, Key
 from tcprof_flame.units import amount
@@ -40,7 +40,7 @@ def flame_graph(
     others = [event for event in profile.events[1:] if units.has_periods(profile, event)]
     with_parts = {location.frame for location in shown.code}
 
-    def box(place: tree.Place) -> Box:
+    def box(place: tree.NodePosition) -> Box:
         node = place.node
         weight = amount(node.weights.get(first, 0))
         facts = [f"{weight} {unit}", f"{place.width:.2%}"]
@@ -114,7 +114,7 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
         root.add(stack.split(";"), "a", weight=x, samples=0, width=max(x, y))
         root.add(stack.split(";"), "b", weight=y, samples=0, width=0)
 
-    def box(place: tree.Place) -> Box:
+    def box(place: tree.NodePosition) -> Box:
         x, y = place.node.weights.get("a", 0), place.node.weights.get("b", 0)
         change = amount(y - x, signed=True)
         verdict = "vanished" if not y else "new" if not x else f"{(y - x) / x:+.1%}"

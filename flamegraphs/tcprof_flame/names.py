@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from tcprof_core.profiles import BPF_PREFIX
+from tcprof_core.documents.profiles import BPF_PREFIX
 from tcprof_flame.perf_script import Frame
 
 UNKNOWN = "[unknown]"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from tcprof_core.documents.profiles import MAX_FRAMES
 from tcprof_core.errors import BadInput
 from tcprof_core.files import MIB
-from tcprof_core.profiles import MAX_FRAMES
 
 SAMPLE_LIMIT = 8 * MIB
 #: The text that each cache may hold. Input that never repeats costs time, and no more memory than this.
@@ -77,7 +77,7 @@ def parse_frame(line: bytes) -> Frame | None:
     return Frame(int(found[1], 16), decode(symbol), decode(module))
 
 
-class _Reader(Generic[T]):
+class _ScriptReader(Generic[T]):
     def __init__(self, convert: Callable[[Frame], T]) -> None:
         self.convert = convert
         self.samples: Samples[T] = Samples()
@@ -197,7 +197,7 @@ def _last_sample_start(text: bytes, searched: int) -> int:
 
 def read(blocks: Iterable[bytes], convert: Callable[[Frame], T]) -> Samples[T]:
     """Count the samples in blocks of text. Frames that `convert` makes equal are counted together."""
-    reader = _Reader(convert)
+    reader = _ScriptReader(convert)
     pending = b""
     for block in blocks:
         text = pending + block

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from tcprof_core import tools
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import CannotMeasure
-from tcprof_core.profiles import Profile
 from tcprof_flame import folded, stacks, units
 
 Renderer = Literal["flamegraph.pl", "inferno"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from tcprof_core.profiles import BPF_PREFIX, Profile
+from tcprof_core.documents.profiles import BPF_PREFIX, Profile
 from tcprof_flame import names
 
 OUTSIDE = "[outside the chain]"

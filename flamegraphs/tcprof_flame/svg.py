@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_flame.tree import Place
+from tcprof_flame.tree import NodePosition
 
 _ROW = 18
 _TOP = 92
@@ -20,7 +20,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 @dataclass(frozen=True)
 class Box:
-    place: Place
+    place: NodePosition
     fill: str
     #: The tooltip, after the frame's name.
     detail: str

@@ -31,7 +31,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Place:
+class NodePosition:
     node: Node
     parent: Node | None
     level: int
@@ -40,10 +40,10 @@ class Place:
     width: float
 
 
-def lay_out(root: Node, order: Sequence[str] = ()) -> Iterator[Place]:
+def lay_out(root: Node, order: Sequence[str] = ()) -> Iterator[NodePosition]:
     """Parents before their children. Those named in `order` come first, and the rest by name."""
     rank = {name: index for index, name in enumerate(order)}
-    waiting = [Place(root, None, 0, 0, 1)]
+    waiting = [NodePosition(root, None, 0, 0, 1)]
     while waiting:
         place = waiting.pop()
         yield place
@@ -52,5 +52,5 @@ def lay_out(root: Node, order: Sequence[str] = ()) -> Iterator[Place]:
             child = place.node.children[name]
             width = child.width / root.width if root.width else 0
             if width >= NARROWEST:
-                waiting.append(Place(child, place.node, place.level + 1, left, width))
+                waiting.append(NodePosition(child, place.node, place.level + 1, left, width))
             left += width

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tcprof_core import packet_path
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import Profile
 from tcprof_flame import events
 
 #: How many programs of a path fit on one line of a graph.

@@ -3,9 +3,9 @@ import xml.etree.ElementTree as ET
 import pytest
 from msgspec.structs import replace
 
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.profiles import Location, Profile, Stack
 from tcprof_core.errors import BadInput
-from tcprof_core.facts import KernelFacts
-from tcprof_core.profiles import Location, Profile, Stack
 from tcprof_flame import annotate, colors, costs, graphs, renderers, stacks
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -4,11 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcprof_jit import portable, shipped, text
-from tcprof_jit.assembler import assemble, encode
-from tcprof_jit.decode import instructions
-from tcprof_jit.roles import Role
-from tcprof_jit.routines import Place, new_op
+from tcprof_jit.image import shipped
+from tcprof_jit.relink import portable
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.assembler import assemble, encode
+from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.roles import Role
+from tcprof_jit.x86.routines import Place, new_op
 
 REGISTERS = ["rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", *(f"r{n}" for n in range(8, 16))]
 

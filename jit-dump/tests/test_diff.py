@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcprof_core.saved import Address, Hex
-from tcprof_jit import shipped
-from tcprof_jit.align import Aligner
-from tcprof_jit.decode import instructions
-from tcprof_jit.diff import diff
-from tcprof_jit.listing import Image
+from tcprof_jit.diff.align import Aligner
+from tcprof_jit.diff.changes import diff
+from tcprof_jit.image import shipped
+from tcprof_jit.image.listing import Image
+from tcprof_jit.x86.decode import instructions
 
 
 def functions(recording):

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_core.errors import BadInput
-from tcprof_jit import shipped
-from tcprof_jit.diff import diff
-from tcprof_jit.importing import FILE_LIMIT, read_recording
-from tcprof_jit.listing import Image
-from tcprof_jit.path import call_path
+from tcprof_jit.diff.changes import diff
+from tcprof_jit.image import shipped
+from tcprof_jit.image.importing import FILE_LIMIT, read_recording
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.path import call_path
 
 DUMPS = Path(__file__).with_name("dumps")
 FORMS = ["subprog-libbfd.txt", "subprog-llvm.txt", "subprog-libbfd.json", "subprog-llvm.json", "subprog.bin"]

@@ -2,15 +2,16 @@
 
 import pytest
 
+from tcprof_core.documents.recording import Symbol
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.saved import Address, Hex
-from tcprof_jit import shipped, thunks, verdict
-from tcprof_jit.decode import instructions
-from tcprof_jit.listing import Image
-from tcprof_jit.patching import patch_points
-from tcprof_jit.path import call_path
-from tcprof_jit.recording import Symbol
-from tcprof_jit.text import Syntax, text
+from tcprof_jit.image import description as verdict
+from tcprof_jit.image import shipped, thunks
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.patching import patch_points
+from tcprof_jit.image.path import call_path
+from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.text import Syntax, text
 
 EVERY_SHAPE = [(name, shape) for name in shipped.names() for shape in shipped.load(name).shapes]
 

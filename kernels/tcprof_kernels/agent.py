@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, last_lines
 from tcprof_core.tools import Completed
-from tcprof_kernels.line import Line
+from tcprof_kernels.line import Channel
 from tcprof_kernels.machine import Files, Machine
 
 SCRIPT = Path(__file__).with_suffix(".sh")
@@ -37,7 +37,7 @@ def load(content: Path | bytes) -> tuple[bytes, int]:
 
 
 class AgentMachine(Machine):
-    def __init__(self, label: str, line: Line) -> None:
+    def __init__(self, label: str, line: Channel) -> None:
         self.label = label
         self._line = line
         self._lost: TcprofError | None = None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tcprof_core.facts import KernelFacts
+from tcprof_core.documents.facts import KernelFacts
 
 SCRIPT = Path(__file__).with_suffix(".sh")
 

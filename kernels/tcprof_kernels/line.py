@@ -10,7 +10,7 @@ from tcprof_kernels import cancel
 _MARK = b"tcprof: "
 
 
-class Line:
+class Channel:
     """Raises TimeoutError at the deadline, and EOFError once the process has gone."""
 
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from tcprof_core.facts import KernelFacts
+from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.tools import Completed
 from tcprof_kernels import describe
 

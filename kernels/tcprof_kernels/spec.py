@@ -12,7 +12,7 @@ from tcprof_kernels.machine import Kernel
 def open_kernel(spec: str, *, cpu: str | None = None, sudo: bool = False) -> Kernel | None:
     """The kernel that `spec` names, or None if it names none that can run, as a recording cannot."""
     if spec.lower().startswith("ssh:"):
-        from tcprof_kernels.ssh import SshHost
+        from tcprof_kernels.remote.ssh import SshHost
 
         return SshHost(spec, sudo=sudo)
     name, words = split_settings(spec)
@@ -25,13 +25,14 @@ def open_kernel(spec: str, *, cpu: str | None = None, sudo: bool = False) -> Ker
     if not name.lower().startswith(("debian:", "mainline:")) and not _exists(name):
         return None
 
-    from tcprof_kernels import settings, sources
+    from tcprof_kernels.fetch import sources
+    from tcprof_kernels.guest import settings
 
     source = sources.find(name)
     if source is None:
         return None
 
-    from tcprof_kernels.guest import Guest
+    from tcprof_kernels.guest.boot import Guest
 
     return Guest(spec, source, settings.parse(words, spec), cpu)
 

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_kernels import diagnosis, modules, qemu
+from tcprof_kernels.fetch import modules
+from tcprof_kernels.guest import diagnosis, qemu
 from tcprof_kernels.machine import Needs
 from tcprof_kernels.spec import open_kernel
 

@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_kernels import download, mainline, store
+from tcprof_kernels.fetch import download, mainline, store
 from tcprof_kernels.machine import Needs
 from tcprof_kernels.spec import open_kernel
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_core.errors import BadInput
-from tcprof_kernels import package, store
+from tcprof_kernels.fetch import package, store
 from tcprof_kernels.spec import open_kernel
 
 SMALL = {"boot/vmlinuz-1": b"image" * 500, "boot/config-1": b"options", "usr/share/doc/x": b"unwanted"}

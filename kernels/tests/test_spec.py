@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tcprof_core import tools
 from tcprof_core.errors import BadInput
-from tcprof_kernels import agent, debian
+from tcprof_kernels import agent
+from tcprof_kernels.fetch import debian
 from tcprof_kernels.spec import open_kernel
 
 ARM64 = b"MZ".ljust(0x38, b"\0") + b"ARM\x64".ljust(2000, b"\0")

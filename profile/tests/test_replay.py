@@ -15,15 +15,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcprof_core import tools
+from tcprof_core.documents.recording import Symbol
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_core.saved import Address, Hex
-from tcprof_jit import portable, shipped
-from tcprof_jit.assembler import encode
-from tcprof_jit.decode import instructions
-from tcprof_jit.path import call_path
-from tcprof_jit.portable import Unreplayable
-from tcprof_jit.recording import Symbol
-from tcprof_jit.routines import Place, new_op
+from tcprof_jit.image import shipped
+from tcprof_jit.image.path import call_path
+from tcprof_jit.relink import portable
+from tcprof_jit.relink.portable import Unreplayable
+from tcprof_jit.x86.assembler import encode
+from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.replay import confinement, harness, memory, placement, proof, rounds, sandbox, tracing
 from tcprof_profile.replay.confinement import Conditions, Event
 from tcprof_profile.replay.memory import Surroundings

@@ -4,13 +4,13 @@ import dataclasses
 
 import pytest
 
-from tcprof_bpf import rulesets
-from tcprof_bpf.rules import Rule
-from tcprof_bpf.workload import Slot
+from tcprof_bpf.rulesets import builds as rulesets
+from tcprof_bpf.rulesets.rules import Rule
+from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.host import Host
 from tcprof_profile.rig import denylist, egress, xdp
-from tcprof_profile.rig.filters import Case
+from tcprof_profile.rig.filters import FilterCase
 from tcprof_profile.rig.script import Traffic
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -21,8 +21,8 @@ TRAFFIC = Traffic(rounds=2, duration_s=0.01)
 @pytest.mark.parametrize("name", ["iptables", "ipset", "tc-lpm", "tc-hash", "cgroup"])
 def test_a_filter_that_lacks_the_last_cidr_is_not_timed(name):
     (listed,) = denylist.generate([10], seed=1)
-    case = Case(name, listed)
-    plan = egress.Plan(
+    case = FilterCase(name, listed)
+    plan = egress.EgressPlan(
         cases=[case], traffic=TRAFFIC, allowed=listed.allowed(), bandwidth=10**7, load_limit_s=60
     )
     with Host().start(plan.needs()) as machine:
@@ -34,7 +34,7 @@ def test_a_filter_that_lacks_the_last_cidr_is_not_timed(name):
 
 
 def xdp_plan(rules):
-    return xdp.Plan(rules=rules, keys="direct", traffic=TRAFFIC, protocol="udp", threshold_ns=16_000)
+    return xdp.XdpPlan(rules=rules, keys="direct", traffic=TRAFFIC, protocol="udp", threshold_ns=16_000)
 
 
 def test_a_chain_that_skips_a_ruleset_is_not_timed():

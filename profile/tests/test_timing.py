@@ -9,22 +9,24 @@ from pathlib import Path
 
 import pytest
 
-from tcprof_bpf import chain, runner
+from tcprof_bpf import chain
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
+from tcprof_core.documents.measurement import medians
+from tcprof_core.documents.recording import SHAPES
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.measurement import medians
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from tcprof_profile import bpftool, timing
-from tcprof_profile import counters as hardware
-from tcprof_profile.in_kernel import Bench
+from tcprof_profile.in_kernel import bpftool, timing
+from tcprof_profile.in_kernel import counters as hardware
+from tcprof_profile.in_kernel.test_runs import Bench
 
 DATA = Path(__file__).with_name("data")
 
 
 @pytest.fixture(scope="module")
 def machine(root):
-    with Host().start(Needs(files=runner.files(map(chain.workload, chain.SHAPES)))) as started:
+    with Host().start(Needs(files=runner.files(map(chain.workload, SHAPES)))) as started:
         yield started
 
 

@@ -18,7 +18,7 @@ _MAGIC = 0xEB9F
 _MAX_DEPTH = 32
 
 
-class Kind(enum.IntEnum):
+class BtfKind(enum.IntEnum):
     VOID = 0
     INT = 1
     PTR = 2
@@ -41,16 +41,24 @@ class Kind(enum.IntEnum):
     ENUM64 = 19
 
 
-_SIZED = {Kind.INT, Kind.STRUCT, Kind.UNION, Kind.ENUM, Kind.DATASEC, Kind.FLOAT, Kind.ENUM64}
-_ALIASES = {Kind.TYPEDEF, Kind.VOLATILE, Kind.CONST, Kind.RESTRICT, Kind.TYPE_TAG, Kind.VAR}
+_SIZED = {
+    BtfKind.INT,
+    BtfKind.STRUCT,
+    BtfKind.UNION,
+    BtfKind.ENUM,
+    BtfKind.DATASEC,
+    BtfKind.FLOAT,
+    BtfKind.ENUM64,
+}
+_ALIASES = {BtfKind.TYPEDEF, BtfKind.VOLATILE, BtfKind.CONST, BtfKind.RESTRICT, BtfKind.TYPE_TAG, BtfKind.VAR}
 #: The number of 32-bit words in each member.
 _MEMBER_WORDS = {
-    Kind.STRUCT: 3,
-    Kind.UNION: 3,
-    Kind.ENUM: 2,
-    Kind.ENUM64: 3,
-    Kind.FUNC_PROTO: 2,
-    Kind.DATASEC: 3,
+    BtfKind.STRUCT: 3,
+    BtfKind.UNION: 3,
+    BtfKind.ENUM: 2,
+    BtfKind.ENUM64: 3,
+    BtfKind.FUNC_PROTO: 2,
+    BtfKind.DATASEC: 3,
 }
 
 
@@ -69,7 +77,7 @@ class Member:
 
 @dataclass(slots=True)
 class Type:
-    kind: Kind
+    kind: BtfKind
     name: str = ""
     #: In bytes, where the kind states one. `Btf.size_of` knows every kind.
     size: int = 0
@@ -85,18 +93,18 @@ class Type:
 
     @property
     def signed(self) -> bool:
-        return bool(self.detail >> 24 & 1) if self.kind == Kind.INT else self.flag
+        return bool(self.detail >> 24 & 1) if self.kind == BtfKind.INT else self.flag
 
     @property
     def boolean(self) -> bool:
-        return self.kind == Kind.INT and bool(self.detail >> 24 & 4)
+        return self.kind == BtfKind.INT and bool(self.detail >> 24 & 4)
 
 
 class Btf:
     """`btf[id]` is a type. Damaged data raises ValueError, LookupError or struct.error."""
 
     def __init__(self, data: bytes = b"") -> None:
-        self.types = [Type(Kind.VOID)]
+        self.types = [Type(BtfKind.VOID)]
         #: Strings are only ever added, because .BTF.ext refers to them by offset.
         self.strings = bytearray(1)
         self._offsets = {"": 0}
@@ -114,10 +122,10 @@ class Btf:
     def __getitem__(self, type_id: int) -> Type:
         return self.types[type_id]
 
-    def of_kind(self, kind: Kind) -> Iterator[Type]:
+    def of_kind(self, kind: BtfKind) -> Iterator[Type]:
         return (each for each in self.types if each.kind == kind)
 
-    def find(self, kind: Kind, name: str) -> Type | None:
+    def find(self, kind: BtfKind, name: str) -> Type | None:
         return next((each for each in self.of_kind(kind) if each.name == name), None)
 
     def resolve(self, type_id: int) -> Type:
@@ -132,8 +140,8 @@ class Btf:
         count = 1
         for _ in range(_MAX_DEPTH):
             found = self.resolve(type_id)
-            if found.kind != Kind.ARRAY:
-                return count * (POINTER_SIZE if found.kind == Kind.PTR else found.size)
+            if found.kind != BtfKind.ARRAY:
+                return count * (POINTER_SIZE if found.kind == BtfKind.PTR else found.size)
             count, type_id = count * found.count, found.type
         raise ValueError("its BTF has an array that holds itself")
 
@@ -160,14 +168,14 @@ class Btf:
     def _parse(self, words: tuple[int, ...], at: int) -> int:
         name, info, third = words[at : at + 3]
         at += 3
-        kind, length = Kind(info >> 24 & 31), info & 0xFFFF
+        kind, length = BtfKind(info >> 24 & 31), info & 0xFFFF
         new = Type(kind, self._text(name), flag=bool(info >> 31))
         new.size, new.type = (third, 0) if kind in _SIZED else (0, third)
-        if kind in (Kind.INT, Kind.VAR, Kind.DECL_TAG):
+        if kind in (BtfKind.INT, BtfKind.VAR, BtfKind.DECL_TAG):
             new.detail, at = words[at], at + 1
-        elif kind == Kind.FUNC:
+        elif kind == BtfKind.FUNC:
             new.detail = length
-        elif kind == Kind.ARRAY:
+        elif kind == BtfKind.ARRAY:
             new.type, new.index_type, new.count = words[at : at + 3]
             at += 3
         elif step := _MEMBER_WORDS.get(kind):
@@ -178,13 +186,13 @@ class Btf:
         return at
 
     def _member(self, owner: Type, row: tuple[int, ...]) -> Member:
-        if owner.kind == Kind.DATASEC:
+        if owner.kind == BtfKind.DATASEC:
             name = self[row[0]].name if row[0] < len(self.types) else ""
             return Member(name, row[0], 8 * row[1], 8 * row[2])
         name = self._text(row[0])
-        if owner.kind == Kind.FUNC_PROTO:
+        if owner.kind == BtfKind.FUNC_PROTO:
             return Member(name, row[1])
-        if owner.kind in (Kind.ENUM, Kind.ENUM64):
+        if owner.kind in (BtfKind.ENUM, BtfKind.ENUM64):
             raw = struct.pack(f"<{len(row) - 1}I", *row[1:])
             return Member(name, value=int.from_bytes(raw, "little", signed=owner.flag))
         return Member(name, row[1], *((row[2] & 0xFFFFFF, row[2] >> 24) if owner.flag else (row[2], 0)))
@@ -192,17 +200,17 @@ class Btf:
     def _words(self, each: Type) -> Iterator[int]:
         kind = each.kind
         yield self.offset_of(each.name)
-        yield each.flag << 31 | kind << 24 | (each.detail if kind == Kind.FUNC else len(each.members))
-        yield each.size if kind in _SIZED or kind == Kind.ARRAY else each.type
-        if kind in (Kind.INT, Kind.VAR, Kind.DECL_TAG):
+        yield each.flag << 31 | kind << 24 | (each.detail if kind == BtfKind.FUNC else len(each.members))
+        yield each.size if kind in _SIZED or kind == BtfKind.ARRAY else each.type
+        if kind in (BtfKind.INT, BtfKind.VAR, BtfKind.DECL_TAG):
             yield each.detail
-        elif kind == Kind.ARRAY:
+        elif kind == BtfKind.ARRAY:
             yield from (each.type, each.index_type, each.count)
         for member in each.members:
-            if kind == Kind.DATASEC:
+            if kind == BtfKind.DATASEC:
                 yield from (member.type, member.bit_offset // 8, member.bits // 8)
                 continue
-            if kind in (Kind.ENUM, Kind.ENUM64):
+            if kind in (BtfKind.ENUM, BtfKind.ENUM64):
                 rest = (member.value, member.value >> 32)
             else:
                 rest = (member.type, member.bits << 24 | member.bit_offset)
@@ -214,7 +222,7 @@ def of_object(elf: Elf) -> Btf:
     section = elf.section(".BTF")
     btf = Btf(bytes(section.data) if section else b"")
     offsets = {(s.section.name, s.name): 8 * s.value for s in elf.symbols if s.section}
-    for data in btf.of_kind(Kind.DATASEC):
+    for data in btf.of_kind(BtfKind.DATASEC):
         named = ((btf[member.type].name, member) for member in data.members)
         data.members = tuple(
             Member(name, each.type, offsets.get((data.name, name), each.bit_offset), each.bits)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tcprof_bpf.instructions import ALU, ALU64, CALL, JMP, LOAD_64, MOV, decode
-from tcprof_bpf.objects.elf import EXECUTE, FUNC, GLOBAL, LOCAL, NOTYPE, OBJECT, Elf, Section, Symbol
+from tcprof_bpf.objects.elf import EXECUTE, FUNC, GLOBAL, LOCAL, NOTYPE, OBJECT, Elf, ElfSection, ElfSymbol
+from tcprof_bpf.objects.instructions import ALU, ALU64, CALL, JMP, LOAD_64, MOV, decode
 
 SUBPROGRAMS = ".text"
 
@@ -17,8 +17,8 @@ _KEY_REGISTER = 3
 
 
 @dataclass(eq=False)
-class Function:
-    symbol: Symbol
+class DeclaredFunction:
+    symbol: ElfSymbol
     #: The name of the section that the object has it in.
     section: str
     sites: int = 0
@@ -27,15 +27,15 @@ class Function:
     #: The ids of the helpers that it calls.
     helpers: set[int] = field(default_factory=set)
     #: The data symbols that it refers to: maps and globals.
-    refers_to: set[Symbol] = field(default_factory=set)
+    refers_to: set[ElfSymbol] = field(default_factory=set)
     #: Callbacks count too.
-    calls: set["Function"] = field(default_factory=set)
+    calls: set["DeclaredFunction"] = field(default_factory=set)
 
     @property
     def name(self) -> str:
         return self.symbol.name
 
-    def with_callees(self) -> set["Function"]:
+    def with_callees(self) -> set["DeclaredFunction"]:
         """Itself and each function that libbpf appends to it."""
         found, waiting = {self}, [self]
         while waiting:
@@ -45,14 +45,14 @@ class Function:
         return found
 
 
-def code_sections(elf: Elf) -> list[Section]:
+def code_sections(elf: Elf) -> list[ElfSection]:
     return [section for section in elf.sections if section.flags & EXECUTE and section.data]
 
 
-def programs(elf: Elf, notes: list[str]) -> list[Function]:
+def programs(elf: Elf, notes: list[str]) -> list[DeclaredFunction]:
     """The object's programs, each of which gets a global function symbol and a name of its own."""
     by_section = {
-        section: [Function(symbol, section.name) for symbol in _function_symbols(elf, section)]
+        section: [DeclaredFunction(symbol, section.name) for symbol in _function_symbols(elf, section)]
         for section in code_sections(elf)
     }
     for section, functions in by_section.items():
@@ -69,14 +69,14 @@ def programs(elf: Elf, notes: list[str]) -> list[Function]:
     return found
 
 
-def _function_symbols(elf: Elf, section: Section) -> list[Symbol]:
+def _function_symbols(elf: Elf, section: ElfSection) -> list[ElfSymbol]:
     """Before LLVM 8 a function's symbol had no type and no size. Hand-written code may have no symbol."""
     named = elf.symbols_in(section)
     starts = {s.value: s for s in named if s.kind == NOTYPE and s.binding != LOCAL}
     if typed := {s.value: s for s in named if s.kind == FUNC}:
         starts = typed
     if not starts:
-        starts[0] = Symbol(_identifier(section.name), FUNC, GLOBAL, section)
+        starts[0] = ElfSymbol(_identifier(section.name), FUNC, GLOBAL, section)
         elf.symbols.append(starts[0])
     for symbol, end in zip(starts.values(), [*list(starts)[1:], len(section.data)], strict=True):
         symbol.kind, symbol.size = FUNC, symbol.size or end - symbol.value
@@ -86,7 +86,10 @@ def _function_symbols(elf: Elf, section: Section) -> list[Symbol]:
 
 
 def _scan(
-    function: Function, section: Section, relocated: dict[int, Symbol], known: dict[Section, list[Function]]
+    function: DeclaredFunction,
+    section: ElfSection,
+    relocated: dict[int, ElfSymbol],
+    known: dict[ElfSection, list[DeclaredFunction]],
 ) -> None:
     start, key = function.symbol.value, None
     for n, each in enumerate(decode(bytes(section.data[start : start + function.symbol.size]))):
@@ -111,12 +114,12 @@ def _scan(
             function.refers_to.add(symbol)
 
 
-def _at(functions: list[Function] | None, offset: int) -> Iterator[Function]:
+def _at(functions: list[DeclaredFunction] | None, offset: int) -> Iterator[DeclaredFunction]:
     if functions and (n := bisect.bisect_right(functions, offset, key=lambda each: each.symbol.value)):
         yield functions[n - 1]
 
 
-def name_references(elf: Elf, section: Section) -> None:
+def name_references(elf: Elf, section: ElfSection) -> None:
     """Makes code refer to each variable of a section by its own symbol, which is how libbpf finds a map.
 
     A reference to a static variable is to its section, with the offset in the instruction.
@@ -130,7 +133,7 @@ def name_references(elf: Elf, section: Section) -> None:
                 code.data[each.offset + 4 : each.offset + _SIZE] = bytes(4)
 
 
-def _name_apart(found: list[Function], notes: list[str]) -> None:
+def _name_apart(found: list[DeclaredFunction], notes: list[str]) -> None:
     taken, seen = {program.name for program in found}, set()
     for program in found:
         if (old := program.name) in seen:

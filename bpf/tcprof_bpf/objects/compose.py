@@ -9,18 +9,9 @@ from tcprof_bpf import capture
 from tcprof_bpf.objects import context, declared, names, program_types, setup, state
 from tcprof_bpf.objects.choice import ObjectChoice, words
 from tcprof_bpf.objects.state import Opened
-from tcprof_bpf.workload import (
-    DEFAULT_PACKET,
-    OBJECT,
-    MapShape,
-    Object,
-    Slot,
-    State,
-    Unsettled,
-    Workload,
-    name_apart,
-)
+from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, State, Unsettled, Workload, name_apart
 from tcprof_core import files, packet_path
+from tcprof_core.documents.recording import OBJECT, Slot
 from tcprof_core.errors import BadInput
 
 #: How many of a capture's packets are tried, to find one that goes deep.

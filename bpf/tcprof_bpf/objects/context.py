@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from tcprof_bpf.objects import names
-from tcprof_bpf.objects.btf import Btf, Kind, Type
-from tcprof_bpf.objects.values import Place, unsigned
+from tcprof_bpf.objects.btf import Btf, BtfKind, Type
+from tcprof_bpf.objects.values import VariablePart, unsigned
 from tcprof_core.errors import BadInput
 
 # The offset, size and count of each field that a test run takes. The kernel refuses a context in which
@@ -42,6 +42,6 @@ def encode(given: Mapping[str, str], entry: str, program_type: str) -> bytes | N
         offset, width, count = fields[field]
         type_id = unsigned(btf, width)
         if count > 1:
-            type_id = btf.add(Type(Kind.ARRAY, type=type_id, count=count))
-        Place(btf, type_id, field, 8 * offset).follow(bracket + rest).assign(data, text)
+            type_id = btf.add(Type(BtfKind.ARRAY, type=type_id, count=count))
+        VariablePart(btf, type_id, field, 8 * offset).follow(bracket + rest).assign(data, text)
     return bytes(data)

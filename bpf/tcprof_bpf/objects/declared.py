@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tcprof_bpf import bytecode
 from tcprof_bpf.objects import btf, code, externs, libbpf, maps, program_types, sections, slots, split_arrays
-from tcprof_bpf.objects.elf import Elf, Symbol
-from tcprof_bpf.workload import Slot
+from tcprof_bpf.objects.elf import Elf, ElfSymbol
 from tcprof_core import files
+from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
 
 SIZE_LIMIT = 256 * files.MIB
@@ -157,7 +157,7 @@ def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int
 
 
 def _uses(
-    reach: Mapping[str, set[code.Function]], definitions: Mapping[Symbol, maps.Definition]
+    reach: Mapping[str, set[code.DeclaredFunction]], definitions: Mapping[ElfSymbol, maps.Definition]
 ) -> dict[str, frozenset[str]]:
     return {
         name: frozenset(s.name for each in functions for s in each.refers_to if s in definitions)
@@ -165,7 +165,7 @@ def _uses(
     }
 
 
-def _prog_arrays(definitions: Mapping[Symbol, maps.Definition]) -> set[str]:
+def _prog_arrays(definitions: Mapping[ElfSymbol, maps.Definition]) -> set[str]:
     return {symbol.name for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY}
 
 

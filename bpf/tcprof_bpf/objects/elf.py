@@ -19,12 +19,12 @@ _RESERVED_INDEX = 0xFF00
 
 
 @dataclass(eq=False)
-class Symbol:
+class ElfSymbol:
     name: str
     kind: int
     binding: int
     #: None if it is undefined or absolute, which `special_index` then tells apart.
-    section: "Section | None"
+    section: "ElfSection | None"
     value: int = 0
     size: int = 0
     visibility: int = 0
@@ -35,11 +35,11 @@ class Symbol:
 class Relocation:
     offset: int
     kind: int
-    symbol: Symbol
+    symbol: ElfSymbol
 
 
 @dataclass(eq=False)
-class Section:
+class ElfSection:
     name: str
     kind: int = PROGBITS
     flags: int = 0
@@ -77,12 +77,12 @@ class Elf:
         if any(len(body) != h[5] for h, body in zip(headers, bodies, strict=True) if h[1] != NOBITS):
             raise ValueError("a section ends beyond the end of the file")
         by_index = {
-            n: Section(string_at(bodies[names], name), kind, flags, bytearray(bodies[n]), alignment, entry)
+            n: ElfSection(string_at(bodies[names], name), kind, flags, bytearray(bodies[n]), alignment, entry)
             for n, (name, kind, flags, *_, alignment, entry) in enumerate(headers)
             if kind in (PROGBITS, NOBITS)
         }
         self.sections = list(by_index.values())
-        self.symbols: list[Symbol] = []
+        self.symbols: list[ElfSymbol] = []
         for n, (_, kind, _, _, _, size, link, *_) in enumerate(headers):
             if kind == NOBITS:
                 by_index[n].reserved = size
@@ -95,22 +95,22 @@ class Elf:
                     for offset, kind, symbol in _RELOCATION.iter_unpack(body)
                 ]
 
-    def section(self, name: str) -> Section | None:
+    def section(self, name: str) -> ElfSection | None:
         return next((section for section in self.sections if section.name == name), None)
 
-    def ensure(self, name: str, flags: int = 0) -> Section:
+    def ensure(self, name: str, flags: int = 0) -> ElfSection:
         """The section of that name, which is added if there is none."""
         section = self.section(name)
         if section is None:
-            self.sections.append(section := Section(name, flags=flags))
+            self.sections.append(section := ElfSection(name, flags=flags))
         return section
 
-    def symbols_in(self, section: Section) -> list[Symbol]:
+    def symbols_in(self, section: ElfSection) -> list[ElfSymbol]:
         """Those that name something in the section, by address."""
         named = (s for s in self.symbols if s.section is section and s.name and s.kind != SECTION)
         return sorted(named, key=lambda symbol: symbol.value)
 
-    def merge(self, source: Section, target: Section) -> int:
+    def merge(self, source: ElfSection, target: ElfSection) -> int:
         """Moves a section, with its symbols and relocations, to the end of another. Gives its offset."""
         target.data += bytes(-len(target.data) % 8)
         shift = len(target.data)
@@ -129,7 +129,7 @@ class Elf:
         number = {symbol: n for n, symbol in enumerate(symbols)}
         out, headers = bytearray(_HEADER.size), [bytes(_SECTION.size)]
 
-        def put(name: int, section: Section, link: int = 0, info: int = 0) -> bytes:
+        def put(name: int, section: ElfSection, link: int = 0, info: int = 0) -> bytes:
             out.extend(bytes(-len(out) % 8))
             place = (len(out), section.reserved or len(section.data), link, info)
             out.extend(section.data)
@@ -137,7 +137,7 @@ class Elf:
                 name, section.kind, section.flags, 0, *place, section.alignment, section.entry_size
             )
 
-        table = Section(".symtab", SYMTAB, entry_size=_SYMBOL.size)
+        table = ElfSection(".symtab", SYMTAB, entry_size=_SYMBOL.size)
         for s in symbols:
             where = index[s.section] if s.section else s.special_index
             name = add_string(strings, s.name)
@@ -149,18 +149,18 @@ class Elf:
         for section in self.sections:
             if section.relocations:
                 rows = (_RELOCATION.pack(r.offset, r.kind, number[r.symbol]) for r in section.relocations)
-                body = Section("", REL, _INFO_LINK, bytearray().join(rows), entry_size=_RELOCATION.size)
+                body = ElfSection("", REL, _INFO_LINK, bytearray().join(rows), entry_size=_RELOCATION.size)
                 headers.append(put(add_string(strings, f".rel{section.name}"), body, 2, index[section]))
-        headers.insert(1, put(add_string(strings, ".strtab"), Section("", STRTAB, 0, strings, 1)))
+        headers.insert(1, put(add_string(strings, ".strtab"), ElfSection("", STRTAB, 0, strings, 1)))
         out += bytes(-len(out) % 8)
         old = self._header
         _HEADER.pack_into(out, 0, *old[:6], len(out), *old[7:12], len(headers), 1)
         return bytes(out) + b"".join(headers)
 
 
-def _symbol(row: tuple[int, ...], strings: bytes, sections: dict[int, Section]) -> Symbol:
+def _symbol(row: tuple[int, ...], strings: bytes, sections: dict[int, ElfSection]) -> ElfSymbol:
     name, info, visibility, index, value, size = row
     special = index if index >= _RESERVED_INDEX else 0
-    return Symbol(
+    return ElfSymbol(
         string_at(strings, name), info & 15, info >> 4, sections.get(index), value, size, visibility, special
     )

@@ -2,10 +2,10 @@
 
 import struct
 
-from tcprof_bpf.instructions import LOAD_64
 from tcprof_bpf.objects import code
-from tcprof_bpf.objects.btf import Btf, Kind, Type
-from tcprof_bpf.objects.elf import LOCAL, Elf, Symbol
+from tcprof_bpf.objects.btf import Btf, BtfKind, Type
+from tcprof_bpf.objects.elf import LOCAL, Elf, ElfSymbol
+from tcprof_bpf.objects.instructions import LOAD_64
 
 #: libbpf finds what is declared in these sections in the kernel.
 _OF_THE_KERNEL = (".kconfig", ".ksyms")
@@ -17,7 +17,7 @@ def cut_undefined(elf: Elf, btf: Btf, notes: list[str]) -> None:
     """Makes each use of such a symbol fail in the verifier, so that the other programs load."""
     resolved = {
         member.name
-        for data in btf.of_kind(Kind.DATASEC)
+        for data in btf.of_kind(BtfKind.DATASEC)
         if data.name in _OF_THE_KERNEL
         for member in data.members
     }
@@ -40,17 +40,19 @@ def cut_undefined(elf: Elf, btf: Btf, notes: list[str]) -> None:
     )
 
 
-def _is_undefined(symbol: Symbol) -> bool:
+def _is_undefined(symbol: ElfSymbol) -> bool:
     return bool(symbol.name) and symbol.binding != LOCAL and not symbol.section and not symbol.special_index
 
 
 def _forget(btf: Btf, names: set[str]) -> None:
     """The kernel refuses BTF that declares an extern."""
     gone = {
-        n for n, each in enumerate(btf.types) if each.kind in (Kind.FUNC, Kind.VAR) and each.name in names
+        n
+        for n, each in enumerate(btf.types)
+        if each.kind in (BtfKind.FUNC, BtfKind.VAR) and each.name in names
     }
     for n, each in enumerate(btf.types):
-        if each.kind == Kind.DATASEC:
+        if each.kind == BtfKind.DATASEC:
             each.members = tuple(member for member in each.members if member.type not in gone)
-        if n in gone or (each.kind == Kind.DATASEC and not each.members):
-            btf.types[n] = Type(Kind.PTR)  # Removing a type would change the ids of the others.
+        if n in gone or (each.kind == BtfKind.DATASEC and not each.members):
+            btf.types[n] = Type(BtfKind.PTR)  # Removing a type would change the ids of the others.

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from tcprof_bpf import runner
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_core.errors import BadInput, last_lines
 

@@ -85,7 +85,7 @@ def _entry(element: Any, name: str, declared: DeclaredMap, btf: Btf) -> tuple[by
         if data is None:
             if not type_id:
                 raise BadInput(f"its {part} is not bytes, and the object has no BTF for {name}'s", _DUMP)
-            place, typed = values.Place(btf, type_id, part), bytearray(size)
+            place, typed = values.VariablePart(btf, type_id, part), bytearray(size)
             place.write(typed, value)
             return bytes(typed)
         if len(data) != size:

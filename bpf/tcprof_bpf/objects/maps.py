@@ -4,8 +4,8 @@ import struct
 from dataclasses import dataclass, field, replace
 
 from tcprof_bpf.objects import code
-from tcprof_bpf.objects.btf import POINTER_SIZE, Btf, Kind, Member, Type
-from tcprof_bpf.objects.elf import ALLOC, GLOBAL, LOCAL, OBJECT, WRITE, Elf, Section, Symbol
+from tcprof_bpf.objects.btf import POINTER_SIZE, Btf, BtfKind, Member, Type
+from tcprof_bpf.objects.elf import ALLOC, GLOBAL, LOCAL, OBJECT, WRITE, Elf, ElfSection, ElfSymbol
 
 SECTION = ".maps"
 HASH, PROG_ARRAY = 1, 3
@@ -42,21 +42,21 @@ class Definition:
         return self.numbers.get(name, 0)
 
 
-def is_legacy(section: Section) -> bool:
+def is_legacy(section: ElfSection) -> bool:
     return section.name == "maps" or section.name.startswith("maps/")
 
 
-def read(elf: Elf, btf: Btf, notes: list[str]) -> dict[Symbol, Definition]:
+def read(elf: Elf, btf: Btf, notes: list[str]) -> dict[ElfSymbol, Definition]:
     """Every map. Legacy ones are moved to `.maps`, where `write` then describes them."""
-    found: dict[Symbol, Definition] = {}
+    found: dict[ElfSymbol, Definition] = {}
     if section := elf.section(SECTION):
         code.name_references(elf, section)
-        data = btf.find(Kind.DATASEC, SECTION)
+        data = btf.find(BtfKind.DATASEC, SECTION)
         variables = {member.name: member.type for member in data.members} if data else {}
         for symbol in elf.symbols_in(section):
             if symbol.name in variables:
                 found[symbol] = _from_btf(btf, btf.resolve(variables[symbol.name]))
-    legacy: dict[Symbol, Definition] = {}
+    legacy: dict[ElfSymbol, Definition] = {}
     for section in [each for each in elf.sections if is_legacy(each)]:
         legacy |= _from_legacy(elf, btf, section)
         code.name_references(elf, section)
@@ -75,9 +75,9 @@ def _from_btf(btf: Btf, layout: Type, outer: bool = True) -> Definition:
             found.typed[member.name] = member
             if member.name != "values":
                 found.numbers[f"{member.name}_size"] = btf.size_of(target.type)
-        elif target.kind == Kind.PTR:
+        elif target.kind == BtfKind.PTR:
             found.numbers[member.name] = btf.resolve(target.type).count
-        elif target.kind in (Kind.ENUM, Kind.ENUM64) and target.members:
+        elif target.kind in (BtfKind.ENUM, BtfKind.ENUM64) and target.members:
             found.numbers[member.name] = target.members[0].value
         if member.name not in (*_NUMBERS, *found.typed):
             found.original = None
@@ -89,7 +89,7 @@ def _from_btf(btf: Btf, layout: Type, outer: bool = True) -> Definition:
     return found
 
 
-def _from_legacy(elf: Elf, btf: Btf, section: Section) -> dict[Symbol, Definition]:
+def _from_legacy(elf: Elf, btf: Btf, section: ElfSection) -> dict[ElfSymbol, Definition]:
     symbols = [s for s in elf.symbols_in(section) if s.kind == OBJECT or s.binding != LOCAL]
     ends = [*(symbol.value for symbol in symbols[1:]), len(section.data)]
     found = {}
@@ -99,7 +99,7 @@ def _from_legacy(elf: Elf, btf: Btf, section: Section) -> dict[Symbol, Definitio
             raise ValueError(f"the definition of map {symbol.name} has only {symbol.size} bytes")
         words = struct.unpack_from(f"<{symbol.size // 4}I", section.data, symbol.value)
         numbers = dict(zip((*_LEGACY, *_LEGACY_TAIL), words, strict=False))
-        if variable := btf.find(Kind.VAR, symbol.name):
+        if variable := btf.find(BtfKind.VAR, symbol.name):
             # Past the first four words the layouts differ, so go by the members' names where there are some.
             named = {m.name: words[m.bit_offset // 32] for m in btf.resolve(variable.type).members[4:]}
             flags = next((value for name, value in named.items() if "flags" in name), 0)
@@ -124,7 +124,7 @@ def _link_inner(legacy: list[Definition]) -> None:
             outer.inner = Definition(dict(named[0].numbers))
 
 
-def give_sizes(found: dict[Symbol, Definition], highest_key: dict[str, int], notes: list[str]) -> None:
+def give_sizes(found: dict[ElfSymbol, Definition], highest_key: dict[str, int], notes: list[str]) -> None:
     """Completes what the object leaves to its loader. A call with a key out of range would be indirect."""
     for symbol, each in found.items():
         name = symbol.name
@@ -153,36 +153,36 @@ def _give_size(each: Definition, least: int) -> int:
     return each["max_entries"]
 
 
-def write(elf: Elf, btf: Btf, found: dict[Symbol, Definition]) -> None:
+def write(elf: Elf, btf: Btf, found: dict[ElfSymbol, Definition]) -> None:
     """Describes all the maps in the BTF of `.maps`, without pinning and other loaders' own fields."""
     section = elf.section(SECTION)
     if section is None or not found:
         return
     variables: dict[str, int] = {}
     for n, data in enumerate(btf.types):
-        if data.kind == Kind.DATASEC and (data.name == SECTION or is_legacy(Section(data.name))):
+        if data.kind == BtfKind.DATASEC and (data.name == SECTION or is_legacy(ElfSection(data.name))):
             variables |= {member.name: member.type for member in data.members}
-            btf.types[n] = Type(Kind.PTR)  # Removing a type would change the ids of the others.
-    integer = btf.add(Type(Kind.INT, "unsigned int", 4, detail=32))
+            btf.types[n] = Type(BtfKind.PTR)  # Removing a type would change the ids of the others.
+    integer = btf.add(Type(BtfKind.INT, "unsigned int", 4, detail=32))
     members = []
     for symbol, each in sorted(found.items(), key=lambda item: item[0].value):
         symbol.binding = GLOBAL
-        variable = variables.get(symbol.name) or btf.add(Type(Kind.VAR, symbol.name))
+        variable = variables.get(symbol.name) or btf.add(Type(BtfKind.VAR, symbol.name))
         btf[variable].detail = GLOBAL
         if each.original is None:
             btf[variable].type = _describe(btf, each, integer)
         members.append(Member(symbol.name, variable, 8 * symbol.value, 8 * symbol.size))
-    btf.add(Type(Kind.DATASEC, SECTION, len(section.data), members=tuple(members)))
+    btf.add(Type(BtfKind.DATASEC, SECTION, len(section.data), members=tuple(members)))
 
 
 def _describe(btf: Btf, each: Definition, integer: int) -> int:
     """Only the offset of `values` has a meaning. The rest overlap, so the definition fits where it was."""
 
     def array(element: int, count: int) -> int:
-        return btf.add(Type(Kind.ARRAY, type=element, index_type=integer, count=count))
+        return btf.add(Type(BtfKind.ARRAY, type=element, index_type=integer, count=count))
 
     def pointer(target: int) -> int:
-        return btf.add(Type(Kind.PTR, type=target))
+        return btf.add(Type(BtfKind.PTR, type=target))
 
     members = [Member(name, pointer(array(integer, each[name]))) for name in _NUMBERS if each[name]]
     members += [Member(name, each.typed[name].type) for name in ("key", "value") if name in each.typed]
@@ -192,4 +192,4 @@ def _describe(btf: Btf, each: Definition, integer: int) -> int:
         values = replace(values or Member("values", bit_offset=8 * POINTER_SIZE), type=inner)
         members = [member for member in members if member.name != "value"]
     size = max(POINTER_SIZE, values.bit_offset // 8 if values else 0)
-    return btf.add(Type(Kind.STRUCT, size=size, members=(*members, *([values] if values else []))))
+    return btf.add(Type(BtfKind.STRUCT, size=size, members=(*members, *([values] if values else []))))

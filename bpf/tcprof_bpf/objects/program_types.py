@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from tcprof_bpf.objects import libbpf
-from tcprof_bpf.objects.btf import Btf, Kind
-from tcprof_bpf.objects.code import Function
+from tcprof_bpf.objects.btf import Btf, BtfKind
+from tcprof_bpf.objects.code import DeclaredFunction
 from tcprof_core.errors import BadInput
 
 #: The kernel's names of types, as bpftool prints them, where libbpf's section has another.
@@ -79,7 +79,7 @@ def check_sections(words: Sequence[str], sections: Collection[str]) -> None:
 def choose(
     path: Path,
     btf: Btf,
-    programs: list[Function],
+    programs: list[DeclaredFunction],
     arrays: Mapping[str, Set[str]],
     words: Sequence[str],
     notes: list[str],
@@ -131,7 +131,9 @@ def _by_name(contexts: Mapping[str, str], known: Mapping[str, str]) -> Guesses:
             yield section, stem, "their section's name"
 
 
-def _by_array(programs: list[Function], arrays: Mapping[str, Set[str]], chosen: Mapping[str, str]) -> Guesses:
+def _by_array(
+    programs: list[DeclaredFunction], arrays: Mapping[str, Set[str]], chosen: Mapping[str, str]
+) -> Guesses:
     """The kernel allows one type among the programs that call through a prog array or are in it."""
     while True:
         typed = {
@@ -173,14 +175,17 @@ def _stems(section: str) -> Iterator[str]:
         yield _SECTION_OF_TYPE.get(stem, stem)
 
 
-def _contexts(btf: Btf, programs: list[Function]) -> dict[str, str]:
+def _contexts(btf: Btf, programs: list[DeclaredFunction]) -> dict[str, str]:
     """By section, the struct that its programs take, by their BTF or else their helpers, or ""."""
-    prototypes = {function.name: btf[function.type] for function in btf.of_kind(Kind.FUNC)}
+    prototypes = {function.name: btf[function.type] for function in btf.of_kind(BtfKind.FUNC)}
     seen: dict[str, set[str]] = {program.section: set() for program in programs}
     for program in programs:
         if (prototype := prototypes.get(program.name)) and prototype.members:
             argument = btf.resolve(prototype.members[0].type)
-            if argument.kind == Kind.PTR and (name := btf.resolve(argument.type).name) in _TYPES_OF_CONTEXT:
+            if (
+                argument.kind == BtfKind.PTR
+                and (name := btf.resolve(argument.type).name) in _TYPES_OF_CONTEXT
+            ):
                 seen[program.section].add(name)
                 continue
         helpers = {helper for each in program.with_callees() for helper in each.helpers}

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from tcprof_bpf.objects import code
 from tcprof_bpf.objects.btf import Btf
-from tcprof_bpf.objects.elf import Elf, Section, string_at
+from tcprof_bpf.objects.elf import Elf, ElfSection, string_at
 
 #: Where the offsets and sizes of the tables start in the header of .BTF.ext.
 _TABLES = 8
 
 
 def rename(elf: Elf, btf: Btf, names: Mapping[str, str]) -> None:
-    homes: dict[str, Section] = {}
+    homes: dict[str, ElfSection] = {}
     moves: dict[str, tuple[str, int]] = {}
     for section in code.code_sections(elf):
         old, new = section.name, names.get(section.name, section.name)

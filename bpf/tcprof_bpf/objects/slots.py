@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from tcprof_bpf.objects import maps
-from tcprof_bpf.objects.btf import POINTER_SIZE, Btf, Kind
-from tcprof_bpf.objects.code import Function
-from tcprof_bpf.objects.elf import Symbol
-from tcprof_bpf.workload import Slot
+from tcprof_bpf.objects.btf import POINTER_SIZE, Btf, BtfKind
+from tcprof_bpf.objects.code import DeclaredFunction
+from tcprof_bpf.objects.elf import ElfSymbol
+from tcprof_core.documents.recording import Slot
 
 _NUMBER = r"(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})"
 #: __attribute__((btf_decl_tag("tail:jumps/7")))
@@ -17,10 +17,10 @@ _BY_ID = re.compile(rf"{_NUMBER}/{_NUMBER}")
 #: SEC("socket/7"), as the loader of the kernel's samples read it: slot 7 of the only, legacy, prog array.
 _BY_TYPE = re.compile(r"[a-z_]+/([0-9]{1,10})")
 
-Arrays = dict[Symbol, maps.Definition]
+Arrays = dict[ElfSymbol, maps.Definition]
 
 
-def find(btf: Btf, found: Arrays, programs: list[Function], notes: list[str]) -> tuple[Slot, ...]:
+def find(btf: Btf, found: Arrays, programs: list[DeclaredFunction], notes: list[str]) -> tuple[Slot, ...]:
     """Where conventions disagree on a slot, `.values` wins over a tag, and a tag over a section."""
     arrays = {symbol: each for symbol, each in found.items() if each["type"] == maps.PROG_ARRAY}
     sizes = {symbol.name: each["max_entries"] for symbol, each in arrays.items()}
@@ -38,7 +38,7 @@ def find(btf: Btf, found: Arrays, programs: list[Function], notes: list[str]) ->
     return tuple(slots.values())
 
 
-def _values(arrays: Arrays, programs: list[Function]) -> Iterator[Slot]:
+def _values(arrays: Arrays, programs: list[DeclaredFunction]) -> Iterator[Slot]:
     by_address = {(each.symbol.section, each.symbol.value): each.symbol for each in programs}
     for symbol, array in arrays.items():
         if symbol.section is None or "values" not in array.typed:
@@ -54,15 +54,15 @@ def _values(arrays: Arrays, programs: list[Function]) -> Iterator[Slot]:
                 yield Slot(symbol.name, (each.offset - start) // POINTER_SIZE, each.symbol.name)
 
 
-def _tags(btf: Btf, programs: list[Function]) -> Iterator[Slot]:
+def _tags(btf: Btf, programs: list[DeclaredFunction]) -> Iterator[Slot]:
     names = {program.name for program in programs}
-    for tag in btf.of_kind(Kind.DECL_TAG):
+    for tag in btf.of_kind(BtfKind.DECL_TAG):
         tagged = btf[tag.type]
-        if (parts := _TAG.fullmatch(tag.name)) and tagged.kind == Kind.FUNC and tagged.name in names:
+        if (parts := _TAG.fullmatch(tag.name)) and tagged.kind == BtfKind.FUNC and tagged.name in names:
             yield Slot(parts[1], _number(parts[2]), tagged.name)
 
 
-def _sections(arrays: Arrays, programs: list[Function], notes: list[str]) -> Iterator[Slot]:
+def _sections(arrays: Arrays, programs: list[DeclaredFunction], notes: list[str]) -> Iterator[Slot]:
     for program in programs:
         if parts := _BY_ID.fullmatch(program.section):
             named = [s.name for s, each in arrays.items() if each.numbers.get("id") == _number(parts[1])]

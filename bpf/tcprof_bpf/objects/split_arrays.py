@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 from tcprof_bpf.objects import maps
-from tcprof_bpf.objects.code import Function
-from tcprof_bpf.objects.elf import GLOBAL, OBJECT, Elf, Symbol
-from tcprof_bpf.workload import Slot
+from tcprof_bpf.objects.code import DeclaredFunction
+from tcprof_bpf.objects.elf import GLOBAL, OBJECT, Elf, ElfSymbol
+from tcprof_core.documents.recording import Slot
 
 
 def split(
     elf: Elf,
-    definitions: dict[Symbol, maps.Definition],
-    programs: list[Function],
+    definitions: dict[ElfSymbol, maps.Definition],
+    programs: list[DeclaredFunction],
     types: Mapping[str, str],
     filled: Sequence[Slot],
     notes: list[str],
@@ -36,19 +36,19 @@ def split(
             )
 
 
-def _copy(elf: Elf, definitions: dict[Symbol, maps.Definition], array: Symbol, name: str) -> Symbol:
+def _copy(elf: Elf, definitions: dict[ElfSymbol, maps.Definition], array: ElfSymbol, name: str) -> ElfSymbol:
     while any(symbol.name == name for symbol in elf.symbols):
         name += "_"
     section = elf.ensure(maps.SECTION)
     section.data += bytes(-len(section.data) % 8)
-    copy = Symbol(name, OBJECT, GLOBAL, section, len(section.data), array.size)
+    copy = ElfSymbol(name, OBJECT, GLOBAL, section, len(section.data), array.size)
     section.data += bytes(array.size)
     elf.symbols.append(copy)
     definitions[copy] = maps.Definition(dict(definitions[array].numbers))
     return copy
 
 
-def _redirect(program: Function, old: Symbol, new: Symbol) -> None:
+def _redirect(program: DeclaredFunction, old: ElfSymbol, new: ElfSymbol) -> None:
     symbol = program.symbol
     for each in symbol.section.relocations if symbol.section else ():
         if each.symbol is old and symbol.value <= each.offset < symbol.value + symbol.size:

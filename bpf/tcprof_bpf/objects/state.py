@@ -51,7 +51,7 @@ class Opened:
         """The globals. One that BTF does not describe is taken as an unsigned number."""
         typed = {
             (data.name, each.name): each.type
-            for data in self.types.of_kind(btf.Kind.DATASEC)
+            for data in self.types.of_kind(btf.BtfKind.DATASEC)
             for each in data.members
         }
         found = {}
@@ -86,7 +86,9 @@ def globals_of(objects: Sequence[Opened], given: Mapping[str, str]) -> Iterator[
         for number, each in enumerate(objects):
             if variable := each.variables.get(name):
                 data = changed.setdefault((number, name), bytearray(variable.initial))
-                values.Place(each.types, variable.type, name).follow(target[len(name) :]).assign(data, text)
+                values.VariablePart(each.types, variable.type, name).follow(target[len(name) :]).assign(
+                    data, text
+                )
     for (number, name), data in changed.items():
         variable = objects[number].variables[name]
         yield Global(number, variable.section, variable.offset, bytes(data))

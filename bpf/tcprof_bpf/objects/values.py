@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tcprof_bpf.objects import names
-from tcprof_bpf.objects.btf import Btf, Kind, Member, Type
+from tcprof_bpf.objects.btf import Btf, BtfKind, Member, Type
 from tcprof_core.errors import BadInput
 
 _BYTE = re.compile(r"0x[0-9a-f]{2}", re.IGNORECASE)
@@ -15,8 +15,8 @@ _MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}", re.IGNORECASE)
 _STEP = re.compile(r"\.(\w+)|\[\s*(\w+)\s*\]")
 #: A string, or a number in hexadecimal, which bpftool leaves unquoted without -j: "low": 0x3
 _STRING_OR_HEX = re.compile(r'"(?:[^"\\]|\\.)*+"?|(0x[0-9a-fA-F]+)')
-_AGGREGATES = (Kind.STRUCT, Kind.UNION)
-_ENUMS = (Kind.ENUM, Kind.ENUM64)
+_AGGREGATES = (BtfKind.STRUCT, BtfKind.UNION)
+_ENUMS = (BtfKind.ENUM, BtfKind.ENUM64)
 
 
 def parse_json(text: str) -> Any:
@@ -51,11 +51,11 @@ def raw_bytes(value: Any) -> bytes | None:
 
 def unsigned(btf: Btf, size: int) -> int:
     """A type for bytes that the object does not describe."""
-    return btf.add(Type(Kind.INT, f"u{8 * size}", size=size))
+    return btf.add(Type(BtfKind.INT, f"u{8 * size}", size=size))
 
 
 @dataclass(frozen=True)
-class Place:
+class VariablePart:
     """A variable, or a part of one."""
 
     btf: Btf
@@ -70,7 +70,7 @@ class Place:
     def size(self) -> int:
         return self.btf.size_of(self.type)
 
-    def follow(self, steps: str) -> "Place":
+    def follow(self, steps: str) -> "VariablePart":
         """The part that text such as `.ports[1]` names."""
         place, at = self, 0
         while at < len(steps):
@@ -102,7 +102,7 @@ class Place:
             parts.sort(key=lambda part: (not isinstance(part[1], str | bool), part[0]._bits))
             for place, each in parts:
                 place.write(data, each)
-        elif found.kind == Kind.ARRAY and isinstance(value, list) and len(value) <= found.count:
+        elif found.kind == BtfKind.ARRAY and isinstance(value, list) and len(value) <= found.count:
             self._store(data, 0)
             for index, each in enumerate(value):
                 self._element(str(index)).write(data, each)
@@ -126,7 +126,7 @@ class Place:
         data[start:end] = merged.to_bytes(end - start, "little")
 
     def _is_text(self, found: Type) -> bool:
-        return found.kind == Kind.ARRAY and self.btf.resolve(found.type).name == "char"
+        return found.kind == BtfKind.ARRAY and self.btf.resolve(found.type).name == "char"
 
     def _exact_bytes(self, found: Type, value: Any) -> bytes | None:
         """For text, an address, or all of its bytes in hexadecimal."""
@@ -155,7 +155,7 @@ class Place:
         return range(-half, half) if found.signed else range(2 * half)
 
     def _number(self, found: Type, value: Any) -> int | None:
-        if found.kind not in (Kind.INT, Kind.PTR, *_ENUMS) or not self._bits:
+        if found.kind not in (BtfKind.INT, BtfKind.PTR, *_ENUMS) or not self._bits:
             return None
         allowed = self._range(found)
         if isinstance(value, str):
@@ -172,7 +172,7 @@ class Place:
         also = "" if self.bitfield else address.get(self.size, "")
         if self._is_text(found):
             return f"text of at most {found.count} bytes"
-        if found.kind == Kind.ARRAY:
+        if found.kind == BtfKind.ARRAY:
             return f"a list of at most {found.count} values, such as [1, 2]{also}"
         if found.kind in _AGGREGATES:
             return f"a JSON object with any of the members {names.listed(list(self._fields(found)))}{also}"
@@ -180,7 +180,7 @@ class Place:
             return f"a number, or one of {names.listed([member.name for member in found.members])}"
         if found.boolean:
             return "true or false"
-        if found.kind in (Kind.INT, Kind.PTR) and self._bits:
+        if found.kind in (BtfKind.INT, BtfKind.PTR) and self._bits:
             allowed = self._range(found)
             return f"a number from {allowed.start} to {allowed.stop - 1}{also}"
         return f'its {self.size} bytes, as in ["0x01", "0x00"]'
@@ -195,19 +195,19 @@ class Place:
                 fields[name] = Member(name, inner.type, member.bit_offset + inner.bit_offset, inner.bits)
         return fields
 
-    def _member(self, name: str) -> "Place":
+    def _member(self, name: str) -> "VariablePart":
         fields = self._fields(self.btf.resolve(self.type))
         names.check_name("member", name, fields, self.name)
         found = fields[name]
-        return Place(
+        return VariablePart(
             self.btf, found.type, f"{self.name}.{name}", self.bit_offset + found.bit_offset, found.bits
         )
 
-    def _element(self, word: str) -> "Place":
+    def _element(self, word: str) -> "VariablePart":
         found, index = self.btf.resolve(self.type), names.integer(word)
-        if found.kind != Kind.ARRAY:
+        if found.kind != BtfKind.ARRAY:
             raise BadInput(f"{self.name} is not an array", f"It takes {self._takes(found)}.")
         if index is None or index >= found.count:
             raise BadInput(f"there is no {self.name}[{word}]", f"It has {found.count}, which count from 0.")
         offset = self.bit_offset + 8 * index * self.btf.size_of(found.type)
-        return Place(self.btf, found.type, f"{self.name}[{index}]", offset)
+        return VariablePart(self.btf, found.type, f"{self.name}[{index}]", offset)

@@ -9,7 +9,7 @@ from tcprof.commands import options
 from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows.resolve import Access
-from tcprof_bpf import loaded
+from tcprof_bpf.objects import loaded
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput, CannotMeasure
 
@@ -64,8 +64,8 @@ def audit(
     """
     from tcprof.views import audit as view
     from tcprof.workflows import audit as workflow
-    from tcprof_analyze import call_graph
-    from tcprof_jit import calls
+    from tcprof_analyze.present import call_graph
+    from tcprof_jit.record import calls
 
     access = Access(cpu, sudo)
     if paths:

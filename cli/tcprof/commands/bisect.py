@@ -51,7 +51,7 @@ def bisect(
     if dry_run:
         dry.show(kernels, access)
         return
-    settings = run.Settings(depths, budget_s=budget, cpu_id=cpu_id)
+    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     result = workflow.bisect(
         kernels, measure, least, workloads.choose(shape) if shape else None, settings, access
     )

@@ -8,7 +8,7 @@ import typer
 from tcprof import terminal
 from tcprof.commands import deliver, options
 from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
-from tcprof_bpf.object_code import is_object
+from tcprof_bpf.objects.object_code import is_object
 from tcprof_core.errors import CannotMeasure
 
 app = options.new_app()
@@ -76,7 +76,7 @@ def check(
         return
     named = shape or choice != NO_OBJECT
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
-    settings = run.Settings(depths, budget_s=budget, cpu_id=cpu_id)
+    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     before = workflow.other_build(baseline, choice, measure) if is_build else baseline
     result = workflow.check(
         before, kernel, measure, limit, chosen, settings, access, allow_indirect=allow_indirect or ()

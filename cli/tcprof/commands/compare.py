@@ -45,7 +45,7 @@ def compare(
         dry.show([a, b] if b else [a], access)
         return
     chosen = workloads.choose(shape) if shape else None
-    report = workflow.compare(a, b, chosen, run.Settings(depths, budget_s=budget, cpu_id=cpu_id), access)
+    report = workflow.compare(a, b, chosen, run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id), access)
     if json:
         terminal.print_json(report)
     else:

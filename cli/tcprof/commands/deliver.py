@@ -9,8 +9,8 @@ import typer
 
 from tcprof import terminal
 from tcprof_core import files, saved
+from tcprof_core.documents.measurement import Measurement
 from tcprof_core.errors import BadInput
-from tcprof_core.measurement import Measurement
 
 Depths = Annotated[
     str | None, typer.Option("--depths", metavar="LIST", help="Such as 0,1,8-33. Default: every depth.")
@@ -67,7 +67,8 @@ class Outputs:
 def deliver(measurement: Measurement, outputs: Outputs, extra: Mapping[str, object] | None = None) -> None:
     """Save, show and draw a measurement. `extra` holds further keys for `--json`."""
     from tcprof.views import run as view
-    from tcprof_analyze import published, summary, tables
+    from tcprof_analyze.calls import published, summary
+    from tcprof_analyze.present import tables
 
     # First, so that nothing that goes wrong later can lose it.
     if outputs.output:
@@ -94,7 +95,7 @@ def deliver(measurement: Measurement, outputs: Outputs, extra: Mapping[str, obje
         files.write_atomic(outputs.csv, tables.depths_csv(results), overwrite=outputs.force)
         terminal.note(f"wrote {outputs.csv}")
     if outputs.plot:
-        from tcprof_analyze import plots, plotting
+        from tcprof_analyze.present import plots, plotting
 
         figure = plots.overview(results, outputs.plot_depth, outputs.published)
         plotting.save(figure, outputs.plot, overwrite=outputs.force)

@@ -12,8 +12,8 @@ from tcprof.workflows import jit
 from tcprof.workflows.resolve import Access
 from tcprof.workflows.workloads import choose
 from tcprof_core import files, saved
-from tcprof_jit import summary
-from tcprof_jit.text import Syntax
+from tcprof_jit.diff import summary
+from tcprof_jit.x86.text import Syntax
 
 app = options.new_app()
 

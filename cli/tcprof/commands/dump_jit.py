@@ -7,11 +7,11 @@ from tcprof.views.listing import Look
 from tcprof.workflows import jit
 from tcprof.workflows.resolve import Access
 from tcprof.workflows.workloads import choose
-from tcprof_bpf import loaded
+from tcprof_bpf.objects import loaded
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
-from tcprof_jit import summary
-from tcprof_jit.text import Syntax
+from tcprof_jit.diff import summary
+from tcprof_jit.x86.text import Syntax
 
 app = options.new_app()
 

@@ -15,7 +15,7 @@ from tcprof.workflows import egress as workflow
 from tcprof.workflows.egress import DEFAULTS
 from tcprof.workflows.resolve import Access
 from tcprof_core import files
-from tcprof_core.egress import FILTERS, EgressResult
+from tcprof_core.documents.egress import FILTERS, EgressResult
 from tcprof_core.errors import BadInput
 
 app = options.new_app()
@@ -91,7 +91,7 @@ def egress(
     outputs = deliver.Outputs(json=json, output=output, plot=plot, force=force)
     outputs.check()
     folder = flame_dir or (Path("egress-flames") if flame else None)
-    settings = workflow.Settings(
+    settings = workflow.EgressSettings(
         filters=listed(filters) or FILTERS,
         cidrs=[amount(item, "--cidrs") for item in listed(cidrs)],
         cidr_file=cidr_file,
@@ -129,7 +129,7 @@ def _graph_paths(folder: Path, kernels: Sequence[str], filters: Sequence[str]) -
 
 def _deliver(result: EgressResult, outputs: deliver.Outputs, graphs: dict[tuple[str, str], Path]) -> None:
     from tcprof.views import traffic as view
-    from tcprof_analyze import egress as analysis
+    from tcprof_analyze.network import egress as analysis
 
     traffic_options.save(result, outputs)
     if outputs.json:
@@ -144,7 +144,7 @@ def _deliver(result: EgressResult, outputs: deliver.Outputs, graphs: dict[tuple[
         view.show(analysis.tables(result))
     view.warn(analysis.warnings(result))
     if outputs.plot:
-        from tcprof_analyze import plotting, traffic_plots
+        from tcprof_analyze.present import plotting, traffic_plots
 
         plotting.save(traffic_plots.egress_figure(result), outputs.plot, overwrite=outputs.force)
         terminal.note(f"drew {outputs.plot}")

@@ -13,7 +13,7 @@ from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tcprof_core.experiment import Experiment
+    from tcprof_core.documents.experiment import Experiment
 
 app = options.new_app()
 
@@ -48,9 +48,9 @@ def explain(
     """
     from tcprof.workflows import explain as workflow
     from tcprof.workflows import resolve, results
-    from tcprof_core.experiment import Experiment
-    from tcprof_core.measurement import parse_depths
-    from tcprof_jit.portable import CALL_LIMIT
+    from tcprof_core.documents.experiment import Experiment
+    from tcprof_core.documents.measurement import parse_depths
+    from tcprof_jit.relink.portable import CALL_LIMIT
 
     access = resolve.Access(cpu=cpu, sudo=sudo, refresh=refresh)
     if output:
@@ -84,7 +84,8 @@ def _deliver(experiment: "Experiment", json: bool, output: Path | None, force: b
     import msgspec
 
     from tcprof.views import explain as view
-    from tcprof_analyze import explanation, explanation_text
+    from tcprof_analyze.explanation import findings as explanation
+    from tcprof_analyze.present import explanation_text
 
     if output:
         saved.save(output, experiment, overwrite=force)

@@ -14,9 +14,9 @@ from tcprof.views import flame as view
 from tcprof.views import fold as fold_view
 from tcprof.workflows import flame_files, resolve
 from tcprof.workflows.fold import STDIN
-from tcprof_bpf import loaded
+from tcprof_bpf.objects import loaded
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import Profile
 from tcprof_flame import costs, renderers
 
 app = options.new_app()
@@ -92,7 +92,7 @@ def flame(
         from tcprof.workflows import flame as workflow
 
         seconds = workflow.DEFAULT_SAMPLING.duration if duration is None else duration
-        request = workflow.Request(
+        request = workflow.FlameRequest(
             shape=shape,
             choice=choice,
             selector=selector,

@@ -33,7 +33,7 @@ def impact(
       tcprof impact --saving 20ns --calls 4 --rate 754Mpps
     """
     from tcprof.views import compare as view
-    from tcprof_analyze import impact as analysis
+    from tcprof_analyze.calls import impact as analysis
 
     if (saving is None) == (not results):
         raise BadInput(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tcprof_jit import text
+from tcprof_jit.x86 import text
 
 Full = Annotated[bool, typer.Option("--full", help="List whole functions, not just one call's path.")]
 Opcodes = Annotated[bool, typer.Option("--opcodes", help="Show each instruction's bytes.")]

@@ -13,14 +13,14 @@ def new_app() -> typer.Typer:
 
 def _complete_kernel(incomplete: str) -> list[str]:
     from tcprof.workflows.resolve import DEBIAN_NAMES
-    from tcprof_jit.shipped import names
+    from tcprof_jit.image.shipped import names
 
     known = ["host", *DEBIAN_NAMES, *names()]
     return [name for name in known if name.startswith(incomplete)]
 
 
 def _complete_shape(incomplete: str) -> list[str]:
-    from tcprof_bpf.chain import SHAPES
+    from tcprof_core.documents.recording import SHAPES
 
     return [shape for shape in SHAPES if shape.startswith(incomplete)]
 
@@ -63,7 +63,7 @@ AllowIndirect = Annotated[
 
 Pcap = Annotated[Path | None, typer.Option("--pcap", help="Take packets from this pcap or pcapng capture.")]
 
-# A program that is already loaded: tcprof_bpf.loaded.Selector.
+# A program that is already loaded: tcprof_bpf.objects.loaded.Selector.
 Id = Annotated[int | None, typer.Option("--id", min=1, help="The loaded program with this id.")]
 Name = Annotated[str | None, typer.Option("--name", help="The loaded program with this name.")]
 Pinned = Annotated[str | None, typer.Option("--pinned", help="The program pinned at this path.")]

@@ -53,8 +53,8 @@ def replay(
     """
     from tcprof.workflows import replay as workflow
     from tcprof.workflows import resolve
-    from tcprof_core.measurement import parse_depths
-    from tcprof_jit.portable import CALL_LIMIT
+    from tcprof_core.documents.measurement import parse_depths
+    from tcprof_jit.relink.portable import CALL_LIMIT
 
     access = resolve.Access(cpu=cpu, sudo=sudo, refresh=refresh)
     specs = list(dict.fromkeys(kernels or ["host"]))
@@ -90,7 +90,7 @@ def shapes_or_object(
     """
     from tcprof.workflows import workloads
     from tcprof_bpf import chain
-    from tcprof_jit.recording import OBJECT
+    from tcprof_core.documents.recording import OBJECT
 
     if choice != NO_OBJECT:
         return [OBJECT], workloads.choose(shapes, choice)

@@ -12,7 +12,7 @@ from tcprof_core import saved
 from tcprof_core.errors import CannotMeasure
 
 if TYPE_CHECKING:
-    from tcprof_core.rulesets import RulesetsResult
+    from tcprof_core.documents.rulesets import RulesetsResult
 
 app = options.new_app()
 
@@ -91,7 +91,7 @@ def _deliver(
     document: "RulesetsResult", json: bool, output: Path | None, plot: Path | None, force: bool
 ) -> None:
     from tcprof.views import rulesets as view
-    from tcprof_analyze import rulesets as analysis
+    from tcprof_analyze.network import rulesets as analysis
 
     if output:
         saved.save(output, document, overwrite=force)
@@ -106,7 +106,7 @@ def _deliver(
     for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
         terminal.warn(warning)
     if plot:
-        from tcprof_analyze import plotting
+        from tcprof_analyze.present import plotting
 
         plotting.save(analysis.plot(results), plot, overwrite=force)
         terminal.note(f"drew {plot}")

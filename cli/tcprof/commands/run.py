@@ -13,12 +13,12 @@ from tcprof import terminal
 from tcprof.commands import deliver, options
 from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof_core import files, saved
+from tcprof_core.documents.measurement import Measurement
 from tcprof_core.errors import BadInput, TcprofError
-from tcprof_core.measurement import Measurement
 
 if TYPE_CHECKING:
     from tcprof.workflows.resolve import Access
-    from tcprof.workflows.run import Settings
+    from tcprof.workflows.run import RunSettings
     from tcprof_bpf.workload import Workload
 
 app = options.new_app()
@@ -69,7 +69,7 @@ def run(
     """
     from tcprof.workflows import resolve, results, workloads
     from tcprof.workflows import run as workflow
-    from tcprof_bpf import loaded
+    from tcprof_bpf.objects import loaded
 
     outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
     access = resolve.Access(cpu=cpu, sudo=sudo)
@@ -101,7 +101,7 @@ def run(
         outputs.check()
         deliver.deliver(results.merge(shown), outputs)
         return
-    settings = workflow.Settings(depths, method, budget, cpu_id)
+    settings = workflow.RunSettings(depths, method, budget, cpu_id)
     _measure(live, workloads.choose(shape, choice), settings, access, outputs, shown)
 
 
@@ -114,7 +114,7 @@ def _refuse(given: Mapping[str, object], reason: str) -> None:
 def _measure(
     specs: Sequence[str],
     workloads: Sequence["Workload"],
-    settings: "Settings",
+    settings: "RunSettings",
     access: "Access",
     outputs: deliver.Outputs,
     earlier: Mapping[str, Measurement],

@@ -12,8 +12,8 @@ import typer
 from tcprof import terminal
 from tcprof.commands.deliver import Outputs
 from tcprof_core import saved
+from tcprof_core.documents.traffic import RigResult
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.traffic import RigResult
 
 INTERRUPTED = 130
 

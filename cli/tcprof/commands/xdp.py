@@ -10,7 +10,7 @@ from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows import xdp as workflow
 from tcprof.workflows.resolve import Access
 from tcprof.workflows.xdp import DEFAULTS
-from tcprof_core.xdp import XdpResult
+from tcprof_core.documents.xdp import XdpResult
 
 app = options.new_app()
 
@@ -60,7 +60,7 @@ def xdp(
         return
     outputs = deliver.Outputs(json=json, output=output, plot=plot, force=force)
     outputs.check()
-    settings = workflow.Settings(
+    settings = workflow.XdpSettings(
         rulesets=rulesets,
         rules=rules,
         keys=keys.lower(),
@@ -81,8 +81,8 @@ def xdp(
 
 def _deliver(result: XdpResult, outputs: deliver.Outputs) -> None:
     from tcprof.views import traffic as view
-    from tcprof_analyze import xdp as analysis
-    from tcprof_analyze import xdp_tables
+    from tcprof_analyze.network import xdp as analysis
+    from tcprof_analyze.present import xdp_tables
 
     traffic_options.save(result, outputs)
     if outputs.json:
@@ -98,7 +98,7 @@ def _deliver(result: XdpResult, outputs: deliver.Outputs) -> None:
         view.show(xdp_tables.tables(result))
     view.warn(analysis.warnings(result))
     if outputs.plot:
-        from tcprof_analyze import plotting, traffic_plots
+        from tcprof_analyze.present import plotting, traffic_plots
 
         plotting.save(traffic_plots.xdp_figure(result), outputs.plot, overwrite=outputs.force)
         terminal.note(f"drew {outputs.plot}")

@@ -10,10 +10,10 @@ from rich.text import Text
 from tcprof import terminal
 from tcprof.terminal import printable
 from tcprof.views.tables import new_table
-from tcprof_analyze.call_graph import open_maps, slot_name
-from tcprof_analyze.numbers import UNAVAILABLE, with_margin
-from tcprof_jit import calls
-from tcprof_jit.audit import Audit, AuditedSite, Target
+from tcprof_analyze.present.call_graph import open_maps, slot_name
+from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
+from tcprof_jit.record import calls
+from tcprof_jit.record.audit import Audit, AuditedSite, Target
 
 _STYLES = {True: "green", False: "yellow"}
 

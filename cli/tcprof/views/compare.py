@@ -9,18 +9,18 @@ from rich.text import Text
 from tcprof import terminal
 from tcprof.terminal import printable
 from tcprof.views.tables import new_table
-from tcprof_analyze.gates import SECOND
-from tcprof_analyze.numbers import p_value, percent_range, with_margin
+from tcprof_analyze.present.numbers import p_value, percent_range, with_margin
+from tcprof_analyze.regressions.gates import SECOND
+from tcprof_core.documents.recording import OBJECT
 from tcprof_core.estimates import Estimate
-from tcprof_jit.calls import counted
-from tcprof_jit.recording import OBJECT
+from tcprof_jit.record.calls import counted
 
 if TYPE_CHECKING:
     from tcprof.workflows.bisect import Bisection
     from tcprof.workflows.check import Check
-    from tcprof_analyze.comparison import Comparison
-    from tcprof_analyze.gates import Judgement
-    from tcprof_analyze.impact import Impact
+    from tcprof_analyze.calls.impact import Impact
+    from tcprof_analyze.regressions.comparison import Comparison
+    from tcprof_analyze.regressions.gates import Judgement
 
 _STYLES = {"regression": "bold red", "improvement": "green", "inconclusive": "yellow", "unseen": "yellow"}
 _UNITS = {"time": "ns", "instructions": "instructions", "kind": "site kind"}

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tcprof.views.dump_jit import count, header, label, patching, shown_site
 from tcprof.views.listing import LEGEND, Columns, Look, emit, hanging, heading, paint
-from tcprof_analyze.marks import Mark, in_diff
-from tcprof_jit.align import Status
-from tcprof_jit.calls import counted
-from tcprof_jit.decode import Line
-from tcprof_jit.diff import Diff, FunctionDiff, ShapeDiff, Side
-from tcprof_jit.recording import IMPORTED, LOADED, OWN_PROGRAMS
+from tcprof_core.documents.recording import IMPORTED, LOADED, OWN_PROGRAMS
+from tcprof_jit.diff.align import Status
+from tcprof_jit.diff.changes import Diff, DiffSide, FunctionDiff, ShapeDiff
+from tcprof_jit.hazards.marks import ListingMark, in_diff
+from tcprof_jit.record.calls import counted
+from tcprof_jit.x86.decode import Line
 
 #: Of the sites in a group. `--full` lists all.
 _MOST_LISTED = 2
@@ -55,7 +55,7 @@ def _change(a: object, b: object) -> str:
     return f"{a}" if a == b else f"{a} -> {b}"
 
 
-def _kind(side: Side) -> str:
+def _kind(side: DiffSide) -> str:
     return side.path.kind if side.path else "rejected" if side.rejected is not None else "no site"
 
 
@@ -131,7 +131,7 @@ def _functions_to_list(shape: ShapeDiff, full: bool) -> Sequence[FunctionDiff]:
     return functions if full else [function for function in functions if function.differs][:1]
 
 
-def _suspects(diff: Diff, shape: ShapeDiff, suspects: Sequence[Mark]) -> Iterator[str]:
+def _suspects(diff: Diff, shape: ShapeDiff, suspects: Sequence[ListingMark]) -> Iterator[str]:
     if not suspects:
         return
     yield from heading("Suspects, not yet tested")

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from tcprof.views.listing import emit, hanging
-from tcprof.workflows.doctor import Check
+from tcprof.workflows.doctor import Probe
 
 _NAME_WIDTH = 16
 
 
-def show(checks: Sequence[Check]) -> None:
+def show(checks: Sequence[Probe]) -> None:
     emit(_lines(checks))
 
 
-def _lines(checks: Sequence[Check]) -> Iterator[str]:
+def _lines(checks: Sequence[Probe]) -> Iterator[str]:
     for check in checks:
         label = f"{'ok' if check.ok else 'GAP':<5}{check.name:<{_NAME_WIDTH}}"
         yield from hanging(label, check.found, "" if check.ok else "yellow")

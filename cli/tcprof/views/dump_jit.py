@@ -4,13 +4,15 @@ import collections
 from collections.abc import Iterator
 
 from tcprof.views.listing import Columns, Look, emit, hanging, heading, paint
-from tcprof_jit import calls, summary, verdict
-from tcprof_jit.diff import Side, side_of
-from tcprof_jit.listing import Image
-from tcprof_jit.patching import patch_points
-from tcprof_jit.path import CallPath
-from tcprof_jit.recording import OWN_PROGRAMS, Recording
-from tcprof_jit.text import text
+from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_jit.diff import summary
+from tcprof_jit.diff.changes import DiffSide, side_of
+from tcprof_jit.image import description as verdict
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.patching import patch_points
+from tcprof_jit.image.path import CallPath
+from tcprof_jit.record import calls
+from tcprof_jit.x86.text import text
 
 LABEL_WIDTH = 12
 
@@ -34,14 +36,14 @@ def label(words: str) -> str:
     return f"  {words:<{LABEL_WIDTH - 2}}"
 
 
-def shown_site(side: Side) -> Iterator[str]:
+def shown_site(side: DiffSide) -> Iterator[str]:
     """Which of the user's calls the path goes through."""
     if side.image and side.image.name in OWN_PROGRAMS and (call := side.call):
         leads = " -> ".join(filter(None, (call.slot, call.target)))
         yield from hanging(label("shown"), call.name + f": {leads}" * bool(leads))
 
 
-def patching(side: Side, look: Look, prefix: str) -> Iterator[str]:
+def patching(side: DiffSide, look: Look, prefix: str) -> Iterator[str]:
     if not (side.image and side.path):
         return
     points = patch_points(side.image, side.path)
@@ -81,7 +83,7 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[str]:
         yield from hanging(label(name), _one_line(side_of(recording, name)))
 
 
-def _one_line(side: Side) -> str:
+def _one_line(side: DiffSide) -> str:
     if not side.image:
         return f"rejected: {side.rejected}"
     kinds = collections.Counter(site.kind for _, site in side.image.sites())
@@ -105,7 +107,7 @@ def _sites(image: Image) -> Iterator[str]:
         yield paint(f"{label('slot')}{slot.map}[{slot.index}] = {slot.program}", "")
 
 
-def _call(side: Side, path: CallPath, look: Look) -> Iterator[str]:
+def _call(side: DiffSide, path: CallPath, look: Look) -> Iterator[str]:
     yield from heading(f"One call, from {path.listing.program}'s landing point to the next")
     counts = f"{path.instructions_per_call} instructions, {path.bytes_per_call} bytes"
     yield from shown_site(side)

@@ -9,8 +9,8 @@ from rich.text import Text
 from tcprof import terminal
 from tcprof.terminal import out, printable
 from tcprof.views.tables import new_table
-from tcprof_analyze import explanation_text as words
-from tcprof_analyze.explanation import Explanation, Finding
+from tcprof_analyze.explanation.findings import Explanation, Finding
+from tcprof_analyze.present import explanation_text as words
 
 _STYLES = {"-": "red", "+": "green"}
 _INDENT = 3

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from tcprof import terminal
 from tcprof_core import packet_path
-from tcprof_core.profiles import Profile
+from tcprof_core.documents.profiles import Profile
 from tcprof_flame import annotate, costs, graphs, stacks, units
 from tcprof_flame.units import amount
 

@@ -3,7 +3,7 @@
 import sys
 
 from tcprof import terminal
-from tcprof_core.profiles import Profile
+from tcprof_core.documents.profiles import Profile
 from tcprof_flame import folded, stacks
 
 

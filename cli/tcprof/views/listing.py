@@ -10,9 +10,9 @@ from rich.color import ColorSystem
 from rich.style import Style
 
 from tcprof import terminal
-from tcprof_jit.align import Row, Status
-from tcprof_jit.decode import Line
-from tcprof_jit.text import Syntax, text
+from tcprof_jit.diff.align import Row, Status
+from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.text import Syntax, text
 
 _ROLE_WIDTH = 14
 _BYTES_WIDTH = 21

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tcprof import terminal
 from tcprof.views.tables import new_table
-from tcprof_analyze.agreement import Agreement
-from tcprof_analyze.numbers import UNAVAILABLE, percent_range, with_margin
+from tcprof_analyze.calls.agreement import Agreement
+from tcprof_analyze.present.numbers import UNAVAILABLE, percent_range, with_margin
 
 
 def show_agreement(agreements: Sequence[Agreement]) -> None:

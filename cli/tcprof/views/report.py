@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tcprof import terminal
 from tcprof.views.listing import emit, hanging
-from tcprof_analyze.report import markdown
-from tcprof_analyze.report.blocks import Report
+from tcprof_analyze.present import markdown
+from tcprof_analyze.present.blocks import Report
 
 
 def show(report: Report, paths: Sequence[Path], *, as_json: bool, as_markdown: bool) -> None:

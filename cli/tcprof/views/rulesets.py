@@ -7,18 +7,18 @@ from rich.table import Table
 from tcprof import terminal
 from tcprof.terminal import printable
 from tcprof.views.tables import new_table
-from tcprof_analyze.numbers import UNAVAILABLE
-from tcprof_analyze.rulesets import COLUMNS, Result, findings, provenance, row
+from tcprof_analyze.network.rulesets import COLUMNS, RulesetsSummary, findings, provenance, row
+from tcprof_analyze.present.numbers import UNAVAILABLE
 
 
-def show(results: Sequence[Result]) -> None:
+def show(results: Sequence[RulesetsSummary]) -> None:
     for index, kernel in enumerate(dict.fromkeys(result.kernel for result in results)):
         if index:
             terminal.out.print()
         _show_kernel([result for result in results if result.kernel == kernel])
 
 
-def _show_kernel(results: Sequence[Result]) -> None:
+def _show_kernel(results: Sequence[RulesetsSummary]) -> None:
     first = results[0]
     kind = next((f" ({result.kind})" for result in results if result.kind), "")
     unit = "emulated ns" if first.emulated else "ns per packet"
@@ -34,7 +34,7 @@ def _show_kernel(results: Sequence[Result]) -> None:
         terminal.out.print(printable(line), style="dim")
 
 
-def _spread(results: Sequence[Result]) -> Table:
+def _spread(results: Sequence[RulesetsSummary]) -> Table:
     numbers = ["mean", "5%", "25%", "median", "75%", "95%", "instructions", "work"]
     table = new_table("Over the packets", ["case", "layout"], numbers)
     for result in results:

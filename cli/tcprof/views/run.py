@@ -7,9 +7,10 @@ from rich.table import Table
 from tcprof import terminal
 from tcprof.terminal import printable
 from tcprof.views.tables import new_table
-from tcprof_analyze import published, remarks
-from tcprof_analyze.numbers import with_margin
-from tcprof_analyze.summary import Result
+from tcprof_analyze.calls import published
+from tcprof_analyze.calls.summary import Result
+from tcprof_analyze.present import remarks
+from tcprof_analyze.present.numbers import with_margin
 
 #: More results than this do not fit side by side, and their depths are left to --csv and --json.
 _MOST_COLUMNS = 4

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from tcprof import terminal
 from tcprof.views.tables import new_table
-from tcprof_analyze.numbers import with_margin
-from tcprof_analyze.traffic import Table
+from tcprof_analyze.network.traffic import Table
+from tcprof_analyze.present.numbers import with_margin
 
 
 def show(tables: Iterable[Table]) -> None:

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof.workflows import resolve, workloads
-from tcprof_bpf import chain, origins, path, runner, sources
-from tcprof_bpf.loaded import Selector
-from tcprof_bpf.objects import names
+from tcprof_bpf import chain
+from tcprof_bpf.objects import names, origins, path, sources
+from tcprof_bpf.objects.loaded import Selector
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
+from tcprof_core.documents.profiles import BPF_PREFIX, Profile
+from tcprof_core.documents.recording import LOADED, OBJECT, Recording
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
-from tcprof_core.profiles import BPF_PREFIX, Profile
-from tcprof_jit import audit as auditing
-from tcprof_jit import calls, record
-from tcprof_jit.audit import Audit, TimeShare
-from tcprof_jit.listing import Image
-from tcprof_jit.recording import LOADED, OBJECT, Recording
+from tcprof_jit.image.listing import Image
+from tcprof_jit.record import audit as auditing
+from tcprof_jit.record import calls
+from tcprof_jit.record import recorder as record
+from tcprof_jit.record.audit import Audit, TimeShare
 from tcprof_kernels.machine import Machine
 
 #: Seconds of replay for each shape.

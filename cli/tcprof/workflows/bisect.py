@@ -6,7 +6,7 @@ import msgspec
 
 from tcprof.workflows import resolve, run, sides
 from tcprof.workflows.check import judge
-from tcprof_analyze.gates import Judgement, Measure
+from tcprof_analyze.regressions.gates import Judgement, Measure
 from tcprof_bpf.workload import Workload
 from tcprof_core.errors import BadInput, CannotMeasure
 
@@ -14,7 +14,7 @@ from tcprof_core.errors import BadInput, CannotMeasure
 DEFAULT_TIME_CHANGE = 0.10
 
 
-class Step(msgspec.Struct, kw_only=True):
+class BisectionStep(msgspec.Struct, kw_only=True):
     """One kernel, held against the first."""
 
     kernel: str
@@ -35,7 +35,7 @@ class Bisection(msgspec.Struct, kw_only=True):
     undecided: list[str]
     #: The kernels that had to be started or asked, as opposed to read from disk.
     started: list[str]
-    steps: list[Step]
+    steps: list[BisectionStep]
     warnings: list[str]
 
 
@@ -61,7 +61,7 @@ def bisect(
     measure: Measure = "time",
     min_change: float | None = None,
     workloads: Sequence[Workload] | None = None,
-    settings: run.Settings = run.DEFAULT_SETTINGS,
+    settings: run.RunSettings = run.DEFAULT_SETTINGS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
 ) -> Bisection:
     """Find the first of the ordered kernels that differs from the first, for better or for worse."""
@@ -78,7 +78,7 @@ def bisect(
         # A failure of the first kernel must end the search, not skip each of the others.
         for shape in shapes:
             listed[0].recording.shape(shape)
-    steps: list[Step] = []
+    steps: list[BisectionStep] = []
     warnings: list[str] = []
 
     def changed(index: int) -> bool | None:
@@ -96,7 +96,7 @@ def bisect(
         except CannotMeasure as error:
             if measure == "time" and not replay and not listed[0].series:
                 raise
-            steps.append(Step(kernel=specs[index], changed=None, reason=error.message))
+            steps.append(BisectionStep(kernel=specs[index], changed=None, reason=error.message))
         else:
             warnings.extend(notes)
             steps.append(_step(specs[index], checks, min_change))
@@ -119,11 +119,11 @@ def bisect(
     )
 
 
-def _step(kernel: str, checks: list[Judgement], min_change: float) -> Step:
+def _step(kernel: str, checks: list[Judgement], min_change: float) -> BisectionStep:
     if any(each.differs for each in checks):
-        return Step(kernel=kernel, changed=True, checks=checks)
+        return BisectionStep(kernel=kernel, changed=True, checks=checks)
     if any(each.verdict == "unseen" for each in checks):
-        return Step(kernel=kernel, changed=None, checks=checks, reason="some programs did not load")
+        return BisectionStep(kernel=kernel, changed=None, checks=checks, reason="some programs did not load")
     for each in checks:
         # It seems to have moved by more than counts, and by more than noise, but that is not certain.
         if (
@@ -132,13 +132,13 @@ def _step(kernel: str, checks: list[Judgement], min_change: float) -> Step:
             and abs(each.change.value) > min_change
             and not each.change.includes_zero
         ):
-            return Step(
+            return BisectionStep(
                 kernel=kernel, changed=None, checks=checks, reason="too close to call: raise --budget"
             )
-    return Step(kernel=kernel, changed=False, checks=checks)
+    return BisectionStep(kernel=kernel, changed=False, checks=checks)
 
 
-def _doubts(step: Step, min_change: float) -> Iterator[str]:
+def _doubts(step: BisectionStep, min_change: float) -> Iterator[str]:
     for each in step.checks:
         if each.leaves_open(min_change, either_way=True):
             code = " Its JIT code is identical." if each.same_code else ""

@@ -9,17 +9,16 @@ import msgspec
 
 from tcprof.workflows import resolve, run, sides
 from tcprof.workflows.workloads import ObjectChoice, from_object
-from tcprof_analyze import gates, site_gates
-from tcprof_analyze.gates import Judgement, Measure
-from tcprof_bpf import chain
+from tcprof_analyze.regressions import gates, site_gates
+from tcprof_analyze.regressions.gates import Judgement, Measure
 from tcprof_bpf.objects import setup
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.measurement import Series
+from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
-from tcprof_core.measurement import Series
-from tcprof_jit.calls import Allowed, not_loaded_reasons
-from tcprof_jit.listing import Image
-from tcprof_jit.path import call_path
-from tcprof_jit.recording import Recording
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.path import call_path
+from tcprof_jit.record.calls import Allowed, not_loaded_reasons
 
 DEFAULT_LIMIT = 0.05
 
@@ -69,7 +68,7 @@ def check(
     measure: Measure = "time",
     max_regression: float = DEFAULT_LIMIT,
     workloads: Sequence[Workload] | None = None,
-    settings: run.Settings = run.DEFAULT_SETTINGS,
+    settings: run.RunSettings = run.DEFAULT_SETTINGS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
     *,
     allow_indirect: Sequence[str] = (),
@@ -109,7 +108,7 @@ def judge(
     shapes: Sequence[str],
     measure: Measure,
     limit: float,
-    settings: run.Settings,
+    settings: run.RunSettings,
     *,
     replay: bool = False,
     either_way: bool = False,
@@ -126,11 +125,11 @@ def judge(
     notes += [
         f"the two {shape} chains were compiled to different bytecode, so a change may be the compiler's."
         for shape in shapes
-        if shape in chain.SHAPES and len({each.shape(shape).bytecode_sha256 for each in pairs}) > 1
+        if shape in SHAPES and len({each.shape(shape).bytecode_sha256 for each in pairs}) > 1
     ]
     checks: list[Judgement] = []
     for shape in shapes:
-        if shape not in chain.SHAPES:
+        if shape not in SHAPES:
             checks += _own_programs(*pairs, shape, measure, limit, allowed or Allowed())
         elif measure == "kind":
             checks.append(gates.by_kind(shape, *([call_path(each, shape).kind] for each in pairs)))
@@ -149,7 +148,7 @@ def _why_unseen(recording: Recording, shape: str) -> Iterator[str]:
 
 
 def _time(
-    a: sides.Side, b: sides.Side, shapes: Sequence[str], settings: run.Settings, replay: bool
+    a: sides.Side, b: sides.Side, shapes: Sequence[str], settings: run.RunSettings, replay: bool
 ) -> sides.Timed:
     timed = sides.time_alike(a, b, shapes, settings, replay=replay)
     cpus = [side[0].machine.cpu for side in (timed.a, timed.b)]
@@ -166,7 +165,12 @@ def _time(
 
 
 def _by_time(
-    a: sides.Side, b: sides.Side, timed: sides.Timed, limit: float, settings: run.Settings, either_way: bool
+    a: sides.Side,
+    b: sides.Side,
+    timed: sides.Timed,
+    limit: float,
+    settings: run.RunSettings,
+    either_way: bool,
 ) -> tuple[list[Judgement], list[str]]:
     from tcprof.workflows.compare import compare_timed
     from tcprof.workflows.second_opinion import second_opinion

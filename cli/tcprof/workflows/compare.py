@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from tcprof.workflows import resolve, results, run, sides
-from tcprof_analyze import comparison, figures
-from tcprof_analyze.comparison import Report
+from tcprof_analyze.calls import figures
+from tcprof_analyze.regressions import comparison
+from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
-from tcprof_core import egress, rulesets, saved, xdp
+from tcprof_core import saved
+from tcprof_core.documents import egress, rulesets, xdp
+from tcprof_core.documents.measurement import REPLAY, Measurement, parse_depths
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
-from tcprof_core.measurement import REPLAY, Measurement, parse_depths
 from tcprof_core.quantities import Quantity
-from tcprof_jit.recording import Recording
 
 #: Each kind of saved result, and how to read its quantities.
 READERS: dict[type[saved.Document], Callable[[Any], list[Quantity]]] = {
@@ -29,9 +31,9 @@ def compare(
     a: str,
     b: str | None = None,
     workloads: Sequence[Workload] | None = None,
-    settings: run.Settings = run.DEFAULT_SETTINGS,
+    settings: run.RunSettings = run.DEFAULT_SETTINGS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
-) -> Report:
+) -> Comparisons:
     """Saved results are compared as they are, and kernels are timed first, both in the same way.
 
     With no `b`, `a` is a saved result whose other kernels are held against its first.
@@ -63,7 +65,7 @@ def _kind(spec: str) -> type[saved.Document] | None:
 
 
 def _read(
-    spec: str, kind: type[saved.Document], workloads: Sequence[Workload] | None, settings: run.Settings
+    spec: str, kind: type[saved.Document], workloads: Sequence[Workload] | None, settings: run.RunSettings
 ) -> list[Quantity]:
     document = saved.load(Path(spec), kind)
     if isinstance(document, Measurement):
@@ -76,7 +78,7 @@ def _read(
     return READERS[kind](document)
 
 
-def _within(spec: str, workloads: Sequence[Workload] | None, settings: run.Settings) -> Report:
+def _within(spec: str, workloads: Sequence[Workload] | None, settings: run.RunSettings) -> Comparisons:
     kind = _kind(spec)
     found = _read(spec, kind, workloads, settings) if kind else []
     first = [each for each in found if each.kernel == found[0].kernel]
@@ -92,8 +94,8 @@ def _within(spec: str, workloads: Sequence[Workload] | None, settings: run.Setti
 
 
 def _timing(
-    a: sides.Side, b: sides.Side, workloads: Sequence[Workload] | None, settings: run.Settings
-) -> Report:
+    a: sides.Side, b: sides.Side, workloads: Sequence[Workload] | None, settings: run.RunSettings
+) -> Comparisons:
     for side in a, b:
         if side.series and side.series[0].emulated:
             raise BadInput(
@@ -103,7 +105,7 @@ def _timing(
     return compare_timed(sides.time_alike(a, b, sides.agree_on_shapes([a, b], workloads), settings))
 
 
-def compare_timed(timed: sides.Timed) -> Report:
+def compare_timed(timed: sides.Timed) -> Comparisons:
     a, b = ([figures.quantity(each) for each in side] for side in (timed.a, timed.b))
     report = comparison.compare(a, b, interleaved=timed.interleaved)
     report.warnings[:0] = timed.notes

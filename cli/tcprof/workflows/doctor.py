@@ -6,22 +6,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_bpf import chain, runner
+from tcprof_bpf import chain
+from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
+from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.errors import CannotMeasure, TcprofError
-from tcprof_core.facts import KernelFacts
-from tcprof_jit.record import record
-from tcprof_kernels import qemu
+from tcprof_jit.record.recorder import record
+from tcprof_kernels.guest import qemu
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from tcprof_profile import bpftool, counters
+from tcprof_profile.in_kernel import bpftool, counters
 
 _CAP_SYS_ADMIN = 21
 _IN_GUEST = "Use a guest such as debian:bookworm."
 
 
 @dataclass(frozen=True)
-class Check:
+class Probe:
     name: str
     ok: bool
     found: str
@@ -30,18 +31,18 @@ class Check:
     remedy: str = ""
 
 
-def doctor() -> list[Check]:
+def doctor() -> list[Probe]:
     """Every check. A gap is a result, never an error."""
     with Host().start(Needs()) as machine:
         facts = machine.facts
     return [_attempt(*probe) for probe in _probes(facts)]
 
 
-def _attempt(name: str, needed_for: str, probe: Callable[[], str]) -> Check:
+def _attempt(name: str, needed_for: str, probe: Callable[[], str]) -> Probe:
     try:
-        return Check(name, True, probe(), needed_for)
+        return Probe(name, True, probe(), needed_for)
     except TcprofError as gap:
-        return Check(name, False, gap.message, needed_for, gap.remedy)
+        return Probe(name, False, gap.message, needed_for, gap.remedy)
 
 
 def _probes(facts: KernelFacts) -> Iterator[tuple[str, str, Callable[[], str]]]:

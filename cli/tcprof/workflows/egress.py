@@ -8,21 +8,21 @@ from pathlib import Path
 
 from tcprof.workflows import resolve, traffic
 from tcprof_core import progress
-from tcprof_core.egress import FILTERS, HASH_FILTERS, EgressResult, EgressRun
+from tcprof_core.documents.egress import FILTERS, HASH_FILTERS, EgressResult, EgressRun
 from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Kernel
-from tcprof_profile import perf_record
 from tcprof_profile.rig import cidr_file, denylist
 from tcprof_profile.rig import egress as rig
 from tcprof_profile.rig.denylist import Denylist
-from tcprof_profile.rig.filters import Case
+from tcprof_profile.rig.filters import FilterCase
 from tcprof_profile.rig.script import Traffic
+from tcprof_profile.sampling import perf_record
 
 DEFAULT_SIZES = (10, 100, 1000, 10_000, 100_000, 1_000_000)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class EgressSettings:
     """The options of `tcprof egress`."""
 
     filters: Sequence[str] = FILTERS
@@ -43,10 +43,10 @@ class Settings:
     cpu_id: int | None = None
 
 
-DEFAULTS = Settings()
+DEFAULTS = EgressSettings()
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: EgressSettings) -> None:
     for name in settings.filters or [""]:
         if name not in FILTERS:
             hint = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(name, FILTERS, n=1))
@@ -63,7 +63,7 @@ def _check(settings: Settings) -> None:
         )
 
 
-def _lists(settings: Settings) -> tuple[list[Denylist], list[str]]:
+def _lists(settings: EgressSettings) -> tuple[list[Denylist], list[str]]:
     """The lists, smallest first, and what to tell the user about them."""
     if settings.cidr_file is None:
         return denylist.generate(settings.cidrs or DEFAULT_SIZES, settings.seed), []
@@ -78,7 +78,7 @@ def _lists(settings: Settings) -> tuple[list[Denylist], list[str]]:
     return [Denylist(whole.cidrs[:size]) for size in sizes], notes
 
 
-def plan(settings: Settings = DEFAULTS) -> tuple[rig.Plan, list[str]]:
+def plan(settings: EgressSettings = DEFAULTS) -> tuple[rig.EgressPlan, list[str]]:
     """What the settings ask for, and notes on the list. Raises BadInput if they make no sense."""
     _check(settings)
     sending = Traffic(
@@ -87,12 +87,12 @@ def plan(settings: Settings = DEFAULTS) -> tuple[rig.Plan, list[str]]:
     lists, notes = _lists(settings)
     map_sizes: Sequence[int | None] = sorted(set(settings.map_sizes), reverse=True)
     cases = [
-        Case(name, each, map_size)
+        FilterCase(name, each, map_size)
         for each in lists
         for name in dict.fromkeys(settings.filters)
         for map_size in (map_sizes if map_sizes and name in HASH_FILTERS else [None])
     ]
-    planned = rig.Plan(
+    planned = rig.EgressPlan(
         cases=cases,
         traffic=sending,
         allowed=lists[-1].allowed(),
@@ -104,7 +104,7 @@ def plan(settings: Settings = DEFAULTS) -> tuple[rig.Plan, list[str]]:
 
 def egress(
     specs: Sequence[str] = ("host",),
-    settings: Settings = DEFAULTS,
+    settings: EgressSettings = DEFAULTS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
 ) -> EgressResult:
     """Measure on each kernel in turn. After Ctrl-C or a failure, the finished rounds are still returned."""
@@ -135,7 +135,7 @@ def egress(
     return result
 
 
-def _profile(sampler: perf_record.Sampler, planned: rig.Plan, run: EgressRun) -> None:
+def _profile(sampler: perf_record.Sampler, planned: rig.EgressPlan, run: EgressRun) -> None:
     """Give each filter's series with the largest list that it loaded a profile of the client."""
     from tcprof.workflows import flame
 

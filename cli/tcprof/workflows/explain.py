@@ -8,21 +8,21 @@ from functools import cached_property
 import msgspec
 
 from tcprof.workflows import replay, resolve, run
-from tcprof_analyze import editing, rewrites, suspects
-from tcprof_analyze.dataflow import Flow
-from tcprof_analyze.editing import Evidence, NoEdit
-from tcprof_analyze.suspects import Hazard
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
+from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideName, Suspect, Trial, all_edits
+from tcprof_core.documents.measurement import store_bypass_disabled
+from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.errors import BadInput, TcprofError
-from tcprof_core.experiment import Experiment, Side, SideName, Suspect, Trial, all_edits
-from tcprof_core.measurement import store_bypass_disabled
-from tcprof_jit import text
-from tcprof_jit.path import call_path
-from tcprof_jit.portable import CALL_LIMIT, Chain, NoPath, Unreplayable
-from tcprof_jit.recording import OBJECT, Recording
-from tcprof_jit.roles import Role
-from tcprof_jit.trace import Executed, Trace
+from tcprof_jit.hazards import editing, rewrites, suspects
+from tcprof_jit.hazards.dataflow import Dataflow
+from tcprof_jit.hazards.editing import Evidence, NoEdit
+from tcprof_jit.hazards.suspects import Hazard
+from tcprof_jit.image.path import call_path
+from tcprof_jit.relink.portable import CALL_LIMIT, Chain, NoPath, Unreplayable
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.roles import Role
+from tcprof_jit.x86.trace import Executed, Trace
 from tcprof_profile.replay import confinement, proof, rounds
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.proof import Proven
@@ -37,31 +37,31 @@ _CARRIED = (Hazard.MEMORY_DEPENDENCY, Hazard.SAVE_RESTORE)
 
 
 @dataclass(frozen=True)
-class _Version:
+class _ProvenCode:
     """Code that returns the right values, and that the call limit stops."""
 
     proven: Proven
     loop: Trace
 
     @classmethod
-    def of(cls, proven: Proven) -> "_Version":
+    def of(cls, proven: Proven) -> "_ProvenCode":
         return cls(proven, proof.trace_loop(proven))
 
-    def edited(self, chain: Chain) -> "_Version":
+    def edited(self, chain: Chain) -> "_ProvenCode":
         return self.of(proof.prove_in(chain, self.proven.surroundings))
 
     @cached_property
-    def flows(self) -> list[Flow]:
-        return [Flow(self.proven.trace), Flow(self.loop)]
+    def flows(self) -> list[Dataflow]:
+        return [Dataflow(self.proven.trace), Dataflow(self.loop)]
 
-    def suspects(self, other: "_Version") -> dict[Hazard, list[Executed]]:
+    def suspects(self, other: "_ProvenCode") -> dict[Hazard, list[Executed]]:
         found: dict[Hazard, list[Executed]] = {}
         for flow in self.flows:
             for hazard, steps in suspects.find(flow, other.loop).items():
                 found.setdefault(hazard, []).extend(flow.trace[index] for index in steps)
         return found
 
-    def without(self, hazard: Hazard, steps: Sequence[Executed]) -> tuple["_Version", "_Version"]:
+    def without(self, hazard: Hazard, steps: Sequence[Executed]) -> tuple["_ProvenCode", "_ProvenCode"]:
         """The first edit that passes its proofs, and its control. Raises NoEdit if there is none."""
         failure = NoEdit()
         for candidate in rewrites.candidates(hazard, Evidence(self.proven.chain, self.flows, steps)):
@@ -81,13 +81,13 @@ class _Version:
 
 
 @dataclass
-class _Bench:
+class _Versions:
     """The versions of one side's code that are to be timed, by the name of their trial."""
 
     side: SideName
-    original: _Version
-    other: _Version
-    versions: dict[str, _Version] = field(default_factory=dict)
+    original: _ProvenCode
+    other: _ProvenCode
+    versions: dict[str, _ProvenCode] = field(default_factory=dict)
 
     def prepare(self) -> list[Suspect]:
         self.versions[self.side] = self.original
@@ -142,7 +142,7 @@ def _kinds(steps: Sequence[Executed]) -> Counter[int]:
     return Counter(step.line.instruction.mnemonic for step in steps)
 
 
-def _typical(version: _Version, steps: Sequence[Executed]) -> list[str]:
+def _typical(version: _ProvenCode, steps: Sequence[Executed]) -> list[str]:
     """The instructions of one program: the first that a call reaches, if it has any."""
     chain = version.proven.chain
     calls = {step.call for step in steps}
@@ -178,7 +178,7 @@ def explain(
 ) -> Experiment:
     """Replay both kernels' code, and an edit and a control for each suspect, all interleaved.
 
-    `tcprof_analyze.explanation.explain` turns the result into findings. An object that cannot be
+    `tcprof_analyze.explanation.findings.explain` turns the result into findings. An object that cannot be
     replayed gives its suspects and no timings.
     """
     run.check_seconds("--budget", budget_s)
@@ -189,7 +189,7 @@ def explain(
     shape = workloads[0].shape if workloads else shape or found[0].default_shape
     try:
         with progress.task("tracing both sides"):
-            originals = [_Version.of(replay.prove(recording, shape)) for recording in found]
+            originals = [_ProvenCode.of(replay.prove(recording, shape)) for recording in found]
     except (NoPath, Unreplayable) as error:
         if shape != OBJECT:
             raise
@@ -198,7 +198,7 @@ def explain(
     _check_same_work(found, shape)
     sides = [_side(recording, each.proven) for recording, each in zip(found, originals, strict=True)]
     same = _instructions(originals[0].proven) == _instructions(originals[1].proven)
-    benches = [_Bench("a", originals[0], originals[1]), _Bench("b", originals[1], originals[0])]
+    benches = [_Versions("a", originals[0], originals[1]), _Versions("b", originals[1], originals[0])]
     with progress.task("editing out the suspects"):
         listed = [suspect for bench in benches for suspect in bench.prepare()]
     experiment = Experiment(
@@ -223,14 +223,16 @@ def _check_same_work(recordings: Sequence[Recording], shape: str) -> None:
         )
 
 
-def _side(recording: Recording, proven: Proven) -> Side:
+def _side(recording: Recording, proven: Proven) -> ExperimentSide:
     kernel, release = recording.name, recording.kernel.release
-    return Side(kernel=kernel, release=release, kind=str(proven.chain.kind), **proof.count(proven)._asdict())
+    return ExperimentSide(
+        kernel=kernel, release=release, kind=str(proven.chain.kind), **proof.count(proven)._asdict()
+    )
 
 
 def _time(
     experiment: Experiment,
-    benches: Sequence[_Bench],
+    benches: Sequence[_Versions],
     depths: Sequence[int],
     conditions: Conditions,
     budget_s: float | None,
@@ -279,7 +281,7 @@ def _untested(recordings: Sequence[Recording], reason: str) -> Experiment:
         for mark in suspects.on_path(path, other)
     ]
     a, b = (
-        Side(
+        ExperimentSide(
             kernel=recording.name,
             release=recording.kernel.release,
             kind=str(path.kind),

@@ -6,20 +6,21 @@ from typing import Literal
 
 from tcprof.workflows import resolve, workloads
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
-from tcprof_analyze import attribution
-from tcprof_bpf import chain, runner
-from tcprof_bpf.loaded import Selector
+from tcprof_analyze.calls import attribution
+from tcprof_bpf import chain
+from tcprof_bpf.objects.loaded import Selector
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.facts import KernelFacts
-from tcprof_core.profiles import Profile
 from tcprof_flame import events, stacks, units
-from tcprof_jit.recording import Recording
 from tcprof_kernels.machine import Kernel, Machine, Needs
-from tcprof_profile import perf_record, sampled
-from tcprof_profile.perf_record import Capture
-from tcprof_profile.perf_record import Sampling as Sampling
+from tcprof_profile.sampling import perf_record, sampled
+from tcprof_profile.sampling.perf_record import Capture
+from tcprof_profile.sampling.perf_record import Sampling as Sampling
 
 DEFAULT_SAMPLING = Sampling()
 #: With fewer, a frame with a tenth of the cost is wrong by a quarter or more.
@@ -29,7 +30,7 @@ _COVERAGE = 0.9, 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class FlameRequest:
     """What to profile on each kernel: a shape, the user's object, or a loaded program."""
 
     shape: str | None = None
@@ -40,7 +41,11 @@ class Request:
 
 
 def profiles(
-    specs: Sequence[str], request: Request, access: Access = DEFAULT_ACCESS, *, beside: Sequence[Profile] = ()
+    specs: Sequence[str],
+    request: FlameRequest,
+    access: Access = DEFAULT_ACCESS,
+    *,
+    beside: Sequence[Profile] = (),
 ) -> Iterator[Profile]:
     """Each kernel's profile, as it is taken. All must be comparable, with those `beside` too."""
     own_object = request.choice != workloads.NO_OBJECT

@@ -11,11 +11,11 @@ import msgspec
 
 from tcprof.workflows.fold import STDIN, fold
 from tcprof_core import files, saved
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import Profile
 from tcprof_flame import costs, folded, graphs, renderers, sources, stacks
 from tcprof_flame import fold as folding
-from tcprof_jit import shipped
+from tcprof_jit.image import shipped
 
 _SUFFIXES = (".svg", ".folded", ".json")
 _JIT_DUMP = re.compile(rb"^[ \t]*+[0-9a-f]++:[ \t]++\S|\"insns\"", re.MULTILINE)
@@ -61,7 +61,7 @@ class Style:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class FlameFiles:
     """STEM.svg and STEM.folded, and STEM.json for a profile that is measured now.
 
     For a difference, each side has its own as STEM-a and STEM-b.
@@ -111,21 +111,21 @@ class Outputs:
         self._write(self.path(".svg"), picture)
 
 
-def plan(specs: Sequence[str], output: Path | None, *, overwrite: bool = False) -> Outputs:
+def plan(specs: Sequence[str], output: Path | None, *, overwrite: bool = False) -> FlameFiles:
     """Where to write, checked. `output` is a folder or one of the files; with none, a free name is found."""
     inputs = [Path(spec) if is_profile(spec) else None for spec in specs]
     labels = ("stdin" if spec == STDIN else Path(spec).name for spec in specs)
     name = "flame-" + "-".join(re.sub(r"[^\w.]+", "-", label, flags=re.ASCII)[:60] for label in labels)
     if output is None:
         stems = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        choices = (Outputs(Path(stem), inputs, overwrite) for stem in stems)
+        choices = (FlameFiles(Path(stem), inputs, overwrite) for stem in stems)
         outputs = next(each for each in choices if overwrite or not any(map(os.path.lexists, each.paths())))
     elif output.suffix in _SUFFIXES and not output.is_dir():
-        outputs = Outputs(output.with_suffix(""), inputs, overwrite)
+        outputs = FlameFiles(output.with_suffix(""), inputs, overwrite)
     elif output.suffix.lower() in (".png", ".pdf", ".html"):
         raise BadInput(f"cannot draw {output}: a flame graph is an SVG", "Name an .svg file, or a folder.")
     else:
-        outputs = Outputs(output / name, inputs, overwrite)
+        outputs = FlameFiles(output / name, inputs, overwrite)
     for path in outputs.paths():
         files.check_writable(path, overwrite=overwrite)
     return outputs

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_core.profiles import Profile
 from tcprof_flame import stacks
 from tcprof_flame.fold import read_profile
 

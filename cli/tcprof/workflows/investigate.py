@@ -10,13 +10,13 @@ from pathlib import Path
 from tcprof import __version__
 from tcprof.workflows import explain, flame, jit, replay, resolve, run
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
-from tcprof_analyze.report.folder import Investigation
+from tcprof_analyze.present.report.folder import Investigation
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, saved, tools
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
-from tcprof_jit.diff import diff
-from tcprof_jit.recording import Recording
+from tcprof_jit.diff.changes import diff
 
 MANIFEST = "investigation.json"
 
@@ -62,7 +62,7 @@ def investigate(
 
     _forget_previous(folder)
     date = datetime.date.today().isoformat()
-    job = _Job(
+    job = _Investigator(
         folder,
         Investigation(
             kernels=list(specs), shape=shape, options=list(options), date=date, tcprof_version=__version__
@@ -97,7 +97,7 @@ def _forget_previous(folder: Path) -> None:
             (folder / Path(name).name).unlink(missing_ok=True)
 
 
-class _Job:
+class _Investigator:
     def __init__(self, folder: Path, manifest: Investigation) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -126,7 +126,7 @@ class _Job:
 
 
 def _measure(
-    job: _Job,
+    job: _Investigator,
     recordings: Sequence[Recording],
     workloads: Sequence[Workload] | None,
     budget_s: float | None,
@@ -144,7 +144,7 @@ def _measure(
     workload = (workloads[0] if workloads else chain.workload(shape)) if running else None
     for number, spec in enumerate((spec for spec, kernel in running.items() if not kernel.emulated), 1):
         timing = partial(
-            run.run, [spec], [workload] if workload else None, run.Settings(budget_s=budget_s), access
+            run.run, [spec], [workload] if workload else None, run.RunSettings(budget_s=budget_s), access
         )
         job.attempt(f"run-{number}", f"the time inside {spec}", timing)
 
@@ -176,7 +176,7 @@ def _measure(
         job.attempt(f"profile-{number}", f"the flame graph of {name}", sampling)
 
 
-def _can_replay(job: _Job, recording: Recording, shape: str) -> bool:
+def _can_replay(job: _Investigator, recording: Recording, shape: str) -> bool:
     try:
         replay.prove(recording, shape)
     except TcprofError as error:

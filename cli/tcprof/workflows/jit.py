@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from tcprof.workflows import resolve
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
-from tcprof_bpf import chain, runner
-from tcprof_bpf.loaded import Selector
+from tcprof_bpf import chain
+from tcprof_bpf.objects.loaded import Selector
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS, Recording
 from tcprof_core.errors import BadInput
-from tcprof_jit.diff import Diff, diff
-from tcprof_jit.record import record_loaded
-from tcprof_jit.recording import OBJECT, OWN_PROGRAMS, Recording
+from tcprof_jit.diff.changes import Diff, diff
+from tcprof_jit.record.recorder import record_loaded
 from tcprof_kernels.machine import Needs
 
 

@@ -9,9 +9,9 @@ import msgspec
 from tcprof.workflows import live, resolve
 from tcprof_core import files
 from tcprof_core.errors import BadInput
-from tcprof_jit import shipped
-from tcprof_kernels import sources, store
-from tcprof_kernels.guest import Guest
+from tcprof_jit.image import shipped
+from tcprof_kernels.fetch import sources, store
+from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.spec import split_settings
 

@@ -6,18 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from tcprof import __version__
-from tcprof_bpf import chain, runner
+from tcprof_bpf import chain
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, progress, saved
+from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.errors import BadInput
-from tcprof_jit.record import record
-from tcprof_jit.recording import Recording
+from tcprof_jit.record.recorder import record
 from tcprof_kernels.machine import Kernel
 
 
 def recorder(workloads: Sequence[Workload] | None, *, refresh: bool) -> Callable[[Kernel], Recording]:
     """The job that records these workloads, or else the whole reference chain. It compiles them now."""
-    chosen = workloads or [chain.workload(shape) for shape in chain.SHAPES]
+    chosen = workloads or [chain.workload(shape) for shape in SHAPES]
     needs = runner.needs(chosen)
 
     def job(kernel: Kernel) -> Recording:

@@ -7,11 +7,11 @@ import msgspec
 from tcprof.workflows import jit, resolve, results, run
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import REPLAY, Measurement, Series, store_bypass_disabled
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
-from tcprof_core.facts import KernelFacts
-from tcprof_core.measurement import REPLAY, Measurement, Series, store_bypass_disabled
-from tcprof_jit import portable
-from tcprof_jit.recording import Recording
+from tcprof_jit.relink import portable
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile.replay import proof, rounds, sandbox

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
-from tcprof_analyze.report import html, markdown
-from tcprof_analyze.report.blocks import Report
-from tcprof_analyze.report.compose import compose
-from tcprof_analyze.report.folder import read_folder
+from tcprof_analyze.present import html, markdown
+from tcprof_analyze.present.blocks import Report
+from tcprof_analyze.present.report.compose import compose
+from tcprof_analyze.present.report.folder import read_folder
 from tcprof_core import files
 
 

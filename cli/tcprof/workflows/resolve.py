@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tcprof_bpf.object_code import is_object
+from tcprof_bpf.objects.object_code import is_object
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
-from tcprof_jit import shipped
-from tcprof_jit.recording import Recording
+from tcprof_jit.image import shipped
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.parallel import Interrupted as Interrupted
@@ -108,7 +108,7 @@ def _from_disk(spec: str) -> Recording:
     if found is not None:
         return found
     if os.path.lexists(spec):
-        from tcprof_jit.importing import read_recording
+        from tcprof_jit.image.importing import read_recording
 
         return read_recording(Path(spec))
     raise _unknown(spec)

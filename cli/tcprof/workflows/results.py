@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tcprof_core import files, saved
+from tcprof_core.documents.measurement import Measurement, Series
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
-from tcprof_core.measurement import Measurement, Series
-from tcprof_jit.path import CallPath, call_path
-from tcprof_jit.recording import Recording
-from tcprof_jit.roles import Kind
+from tcprof_jit.image.path import CallPath, call_path
+from tcprof_jit.x86.roles import Kind
 
 #: The key of `request` that names the parts of a merged result, whose rounds were not taken together.
 MERGED = "merged"

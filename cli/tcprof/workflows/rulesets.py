@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tcprof.workflows import resolve
 from tcprof.workflows.run import check_seconds
-from tcprof_bpf import capture, frames
-from tcprof_bpf import rulesets as builds
+from tcprof_bpf import capture
+from tcprof_bpf.rulesets import builds, frames
 from tcprof_core import progress
+from tcprof_core.documents.rulesets import RulesetsCase, RulesetsResult
 from tcprof_core.errors import BadInput
-from tcprof_core.rulesets import Case, RulesetsResult
 from tcprof_kernels.machine import Kernel
-from tcprof_profile.rulesets import Pair, Plan, measure
+from tcprof_profile.in_kernel.rulesets import Builds, RulesetsPlan, measure
 
 #: Rulesets and rules: the baseline, and the two cases of Joly and Serman's paper.
 DEFAULT_CASES = ((1, 1), *builds.PAPER_CASES)
@@ -59,7 +59,7 @@ def rulesets(
         pairs = [_compile(rules, keys) for rules in drawn]
         empty = builds.workload(builds.generate(1, 0), "merged", name="empty")
     each_s = budget_s / len(specs) if budget_s else DEFAULT_BUDGET_S
-    plan = Plan(pairs, empty, traffic, pcap.name if pcap else "generated", keys, seed, each_s, cpu_id)
+    plan = RulesetsPlan(pairs, empty, traffic, pcap.name if pcap else "generated", keys, seed, each_s, cpu_id)
     return _measure_all(specs, plan, access)
 
 
@@ -71,18 +71,18 @@ def _traffic(pcap: Path | None, packets: int | None, seed: int) -> capture.Sampl
     return capture.Sample(dict(enumerate(generated, 1)), len(generated))
 
 
-def _compile(rules: builds.Rules, keys: str) -> Pair:
+def _compile(rules: builds.Rules, keys: str) -> Builds:
     size = f"{len(rules)}x{len(rules[0])}"
     with ThreadPoolExecutor() as pool:
         both = pool.map(
             lambda layout: builds.workload(rules, layout, keys, name=f"{layout}-{size}"), builds.LAYOUTS
         )
-        return Pair(rules, *both)
+        return Builds(rules, *both)
 
 
-def _measure_all(specs: Sequence[str], plan: Plan, access: resolve.Access) -> RulesetsResult:
+def _measure_all(specs: Sequence[str], plan: RulesetsPlan, access: resolve.Access) -> RulesetsResult:
     needs = plan.needs()
-    cases: list[Case] = []
+    cases: list[RulesetsCase] = []
 
     def job(kernel: Kernel) -> None:
         with kernel.start(needs) as machine:

@@ -10,18 +10,21 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tcprof.workflows import resolve, results
-from tcprof_bpf import chain, loaded, origins, path, runner
+from tcprof_bpf import chain
+from tcprof_bpf.objects import loaded, origins, path
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import State, Workload
 from tcprof_core import estimates, progress
+from tcprof_core.documents.measurement import Measurement, Round, Series, parse_depths, store_bypass_disabled
+from tcprof_core.documents.recording import LOADED, OBJECT, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.measurement import Measurement, Round, Series, parse_depths, store_bypass_disabled
-from tcprof_jit.record import record
-from tcprof_jit.recording import LOADED, OBJECT, Recording
+from tcprof_jit.record.recorder import record
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Kernel, Machine, Needs
-from tcprof_profile import bpftool, counters, in_kernel
-from tcprof_profile import watch as watching
 from tcprof_profile.awake import keep_awake
+from tcprof_profile.in_kernel import bpftool, counters
+from tcprof_profile.in_kernel import test_runs as in_kernel
+from tcprof_profile.in_kernel import watch as watching
 
 #: Seconds of timing for each kernel and shape.
 DEFAULT_BUDGET_S = 10.0
@@ -34,7 +37,7 @@ _CHECKPOINT_S = 2
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
     #: As `--depths` takes them. None is all.
     depths: str | None = None
     #: "auto" is "perf" where there are counters, and else "time".
@@ -47,7 +50,7 @@ class Settings:
     events: counters.Events = "hardware"
 
 
-DEFAULT_SETTINGS = Settings()
+DEFAULT_SETTINGS = RunSettings()
 
 
 def check_seconds(option: str, seconds: float | None) -> None:
@@ -59,7 +62,7 @@ def check_seconds(option: str, seconds: float | None) -> None:
 
 def without_jit(spec: str, access: resolve.Access = resolve.DEFAULT_ACCESS) -> str:
     """The KERNEL argument for the same guest with its JIT off."""
-    from tcprof_kernels.guest import Guest
+    from tcprof_kernels.guest.boot import Guest
 
     if not isinstance(resolve.runnable(spec, access), Guest):
         raise BadInput(
@@ -70,7 +73,7 @@ def without_jit(spec: str, access: resolve.Access = resolve.DEFAULT_ACCESS) -> s
 
 
 def request(
-    specs: Sequence[str], workloads: Sequence[Workload], settings: Settings, access: resolve.Access
+    specs: Sequence[str], workloads: Sequence[Workload], settings: RunSettings, access: resolve.Access
 ) -> dict[str, Any]:
     """All that must be the same for one run to carry on from another."""
     inputs: list[object] = [
@@ -92,7 +95,7 @@ def request(
 def run(
     specs: Sequence[str],
     workloads: Sequence[Workload] | None = None,
-    settings: Settings = DEFAULT_SETTINGS,
+    settings: RunSettings = DEFAULT_SETTINGS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
     *,
     resume: Measurement | None = None,
@@ -127,7 +130,7 @@ class _Job:
         self,
         measurement: Measurement,
         workloads: Sequence[Workload],
-        settings: Settings,
+        settings: RunSettings,
         checkpoint: Callable[[Measurement], None] | None,
     ) -> None:
         self.measurement = measurement

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from tcprof.workflows import run, sides
 from tcprof.workflows.compare import compare_timed
-from tcprof_analyze import gates
-from tcprof_analyze.gates import Judgement
+from tcprof_analyze.regressions import gates
+from tcprof_analyze.regressions.gates import Judgement
+from tcprof_core.documents.measurement import Series
+from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.errors import CannotMeasure, TcprofError
-from tcprof_core.measurement import Series
-from tcprof_jit.diff import diff
-from tcprof_jit.recording import OBJECT, Recording
+from tcprof_jit.diff.changes import diff
 
 
 def second_opinion(
@@ -19,7 +19,7 @@ def second_opinion(
     a: tuple[sides.Side, Series],
     b: tuple[sides.Side, Series],
     limit: float,
-    settings: run.Settings,
+    settings: run.RunSettings,
 ) -> tuple[list[Judgement], list[str]]:
     """`first`, saying whether the code is the same, then a judgement by replay if it is not; and warnings.
 

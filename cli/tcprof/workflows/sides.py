@@ -8,13 +8,13 @@ from functools import cached_property
 import msgspec
 
 from tcprof.workflows import resolve, results, run
-from tcprof_analyze import figures
+from tcprof_analyze.calls import figures
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.measurement import REPLAY, Series, parse_depths
+from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.measurement import REPLAY, Series, parse_depths
-from tcprof_jit.importing import read_saved
-from tcprof_jit.recording import OBJECT, Recording
+from tcprof_jit.image.importing import read_saved
 
 
 class Side:
@@ -73,7 +73,7 @@ class Side:
             )
         return read_saved(self.measurement.recording_text(self.spec, kernel), self.name)
 
-    def timed(self, settings: run.Settings) -> list[Series]:
+    def timed(self, settings: run.RunSettings) -> list[Series]:
         """The saved series, or else those of a run now."""
         if not self.series:
             self.measurement = run.run([self.spec], self.workloads, settings, self.access)
@@ -127,7 +127,7 @@ def agree_on_shapes(
     if workloads and shapes == [OBJECT]:
         _check_object(sides, workloads[0])
     if not workloads and any(side.kernel for side in sides):
-        if foreign := [shape for shape in shapes if shape not in chain.SHAPES]:
+        if foreign := [shape for shape in shapes if shape not in SHAPES]:
             saved_side = next(side for side in sides if foreign[0] in side.shapes)
             remedy = (
                 "Give --object and its options again." if foreign == [OBJECT] else "Save both sides first."
@@ -155,7 +155,7 @@ def _check_object(sides: Sequence[Side], workload: Workload) -> None:
 
 
 def time_alike(
-    a: Side, b: Side, shapes: Sequence[str], settings: run.Settings, *, replay: bool = False
+    a: Side, b: Side, shapes: Sequence[str], settings: run.RunSettings, *, replay: bool = False
 ) -> Timed:
     """Both inside their kernels if that gives real times for both, or else both by replay. Never a mix."""
     saved_replays = all(side.series and side.series[0].method == REPLAY for side in (a, b))
@@ -175,7 +175,7 @@ def time_alike(
     return Timed(first, second, interleaved=False, notes=[])
 
 
-def _of_shapes(side: Side, shapes: Sequence[str], settings: run.Settings) -> list[Series]:
+def _of_shapes(side: Side, shapes: Sequence[str], settings: run.RunSettings) -> list[Series]:
     series = side.timed(settings)
     # A lone other shape stands, so that one shape can be held against another.
     found = [each for each in series if each.shape in shapes or len(series) == len(shapes) == 1]
@@ -186,7 +186,7 @@ def _of_shapes(side: Side, shapes: Sequence[str], settings: run.Settings) -> lis
     return found
 
 
-def replay_both(a: Side, b: Side, shapes: Sequence[str], settings: run.Settings) -> Timed:
+def replay_both(a: Side, b: Side, shapes: Sequence[str], settings: run.RunSettings) -> Timed:
     timed = replay_recordings(a.recording, b.recording, shapes, settings)
     timed.notes.extend(
         f"the times in {side.spec} were not used: its code was replayed, so that both sides are timed alike."
@@ -196,7 +196,7 @@ def replay_both(a: Side, b: Side, shapes: Sequence[str], settings: run.Settings)
     return timed
 
 
-def replay_recordings(a: Recording, b: Recording, shapes: Sequence[str], settings: run.Settings) -> Timed:
+def replay_recordings(a: Recording, b: Recording, shapes: Sequence[str], settings: run.RunSettings) -> Timed:
     from tcprof.workflows.replay import replay
 
     depths = None if settings.depths is None else parse_depths(settings.depths, chain.MAX_DEPTH)

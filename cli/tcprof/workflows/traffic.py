@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from tcprof.workflows import resolve
-from tcprof_core.egress import EgressResult
-from tcprof_core.xdp import XdpResult
+from tcprof_core.documents.egress import EgressResult
+from tcprof_core.documents.xdp import XdpResult
 from tcprof_kernels.machine import Kernel
 
 

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 import msgspec
 
 from tcprof.workflows import replay, results, run
-from tcprof_analyze.agreement import Agreement, agreement
-from tcprof_bpf import chain, path, runner
+from tcprof_analyze.calls.agreement import Agreement, agreement
+from tcprof_bpf import chain
+from tcprof_bpf.objects import path
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import estimates, progress
+from tcprof_core.documents.measurement import Measurement, Round, store_bypass_disabled
 from tcprof_core.errors import BadInput
-from tcprof_core.measurement import Measurement, Round, store_bypass_disabled
-from tcprof_jit.record import record
+from tcprof_jit.record.recorder import record
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from tcprof_profile import in_kernel
 from tcprof_profile.awake import keep_awake
+from tcprof_profile.in_kernel import test_runs as in_kernel
 from tcprof_profile.replay import proof, rounds, sandbox
 from tcprof_profile.replay.confinement import Conditions
 

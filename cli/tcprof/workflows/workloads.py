@@ -6,7 +6,8 @@ from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT as NO_OBJECT
 from tcprof_bpf.objects.choice import ObjectChoice as ObjectChoice
 from tcprof_bpf.objects.compose import from_object as from_object
-from tcprof_bpf.workload import OBJECT, Workload
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
 
 
@@ -17,7 +18,7 @@ def choose(
     *,
     any_entry: bool = False,
 ) -> list[Workload]:
-    """The reference chain's shapes, or the user's object, which `tcprof_bpf.path.settle` must then see."""
+    """The reference chain's shapes, or the user's object, which `path.settle` must then see."""
     if not any(choice.options()):
         return [chain.workload(shape) for shape in chain.parse_shapes(shapes, default)]
     if (choice.objects or choice.setup) and shapes and list(shapes) != [OBJECT]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof.workflows import resolve, traffic
-from tcprof_bpf import rulesets
+from tcprof_bpf.rulesets import builds as rulesets
 from tcprof_core import progress
+from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput
-from tcprof_core.xdp import XdpResult
 from tcprof_kernels.machine import Kernel
 from tcprof_profile.rig import xdp as rig
 from tcprof_profile.rig.script import Traffic
@@ -16,7 +16,7 @@ PROTOCOLS = ("tcp", "udp")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class XdpSettings:
     """The options of `tcprof xdp`."""
 
     rulesets: int = 20
@@ -32,10 +32,10 @@ class Settings:
     cpu_id: int | None = None
 
 
-DEFAULTS = Settings()
+DEFAULTS = XdpSettings()
 
 
-def plan(settings: Settings = DEFAULTS) -> rig.Plan:
+def plan(settings: XdpSettings = DEFAULTS) -> rig.XdpPlan:
     """What the settings ask for. Raises BadInput if they make no sense."""
     if settings.rulesets < 2:
         raise BadInput(f"a chain of {settings.rulesets} has no tail call", "Give --rulesets 2 or more.")
@@ -46,7 +46,7 @@ def plan(settings: Settings = DEFAULTS) -> rig.Plan:
             f"cannot part the polls at {settings.threshold_us:g} µs",
             "Give --threshold from 0.001 to 1000000.",
         )
-    return rig.Plan(
+    return rig.XdpPlan(
         rules=rulesets.generate(settings.rulesets, settings.rules, settings.seed),
         keys=settings.keys,
         traffic=Traffic(
@@ -62,7 +62,7 @@ def plan(settings: Settings = DEFAULTS) -> rig.Plan:
 
 def xdp(
     specs: Sequence[str] = ("host",),
-    settings: Settings = DEFAULTS,
+    settings: XdpSettings = DEFAULTS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
 ) -> XdpResult:
     """Measure on each kernel in turn. After Ctrl-C or a failure, the finished rounds are still returned."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tcprof_profile.replay import harness
-from tcprof_profile.replay.harness import Call, Pointer, Syscall
+from tcprof_profile.replay.harness import Pointer, SetupCall, Syscall
 
 DISABLE_BYPASS = "disable speculative store bypass"
 COUNT = "open its counters"
@@ -50,17 +50,17 @@ class Conditions:
     events: Sequence[Event] = ()
 
 
-def calls(regions: Sequence[Region], conditions: Conditions, cpu_seconds: int) -> list[Call]:
+def calls(regions: Sequence[Region], conditions: Conditions, cpu_seconds: int) -> list[SetupCall]:
     return [
-        Call("tie its life to tcprof's", Syscall.PRCTL, [_PR_SET_PDEATHSIG, signal.SIGKILL]),
-        Call("name itself", Syscall.PRCTL, [_PR_SET_NAME, b"tcprof-replay"]),
+        SetupCall("tie its life to tcprof's", Syscall.PRCTL, [_PR_SET_PDEATHSIG, signal.SIGKILL]),
+        SetupCall("name itself", Syscall.PRCTL, [_PR_SET_NAME, b"tcprof-replay"]),
         *_memory(regions),
         *_conditions(conditions),
         *_signals(),
         *_limits(cpu_seconds),
-        Call("give up privileges", Syscall.PRCTL, [_PR_SET_NO_NEW_PRIVS, 1]),
+        SetupCall("give up privileges", Syscall.PRCTL, [_PR_SET_NO_NEW_PRIVS, 1]),
         # Without this flag, some kernels disable store bypass for every process under seccomp.
-        Call(
+        SetupCall(
             "enter its seccomp sandbox",
             Syscall.SECCOMP,
             [_SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_SPEC_ALLOW, _filter()],
@@ -68,54 +68,54 @@ def calls(regions: Sequence[Region], conditions: Conditions, cpu_seconds: int) -
     ]
 
 
-def reopening(descriptor: int, path: str) -> list[Call]:
+def reopening(descriptor: int, path: str) -> list[SetupCall]:
     """Calls that put a file at this descriptor, provided that all lower ones are open."""
     return [
-        Call(f"open {path}", Syscall.CLOSE, [descriptor]),
-        Call(f"open {path}", Syscall.OPEN, [path.encode(), os.O_RDWR]),
+        SetupCall(f"open {path}", Syscall.CLOSE, [descriptor]),
+        SetupCall(f"open {path}", Syscall.OPEN, [path.encode(), os.O_RDWR]),
     ]
 
 
-def _memory(regions: Sequence[Region]) -> Iterator[Call]:
+def _memory(regions: Sequence[Region]) -> Iterator[SetupCall]:
     shared, private = mmap.MAP_SHARED | _MAP_FIXED, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
     for address, size, protection, offset in regions:
-        yield Call(
+        yield SetupCall(
             "map its memory", Syscall.MMAP, [address, size, protection, shared, harness.MEMORY_FD, offset]
         )
     stack = [harness.SIGNAL_STACK, harness.SIGNAL_STACK_SIZE, mmap.PROT_READ | mmap.PROT_WRITE, private, -1]
-    yield Call("map its memory", Syscall.MMAP, stack)
-    yield Call("map its memory", Syscall.CLOSE, [harness.MEMORY_FD])
+    yield SetupCall("map its memory", Syscall.MMAP, stack)
+    yield SetupCall("map its memory", Syscall.CLOSE, [harness.MEMORY_FD])
 
 
-def _conditions(conditions: Conditions) -> Iterator[Call]:
+def _conditions(conditions: Conditions) -> Iterator[SetupCall]:
     mask = (1 << conditions.cpu_id).to_bytes(8 * (conditions.cpu_id // 64 + 1), "little")
-    yield Call(PIN, Syscall.SCHED_SETAFFINITY, [0, len(mask), mask])
+    yield SetupCall(PIN, Syscall.SCHED_SETAFFINITY, [0, len(mask), mask])
     if conditions.ssbd:
         arguments = [_PR_SET_SPECULATION_CTRL, _PR_SPEC_STORE_BYPASS, _PR_SPEC_DISABLE]
-        yield Call(DISABLE_BYPASS, Syscall.PRCTL, arguments)
+        yield SetupCall(DISABLE_BYPASS, Syscall.PRCTL, arguments)
     group_with_times, user_only = 0b1011, 0b110_0000
     for position, event in enumerate(conditions.events):
         attributes = struct.pack("<2IQ16x2Q16x", event.type, 64, event.config, group_with_times, user_only)
         leader = harness.COUNTERS_FD if position else -1
-        yield Call(COUNT, Syscall.PERF_EVENT_OPEN, [attributes, 0, -1, leader])
+        yield SetupCall(COUNT, Syscall.PERF_EVENT_OPEN, [attributes, 0, -1, leader])
 
 
-def _signals() -> Iterator[Call]:
+def _signals() -> Iterator[SetupCall]:
     labels = harness.program()[1]
     stack = struct.pack("<3Q", harness.SIGNAL_STACK, 0, harness.SIGNAL_STACK_SIZE)
     action = struct.pack("<4Q", labels["on_signal"], _SA_SIGINFO_RESTORER_ONSTACK, labels["end_signal"], 0)
-    yield Call("handle faults", Syscall.SIGALTSTACK, [stack])
-    yield Call("handle faults", Syscall.RT_SIGPROCMASK, [_SIG_SETMASK, bytes(8), 0, 8])
+    yield SetupCall("handle faults", Syscall.SIGALTSTACK, [stack])
+    yield SetupCall("handle faults", Syscall.RT_SIGPROCMASK, [_SIG_SETMASK, bytes(8), 0, 8])
     for number in _FAULTS:
-        yield Call("handle faults", Syscall.RT_SIGACTION, [number, action, 0, 8])
+        yield SetupCall("handle faults", Syscall.RT_SIGACTION, [number, action, 0, 8])
 
 
-def _limits(cpu_seconds: int) -> Iterator[Call]:
+def _limits(cpu_seconds: int) -> Iterator[SetupCall]:
     limits = {resource.RLIMIT_CPU: cpu_seconds, resource.RLIMIT_AS: _MEMORY_LIMIT, resource.RLIMIT_CORE: 0}
     for kind, wanted in limits.items():
         ceiling = resource.getrlimit(kind)[1]
         limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
-        yield Call("limit itself", Syscall.SETRLIMIT, [kind, struct.pack("<2Q", limit, limit)])
+        yield SetupCall("limit itself", Syscall.SETRLIMIT, [kind, struct.pack("<2Q", limit, limit)])
 
 
 def _filter() -> Pointer:

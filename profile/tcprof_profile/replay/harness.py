@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from iced_x86 import Register
 
-from tcprof_jit.assembler import assemble
+from tcprof_jit.x86.assembler import assemble
 
 PAGE = 4096
 #: Code keeps the low 32 bits of its kernel address, and gets these high ones.
@@ -63,7 +63,7 @@ class Syscall(IntEnum):
     SECCOMP = 317
 
 
-class Status(IntEnum):
+class HarnessStatus(IntEnum):
     """How a request ended, unless that was by a signal."""
 
     DONE = 0
@@ -78,7 +78,7 @@ class Pointer(NamedTuple):
     tail: bytes
 
 
-class Call(NamedTuple):
+class SetupCall(NamedTuple):
     """A system call of the set-up. An argument of bytes is passed by its address."""
 
     #: Completes "the replay process could not ...".
@@ -87,7 +87,7 @@ class Call(NamedTuple):
     arguments: Sequence[int | bytes | Pointer]
 
 
-class Request(NamedTuple):
+class HarnessRequest(NamedTuple):
     entry: int
     context: int
     stack: int
@@ -109,7 +109,7 @@ class Snapshot(NamedTuple):
     counts: Sequence[int]
 
 
-class Report(NamedTuple):
+class HarnessReply(NamedTuple):
     #: A Status, or the number of a signal.
     status: int
     #: The last return value, a system call's result, or the address that a fault was about.
@@ -122,27 +122,27 @@ class Report(NamedTuple):
     snapshots: Sequence[Snapshot]
 
 
-def parse_report(data: bytes, batches: int) -> Report:
+def parse_report(data: bytes, batches: int) -> HarnessReply:
     snapshots = []
     for index in range(batches + 1):
         fields = _SNAPSHOT.unpack_from(data, _HEADER.size + index * _SNAPSHOT.size)
         seconds, ns, yielded, preempted, enabled, running, *counts = fields
         snapshots.append(Snapshot(seconds * 10**9 + ns, yielded + preempted, enabled, running, counts))
     status, value, detail, cursor = _HEADER.unpack_from(data)
-    return Report(status, value, detail, cursor, snapshots)
+    return HarnessReply(status, value, detail, cursor, snapshots)
 
 
-def failed_call(report: Report, calls: Sequence[Call]) -> tuple[Call, int]:
+def failed_call(report: HarnessReply, calls: Sequence[SetupCall]) -> tuple[SetupCall, int]:
     """The call at which the set-up failed, and its errno."""
     return calls[(report.detail - _SETUP) // _ROW.size - 1], (1 << 64) - report.value
 
 
 _NAMES = {
     **{f"SYS_{call.name}": call.value for call in Syscall},
-    **{status.name: status.value for status in Status},
-    **{f"REQUEST_{name.upper()}": _REQUEST + 8 * index for index, name in enumerate(Request._fields)},
+    **{status.name: status.value for status in HarnessStatus},
+    **{f"REQUEST_{name.upper()}": _REQUEST + 8 * index for index, name in enumerate(HarnessRequest._fields)},
     "REQUEST": _REQUEST,
-    "REQUEST_SIZE": 8 * len(Request._fields),
+    "REQUEST_SIZE": 8 * len(HarnessRequest._fields),
     "REPORT": _REPORT,
     "REPORT_VALUE": _REPORT + 8,
     "REPORT_DETAIL": _REPORT + 16,
@@ -178,7 +178,7 @@ def program() -> tuple[bytes, Mapping[str, int]]:
     return assemble(Path(__file__).with_suffix(".s").read_text(), TEXT, _NAMES)
 
 
-def _table(calls: Sequence[Call]) -> bytes:
+def _table(calls: Sequence[SetupCall]) -> bytes:
     """The rows, and after them whatever they point to."""
     pool = bytearray()
     start = _SETUP + (len(calls) + 1) * _ROW.size
@@ -196,7 +196,7 @@ def _table(calls: Sequence[Call]) -> bytes:
     return b"".join(_ROW.pack(*row) for row in [*rows, [-1] * 7]) + pool
 
 
-def executable(calls: Sequence[Call]) -> bytes:
+def executable(calls: Sequence[SetupCall]) -> bytes:
     """An ELF file that makes these system calls and then serves requests."""
     code, labels = program()
     data = bytes(_SETUP - _REQUEST) + _table(calls)

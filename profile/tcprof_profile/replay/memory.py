@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tcprof_jit.portable import Chain
-from tcprof_jit.routines import TRAP, Op, Place
-from tcprof_jit.trace import Access
+from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86.routines import TRAP, Op, Place
+from tcprof_jit.x86.trace import MemoryAccess
 from tcprof_profile.replay import harness
 from tcprof_profile.replay.confinement import Region
 from tcprof_profile.replay.harness import PAGE
@@ -21,14 +21,14 @@ from tcprof_profile.replay.placement import Placement
 MOST_STEPS = 200_000
 
 _DATA = 0x1002 << 32
-CONTEXT = Access(_DATA, PAGE)
+CONTEXT = MemoryAccess(_DATA, PAGE)
 _PACKET = _DATA + (1 << 24)
 #: The kernel's test run leaves this much room before a packet.
 _HEADROOM = 256
-STACK = Access(_DATA + (2 << 24), 16 * PAGE)
+STACK = MemoryAccess(_DATA + (2 << 24), 16 * PAGE)
 #: Each `bpf_prog` starts a page, with a guard page after it, so they all compete for one set of the cache.
-PROGS = Access(_DATA + (3 << 24), 34 * 2 * PAGE)
-LOG = Access(_DATA + (4 << 24), MOST_STEPS * harness.STEP.size)
+PROGS = MemoryAccess(_DATA + (3 << 24), 34 * 2 * PAGE)
+LOG = MemoryAccess(_DATA + (4 << 24), MOST_STEPS * harness.STEP.size)
 _LONGEST_GAP = 16 * PAGE
 
 
@@ -39,24 +39,24 @@ class Surroundings:
     #: The address of each prog array, by name.
     arrays: Mapping[str, int] = field(default_factory=dict)
     #: The fields of the context that are not zero.
-    context: Mapping[Access, int] = field(default_factory=dict)
+    context: Mapping[MemoryAccess, int] = field(default_factory=dict)
 
 
-def packet_area(chain: Chain) -> Access:
-    return Access(_PACKET + _HEADROOM, len(chain.packet))
+def packet_area(chain: Chain) -> MemoryAccess:
+    return MemoryAccess(_PACKET + _HEADROOM, len(chain.packet))
 
 
-def _pages(areas: Iterable[Access]) -> Iterator[Access]:
+def _pages(areas: Iterable[MemoryAccess]) -> Iterator[MemoryAccess]:
     """Runs of whole pages that cover the areas."""
     start = end = 0
     for area in sorted(areas):
         if area.address > end + _LONGEST_GAP:
             if end:
-                yield Access(start, end - start)
+                yield MemoryAccess(start, end - start)
             start = area.address // PAGE * PAGE
         end = max(end, -(-area.end // PAGE) * PAGE)
     if end:
-        yield Access(start, end - start)
+        yield MemoryAccess(start, end - start)
 
 
 class Memory:
@@ -85,20 +85,20 @@ class Memory:
         os.close(self.descriptor)
 
     @cached_property
-    def _code(self) -> list[Access]:
+    def _code(self) -> list[MemoryAccess]:
         routines = zip(self.placement.addresses, self.chain.routines, strict=True)
-        return [Access(address, routine.size + 1) for address, routine in routines]
+        return [MemoryAccess(address, routine.size + 1) for address, routine in routines]
 
     def _regions(self) -> Iterator[Region]:
         read, write = mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE
         slots = self.chain.offsets.slots if self.chain.offsets else 0
         arrays = [
-            Access(at, slots + 8 * self._entries[name]) for name, at in self.surroundings.arrays.items()
+            MemoryAccess(at, slots + 8 * self._entries[name]) for name, at in self.surroundings.arrays.items()
         ]
-        packet = Access(_PACKET, packet_area(self.chain).end - _PACKET)
+        packet = MemoryAccess(_PACKET, packet_area(self.chain).end - _PACKET)
         offset = 0
         for protection, areas in (
-            (read | mmap.PROT_EXEC, [Access(area.address, area.size + 1) for area in self._code]),
+            (read | mmap.PROT_EXEC, [MemoryAccess(area.address, area.size + 1) for area in self._code]),
             (read, arrays),
             (write, [CONTEXT, packet, STACK]),
             (read, [PROGS]),
@@ -119,7 +119,7 @@ class Memory:
     def _write_number(self, address: int, value: int, size: int = 8) -> None:
         self._write(address, value.to_bytes(size, "little"))
 
-    def read(self, area: Access) -> bytes:
+    def read(self, area: MemoryAccess) -> bytes:
         offset = self._offset(area.address)
         return self._map[offset : offset + area.size]
 
@@ -175,6 +175,8 @@ class Memory:
     def stack_top(self) -> int:
         return STACK.end - PAGE - self.placement.stack_offset
 
-    def request(self, batches: int, repeats: int = 0) -> harness.Request:
+    def request(self, batches: int, repeats: int = 0) -> harness.HarnessRequest:
         entry = self.placement.addresses[0]
-        return harness.Request(entry, CONTEXT.address, self.stack_top, batches, repeats, LOG.address, LOG.end)
+        return harness.HarnessRequest(
+            entry, CONTEXT.address, self.stack_top, batches, repeats, LOG.address, LOG.end
+        )

@@ -5,8 +5,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tcprof_jit.portable import Chain
-from tcprof_jit.routines import Routine
+from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86.routines import Routine
 from tcprof_profile.replay.harness import CODE_WINDOW, PAGE
 
 RECORDED, RANDOM = "recorded", "random"

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput, TcprofError
-from tcprof_jit.portable import CALL_LIMIT, Chain, Unreplayable
-from tcprof_jit.recording import OBJECT
-from tcprof_jit.trace import Access, Trace
+from tcprof_jit.relink.portable import CALL_LIMIT, Chain, Unreplayable
+from tcprof_jit.x86.trace import MemoryAccess, Trace
 from tcprof_profile.replay import placement, sandbox, surroundings, tracing
 from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import Report, Status
+from tcprof_profile.replay.harness import HarnessReply, HarnessStatus
 from tcprof_profile.replay.memory import Surroundings
 from tcprof_profile.replay.sandbox import Sandbox
 
@@ -41,8 +41,8 @@ def _start(chain: Chain, around: Surroundings) -> AbstractContextManager[Sandbox
     return sandbox.start(chain, around, anywhere, Conditions(min(os.sched_getaffinity(0))))
 
 
-def _problem(chain: Chain, depth: int, report: Report) -> TcprofError | None:
-    if report.status != Status.DONE:
+def _problem(chain: Chain, depth: int, report: HarnessReply) -> TcprofError | None:
+    if report.status != HarnessStatus.DONE:
         return sandbox.fault(chain, report, f"at depth {depth}")
     retval, expected = report.value & 0xFFFFFFFF, chain.retvals[depth]
     if retval != expected:
@@ -50,7 +50,7 @@ def _problem(chain: Chain, depth: int, report: Report) -> TcprofError | None:
     return None
 
 
-def check_report(chain: Chain, depth: int, report: Report) -> None:
+def check_report(chain: Chain, depth: int, report: HarnessReply) -> None:
     if problem := _problem(chain, depth, report):
         raise problem
 
@@ -73,7 +73,7 @@ def _attempt(chain: Chain, around: Surroundings) -> tuple[Trace, TcprofError | N
             report = box.ask(box.memory.request(batches=1, repeats=1))
             if problem := _problem(chain, depth, report):
                 break
-    if report.status != Status.DONE:
+    if report.status != HarnessStatus.DONE:
         # Only a trace tells which instruction it was, and whether that stood for a helper.
         with _start(chain, around) as box:
             problem = tracing.trace(box, depth).problem or problem
@@ -89,7 +89,7 @@ def prove_in(chain: Chain, around: Surroundings) -> Proven:
 
 
 def _guesses(
-    chain: Chain, arrays: Mapping[str, int], context: Mapping[Access, int]
+    chain: Chain, arrays: Mapping[str, int], context: Mapping[MemoryAccess, int]
 ) -> Iterator[tuple[Proven, TcprofError | None]]:
     """An attempt with each context that the fields read so far suggest."""
     around = Surroundings(arrays, context)
@@ -112,7 +112,7 @@ def _guesses(
         yield from _guesses(chain, arrays, other)
 
 
-def _unknown_field(chain: Chain, field: Access) -> Unreplayable:
+def _unknown_field(chain: Chain, field: MemoryAccess) -> Unreplayable:
     return Unreplayable(
         f"cannot replay {chain.title}: its path depends on the field at offset "
         f"{surroundings.offset(field):#x} of its context, and the recording does not tell what that holds"

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tcprof_core import estimates, progress
+from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.measurement import Batch, Round
 from tcprof_profile.awake import keep_awake
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
 from tcprof_profile.replay.confinement import Conditions, Event
@@ -94,7 +94,7 @@ class Subject:
         return {event.name: (end - start) / repeats for event, start, end in changes}
 
 
-def _durations(report: harness.Report) -> list[int]:
+def _durations(report: harness.HarnessReply) -> list[int]:
     return [after.ns - before.ns for before, after in itertools.pairwise(report.snapshots)]
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from tcprof_core import tools
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
-from tcprof_jit.portable import Chain
+from tcprof_jit.relink.portable import Chain
 from tcprof_profile.replay import confinement, harness
 from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import Call, Report, Request, Status
+from tcprof_profile.replay.harness import HarnessReply, HarnessRequest, HarnessStatus, SetupCall
 from tcprof_profile.replay.memory import Memory, Surroundings
 from tcprof_profile.replay.placement import Placement
 
@@ -28,7 +28,7 @@ UNTRUSTWORTHY = "The sandbox stopped it, and nothing was harmed. The recording i
 
 
 class SetupFailed(CannotMeasure):
-    def __init__(self, call: Call, number: int) -> None:
+    def __init__(self, call: SetupCall, number: int) -> None:
         remedies = {
             confinement.DISABLE_BYPASS: "This CPU or kernel has no such control. Leave out --ssbd.",
             confinement.PIN: "Choose another CPU with --cpu-id.",
@@ -71,10 +71,12 @@ def check_platform() -> None:
 class Sandbox:
     """A running replay process, with one chain in its memory."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", memory: Memory, calls: Sequence[Call]) -> None:
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", memory: Memory, calls: Sequence[SetupCall]
+    ) -> None:
         self._process, self.memory, self._calls = process, memory, calls
 
-    def ask(self, request: Request) -> Report:
+    def ask(self, request: HarnessRequest) -> HarnessReply:
         """The report may be of a fault, after which the process is gone."""
         process = self._process
         assert process.stdin and process.stdout
@@ -89,7 +91,7 @@ class Sandbox:
         if len(data) < harness.REPORT_SIZE:
             raise self._gone(self._ending())
         report = harness.parse_report(data, request.batches)
-        if report.status == Status.SETUP_FAILED:
+        if report.status == HarnessStatus.SETUP_FAILED:
             raise SetupFailed(*harness.failed_call(report, self._calls))
         return report
 
@@ -114,10 +116,10 @@ class Sandbox:
         )
 
 
-def fault(chain: Chain, report: Report, where: str) -> BadInput:
+def fault(chain: Chain, report: HarnessReply, where: str) -> BadInput:
     """The error for a request that ended in a signal, or ran on and on."""
     what: dict[int, str] = {
-        Status.LOG_FULL: "does not end: it was still running",
+        HarnessStatus.LOG_FULL: "does not end: it was still running",
         signal.SIGSYS: "tried to make a system call",
         signal.SIGSEGV: f"reached for memory that is not its own ({report.value:#x})",
         signal.SIGFPE: "divided by zero",

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import CannotMeasure
-from tcprof_jit import portable
-from tcprof_jit.portable import Chain
-from tcprof_jit.recording import Recording
+from tcprof_jit.relink import portable
+from tcprof_jit.relink.portable import Chain
 from tcprof_profile.replay import confinement, harness, placement, proof, rounds, sandbox, tracing
 from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import Call, Status
+from tcprof_profile.replay.harness import HarnessStatus, SetupCall
 from tcprof_profile.replay.memory import Memory
 
 _SLOWEST_PROFILER = 10
@@ -39,7 +39,7 @@ class Finished(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class StandaloneReplay:
     """`argv` needs no input. It works on this machine, for this user, while its block is open."""
 
     argv: Sequence[str]
@@ -49,14 +49,14 @@ class Job:
     counts: Mapping[int, int]
     _chain: Chain
     _depth: int
-    _calls: Sequence[Call]
+    _calls: Sequence[SetupCall]
 
     def check(self, stdout: bytes) -> Finished:
         """Raises unless the command made all of its runs, and the last returned the right value."""
         if len(stdout) != harness.REPORT_SIZE:
             raise CannotMeasure(f"the replay of {self._chain.title} ended without an answer", "Try again.")
         report = harness.parse_report(stdout, batches=1)
-        if report.status == Status.SETUP_FAILED:
+        if report.status == HarnessStatus.SETUP_FAILED:
             raise sandbox.SetupFailed(*harness.failed_call(report, self._calls))
         proof.check_report(self._chain, self._depth, report)
         return Finished(self.runs, report.snapshots[0].ns, report.snapshots[1].ns)
@@ -74,7 +74,7 @@ def standalone(
     depth: int | None = None,
     seconds: float = 2.0,
     runs: int | None = None,
-) -> Iterator[Job]:
+) -> Iterator[StandaloneReplay]:
     """A command that runs the chain `runs` times, or else about as often as fits in `seconds`."""
     proven = proof.prove(portable.from_recording(recording, shape))
     chain, rng = proven.chain, random.Random()
@@ -103,4 +103,4 @@ def standalone(
         ]
         program = stack.enter_context(sandbox.memory_file("tcprof-harness", harness.executable(calls)))
         counts = Counter(addresses[step.place] for step in steps)
-        yield Job([_path(program)], runs, symbols, counts, chain, depth, calls)
+        yield StandaloneReplay([_path(program)], runs, symbols, counts, chain, depth, calls)

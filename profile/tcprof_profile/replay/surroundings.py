@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
-from tcprof_jit.portable import Chain
-from tcprof_jit.trace import Access, Trace
+from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86.trace import MemoryAccess, Trace
 from tcprof_profile.replay import memory
 
 #: Offsets that no configuration moves: the start of an `xdp_buff`, and the control block of an `sk_buff`.
@@ -27,7 +27,7 @@ def array_choices(chain: Chain) -> Iterator[dict[str, int]]:
             yield dict(zip(candidates, addresses, strict=True))
 
 
-def fields_read(steps: Trace) -> set[Access]:
+def fields_read(steps: Trace) -> set[MemoryAccess]:
     """Those that the programs did not write first."""
     read, written = set(), set()
     for step in steps:
@@ -37,11 +37,11 @@ def fields_read(steps: Trace) -> set[Access]:
     return read
 
 
-def offset(field: Access) -> int:
+def offset(field: MemoryAccess) -> int:
     return field.address - memory.CONTEXT.address
 
 
-def pointers(chain: Chain, fields: Iterable[Access]) -> dict[Access, int]:
+def pointers(chain: Chain, fields: Iterable[MemoryAccess]) -> dict[MemoryAccess, int]:
     """Those of the fields that point into the packet, with their values."""
     packet = memory.packet_area(chain)
     wide = {offset(field): field for field in fields if field.size == 8}
@@ -60,8 +60,8 @@ def pointers(chain: Chain, fields: Iterable[Access]) -> dict[Access, int]:
 
 
 def alternatives(
-    chain: Chain, known: Mapping[Access, int], fields: Iterable[Access]
-) -> Iterator[dict[Access, int]]:
+    chain: Chain, known: Mapping[MemoryAccess, int], fields: Iterable[MemoryAccess]
+) -> Iterator[dict[MemoryAccess, int]]:
     """`known` with one more field that is not zero in a test run: the protocol, or the length."""
     values = {2: int.from_bytes(chain.packet[_ETHERTYPE], "little"), 4: len(chain.packet)}
     for field in sorted(fields):

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 from iced_x86 import FlowControl, Register
 
+from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput, TcprofError
-from tcprof_jit import portable, text
-from tcprof_jit.portable import MAP_WINDOW, Chain, Unreplayable
-from tcprof_jit.recording import OBJECT
-from tcprof_jit.roles import Role
-from tcprof_jit.routines import Place
-from tcprof_jit.trace import Access, Executed, Trace, accesses
+from tcprof_jit.relink import portable
+from tcprof_jit.relink.portable import MAP_WINDOW, Chain, Unreplayable
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.roles import Role
+from tcprof_jit.x86.routines import Place
+from tcprof_jit.x86.trace import Executed, MemoryAccess, Trace, accesses
 from tcprof_profile.replay import harness, memory, sandbox
-from tcprof_profile.replay.harness import Status
+from tcprof_profile.replay.harness import HarnessStatus
 from tcprof_profile.replay.sandbox import UNTRUSTWORTHY, Sandbox
 
-_MAPS = Access(MAP_WINDOW, 1 << 32)
+_MAPS = MemoryAccess(MAP_WINDOW, 1 << 32)
 _TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK)
 
 
@@ -49,7 +50,7 @@ def trace(box: Sandbox, depth: int, most_steps: int = memory.MOST_STEPS) -> Run:
     after = dict(itertools.pairwise(sorted(ops)))
     count = min(max(report.cursor - memory.LOG.address, 0), memory.LOG.size) // harness.STEP.size
     rows = list(
-        harness.STEP.iter_unpack(box.memory.read(Access(memory.LOG.address, count * harness.STEP.size)))
+        harness.STEP.iter_unpack(box.memory.read(MemoryAccess(memory.LOG.address, count * harness.STEP.size)))
     )
     landings = {box.memory.address_of(Place(link.routine, chain.landing)) for link in chain.links}
     steps: list[Executed] = []
@@ -68,15 +69,15 @@ def trace(box: Sandbox, depth: int, most_steps: int = memory.MOST_STEPS) -> Run:
         if problem := _misdeed(box, steps):
             break
         call += taken and following in landings and op.line.role in _TRANSFERS
-    if report.status == Status.LOG_FULL and chain.shape == OBJECT:
+    if report.status == HarnessStatus.LOG_FULL and chain.shape == OBJECT:
         limit = f"replay traces at most {most_steps:,} instructions of a run"
         problem = problem or Unreplayable(
             f"cannot replay {chain.title}: {limit}, and it has not ended by then"
         )
-    elif report.status == Status.LOG_FULL:
+    elif report.status == HarnessStatus.LOG_FULL:
         where = f"after {most_steps:,} instructions, {_where(chain, steps)}"
         problem = problem or sandbox.fault(chain, report, where)
-    elif report.status != Status.DONE:
+    elif report.status != HarnessStatus.DONE:
         problem = problem or sandbox.fault(chain, report, _where(chain, steps))
     return Run(steps, report.value & 0xFFFFFFFF, problem)
 
@@ -99,7 +100,7 @@ def _misdeed(box: Sandbox, steps: Trace) -> TcprofError | None:
     low = max(step.registers[Register.RSP] - 8, memory.STACK.address)
     top = box.memory.stack_top
     own = (memory.CONTEXT, memory.packet_area(chain))
-    writable, readable = (Access(low, top - 8 - low), *own), (Access(low, top - low), *own)
+    writable, readable = (MemoryAccess(low, top - 8 - low), *own), (MemoryAccess(low, top - low), *own)
     in_site = step.line.role in (Role.BOUNDS, Role.SLOT, Role.TARGET)
     for verb, access, allowed in (
         ("stores to", step.store, writable),

@@ -35,7 +35,7 @@ def _is_ipv6(word: str) -> bool:
     return True
 
 
-class _Reader:
+class _ListReader:
     def __init__(self) -> None:
         self.cidrs: dict[Cidr, None] = {}
         self.entries = self.widened = self.ipv6 = 0
@@ -91,7 +91,7 @@ class _Reader:
 
 def parse(text: str, name: str) -> tuple[Denylist, list[str]]:
     """The list, and what to tell the user about it. `name` is what messages call the file."""
-    reader = _Reader()
+    reader = _ListReader()
     for number, line in enumerate(io.StringIO(text), 1):
         if len(line) > LINE_LIMIT:
             raise BadInput(

@@ -7,16 +7,16 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tcprof_bpf import runner
-from tcprof_bpf.runner import Reply
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner.client import Reply
 from tcprof_core import progress
-from tcprof_core.egress import EgressRound, EgressRun, EgressSeries
+from tcprof_core.documents.egress import EgressRound, EgressRun, EgressSeries
 from tcprof_core.errors import CannotMeasure, last_lines
 from tcprof_kernels.machine import Machine, Needs
-from tcprof_profile.perf_record import Capture, Sampler
 from tcprof_profile.rig import filters, script
-from tcprof_profile.rig.filters import Case
+from tcprof_profile.rig.filters import FilterCase
 from tcprof_profile.rig.script import Script, Traffic, of_kind
+from tcprof_profile.sampling.perf_record import Capture, Sampler
 
 #: Round trips are timed for this share of a window: they are short, and many fit.
 _ROUND_TRIP_SHARE = 0.2
@@ -25,9 +25,9 @@ _SAMPLING_WINDOWS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class EgressPlan:
     #: With the smaller lists first.
-    cases: Sequence[Case]
+    cases: Sequence[FilterCase]
     traffic: Traffic
     #: The server's address, which no list covers.
     allowed: str
@@ -57,11 +57,11 @@ class Plan:
         )
 
 
-class _NotLoaded(Exception):
+class _ListRefused(Exception):
     """A filter could not take its list, which is a finding and not a failure."""
 
 
-def start_run(machine: Machine, kernel: str, plan: Plan) -> EgressRun:
+def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> EgressRun:
     """Ready the machine. The run has an empty series for each of the plan's cases."""
     versions = script.versions(machine, plan.tools)
     for case in plan.cases:
@@ -79,7 +79,7 @@ def start_run(machine: Machine, kernel: str, plan: Plan) -> EgressRun:
     return EgressRun(kernel=kernel, machine=machine.facts, tools=versions, series=series)
 
 
-def measure(machine: Machine, plan: Plan, run: EgressRun) -> None:
+def measure(machine: Machine, plan: EgressPlan, run: EgressRun) -> None:
     """Add each round to `run` as it finishes, so that an interruption loses none."""
     order = list(zip(plan.cases, run.series, strict=True))
     shuffler = random.Random(0)
@@ -91,14 +91,14 @@ def measure(machine: Machine, plan: Plan, run: EgressRun) -> None:
                     if not series.not_loaded:
                         series.rounds.append(_time_round(machine, plan, case, run))
                         series.blocked = [] if case.filter == "none" else case.denylist.probes
-                except _NotLoaded as reason:
+                except _ListRefused as reason:
                     _give_up(run, series, str(reason))
                 advance(1)
             # So that no filter always follows the same other.
             shuffler.shuffle(order)
 
 
-def sample(sampler: Sampler, plan: Plan, case: Case, run: EgressRun) -> Capture:
+def sample(sampler: Sampler, plan: EgressPlan, case: FilterCase, run: EgressRun) -> Capture:
     """Profile the client as it sends UDP through a filter, in a run of its own. Nothing of it is timed."""
     rig = _loading_script(plan, case)
     rig.send("udp", duration_s=_SAMPLING_WINDOWS * plan.traffic.duration_s)
@@ -106,7 +106,7 @@ def sample(sampler: Sampler, plan: Plan, case: Case, run: EgressRun) -> Capture:
     replies = rig.run(sampler.machine, run, sampler.wrap([f"./{runner.NAME}"]))
     try:
         _check_proof(replies, plan, case)
-    except _NotLoaded as reason:
+    except _ListRefused as reason:
         raise CannotMeasure(
             f"{case.filter} did not load under perf: {reason}", "Raise --load-limit, or give fewer --cidrs."
         ) from None
@@ -137,7 +137,7 @@ def _give_up(run: EgressRun, failed: EgressSeries, reason: str) -> None:
             series.not_loaded = f"not tried, as {failed.cidrs:,} CIDRs did not load"
 
 
-def _loading_script(plan: Plan, case: Case) -> Script:
+def _loading_script(plan: EgressPlan, case: FilterCase) -> Script:
     """A rig with the filter in force. Judge its replies with `_check_proof`."""
     probe = "probe", *case.denylist.probes, plan.allowed
     rig = Script(plan.traffic, plan.allowed, case.denylist.probes)
@@ -146,14 +146,14 @@ def _loading_script(plan: Plan, case: Case) -> Script:
     return rig
 
 
-def _check_proof(replies: Sequence[Reply], plan: Plan, case: Case) -> None:
+def _check_proof(replies: Sequence[Reply], plan: EgressPlan, case: FilterCase) -> None:
     """Raises unless all addresses answered before the load, and only the allowed one after it."""
     for reply in of_kind(replies, "rejected"):
-        raise _NotLoaded(f"the kernel refused it: {runner.rejection_reason(reply)}")
+        raise _ListRefused(f"the kernel refused it: {runner.rejection_reason(reply)}")
     for reply in of_kind(replies, "gave_up"):
         if reply["timed_out"] and case.filter == "iptables":
-            raise _NotLoaded(f"over the time limit of {plan.load_limit_s:g} s (--load-limit)")
-        raise _NotLoaded(last_lines(reply["output"], 2).replace("\n", " ") or "its loader did not finish")
+            raise _ListRefused(f"over the time limit of {plan.load_limit_s:g} s (--load-limit)")
+        raise _ListRefused(last_lines(reply["output"], 2).replace("\n", " ") or "its loader did not finish")
     before, after = (set(reply) - {"reply"} for reply in of_kind(replies, "probed"))
     everything = {*case.denylist.probes, plan.allowed}
     expected = everything if case.filter == "none" else {plan.allowed}
@@ -167,7 +167,7 @@ def _check_proof(replies: Sequence[Reply], plan: Plan, case: Case) -> None:
         )
 
 
-def _time_round(machine: Machine, plan: Plan, case: Case, run: EgressRun) -> EgressRound:
+def _time_round(machine: Machine, plan: EgressPlan, case: FilterCase, run: EgressRun) -> EgressRound:
     rig = _loading_script(plan, case)
     rig.add(("round_trips", plan.allowed, round(1000 * _ROUND_TRIP_SHARE * plan.traffic.duration_s)))
     rig.send("udp")

@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from tcprof_bpf import build
-from tcprof_bpf.runner import Command
-from tcprof_core.egress import HASH_FILTERS
+from tcprof_bpf.runner.client import Command
+from tcprof_core.documents.egress import HASH_FILTERS
 from tcprof_core.errors import BadInput
 from tcprof_profile.rig.denylist import Denylist
 
@@ -33,7 +33,7 @@ _HANDLE, _PROGRAM = "filter", "denylist"
 
 
 @dataclass(frozen=True)
-class Case:
+class FilterCase:
     """One filter with one list."""
 
     filter: str

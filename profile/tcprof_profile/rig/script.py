@@ -1,16 +1,16 @@
-"""The runner's commands that build the rig and send traffic across it. See runner_src/rig.h."""
+"""The runner's commands that build the rig and send traffic across it. See runner/src/rig.h."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tcprof_bpf import runner
-from tcprof_bpf.runner import Command, Reply
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner.client import Command, Reply
 from tcprof_core import tools
+from tcprof_core.documents.traffic import Flow, RigRun
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_core.traffic import Flow, RigRun
 from tcprof_kernels.machine import Files, Machine, Needs
-from tcprof_profile import timing
+from tcprof_profile.in_kernel import timing
 
 #: In the range that RFC 2544 reserves for benchmarks.
 CLIENT, SERVER = "198.18.0.1", "198.18.0.2"

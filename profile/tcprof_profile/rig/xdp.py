@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tcprof_bpf import rulesets, runner
-from tcprof_bpf.runner import Command, Reply
+from tcprof_bpf.rulesets import builds as rulesets
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner.client import Command, Reply
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
+from tcprof_core.documents.measurement import Batch
+from tcprof_core.documents.traffic import Flow
+from tcprof_core.documents.xdp import LAYOUTS, Polls, XdpRound, XdpRun, XdpSeries, XdpTrial
 from tcprof_core.errors import CannotMeasure
-from tcprof_core.measurement import Batch
-from tcprof_core.traffic import Flow
-from tcprof_core.xdp import LAYOUTS, Polls, Trial, XdpRound, XdpRun, XdpSeries
 from tcprof_kernels.machine import Machine, Needs
-from tcprof_profile import timing
+from tcprof_profile.in_kernel import timing
 from tcprof_profile.rig import script
 from tcprof_profile.rig.script import Script, Traffic, of_kind
 
@@ -45,7 +46,7 @@ class _Counters(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class XdpPlan:
     rules: rulesets.Rules
     keys: str
     traffic: Traffic
@@ -85,7 +86,7 @@ class Plan:
         return script.needs(runner.files(self.builds.values()), mib=512)
 
 
-def start_run(machine: Machine, kernel: str, plan: Plan) -> XdpRun:
+def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> XdpRun:
     """Find out which methods the machine allows, and prove that packets visit every ruleset."""
     run = XdpRun(kernel=kernel, machine=machine.facts, tools=script.versions(machine))
     for layout, (_, counters, _) in zip(LAYOUTS, _send(machine, plan, run, "proof", LAYOUTS), strict=True):
@@ -103,7 +104,7 @@ def start_run(machine: Machine, kernel: str, plan: Plan) -> XdpRun:
     return run
 
 
-def measure(machine: Machine, plan: Plan, run: XdpRun) -> None:
+def measure(machine: Machine, plan: XdpPlan, run: XdpRun) -> None:
     """Add each round to `run` as it finishes, so that an interruption loses none."""
     methods = [method for method in _METHODS if method not in run.unavailable]
     title = f"timing XDP on {run.kernel} ({plan.traffic_s(len(methods)):.0f} s of traffic)"
@@ -111,7 +112,7 @@ def measure(machine: Machine, plan: Plan, run: XdpRun) -> None:
         for index in range(plan.traffic.rounds):
             # Back and forth, so that a steady drift favours no layout and no method.
             step = -1 if index % 2 else 1
-            trials: dict[str, dict[str, Trial]] = {layout: {} for layout in LAYOUTS}
+            trials: dict[str, dict[str, XdpTrial]] = {layout: {} for layout in LAYOUTS}
             for method in methods[::step]:
                 sent = _send(machine, plan, run, method, LAYOUTS[::step])
                 for layout, readings in zip(LAYOUTS[::step], sent, strict=True):
@@ -134,7 +135,7 @@ def _kprobes(build: Workload) -> Command:
 
 
 def _send(
-    machine: Machine, plan: Plan, run: XdpRun, method: str, layouts: Sequence[str]
+    machine: Machine, plan: XdpPlan, run: XdpRun, method: str, layouts: Sequence[str]
 ) -> list[tuple[Flow, _Counters, Reply]]:
     """Send traffic through each layout in turn. Returns what veth, programs and kernel counted."""
     rig = Script(plan.traffic)
@@ -174,13 +175,13 @@ def _unproven(layout: str, fault: str) -> CannotMeasure:
     )
 
 
-def _trial(method: str, flow: Flow, counters: _Counters, stats: Reply) -> Trial:
+def _trial(method: str, flow: Flow, counters: _Counters, stats: Reply) -> XdpTrial:
     timed_ns, timed_packets = {
         "throughput": (flow.ns, flow.packets),
         "stats": (stats["run_time_ns"], stats["run_cnt"]),
     }.get(method, (counters.timed_ns, counters.timed_packets))
     polls = Polls(histogram=counters.histogram, short=counters.short_polls, short_ns=counters.short_ns)
-    return Trial(
+    return XdpTrial(
         flow=flow,
         entered=counters.entered,
         passed=counters.passed,
@@ -191,7 +192,7 @@ def _trial(method: str, flow: Flow, counters: _Counters, stats: Reply) -> Trial:
     )
 
 
-def _test_runs(machine: Machine, plan: Plan, methods: Sequence[str]) -> dict[tuple[str, str], list[Batch]]:
+def _test_runs(machine: Machine, plan: XdpPlan, methods: Sequence[str]) -> dict[tuple[str, str], list[Batch]]:
     """Of the very programs whose throughput is measured, and of the empty one under each instrument."""
     # Statistics come last, because they stay on.
     keys = [("throughput", layout) for layout in LAYOUTS]

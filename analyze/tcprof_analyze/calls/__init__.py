@@ -1,0 +1,1 @@
+"""What a call or a packet costs, from a measurement."""

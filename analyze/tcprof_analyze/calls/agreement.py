@@ -1,0 +1,26 @@
+"""How closely a replay agrees with the same code timed in its kernel."""
+
+import msgspec
+
+from tcprof_analyze.stats import paired
+from tcprof_core.documents.measurement import Series
+from tcprof_core.estimates import Estimate, drifting_mean
+
+
+class Agreement(msgspec.Struct, kw_only=True):
+    shape: str
+    kernel_ns: Estimate
+    replay_ns: Estimate
+    #: Replay's excess over the kernel's time per call, as a share of it. None if that time may be zero.
+    error: Estimate | None
+
+
+def agreement(in_kernel: Series, replayed: Series) -> Agreement:
+    """Of two series whose rounds were taken turn about."""
+    real, mine = in_kernel.slopes(), replayed.slopes()
+    return Agreement(
+        shape=replayed.shape,
+        kernel_ns=drifting_mean(real),
+        replay_ns=drifting_mean(mine),
+        error=paired.ratio(paired.minus(mine, real), real),
+    )

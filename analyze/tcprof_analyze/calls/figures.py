@@ -1,0 +1,70 @@
+"""The quantities that a series of `run` or `replay` offers for comparison."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from tcprof_core import packet_path
+from tcprof_core.documents.measurement import REPLAY, Measurement, Series
+from tcprof_core.documents.recording import OBJECT
+from tcprof_core.errors import BadInput
+from tcprof_core.quantities import Quantity
+
+_SYSCTLS = ("net.core.bpf_jit_enable", "net.core.bpf_jit_harden", "kernel.bpf_stats_enabled")
+
+
+def quantities(measurement: Measurement) -> list[Quantity]:
+    return [
+        quantity(series) for series in measurement.series if measurement.complete or len(series.rounds) > 1
+    ]
+
+
+def quantity(series: Series) -> Quantity:
+    """The time per call. For a user's own programs, or a single depth, the time of the whole run."""
+    curves = series.curves()
+    depths = list(curves[0])
+    if series.shape != OBJECT and len(depths) > 1:
+        label, samples = f"{series.shape}, per call", series.slopes()
+        conditions = [
+            ("depths", _ranges([depth for depth in depths if depth] if len(depths) > 2 else depths))
+        ]
+    else:
+        label, samples = f"{series.shape}, per run", [curve[depths[-1]] for curve in curves]
+        conditions = [] if series.shape == OBJECT else [("depths", str(depths[-1]))]
+    if series.path and series.returned is not None:
+        ended = packet_path.action(series.returned, series.program_type)
+        conditions.append(("the packet's path", f"{' → '.join(series.path)} ({ended})"))
+    if series.ssbd is not None:
+        conditions.append(("SSBD", "on" if series.ssbd else "off"))
+    if series.method != REPLAY:
+        conditions += [(name, value) for name, value in series.machine.sysctls.items() if name in _SYSCTLS]
+    control = [each.control_ns for each in series.rounds if each.control_ns]
+    return Quantity(
+        kernel=series.kernel,
+        label=label,
+        unit="ns",
+        samples=samples,
+        machine=series.machine,
+        method=series.method,
+        conditions=tuple(conditions),
+        control=control if len(control) == len(samples) else None,
+    )
+
+
+def at_depths(series: Series, depths: Collection[int]) -> Series:
+    """The series as if only these depths had been timed."""
+    if not any(depth in depths for depth in series.curves()[0]):
+        raise BadInput(
+            f"the {series.shape} series of {series.kernel} holds none of the depths to compare",
+            "Time both sides at the same --depths.",
+        )
+    rounds = [
+        replace(each, batches=[batch for batch in each.batches if batch.depth in depths])
+        for each in series.rounds
+    ]
+    return replace(series, rounds=rounds)
+
+
+def _ranges(depths: list[int]) -> str:
+    whole = len(depths) > 2 and depths[-1] - depths[0] == len(depths) - 1
+    return f"{depths[0]}-{depths[-1]}" if whole else ",".join(map(str, depths))

@@ -1,0 +1,1 @@
+"""Which suspects account for a gap, from an experiment."""

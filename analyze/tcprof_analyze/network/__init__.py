@@ -1,0 +1,1 @@
+"""The estimates of `rulesets`, `xdp` and `egress`."""

@@ -1,0 +1,1 @@
+"""Results as blocks, which the terminal, HTML and Markdown each draw."""

@@ -1,0 +1,89 @@
+"""A report as a summary that reads as well in a plain-text mail as in a pull request."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from tcprof_analyze.present.blocks import CODE, Block, Code, Heading, Report, SideBySide, Table, Text
+
+#: What mailing lists expect.
+_WIDTH = 72
+# An underscore inside a word, as in bpf_prog, is no markup.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&]|(?<=\S)~|(?<!\w)_+|_+(?!\w)|^[#+-](?= )")
+
+
+def render(report: Report) -> str:
+    parts = [f"# {_escaped(report.title)}", *map(_finding, (report.finding, *report.also))]
+    for section in (section for section in report.sections if section.in_summary):
+        parts += [f"## {_escaped(section.title)}", *filter(None, map(_block, section.blocks))]
+    if report.left_out:
+        parts += ["## What is missing", *(_finding(f"Left out: {each}") for each in report.left_out)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _plain(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda found: "".join(f"\\{character}" for character in found[0]), _plain(text))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _paragraph(text: str) -> str:
+    return _wrapped(_escaped(text))
+
+
+def _finding(text: str) -> str:
+    parts = CODE.split(text)
+    return _wrapped("".join(f"`{_plain(part)}`" if i % 2 else _escaped(part) for i, part in enumerate(parts)))
+
+
+def _fenced(lines: Iterable[str], language: str = "") -> str:
+    body = "\n".join(_plain(line).rstrip() for line in lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"### {_escaped(block.text)}"
+        case Text():
+            return _paragraph(f"Warning: {block.text}" if block.tone == "warning" else block.text)
+        case Table():
+            return _table(block)
+        case Code():
+            language = "diff" if any(line.startswith(("-", "+")) for line in block.lines) else ""
+            return f"{_paragraph(block.caption)}\n\n{_fenced(block.lines, language)}"
+        case SideBySide():
+            return _fenced(_unified(block), "diff")
+    return ""
+
+
+def _table(table: Table) -> str:
+    cells = [[_escaped(cell) for cell in row] for row in ([*table.names, *table.numbers], *table.rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    left = len(table.names)
+
+    def line(row: Sequence[str]) -> str:
+        padded = (
+            c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        )
+        return f"| {' | '.join(padded)} |"
+
+    rule = ["-" * width if index < left else "-" * (width - 1) + ":" for index, width in enumerate(widths)]
+    return "\n".join(map(line, (cells[0], rule, *cells[1:])))
+
+
+def _unified(listing: SideBySide) -> Iterator[str]:
+    yield from (f"--- {listing.a}", f"+++ {listing.b}")
+    for row in listing.rows:
+        same = row.status in ("same", "cosmetic")
+        for sign, each in [(" ", row.b or row.a)] if same else [("-", row.a), ("+", row.b)]:
+            if each:
+                suspect = f"; suspect: {', '.join(each.marks)}" if each.marks else ""
+                yield f"{sign} {each.text:<30} ; {row.role}{suspect}"

@@ -1,0 +1,153 @@
+"""The plots of `run` and `replay`. Emulated and published times never share a panel with this CPU's."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tcprof_analyze.calls import published as literature
+from tcprof_analyze.calls.summary import Result
+from tcprof_analyze.present.plotting import COLORS, grouped_bars, label, new_figure, styled
+from tcprof_core.documents.measurement import REPLAY
+from tcprof_core.errors import BadInput
+from tcprof_core.estimates import Estimate
+
+_RETPOLINE = {True: "retpoline on", False: "retpoline off", None: "retpoline not known"}
+# What tells two builds or boots of one kernel apart only by their retpolines.
+_RETPOLINE_SUFFIX = re.compile(r"-noretpoline$|@(mitigations|spectre_v2|nospectre_v2)\b[^@]*")
+
+
+@dataclass(frozen=True)
+class _PlotLine:
+    name: str
+    #: The name without what switches retpolines on or off.
+    group: str
+    retpoline: bool | None
+    ns: dict[int, Estimate]
+
+
+@dataclass(frozen=True)
+class _Panel:
+    source: str
+    lines: list[_PlotLine]
+
+
+@styled
+def cost_by_depth(results: Sequence[Result], published: bool = False) -> Figure:
+    """A line for each result, with its 95% band."""
+    return _figure(_panels(results, published), [_draw_lines])
+
+
+@styled
+def cost_at_depth(results: Sequence[Result], depth: int | None = None, published: bool = False) -> Figure:
+    """A bar for each result at one depth, by default the greatest, with retpoline on beside off."""
+    return _figure(_panels(results, published), [_bars_at(results, depth)])
+
+
+@styled
+def overview(results: Sequence[Result], depth: int | None = None, published: bool = False) -> Figure:
+    """Both plots, side by side."""
+    return _figure(_panels(results, published), [_draw_lines, _bars_at(results, depth)])
+
+
+def _figure(panels: Sequence[_Panel], drawings: Sequence[Callable[[Axes, _Panel], None]]) -> Figure:
+    figure, all_axes = new_figure(columns=len(drawings), rows=len(panels))
+    jobs = [(draw, panel) for panel in panels for draw in drawings]
+    for axes, (draw, panel) in zip(all_axes, jobs, strict=True):
+        draw(axes, panel)
+        axes.set_ylabel("ns per run")
+        axes.text(0, 1.02, panel.source, transform=axes.transAxes, fontsize=8.5, color="#555555")
+    return figure
+
+
+def _panels(results: Sequence[Result], published: bool) -> list[_Panel]:
+    several_shapes = len({result.shape for result in results}) > 1
+    sources: dict[str, list[_PlotLine]] = {}
+    for result in results:
+        shape = f", {result.shape}" if several_shapes else ""
+        group = _RETPOLINE_SUFFIX.sub("", result.kernel) + shape
+        line = _PlotLine(
+            result.kernel + shape, group, result.retpoline, {d.depth: d.ns for d in result.depths}
+        )
+        sources.setdefault(_source(result, several_shapes), []).append(line)
+    panels = [_Panel(source, lines) for source, lines in sources.items()]
+    return [*panels, _published_panel()] if published else panels
+
+
+def _source(result: Result, several_shapes: bool) -> str:
+    shape = "" if several_shapes else f"{label(result.shape)} shape, "
+    if result.emulated:
+        return f"{shape}EMULATED: says nothing about hardware"
+    how = "replayed" if result.method == REPLAY else "in the kernel"
+    return f"{shape}{how} on {label(result.cpu, 60) or 'an unknown CPU'}, with 95% intervals"
+
+
+def _published_panel() -> _Panel:
+    lines = [
+        _PlotLine(
+            curve.kernel,
+            curve.kernel,
+            curve.retpoline,
+            {depth: Estimate(ns, ns, ns) for depth, ns in curve.ns.items()},
+        )
+        for curve in literature.curves()
+    ]
+    return _Panel(f"published by {literature.CREDIT}; {literature.CPU}", lines)
+
+
+def _draw_lines(axes: Axes, panel: _Panel) -> None:
+    groups = list(dict.fromkeys(line.group for line in panel.lines))
+    paired = {line.retpoline for line in panel.lines} >= {True, False}
+    named: set[str] = set()
+    for line in panel.lines:
+        index = groups.index(line.group)
+        color = COLORS[index % len(COLORS)]
+        depths, values = list(line.ns), list(line.ns.values())
+        axes.plot(
+            depths,
+            [value.value for value in values],
+            color=color,
+            linewidth=1.3,
+            linestyle="--" if paired and line.retpoline is False else "-",
+            marker="os^D"[index // len(COLORS) % 4],
+            markersize=2 if index < len(COLORS) else 3.5,
+            label=None if line.name in named else label(line.name),
+        )
+        named.add(line.name)
+        low, high = [value.low for value in values], [value.high for value in values]
+        axes.fill_between(depths, low, high, color=color, alpha=0.18, linewidth=0)
+    if paired:
+        axes.plot([], [], "--", color="#555555", linewidth=1.3, label="dashed: retpoline off")
+    axes.set_title("Cost against depth", pad=18)
+    axes.set_xlabel("tail calls")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_ylim(bottom=0)
+    axes.legend(loc="upper left", ncols=1 + len(named) // 7)
+
+
+def _bars_at(results: Sequence[Result], depth: int | None) -> Callable[[Axes, _Panel], None]:
+    timed = {each.depth for result in results for each in result.depths}
+    chosen = max(timed) if depth is None else depth
+    if chosen not in timed:
+        raise BadInput(
+            f"depth {chosen} was not timed", f"Choose one of {', '.join(map(str, sorted(timed)))}."
+        )
+
+    def draw(axes: Axes, panel: _Panel) -> None:
+        cells: dict[tuple[str, bool | None], Estimate | None] = {}
+        for line in panel.lines:
+            # Two that differ in something else, as a retpoline does from an lfence, keep their own names.
+            group = line.name if (line.group, line.retpoline) in cells else line.group
+            while (group, line.retpoline) in cells:
+                group += "'"
+            cells[group, line.retpoline] = line.ns.get(chosen)
+        groups = list(dict.fromkeys(group for group, _ in cells))
+        states = [state for state in _RETPOLINE if any(each is state for _, each in cells)]
+        bars = {_RETPOLINE[state]: [cells.get((group, state)) for group in groups] for state in states}
+        grouped_bars(axes, groups, bars)
+        axes.set_title(f"Cost of a run of {chosen} calls", pad=18)
+
+    return draw

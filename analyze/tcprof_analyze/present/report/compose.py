@@ -1,0 +1,95 @@
+"""Puts a report together from whatever results there are."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from tcprof_analyze.calls import summary
+from tcprof_analyze.explanation import findings as explanation
+from tcprof_analyze.explanation.findings import Explanation
+from tcprof_analyze.present.blocks import Report, Section
+from tcprof_analyze.present.numbers import with_margin
+from tcprof_analyze.present.report import benchmarks, code, costs, experiments, flames, method
+from tcprof_analyze.present.report.folder import Results
+from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.measurement import REPLAY, Measurement
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_jit.diff.changes import Diff, ShapeDiff, diff
+
+
+def compose(results: Results) -> Report:
+    asked = results.investigation
+    runs = [summary.summarize_all(each) for each in results.all(Measurement)]
+    explanations = [explanation.explain(each) for each in results.all(Experiment)]
+    diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
+    profiles = results.all(Profile)
+    sections = [
+        *costs.sections(runs),
+        Section("JIT code", [block for each in diffs for block in code.blocks(*each)]),
+        Section("Experiments", [block for each in explanations for block in experiments.blocks(each)]),
+        Section("Flame graphs", list(flames.blocks(profiles)) if profiles else [], in_summary=False),
+        *benchmarks.sections(results),
+        Section("Method and machine", list(method.blocks(results))),
+    ]
+    sections = [section for section in sections if section.blocks]
+    finding, *also = [*_findings(explanations, diffs, runs), *benchmarks.findings(results)] or [
+        f"This report holds: {'; '.join(section.title for section in sections)}."
+    ]
+    left_out = [*(asked.left_out if asked else ()), *results.skipped]
+    if asked and not asked.complete and not any("interruption" in line for line in left_out):
+        left_out.append("whatever the investigation had not finished when it stopped.")
+    title = f"BPF tail calls: {', '.join(asked.kernels)}" if asked else "BPF tail calls"
+    return Report(title, finding, also, left_out, sections)
+
+
+def _diffs(recordings: Sequence[Recording], shape: str | None) -> Iterator[tuple[Diff, ShapeDiff]]:
+    for a, b in itertools.pairwise(recordings):
+        found = diff(a, b, shape=shape)
+        yield found, found.shapes[shape or next(iter(found.shapes))]
+
+
+def _findings(
+    explanations: Sequence[Explanation],
+    diffs: Sequence[tuple[Diff, ShapeDiff]],
+    runs: Sequence[Sequence[summary.Result]],
+) -> list[str]:
+    """The largest regression comes first, then any other change, then what could not be explained."""
+    timed = sorted((each for each in explanations if each.costs), key=_importance, reverse=True)
+    explained = {(each.a.kernel, each.b.kernel) for each in timed}
+    findings = [experiments.finding(each) for each in timed]
+    findings += [_from_code(*each) for each in diffs if (each[0].a.name, each[0].b.name) not in explained]
+    if not timed:
+        findings += [_from_times(results) for results in runs if results]
+    return findings
+
+
+def _importance(each: Explanation) -> tuple[bool, bool, float]:
+    return each.slower == "b", each.slower is not None, abs(each.costs.gap_ns.value) if each.costs else 0
+
+
+def _from_code(found: Diff, shape: ShapeDiff) -> str:
+    a, b = found.a.name, found.b.name
+    for name, side in ((a, shape.a), (b, shape.b)):
+        if side.rejected is not None:
+            return f"{name} cannot load the {shape.name} shape. Its verifier says: {side.rejected}."
+    if shape.identical:
+        return f"{a} and {b} emit the same code. No experiment was run on it."
+    if shape.alike:
+        return f"{a} and {b} emit the same code for the programs that loaded. Some did not."
+    aspects = [name for name, words in shape.a.aspects.items() if shape.b.aspects.get(name) != words]
+    where = f", in its {', '.join(aspects)}" if aspects else ""
+    return f"The code of a tail call changed from {a} to {b}{where}. No experiment shows what that costs."
+
+
+def _from_times(results: Sequence[summary.Result]) -> str:
+    return f"Measured: {'; '.join(map(_figure, results))}."
+
+
+def _figure(result: summary.Result) -> str:
+    # In the user's programs a further call brings a program's work too, so the slope is no call's cost.
+    per_call = None if result.shape in OWN_PROGRAMS else result.ns_per_call
+    how = "by replay of" if result.method == REPLAY else "inside"
+    return (
+        f"{with_margin(per_call or result.ns_per_run)} {'emulated ns' if result.emulated else 'ns'} "
+        f"{'a call' if per_call else 'a run'} {how} {result.kernel} ({result.shape})"
+    )

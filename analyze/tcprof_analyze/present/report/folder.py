@@ -1,0 +1,93 @@
+"""What a folder of saved results holds."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from tcprof_core import files, saved
+from tcprof_core.documents.egress import EgressResult
+from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.xdp import XdpResult
+from tcprof_core.errors import BadInput
+
+D = TypeVar("D", bound=saved.Document)
+
+
+class Investigation(saved.Document, kw_only=True):
+    """What `investigate` was asked, and what it could not do."""
+
+    FORMAT: ClassVar[str] = "tcprof-investigation"
+
+    kernels: list[str]
+    shape: str
+    #: The words of the command line that chose the shape or the object.
+    options: list[str] = []
+    date: str
+    tcprof_version: str
+    #: The results that it saved beside this file.
+    files: list[str] = []
+    #: A sentence for each step that could not run.
+    left_out: list[str] = []
+    #: False if it was interrupted.
+    complete: bool = False
+
+
+_KINDS = (Investigation, Recording, Measurement, Experiment, Profile, RulesetsResult, XdpResult, EgressResult)
+# Room for a title and a prompt above the first key, in UTF-16.
+_HEAD = 16384
+
+
+@dataclass
+class Results:
+    documents: list[saved.Document] = field(default_factory=list)
+    #: A sentence for each file that could not be used.
+    skipped: list[str] = field(default_factory=list)
+
+    def all(self, kind: type[D]) -> list[D]:
+        return [document for document in self.documents if isinstance(document, kind)]
+
+    @property
+    def investigation(self) -> Investigation | None:
+        return next(iter(self.all(Investigation)), None)
+
+
+def read_folder(folder: Path) -> Results:
+    """Every saved result in the folder, by file name. A damaged one is an error."""
+    try:
+        paths = sorted((path for path in folder.iterdir() if path.is_file()), key=_natural_order)
+    except OSError as error:
+        raise BadInput(
+            f"cannot read the folder {folder}: {error.strerror}",
+            "Name a folder that `tcprof investigate` wrote.",
+        ) from error
+    kinds = {kind.FORMAT: kind for kind in _KINDS}
+    results = Results()
+    for path in (path for path in paths if path.suffix.lower() == ".json"):
+        name = _format(path)
+        if name in kinds:
+            results.documents.append(saved.load(path, kinds[name]))
+        else:
+            results.skipped.append(f"{path.name}, which is not a result that a report shows.")
+    if all(isinstance(document, Investigation) for document in results.documents):
+        raise BadInput(
+            f"{folder} holds no saved result",
+            "Run `tcprof investigate A B -o DIR`, or save results there as .json files with -o.",
+        )
+    return results
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.stem)]
+
+
+def _format(path: Path) -> str | None:
+    try:
+        with path.open("rb") as stream:
+            return saved.format_of(files.decode_text(stream.read(_HEAD)))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}", "Check its permissions.") from error

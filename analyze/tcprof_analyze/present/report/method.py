@@ -1,0 +1,78 @@
+"""The section on how the figures were obtained, and on what."""
+
+import shlex
+from collections.abc import Iterator
+
+from tcprof_analyze.present.blocks import Block, Code, Table, Text
+from tcprof_analyze.present.report.folder import Results
+from tcprof_core.documents.egress import EgressResult
+from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import REPLAY, Measurement
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.xdp import XdpResult
+from tcprof_jit.diff import summary
+
+_CHAIN = (
+    "What was timed is a chain of 34 tc programs, each of which does nothing but tail-call the next, with "
+    "the same bytecode on each kernel that was timed."
+)
+_SLOPE = (
+    "The cost of a call is the slope of a run's time against the number of calls in it. Depths are timed in "
+    "short batches, in random order, on one CPU, and each batch's return value is checked. Intervals are "
+    "over rounds, each with a new placement of the code. Each table comes from a run of its own, and a "
+    "machine's speed can drift between runs, so compare figures within a table."
+)
+_REPLAY = (
+    "A replay runs the bytes that a kernel's JIT emitted, natively and in user mode. It cannot see effects "
+    "of the privilege level, IBRS, the kernel's page mappings, or a return thunk's real cost. "
+    "tcprof replay --validate shows how far it is from the kernel's own timing on a given machine."
+)
+_EXPERIMENTS = (
+    "A suspect is tested by editing the image to remove it, and timing that against the original and "
+    "against a control edit. The edits are experiments, not patches."
+)
+
+
+def blocks(results: Results) -> Iterator[Block]:
+    series = [each for measurement in results.all(Measurement) for each in measurement.series]
+    experiments = [each for each in results.all(Experiment) if each.trials]
+    if series or experiments:
+        of_chain = all(each.shape not in OWN_PROGRAMS for each in series) and all(
+            each.shape not in OWN_PROGRAMS for each in experiments
+        )
+        yield Text(f"{_CHAIN} {_SLOPE}" if of_chain else _SLOPE)
+    if experiments or any(each.method == REPLAY for each in series):
+        yield Text(_REPLAY)
+    if any(suspect.trials for each in experiments for suspect in each.suspects):
+        yield Text(_EXPERIMENTS)
+
+    kernels = [[each.name, summary.origin(each), " ".join(_build(each))] for each in results.all(Recording)]
+    if kernels:
+        yield Table(["kernel", "release", "build and mitigations"], [], kernels)
+    machines = [each.machine for each in series] + [each.machine for each in experiments]
+    machines += [each.machine for each in results.all(Profile) if each.machine]
+    machines += [case.machine for each in results.all(RulesetsResult) for case in each.cases]
+    machines += [run.machine for each in results.all(XdpResult) for run in each.runs]
+    machines += [run.machine for each in results.all(EgressResult) for run in each.runs]
+    yield from (Text(line) for line in dict.fromkeys(map(_machine, machines)))
+    if asked := results.investigation:
+        yield Code(
+            f"Measured on {asked.date} by tcprof {asked.tcprof_version}. To repeat it:",
+            [shlex.join(["tcprof", "investigate", *asked.kernels, *asked.options])],
+        )
+
+
+def _build(recording: Recording) -> Iterator[str]:
+    if "build" in recording.provenance:
+        yield recording.provenance["build"]
+    yield from (f"{state}." for state in summary.mitigations(recording))
+
+
+def _machine(facts: KernelFacts) -> str:
+    cpu = "an emulated CPU" if facts.emulated else facts.cpu or "an unknown CPU"
+    count = "1 CPU" if facts.cpu_count == 1 else f"{facts.cpu_count or '?'} CPUs"
+    governor = facts.governor or "none"
+    return f"Timed on {cpu} ({count}, frequency governor: {governor}) under Linux {facts.release}."

@@ -1,0 +1,50 @@
+"""Results as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from tcprof_analyze.calls.summary import Result
+from tcprof_core.estimates import Estimate
+
+Cell = str | float | bool | None
+
+_COLUMNS = (
+    *("kernel", "release", "shape", "method", "emulated", "cpu", "depth", "ns", "ns_low", "ns_high"),
+    *("ns_per_call", "ns_per_call_low", "ns_per_call_high", "cycles_per_call", "cycles_source"),
+    *("instructions_per_call", "rounds"),
+)
+
+
+def encode_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
+    """None is an empty cell, and no text can be taken for a spreadsheet's formula."""
+    stream = io.StringIO()
+    csv.writer(stream).writerows([header, *([_cell(value) for value in row] for row in rows)])
+    return stream.getvalue().encode(errors="replace")
+
+
+def _cell(value: Cell) -> str:
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else f"{value:.7g}"
+
+
+def depths_csv(results: Iterable[Result]) -> bytes:
+    """A row for each depth of each result."""
+    rows = [
+        (
+            *(result.kernel, result.release, result.shape, result.method, result.emulated, result.cpu),
+            *(each.depth, *_bounds(each.ns), *_bounds(result.ns_per_call)),
+            *(_bounds(result.cycles_per_call)[0], result.cycles_source),
+            *(result.instructions_per_call, result.rounds),
+        )
+        for result in results
+        for each in result.depths
+    ]
+    return encode_csv(_COLUMNS, rows)
+
+
+def _bounds(estimate: Estimate | None) -> tuple[Cell, Cell, Cell]:
+    return (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)

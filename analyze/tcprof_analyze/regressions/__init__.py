@@ -1,0 +1,1 @@
+"""Whether one result is worse than another."""

@@ -1,0 +1,167 @@
+"""Comparing two sets of named quantities, and telling a change from the machine's own drift."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from tcprof_analyze.stats.significance import Difference, difference, paired_change
+from tcprof_core.documents.measurement import REPLAY
+from tcprof_core.errors import BadInput
+from tcprof_core.estimates import Estimate
+from tcprof_core.quantities import Quantity
+
+NO_DIFFERENCE = "no significant difference"
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    label: str
+    unit: str
+    a_kernel: str
+    b_kernel: str
+    method: str
+    emulated: bool
+    a: Estimate
+    b: Estimate
+    #: b - a, and the same as a share of a, as the two runs measured them.
+    difference: Estimate
+    relative: Estimate | None
+    welch_p: float
+    mann_whitney_p: float | None
+    #: How much longer a fixed piece of work took during b than during a.
+    drift: Estimate | None
+    #: `relative`, with its interval widened to whatever the drift could account for. Where the rounds were
+    #: interleaved, the drift cancels instead, and the interval is that of their pairs.
+    change: Estimate | None
+    significant: bool
+    verdict: str
+
+
+class Comparisons(msgspec.Struct, kw_only=True):
+    comparisons: list[Comparison]
+    warnings: list[str]
+
+
+def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool = False) -> Comparisons:
+    """Each quantity of `b` against its partner in `a`. Drift cannot come between `interleaved` rounds."""
+    # An interrupted run may have left a figure with one round.
+    pairs = pair(*([each for each in side if len(each.samples) > 1] for side in (a, b)))
+    paired = {id(each) for both in pairs for each in both}
+    alone = [f"{each.kernel}: {each.label}" for each in (*a, *b) if id(each) not in paired]
+    warnings = [warning for one, other in pairs for warning in _warnings(one, other, interleaved)]
+    if alone:
+        warnings.append(f"left out, for want of two rounds on each side: {'; '.join(alone)}.")
+    comparisons = [compare_one(one, other, interleaved=interleaved) for one, other in pairs]
+    return Comparisons(comparisons=comparisons, warnings=list(dict.fromkeys(warnings)))
+
+
+def pair(a: Sequence[Quantity], b: Sequence[Quantity]) -> list[tuple[Quantity, Quantity]]:
+    """By label, and where both sides hold several kernels, by kernel too. Lone figures always pair."""
+    by_kernel = all(len({each.kernel for each in side}) > 1 for side in (a, b))
+    pairs = [
+        (one, other)
+        for one in a
+        for other in b
+        if (one.label, one.unit) == (other.label, other.unit)
+        and (one.kernel == other.kernel or not by_kernel)
+    ]
+    if not pairs and len(a) == len(b) == 1 and a[0].unit == b[0].unit:
+        return [(a[0], b[0])]
+    if not pairs:
+        held = [
+            "; ".join(f"{each.kernel}: {each.label}" for each in side[:6]) or "nothing" for side in (a, b)
+        ]
+        raise BadInput(
+            "the two sides have no figure in common",
+            "Measure both with the same command and options.",
+            detail=f"A: {held[0]}\nB: {held[1]}",
+        )
+    return pairs
+
+
+def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Comparison:
+    _check_alike(a, b)
+    measured = difference(a.samples, b.samples)
+    change, significant, drift = measured.relative, measured.significant, None
+    if interleaved:
+        if change and len(a.samples) == len(b.samples):
+            change = paired_change(a.samples, b.samples)
+    elif a.control and b.control and a.machine.cpu == b.machine.cpu:
+        drift = difference(a.control, b.control).relative
+        # A busy machine slows a chain down, but by less than it does the control, which is chosen so.
+        # So the true change lies between the measured one and the one in units of the control.
+        adjusted = difference(_in_control_units(a, a.control), _in_control_units(b, b.control))
+        significant &= adjusted.significant and adjusted.absolute.value * measured.absolute.value > 0
+        change = _envelope(change, adjusted.relative)
+    return Comparison(
+        label=a.label if a.label == b.label else f"{a.label} / {b.label}",
+        unit=a.unit,
+        a_kernel=a.kernel,
+        b_kernel=b.kernel,
+        method=b.method,
+        emulated=a.emulated,
+        a=measured.a,
+        b=measured.b,
+        difference=measured.absolute,
+        relative=measured.relative,
+        welch_p=measured.welch_p,
+        mann_whitney_p=measured.mann_whitney_p,
+        drift=drift,
+        change=change,
+        significant=significant,
+        verdict=_verdict(measured, significant, a.higher_is_better),
+    )
+
+
+def _check_alike(a: Quantity, b: Quantity) -> None:
+    if a.emulated != b.emulated:
+        emulated, real = (a, b) if a.emulated else (b, a)
+        raise BadInput(
+            f"cannot compare an emulated timing ({emulated.kernel}) with a real one ({real.kernel})",
+            "Time both kernels' code on this CPU with `tcprof replay`.",
+        )
+    if (a.method == REPLAY) != (b.method == REPLAY):
+        replayed, inside = (a, b) if a.method == REPLAY else (b, a)
+        raise BadInput(
+            f"cannot compare a replay ({replayed.kernel}) with a timing inside a kernel ({inside.kernel})",
+            "Replay both with `tcprof replay`. `tcprof replay --validate` shows how far the two ways differ.",
+        )
+
+
+def _in_control_units(quantity: Quantity, control: Sequence[float]) -> list[float]:
+    pairs = zip(quantity.samples, control, strict=True)
+    return [value * ns if quantity.higher_is_better else value / ns for value, ns in pairs]
+
+
+def _envelope(measured: Estimate | None, adjusted: Estimate | None) -> Estimate | None:
+    if measured is None or adjusted is None:
+        return None
+    return Estimate(measured.value, min(measured.low, adjusted.low), max(measured.high, adjusted.high))
+
+
+def _verdict(measured: Difference, significant: bool, higher_is_better: bool) -> str:
+    if significant:
+        return "faster" if (measured.absolute.value > 0) == higher_is_better else "slower"
+    if measured.significant:
+        return f"{NO_DIFFERENCE}: the machine's own drift could account for it"
+    if not measured.absolute.includes_zero:
+        return f"{NO_DIFFERENCE}: the two tests disagree"
+    return NO_DIFFERENCE
+
+
+def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:
+    if a.emulated:
+        yield "both sides ran under emulation, so the difference says nothing about hardware."
+    elif a.machine.cpu != b.machine.cpu:
+        yield (
+            f"the CPUs differ ({a.machine.cpu or 'unknown'}; {b.machine.cpu or 'unknown'}), so the "
+            "difference is not the kernels' alone. Measure both on one machine."
+        )
+    elif not interleaved and not (a.control and b.control):
+        yield (
+            "the machine's own speed was not recorded, so any drift between the two runs counts as a "
+            "difference. Repeat both to see whether it holds."
+        )
+    theirs = dict(b.conditions)
+    for name, value in a.conditions:
+        if theirs.get(name, value) != value:
+            yield f"the two sides differ in {name}: {value} against {theirs[name]}."

@@ -1,0 +1,125 @@
+"""Whether a kernel is worse than a baseline, by time, by instructions or by the kind of its sites."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from tcprof_core.errors import CannotMeasure
+from tcprof_core.estimates import Estimate
+from tcprof_jit.x86.roles import Kind
+
+if TYPE_CHECKING:
+    from tcprof_analyze.regressions.comparison import Comparison
+
+Measure = Literal["time", "instructions", "kind"]
+#: "inconclusive": the interval holds both the limit and a change beyond it.
+#: "allowed": a site got worse, and the user knows of it. "unseen": a side did not load the program.
+Verdict = Literal["regression", "improvement", "changed", "pass", "inconclusive", "allowed", "unseen"]
+
+#: How a time is taken again where two separate runs give no verdict.
+SECOND = "by replay, as a second judgement"
+
+#: From the cheapest to the most expensive.
+_RANKS = {
+    Kind.DIRECT_JMP: 0,
+    Kind.DIRECT_NOP: 0,
+    Kind.INDIRECT_JMP: 1,
+    Kind.ITS_THUNK: 2,
+    Kind.LFENCE_JMP: 3,
+    Kind.RETPOLINE_INLINE: 4,
+    Kind.RETPOLINE_THUNK: 4,
+}
+
+
+class Judgement(msgspec.Struct, frozen=True, kw_only=True):
+    label: str
+    #: "in the kernel", "by replay", `SECOND` or "from the JIT image".
+    how: str
+    baseline: Estimate | int | str
+    candidate: Estimate | int | str
+    #: As a share of the baseline. None for a kind, and for a time that cannot be told from zero.
+    change: Estimate | None = None
+    #: How much slower the machine itself was.
+    drift: Estimate | None = None
+    verdict: Verdict
+    #: Whether both sides ran the same JIT code. None unless their times left that worth asking.
+    same_code: bool | None = None
+    #: The site's name, in a judgement of one site.
+    site: str | None = None
+
+    @property
+    def differs(self) -> bool:
+        return self.verdict in ("regression", "improvement", "changed")
+
+    def leaves_open(self, limit: float, *, either_way: bool) -> bool:
+        """Whether a regression, or with `either_way` any change, is neither shown nor ruled out."""
+        if either_way and self.verdict == "pass" and self.change and self.change.margin:
+            return self.change.low < -limit
+        return self.verdict == "inconclusive"
+
+
+def by_time(comparison: "Comparison", limit: float) -> Judgement:
+    """A regression only if the whole interval, drift included, lies beyond the limit."""
+    verdict: Verdict = "inconclusive"
+    change = comparison.change
+    if change is None:
+        # With a baseline near zero, hold the difference against the most that the baseline could be.
+        most = max(abs(comparison.a.low), abs(comparison.a.high))
+        if comparison.significant and comparison.difference.low > limit * most:
+            verdict = "regression"
+    elif change.low > limit:
+        verdict = "regression"
+    elif change.high < -limit:
+        verdict = "improvement"
+    elif change.high <= limit:
+        verdict = "pass"
+    return Judgement(
+        label=comparison.label,
+        how="by replay" if comparison.method == "replay" else "in the kernel",
+        baseline=comparison.a,
+        candidate=comparison.b,
+        change=change,
+        drift=comparison.drift,
+        verdict=verdict,
+    )
+
+
+def by_count(label: str, baseline: int, candidate: int, limit: float) -> Judgement:
+    share = (candidate - baseline) / max(baseline, 1)
+    # The margin keeps 21 against 20 within a limit of 5%, whichever way the division rounds.
+    beyond = abs(share) > limit + 1e-9
+    return Judgement(
+        label=label,
+        how="from the JIT image",
+        baseline=baseline,
+        candidate=candidate,
+        change=Estimate(share, share, share),
+        verdict="pass" if not beyond else "regression" if share > 0 else "improvement",
+    )
+
+
+def by_kind(label: str, baseline: Sequence[Kind], candidate: Sequence[Kind]) -> Judgement:
+    """A regression if there are more sites of some kind or worse than there were."""
+    before, after = census(baseline), census(candidate)
+    verdict: Verdict = "pass"
+    if before != after:
+        if Kind.UNKNOWN_THUNK in (*baseline, *candidate):
+            raise CannotMeasure(
+                f"{label} went from {before} to {after}, and a thunk without a name cannot be ranked",
+                "Record both kernels with `tcprof dump-jit`, which keeps their symbols.",
+            )
+        growth = [_at_least(candidate, rank) - _at_least(baseline, rank) for rank in _RANKS.values() if rank]
+        verdict = "regression" if max(growth) > 0 else "improvement" if min(growth) < 0 else "changed"
+    return Judgement(label=label, how="from the JIT image", baseline=before, candidate=after, verdict=verdict)
+
+
+def _at_least(kinds: Sequence[Kind], rank: int) -> int:
+    return sum(_RANKS[kind] >= rank for kind in kinds)
+
+
+def census(kinds: Sequence[Kind]) -> str:
+    if len(kinds) == 1:
+        return str(kinds[0])
+    return ", ".join(f"{count} {kind}" for kind, count in sorted(Counter(kinds).items())) or "no site"

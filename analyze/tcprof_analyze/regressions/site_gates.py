@@ -1,0 +1,68 @@
+"""The exact gates for a user's own programs, which judge each site and never pass one that is unseen."""
+
+import msgspec
+
+from tcprof_analyze.regressions import gates
+from tcprof_analyze.regressions.gates import Judgement, Verdict
+from tcprof_jit.diff import pairing
+from tcprof_jit.image.listing import Image
+from tcprof_jit.record import calls
+from tcprof_jit.record.calls import Allowed, LocatedSite
+from tcprof_jit.x86.roles import Kind
+
+_WORST_FIRST: tuple[Verdict, ...] = ("regression", "improvement", "changed", "unseen", "pass")
+
+
+def by_site(a: Image, b: Image, allowed: Allowed) -> list[Judgement]:
+    """The totals, with the worst verdict of any site, and then each site."""
+    missing = [{each.program: each.sites for each in image.shape.not_loaded} for image in (a, b)]
+    pairs = calls.pair(a, b, pairing.pair_programs(a, b))
+    found = []
+    for before, after in pairs:
+        call = after or before
+        if call is None or call.listing.program in missing[1]:
+            continue
+        known = not call.site.kind.direct and allowed.covers(call.listing.program, call.origin)
+        one = gates.by_kind(f"{b.name}, {call.name}", _kinds(before), _kinds(after))
+        if call.listing.program in missing[0]:
+            one = msgspec.structs.replace(one, baseline="did not load")
+        if one.verdict == "regression" and known:
+            one = msgspec.structs.replace(one, verdict="allowed")
+        elif call.listing.program in missing[0]:
+            # A direct site is no worse than whatever it was.
+            one = msgspec.structs.replace(one, verdict="pass" if call.site.kind.direct else "unseen")
+        found.append(msgspec.structs.replace(one, site=call.name))
+    for program, sites in missing[1].items():
+        if sites:
+            kinds = [kind for x, _ in pairs if x and x.listing.program == program for kind in _kinds(x)]
+            was = "did not load" if program in missing[0] else gates.census(kinds)
+            name = f"{calls.counted(sites, 'site')} in {program}"
+            found.append(_judgement(f"{b.name}, {name}", was, "did not load", "unseen", name))
+    verdicts = {each.verdict for each in found}
+    worst = next((each for each in _WORST_FIRST if each in verdicts), _WORST_FIRST[-1])
+    totals = [gates.census([kind for pair in pairs for kind in _kinds(pair[side])]) for side in (0, 1)]
+    return [_judgement(b.name, totals[0], totals[1], worst, None), *found]
+
+
+def by_size(a: Image, b: Image, limit: float) -> list[Judgement]:
+    """The instructions in all the images, but for the programs that either side did not load."""
+    missing = dict.fromkeys(each.program for image in (a, b) for each in image.shape.not_loaded)
+    before, after = (
+        sum(len(listing.lines) for listing in image.listings() if listing.program not in missing)
+        for image in (a, b)
+    )
+    found = [gates.by_count(f"{b.name}, in all its images", before, after, limit)]
+    for program in missing:
+        states = ["loaded" if program in image.programs else "did not load" for image in (a, b)]
+        found.append(_judgement(f"{b.name}, {program}", states[0], states[1], "unseen", None))
+    return found
+
+
+def _kinds(call: LocatedSite | None) -> list[Kind]:
+    # Whether a slot happens to be filled is no property of the kernel or of the program.
+    return [Kind.DIRECT_JMP if call.site.kind.direct else call.site.kind] if call else []
+
+
+def _judgement(label: str, baseline: str, candidate: str, verdict: Verdict, site: str | None) -> Judgement:
+    how = "from the JIT image"
+    return Judgement(label=label, how=how, baseline=baseline, candidate=candidate, verdict=verdict, site=site)

@@ -1,1 +1,0 @@
-"""One page, or one message, from a folder of saved results."""

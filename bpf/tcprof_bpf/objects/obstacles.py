@@ -1,0 +1,73 @@
+"""What keeps a packet's path from being traced or timed, as errors."""
+
+import errno
+import os
+
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import Slot
+from tcprof_core.errors import BadInput
+
+_KERNEL_ENOTSUPP = 524
+_WATCH = "To measure it where it really runs, load it and use `tcprof run --id` or `tcprof flame --id`."
+_NOT_BY_DEPTH = "tcprof sets the depth by emptying slots, so it cannot time these calls. `tcprof flame` can."
+
+
+class Unrunnable(BadInput):
+    """The chain loads, but test runs would not show what it does."""
+
+
+class NoDepths(BadInput):
+    """The chain runs, but K filled slots do not make K calls."""
+
+
+class Unsteady(NoDepths):
+    """A repeated run does not do what a single one does."""
+
+
+def refusal(workload: Workload, number: int) -> Unrunnable:
+    if number in (_KERNEL_ENOTSUPP, errno.EOPNOTSUPP):
+        return Unrunnable(f"{workload.entry} has a program type that the kernel cannot test-run", _WATCH)
+    if workload.state.context and number in (errno.EINVAL, errno.ENODEV):
+        return Unrunnable(
+            f"the kernel cannot test-run {workload.entry} on this packet and context: {os.strerror(number)}",
+            "A test run takes only some fields of --context, and an ifindex must be that of a device.",
+        )
+    return Unrunnable(
+        f"the kernel cannot test-run {workload.entry} on this packet: {os.strerror(number)}",
+        f"It needs a type that takes packets, such as XDP or tc, and a whole frame. {_WATCH}",
+    )
+
+
+def loop(workload: Workload, slot: Slot) -> NoDepths:
+    return NoDepths(
+        f"the chain of {workload.entry} loops: the packet passes {slot.place} more than once", _NOT_BY_DEPTH
+    )
+
+
+def fallback(empty: Slot, taken: Slot) -> NoDepths:
+    return NoDepths(f"with {empty.place} empty, the packet goes on to {taken.place}", _NOT_BY_DEPTH)
+
+
+def untraceable(workload: Workload, number: int) -> Unrunnable:
+    reason = os.strerror(number)
+    return Unrunnable(f"tcprof cannot trace the calls of {workload.entry}'s type: {reason}", _WATCH)
+
+
+def blocked(workload: Workload, program: str, release: str) -> Unrunnable:
+    reason = next(each.reason for each in workload.not_loaded if each.program == program)
+    return Unrunnable(
+        f"the packet needs {program}, which Linux {release} did not load: {reason}",
+        "Use a kernel that accepts it, or a packet that takes another path.",
+    )
+
+
+def unsteady(what: str, *, rewritten: bool) -> Unsteady:
+    if rewritten:
+        return Unsteady(
+            f"{what} changes from run to run, and the programs rewrite the packet",
+            f"The kernel does not restore the packet between the repeats of a test run. {_WATCH}",
+        )
+    return Unsteady(
+        f"{what} changes from run to run",
+        f"Test runs share their maps and context, so nothing may depend on what a run changes. {_WATCH}",
+    )

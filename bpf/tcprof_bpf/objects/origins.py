@@ -1,0 +1,194 @@
+"""Where in the source each tail call of a loaded program comes from, by way of its object."""
+
+import functools
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from tcprof_bpf.objects import inlined
+from tcprof_bpf.objects import instructions as bpf
+from tcprof_bpf.objects.instructions import Instruction
+from tcprof_bpf.objects.object_code import CompiledFunction, ObjectCode, jumps
+from tcprof_bpf.objects.sources import Source
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import Origin, SourceFrame, SourceLine
+
+#: An inlined function of at most this many instructions, with one tail call, only wraps that call.
+_WRAPPER_SIZE = 16
+_READING = threading.Lock()
+_MAP, _KEY = 2, 3
+_MOVES = (bpf.ALU | bpf.MOV, bpf.ALU64 | bpf.MOV)
+#: Moves, multiplications, ors and xors by a constant, which the verifier neither rewrites nor tends to add.
+_STABLE = {kind | operation for kind in (bpf.ALU, bpf.ALU64) for operation in (bpf.MOV, 0x20, 0x40, bpf.XOR)}
+_Keyed = tuple[Instruction, int | None]
+
+
+class Origins:
+    def __init__(self, data: bytes) -> None:
+        self._code = ObjectCode(data)
+        self._frames = inlined.Frames(data)
+        self._lines = self._code.lines()
+        distinct = {line for lines in self._lines.values() for _, line in lines}
+        self._texts = {line.place: line.text for line in distinct}
+        self._calls = [_address(f, offset) for f in self._code.functions for offset in f.calls]
+        self._chains = {at: self._frames.chain(at) for at in self._calls}
+        self._sharing = Counter(frame for chain in self._chains.values() for frame in set(chain))
+
+    def of(self, program: str, xlated: bytes) -> list[Origin]:
+        """One for each tail call that the verifier left. Empty if the object has no such program."""
+        main = next((each for each in self._code.functions if each.name == program), None)
+        if main is None:
+            return []
+        functions = self._code.linked(main)
+        calls = [(function, offset) for function in functions for offset in function.calls]
+        kept = survivors([each for function in functions for each in function.code], bpf.decode(xlated))
+        return [Origin() if index is None else self._origin(*calls[index]) for index in kept]
+
+    def _origin(self, function: CompiledFunction, offset: int) -> Origin:
+        at = _address(function, offset)
+        chain, map_at, key_at = self._chains[at], function.setter(offset, _MAP), function.setter(offset, _KEY)
+        key = None if key_at is None else function.code[key_at]
+        return Origin(
+            function=function.name,
+            source=self._source(at) if chain else self._btf_line(function, offset),
+            frames=tuple(chain),
+            merged=self._merged(function, offset),
+            map=function.symbols[map_at].name if map_at is not None and map_at in function.symbols else "",
+            key=key.imm & 0xFFFFFFFF if key and key.code in _MOVES else None,
+        )
+
+    def _source(self, at: int) -> SourceLine | None:
+        """Past any wrappers, the innermost of the lines that the fewest other sites share."""
+        chain, scopes = self._chains[at], self._frames.scopes(at)
+        depths = [
+            depth
+            for depth, scope in enumerate(scopes)
+            if chain[depth].line and (scope is scopes[-1] or not self._wraps(scope))
+        ]
+        if not depths:
+            return None
+        return self._line(chain, min(depths, key=lambda depth: self._sharing[chain[depth]]))
+
+    def _btf_line(self, function: CompiledFunction, offset: int) -> SourceLine | None:
+        source = Source(
+            functions=[(function.start, function.name)], lines=self._lines.get(function.section, [])
+        )
+        return source.line_at(function.start + offset)
+
+    def _wraps(self, scope: inlined.Scope) -> bool:
+        return scope.instructions <= _WRAPPER_SIZE and sum(map(scope.holds, self._calls)) == 1
+
+    def _line(self, chain: Sequence[SourceFrame], depth: int) -> SourceLine:
+        frame = chain[depth]
+        text = self._texts.get(SourceLine(frame.file, frame.line, "").place)
+        return SourceLine(
+            frame.file, frame.line, text or (f"{chain[depth - 1].function}(...)" if depth else "")
+        )
+
+    def _merged(self, function: CompiledFunction, offset: int) -> tuple[SourceLine, ...]:
+        """The calls whose leftover code leads straight into a site that has lost its line.
+
+        That code counts only if it is all of one inlined function, or on lines that name the helper.
+        """
+        chain = self._chains[_address(function, offset)]
+        lost = next((n for n, frame in enumerate(reversed(chain), 1) if not frame.line), None)
+        if lost is None:
+            return ()
+        callees: dict[SourceLine, str] = {}
+        pending, seen = [offset], {offset}
+        while pending:
+            for earlier in set(function.before(pending.pop())) - seen:
+                seen.add(earlier)
+                found = self._frames.chain(_address(function, earlier))
+                depth = len(found) - lost
+                if depth >= 0 and found[depth].line:
+                    callees[self._line(found, depth)] = found[depth - 1].function if depth else ""
+                elif depth >= 0:
+                    pending.append(earlier)
+        wrappers = {frame.function for each in self._chains.values() for frame in each[:-1]}
+        if len(callees) > 1 and len(set(callees.values())) == 1:
+            wrappers |= set(callees.values()) - {""}
+        lines = [line for line, name in callees.items() if name in wrappers or "bpf_tail_call" in line.text]
+        return tuple(sorted(lines, key=lambda line: (line.file, line.line)))
+
+
+def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, list[Origin]]:
+    """For each program of the user's objects that makes a tail call, given its translated bytecode."""
+    found: dict[str, list[Origin]] = {}
+    for each in workload.objects:
+        programs = [name for name in xlated if each.sites.get(name)]
+        if programs and (origins := _read(each.path.read_bytes())):
+            found |= {name: origins.of(each.own_names.get(name, name), xlated[name]) for name in programs}
+    return found
+
+
+def read_ahead(workloads: Iterable[Workload]) -> None:
+    """Start on the objects' debug data, which takes seconds, while a kernel is busy loading them."""
+    for each in (each for workload in workloads for each in workload.objects):
+        threading.Thread(target=_read, args=[each.path.read_bytes()], daemon=True).start()
+
+
+def _read(data: bytes) -> Origins | None:
+    with _READING:
+        return _parse(data)
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(data: bytes) -> Origins | None:
+    try:
+        return Origins(data)
+    except Exception:  # pyelftools raises many kinds, and a site can do without its origin.
+        return None
+
+
+def _address(function: CompiledFunction, offset: int) -> int:
+    return inlined.address(function.section, function.start + offset)
+
+
+def survivors(compiled: Sequence[Instruction], xlated: Sequence[Instruction]) -> list[int | None]:
+    """For each tail call of `xlated`, its number among those of `compiled`. None where that is uncertain.
+
+    The verifier removes dead code, but keeps the order of the rest. So the instructions that it does not
+    rewrite are matched as early as they can be, and as late: a call is certain where the two agree.
+    """
+    before, after = (sum(each.is_tail_call for each in code) for code in (compiled, xlated))
+    if before == after:
+        return list(range(after))
+    targets = jumps(compiled)
+    keys = [None if n in targets else key for n, key in enumerate(_keys(compiled))]
+    for is_landmark in _is_stable, _sets_key:
+        whole = [x for x in zip(compiled, keys, strict=True) if x[0].is_tail_call or is_landmark(x[0])]
+        known = {each for each, _ in whole}
+        part = [x for x in zip(xlated, _keys(xlated), strict=True) if x[0] in known]
+        early, late = _match(whole, part), _match(whole[::-1], part[::-1])[::-1]
+        if len(early) == len(late) == after:
+            return [a if a == before - 1 - b else None for a, b in zip(early, late, strict=True)]
+    return [None] * after
+
+
+def _keys(code: Sequence[Instruction]) -> list[int | None]:
+    """For each instruction that is a tail call, the key that the one before it sets."""
+    pairs = itertools.pairwise(code)
+    return [None, *(a.imm if b.is_tail_call and _sets_key(a) else None for a, b in pairs)][: len(code)]
+
+
+def _sets_key(each: Instruction) -> bool:
+    return each.code in _MOVES and each.dst == _KEY
+
+
+def _is_stable(each: Instruction) -> bool:
+    if each.kind in (bpf.LDX, bpf.ST, bpf.STX):
+        return bpf.FRAME_POINTER in (each.dst, each.src)
+    return each.code in _STABLE and each.dst > 0
+
+
+def _match(whole: Sequence[_Keyed], part: Sequence[_Keyed]) -> list[int]:
+    """Which tail calls of `whole` the earliest match of `part` uses. Empty if there is no match."""
+    found, matched, calls = [], 0, 0
+    for each, key in whole:
+        if matched < len(part) and each == part[matched][0] and key in (None, part[matched][1]):
+            matched += 1
+            found += [calls] * each.is_tail_call
+        calls += each.is_tail_call
+    return found if matched == len(part) else []

@@ -1,0 +1,67 @@
+"""Source lines, function names and prog arrays of loaded programs, from runner/src/sources.c."""
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tcprof_bpf.runner.client import Reply
+from tcprof_core.documents.recording import SourceLine
+
+
+class ProgArray(msgspec.Struct, frozen=True):
+    name: str
+    size: int
+
+
+@dataclass
+class Source:
+    """One program's. Offsets count translated instructions. Without BTF, it has only its arrays."""
+
+    #: By map id.
+    arrays: dict[int, ProgArray] = field(default_factory=dict)
+    functions: list[tuple[int, str]] = field(default_factory=list)
+    lines: list[tuple[int, SourceLine]] = field(default_factory=list)
+
+    def function_at(self, offset: int) -> tuple[int, str]:
+        """Where the function that holds an instruction starts, and its name."""
+        position = bisect.bisect_right(self.functions, offset, key=lambda entry: entry[0])
+        return self.functions[position - 1] if position else (0, "")
+
+    def _position(self, offset: int) -> int:
+        return bisect.bisect_right(self.lines, offset, key=lambda entry: entry[0])
+
+    def line_at(self, offset: int) -> SourceLine | None:
+        start, _ = self.function_at(offset)
+        position = self._position(offset)
+        for index in reversed(range(position)):
+            at, line = self.lines[index]
+            if at < start:
+                break
+            # Line 0 marks code that the compiler merged from several lines.
+            if line.line and not line.in_libbpf:
+                return msgspec.structs.replace(line, exact=index == position - 1)
+        return None
+
+
+def parse(replies: Iterable[Reply]) -> dict[str, Source]:
+    """By program name. An array of someone else's is called "name#id", as in a recording's slots."""
+    sources: dict[str, Source] = {}
+    names: dict[int, str] = {}
+    current = Source()
+    for reply in replies:
+        match reply["reply"]:
+            case "array_name":
+                names[reply["id"]] = reply["name"]
+            case "source":
+                current = sources[reply["name"]] = Source()
+            case "source_array":
+                name = names.get(reply["id"], f"{reply['name']}#{reply['id']}")
+                current.arrays[reply["id"]] = ProgArray(name, reply["size"])
+            case "source_function":
+                current.functions.append((reply["offset"], reply["name"]))
+            case "source_line":
+                line = SourceLine(reply["file"], reply["line"], reply["text"].strip())
+                current.lines.append((reply["offset"], line))
+    return sources

@@ -1,0 +1,1 @@
+"""Generated XDP rules, their two builds and their packets."""

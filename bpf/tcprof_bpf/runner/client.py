@@ -1,0 +1,187 @@
+"""Builds the C runner, and runs scripts of its commands on any machine. See runner/src/runner.h."""
+
+import errno
+import functools
+import itertools
+import json
+import os
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tcprof_bpf import build
+from tcprof_bpf.objects import memory
+from tcprof_bpf.workload import Workload
+from tcprof_core import tools
+from tcprof_core.documents.recording import NotLoaded
+from tcprof_core.errors import BadInput, CannotMeasure, last_lines
+from tcprof_kernels.machine import Machine, Needs
+
+NAME = "tcprof-runner"
+SOURCES = Path(__file__).with_name("src")
+
+Command = Sequence[str | int]
+Reply = dict[str, Any]
+
+_NEEDS_ROOT = (
+    "Run tcprof as root (with --sudo for an SSH host), or use a guest such as debian:bookworm, "
+    "which needs no privilege."
+)
+_MORE_MEMORY = "Give a guest more with --memory, or make the maps smaller with --max-entries."
+#: The functions of libbpf that runner/src/deferred.c stands in front of.
+_WRAPPED = ("bpf_prog_load", "bpf_prog_bind_map", "bpf_map_create", "bpf_map_update_elem")
+#: The verifier's statistics, which end its log, start with one of these.
+_VERIFIER_STATISTICS = ("verification time ", "processed ")
+#: How the verifier reports the call that libbpf leaves where a CO-RE relocation failed.
+_POISONED_RELOCATION = "unknown#195896080"
+
+
+@functools.cache
+def binary() -> Path:
+    """The runner, linked statically so that it runs on any x86-64 Linux."""
+    compiler = tools.find("cc") or tools.require("clang", "build the runner")
+    libraries = ["-lbpf", "-lelf", "-lz"]
+    # Newer builds of libelf need zstd. The compiler answers with the bare name if there is none.
+    if "/" in tools.run([compiler, "-print-file-name=libzstd.a"], timeout=30).text:
+        libraries.append("-lzstd")
+    flags = ["-O2", "-static", "-s", "-D_GNU_SOURCE", *build.WARNINGS]
+    flags += [f"-Wl,--wrap={name}" for name in _WRAPPED]
+    arguments: list[str | Path] = [*flags, *sorted(SOURCES.glob("*.c")), *libraries]
+    return build.compile_cached(compiler, arguments, sorted(SOURCES.glob("*.[ch]")), NAME)
+
+
+def files(workloads: Iterable[Workload] = ()) -> dict[str, Path | bytes]:
+    """The runner and these workloads, for `Needs.files`."""
+    return {NAME: binary()} | {name: data for each in workloads for name, data in each.files.items()}
+
+
+def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
+    """What a machine needs to load these workloads."""
+    return Needs(files=files(workloads), tools=tools, memory_mib=memory.guest_mib(workloads))
+
+
+def load(workload: Workload) -> Iterator[Command]:
+    """Commands that load a workload under the name of its shape, with its state and with empty slots.
+
+    The load is "rejected" if no program loads, or if only some are wanted and the entry does not.
+    """
+    handle, state = workload.shape, workload.state
+    if workload.kept:
+        yield "resume", handle
+    elif not workload.objects:
+        yield "load", handle, workload.object_file
+    else:
+        yield "start", handle
+        for index, each in enumerate(workload.objects):
+            yield from (("alias", own, name) for name, own in each.own_names.items())
+            for name in state.sizes.keys() & each.maps.keys():
+                yield "size", each.own_names.get(name, name), state.sizes[name]
+            for value in state.globals:
+                if value.object == index:
+                    yield "global", value.section, value.offset, value.value.hex()
+            yield "open", handle, workload.member_file(index)
+        yield from (("entries", handle, name, workload.entries_file(name)) for name in state.entries)
+        if workload.only is None:
+            yield from (("verify", handle), ("require", handle))
+        else:
+            if workload.entry in workload.only:
+                yield "require", handle, workload.entry
+            yield from (("verify", handle, name) for name in workload.only)
+    if state.context:
+        yield "context", handle, state.context.hex()
+
+
+def not_loaded(workload: Workload, replies: Iterable[Reply]) -> tuple[NotLoaded, ...]:
+    """The programs that the workload knows to be refused, and those that these replies add."""
+    sites = workload.sites
+    found = {each.program: each for each in workload.not_loaded}
+    for reply in replies:
+        if reply["reply"] == "not_loaded" and reply["handle"] == workload.shape:
+            name, reason = reply["program"], rejection_reason(reply)
+            if reply["errno"] == errno.ENOMEM:
+                reason += " (see --memory and --max-entries)"
+            found[name] = NotLoaded(name, reason, sites.get(name, 0))
+    return tuple(found.values())
+
+
+def encode(script: Iterable[Command]) -> bytes:
+    lines = []
+    for command in script:
+        words = [str(word) for word in command]
+        for word in words:
+            if any(character in word for character in "\t\n\0"):
+                raise BadInput(f"{word!r} holds a tab, a line break or a NUL", "Use a plain name.")
+        lines.append("\t".join(words) + "\n")
+    return os.fsencode("".join(lines))
+
+
+def decode(result: tools.Completed) -> list[Reply]:
+    """The replies of a finished runner. Raises if it failed, or if the kernel refused it the bpf call."""
+    # What follows the last line break is nothing, or a reply that a crash cut short.
+    replies = [json.loads(line) for line in result.text.split("\n")[:-1] if line.startswith('{"reply":')]
+    for reply in replies:
+        if reply["reply"] == "error":
+            raise _failure(reply["message"], reply["errno"])
+        if reply["reply"] == "bad_entry":
+            raise _bad_entry(reply)
+        # The verifier says EACCES or EPERM too, but then it leaves a log.
+        refused = reply["reply"] == "rejected" and not reply["verifier"]
+        if refused and reply["errno"] in (errno.EPERM, errno.ENOSYS):
+            raise _failure("cannot load BPF programs", reply["errno"])
+    if result.status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        raise CannotMeasure("the runner was killed, as happens when memory runs out", _MORE_MEMORY)
+    result.check()
+    return replies
+
+
+def execute(machine: Machine, script: Iterable[Command], *, timeout: float) -> list[Reply]:
+    return decode(machine.run([f"./{NAME}"], stdin=encode(script), timeout=timeout))
+
+
+def rejection_reason(reply: Reply) -> str:
+    """Why a load failed, in one line: the verifier's last word, or else libbpf's first."""
+    log = filter(None, reply["verifier"].splitlines())
+    lines = list(itertools.takewhile(lambda line: not line.startswith(_VERIFIER_STATISTICS), log))
+    reasons = lines[-1:] or reply["libbpf"].splitlines() or [os.strerror(reply["errno"])]
+    reason = str(reasons[0])
+    if _POISONED_RELOCATION in reason:
+        return f"{reason} (it uses a type or a field that this kernel's BTF lacks)"
+    if reply["missing_kfuncs"]:
+        return f"{reason} (of the object's kfuncs, this kernel lacks {reply['missing_kfuncs']})"
+    return reason
+
+
+def rejection_log(reply: Reply) -> str:
+    return last_lines(reply["verifier"] or reply["libbpf"])
+
+
+def rejection_remedy(reply: Reply) -> str:
+    if reply["errno"] == errno.ENOMEM:
+        return f"The kernel is short of memory. {_MORE_MEMORY}"
+    if not reply["verifier"]:
+        return "Use a kernel that has what the object needs."
+    return "Fix the program, or use a kernel that accepts it."
+
+
+def _bad_entry(reply: Reply) -> BadInput | CannotMeasure:
+    name, number = reply["map"], reply["errno"]
+    message = f"the kernel refused entry {reply['index'] + 1} for the map {name}"
+    if number == errno.ENOMEM:
+        return CannotMeasure(f"{message}, because it is short of memory", _MORE_MEMORY)
+    if number in (errno.E2BIG, errno.ENOSPC):
+        return BadInput(
+            f"{message}, which has room for {reply['max_entries']}",
+            f"Raise that with --max-entries {name}=N.",
+        )
+    return BadInput(f"{message}: {os.strerror(number)}", "Check that its key and value suit the map's type.")
+
+
+def _failure(message: str, number: int) -> CannotMeasure:
+    remedies = {
+        errno.EPERM: _NEEDS_ROOT,
+        errno.EACCES: _NEEDS_ROOT,
+        errno.ENOMEM: _MORE_MEMORY,
+        errno.ENOSYS: "Use a kernel that was built with CONFIG_BPF_SYSCALL=y.",
+    }
+    return CannotMeasure(f"{message}: {os.strerror(number)}" if number else message, remedies.get(number, ""))

@@ -1,0 +1,1 @@
+"""Every type that tcprof saves."""

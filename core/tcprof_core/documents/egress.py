@@ -1,0 +1,117 @@
+"""The raw result of `egress`: one denylist, enforced by each of several filters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import msgspec
+
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.traffic import Count, Flow, Positive, RigResult, RigRun
+from tcprof_core.quantities import Quantity
+
+FILTERS = ("none", "iptables", "ipset", "tc-lpm", "tc-hash", "cgroup")
+#: Those that keep a hash map for each prefix length.
+HASH_FILTERS = ("tc-hash", "cgroup")
+
+
+class EgressRound(msgspec.Struct, kw_only=True):
+    """One fresh rig and one fresh load of the list, proven and then timed."""
+
+    #: From the list as text to the filter in force.
+    load_ns: Count
+    udp: Flow
+    tcp: Flow
+    #: UDP at the fixed bandwidth.
+    paced: Flow
+    #: The mean of `round_trips` ICMP echoes.
+    round_trip_ns: float
+    round_trips: Positive
+
+
+class EgressSeries(msgspec.Struct, kw_only=True):
+    """One filter with one list."""
+
+    filter: str
+    cidrs: Positive
+    #: `--map-size`, for a filter with hash maps.
+    map_size: Positive | None = None
+    #: The share of its fullest hash map that is in use.
+    map_fill: float | None = None
+    #: Addresses that answered without the filter and not with it, in every round.
+    blocked: list[str] = []
+    rounds: list[EgressRound] = []
+    #: Why the list could not be loaded, if so.
+    not_loaded: str = ""
+    #: The client's stacks under UDP traffic, from a run of its own.
+    profile: Profile | None = None
+
+    @property
+    def name(self) -> str:
+        return self.filter if self.map_size is None else f"{self.filter} (maps of {self.map_size:,})"
+
+
+class EgressRun(RigRun, kw_only=True):
+    series: list[EgressSeries] = []
+
+
+class EgressResult(RigResult, kw_only=True):
+    FORMAT: ClassVar[str] = "tcprof-egress"
+
+    #: Where the list came from, as "seed 1" or a file's name, and the SHA-256 of all of it.
+    denylist: str
+    denylist_sha256: str
+    #: The address that the timed traffic went to.
+    allowed: str
+    #: Bits per second of the paced flows.
+    bandwidth: Positive
+    runs: list[EgressRun] = []
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: str
+    of: Callable[[EgressRound], float]
+    higher_is_better: bool = False
+
+
+#: By their keys in `--json`.
+METRICS = {
+    "packets_per_s": Metric("UDP", "packets/s", lambda each: each.udp.packets_per_s, True),
+    "tcp_bits_per_s": Metric("TCP", "bit/s", lambda each: each.tcp.bits_per_s, True),
+    "cpu_percent": Metric("CPU", "% of a CPU", lambda each: each.paced.cpu_percent),
+    "round_trip_ns": Metric("round trip", "ns", lambda each: each.round_trip_ns),
+}
+#: A paced flow that falls below this share of the bandwidth did less work than the others.
+KEPT_PACE = 0.9
+
+
+def kept_pace(series: EgressSeries, bandwidth: int) -> bool:
+    """Whether the series' CPU use is really that at the fixed bandwidth."""
+    reached = sum(each.paced.bits_per_s for each in series.rounds)
+    return reached >= KEPT_PACE * bandwidth * len(series.rounds)
+
+
+def quantities(result: EgressResult) -> list[Quantity]:
+    conditions = (
+        ("denylist", result.denylist),
+        ("--length", str(result.length)),
+        ("--bandwidth", str(result.bandwidth)),
+    )
+    return [
+        Quantity(
+            kernel=run.kernel,
+            label=f"{series.name}, {series.cidrs:,} CIDRs, {metric.label}",
+            unit=metric.unit,
+            samples=[metric.of(each) for each in series.rounds],
+            machine=run.machine,
+            method="traffic",
+            higher_is_better=metric.higher_is_better,
+            conditions=conditions,
+        )
+        for run in result.runs
+        for series in run.series
+        for key, metric in METRICS.items()
+        if series.rounds and (key != "cpu_percent" or kept_pace(series, result.bandwidth))
+    ]

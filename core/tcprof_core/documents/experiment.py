@@ -1,0 +1,72 @@
+"""The raw result of `explain`: two kernels' code, edits of it, and the rounds of each."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import Round
+from tcprof_core.saved import Document
+
+SideName = Literal["a", "b"]
+
+
+class ExperimentSide(msgspec.Struct, kw_only=True):
+    kernel: str
+    release: str
+    kind: str
+    instructions_per_call: int | None
+    taken_branches_per_call: int | None
+
+
+class Trial(msgspec.Struct, kw_only=True):
+    """One version of one side's code. Round N of every trial was taken in the same sweep."""
+
+    #: With speculative store bypass as the host has it.
+    rounds: list[Round]
+    #: With it disabled. Empty where the host has it so already, or cannot disable it.
+    ssbd_rounds: list[Round] = []
+
+
+class Suspect(msgspec.Struct, kw_only=True):
+    """One hazard on one side."""
+
+    side: SideName
+    hazard: str
+    #: In one typical call.
+    instructions: list[str]
+    #: Whether the other side has it too, in instructions of the same kinds. It is then not timed.
+    shared: bool = False
+    #: Why else it was not timed.
+    reason: str = ""
+    #: Lines that start with "-", "+" or a space.
+    edit: list[str] = []
+    control: list[str] = []
+    proofs: list[str] = []
+    #: The names of three trials: the code that was edited, the edit, and the control.
+    trials: tuple[str, str, str] | None = None
+    #: The hazard that was removed first, because this edit would have removed it too.
+    after: str = ""
+
+
+class Experiment(Document, kw_only=True):
+    FORMAT: ClassVar[str] = "tcprof-explanation"
+
+    shape: str
+    a: ExperimentSide
+    b: ExperimentSide
+    #: The host, with the state of store bypass that the replay had.
+    machine: KernelFacts
+    suspects: list[Suspect]
+    #: By name. "a" and "b" are the originals, and "a, all edits" and "b, all edits" have every edit.
+    #: Empty if the code cannot be replayed.
+    trials: dict[str, Trial] = {}
+    #: Whether a call runs the same instructions on both sides.
+    same_instructions: bool = False
+    notes: list[str] = []
+    #: False if the run was interrupted.
+    complete: bool = True
+
+
+def all_edits(side: SideName) -> str:
+    return f"{side}, all edits"

@@ -1,0 +1,159 @@
+"""The raw result of `run` and `replay`: timed batches, and the machine that they ran on."""
+
+import re
+import statistics
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+from tcprof_core import estimates
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.errors import BadInput
+from tcprof_core.saved import Document, to_json
+
+REPLAY = "replay"
+
+# Far beyond any real figure, and far from where arithmetic on a damaged file would overflow.
+_Figure = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
+_Speed = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
+
+
+class Batch(msgspec.Struct, array_like=True):
+    """`repeats` back-to-back runs of a chain that takes `depth` calls."""
+
+    depth: Annotated[int, msgspec.Meta(ge=0, le=64)]
+    repeats: Annotated[int, msgspec.Meta(gt=0)]
+    #: Mean time of one run, with the fixed cost of starting the batch taken out.
+    ns: _Figure
+    #: Mean count per run, by event name. An event that was not counted is absent.
+    counters: dict[str, _Figure] = {}
+
+
+def medians(batches: Iterable[Batch], counter: str | None = None) -> dict[int, float]:
+    """The median time of a run, or its median count of one event, by depth."""
+    values: dict[int, list[float]] = {}
+    for batch in batches:
+        if counter is None or counter in batch.counters:
+            values.setdefault(batch.depth, []).append(batch.counters[counter] if counter else batch.ns)
+    return {depth: statistics.median(values[depth]) for depth in sorted(values)}
+
+
+class Round(msgspec.Struct, kw_only=True):
+    """The batches of one load (`run`) or one placement (`replay`): the unit of sampling."""
+
+    batches: list[Batch]
+    #: The core clock, measured during this round.
+    clock_ghz: _Speed | None = None
+    #: The time of a fixed piece of work, which tells how fast the machine was during this round.
+    control_ns: _Speed | None = None
+    #: For a replay, "recorded" or "random".
+    placement: str = ""
+    #: Batches that were interrupted, thrown away and redone.
+    discarded: int = 0
+    #: Batches that ran under bpftool or the kernel's statistics, whose times include that overhead.
+    instrumented: list[Batch] = []
+
+    def times(self) -> dict[int, float]:
+        return medians(self.batches)
+
+    def slope(self) -> float | None:
+        """The time per call. None if only one depth was timed."""
+        return estimates.slope(self.times())
+
+
+class Series(msgspec.Struct, kw_only=True):
+    """One shape on one kernel."""
+
+    #: The KERNEL argument, and the release of the kernel whose code ran.
+    kernel: str
+    release: str
+    shape: str
+    #: "time", "perf", "bpftool" or "stats" inside a kernel, or "replay".
+    method: str
+    #: The machine that did the timing: for a replay, the host.
+    machine: KernelFacts
+    rounds: list[Round]
+    ssbd: bool | None = None
+    bytecode_sha256: str = ""
+    #: Read from the JIT image, so exact even under emulation. None where the image could not be read.
+    kind: str | None = None
+    instructions_per_call: int | None = None
+    taken_branches_per_call: int | None = None
+    #: Whether the kernel's indirect sites are retpolines, whatever this shape's are.
+    retpoline: bool | None = None
+    cpu_id: int | None = None
+    #: How many rounds were decided on before the first, so that a resumed run takes no other number.
+    planned_rounds: int | None = None
+    #: Warnings that only the measuring could know of.
+    notes: list[str] = []
+    #: For the user's object, the programs that the packet went through, and what it returned.
+    path: list[str] = []
+    returned: int | None = None
+    program_type: str = ""
+
+    @property
+    def emulated(self) -> bool:
+        return self.machine.emulated
+
+    def curves(self) -> list[dict[int, float]]:
+        """Each round's times by depth, of which an interval takes two or more."""
+        curves = [each.times() for each in self.rounds]
+        if len(curves) < 2 or not curves[0] or any(curve.keys() != curves[0].keys() for curve in curves):
+            raise BadInput(
+                f"the {self.shape} series of {self.kernel} does not hold two rounds of the same depths",
+                "Measure it again.",
+            )
+        return curves
+
+    def slopes(self) -> list[float]:
+        """The time per call in each round."""
+        return [slope for each in self.rounds if (slope := each.slope()) is not None]
+
+
+class Measurement(Document, kw_only=True):
+    FORMAT: ClassVar[str] = "tcprof-measurement"
+
+    series: list[Series]
+    #: False if the run was interrupted.
+    complete: bool = True
+    #: What was asked for. Only the same request resumes an interrupted run.
+    request: dict[str, Any] = {}
+    #: The code that was timed, as saved recordings by kernel. They lack "format": a file has only one.
+    recordings: dict[str, dict[str, Any]] = {}
+
+    def recording_text(self, name: str, kernel: str | None = None) -> str:
+        """The recording of `kernel`, or the only one, as its own file's text. Errors call this `name`."""
+        found = [body for key, body in self.recordings.items() if kernel in (None, key)]
+        if len(found) != 1:
+            raise BadInput(
+                f"{name} holds the code of {len(found)} kernels, not of one",
+                "Save a result of one kernel, whose JIT is on, or name the kernel itself.",
+            )
+        return to_json({"format": "tcprof-recording", **found[0]}).decode()
+
+
+def store_bypass_disabled(facts: KernelFacts) -> bool | None:
+    """Whether SSBD is on, going by text such as "thread vulnerable" or "globally mitigated"."""
+    if facts.store_bypass.endswith(("mitigated", "vulnerable")):
+        return facts.store_bypass.endswith("mitigated")
+    return None
+
+
+def parse_depths(text: str | None, deepest: int) -> list[int]:
+    """The depths that text such as "0,1,8-33" names. With no text, all up to `deepest`."""
+    if text is None or text.strip().lower() == "all":
+        return list(range(deepest + 1))
+    depths: set[int] = set()
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:\s*(?:-|\.\.)\s*([0-9]{1,9}))?\s*", part)
+        if not found or int(found[1]) > int(found[2] or found[1]):
+            raise BadInput(f"{part!r} is not a depth or a range of depths", "Write them as in 0,1,8-33.")
+        last = int(found[2] or found[1])
+        if last > deepest:
+            raise BadInput(
+                f"there is no depth {last}: the chain takes at most {deepest} calls",
+                f"Choose depths from 0 to {deepest}.",
+            )
+        depths.update(range(int(found[1]), last + 1))
+    return sorted(depths)

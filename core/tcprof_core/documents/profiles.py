@@ -1,0 +1,76 @@
+"""The raw result of `flame`: sampled stacks, the code that they hit, and how many runs they cover."""
+
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.saved import Document
+
+#: A BPF function's frame is this and its name, without the tag, which differs between kernels.
+BPF_PREFIX = "bpf:"
+#: The frames that stand below a BPF function for the part of its code that was hit.
+PARTS = ("prologue", "body", "counter", "unwind", "transfer", "thunk", "epilogue")
+MAX_FRAMES = 4096
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+
+
+class Stack(msgspec.Struct, kw_only=True):
+    #: The outermost caller comes first.
+    frames: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_FRAMES)]
+    event: str
+    samples: Count
+    #: The sum of the samples' periods: nanoseconds for a software clock, else events.
+    weight: Amount
+
+
+class Location(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One instruction of a profiled function or thunk."""
+
+    #: Its function's frame.
+    frame: str
+    offset: int
+    text: str
+    part: str
+    #: Samples at this address, by event.
+    samples: dict[str, Count] = {}
+    #: How often one run executes it, where that was counted exactly.
+    executed: Count | None = None
+
+
+class Profile(Document, kw_only=True):
+    FORMAT: ClassVar[str] = "tcprof-profile"
+
+    #: The KERNEL argument or the file's name, and the release of the kernel whose code ran.
+    kernel: str
+    release: str = ""
+    shape: str = ""
+    #: Run inside the kernel, replayed, watched while someone else ran it, or read from perf's output.
+    method: Literal["kernel", "replay", "watch", "file"]
+    #: The machine that was sampled: for a replay, the host.
+    machine: KernelFacts | None = None
+    #: The first is the one that is drawn.
+    events: Annotated[list[str], msgspec.Meta(min_length=1)]
+    stacks: list[Stack]
+    code: list[Location] = []
+    #: The runs that the samples cover, and the calls in each.
+    runs: Annotated[int, msgspec.Meta(gt=0, le=1 << 62)] | None = None
+    depth: Count | None = None
+    #: For the user's object: the programs that the packet went through, what it returned, and their type.
+    path: list[str] = []
+    returned: int | None = None
+    program_type: str = ""
+    #: The CPU time that those runs took, by the kernel's own accounts.
+    cpu_ns: Count | None = None
+    clock_ghz: Annotated[float, msgspec.Meta(ge=1e-4)] | None = None
+    #: Samples that perf dropped, that hit code without a symbol, and that have no frame at all.
+    lost: Count = 0
+    unresolved: Count = 0
+    empty: Count = 0
+    warnings: list[str] = []
+
+    @property
+    def emulated(self) -> bool:
+        return self.machine is not None and self.machine.emulated

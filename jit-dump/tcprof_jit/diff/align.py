@@ -1,0 +1,161 @@
+"""Lines up two runs of instructions, and says how each pair differs."""
+
+import difflib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from iced_x86 import Mnemonic, Register
+
+from tcprof_jit.image.listing import Listing
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.roles import Role
+
+#: Matching is quadratic. Beyond this many instructions, runs are matched a window at a time.
+_WINDOW = 200
+
+
+class Status(StrEnum):
+    SAME = "same"
+    COSMETIC = "cosmetic"
+    CHANGED = "changed"
+    REMOVED = "removed"
+    ADDED = "added"
+    #: On one side's path, in a stretch that the other side's input does not show.
+    UNKNOWN = "unknown"
+
+
+class Cosmetic(StrEnum):
+    """Differences that come from the build or the CPU model, and leave the work the same."""
+
+    NOP = "nop encodings"
+    OFFSET = "structure offsets"
+    ENCODING = "instruction encodings"
+    PADDING = "int3 padding"
+
+
+@dataclass(slots=True)
+class Row:
+    a: Line | None
+    b: Line | None
+    status: Status
+    cosmetic: Cosmetic | None = None
+
+    @property
+    def differs(self) -> bool:
+        return self.status not in (Status.SAME, Status.COSMETIC, Status.UNKNOWN)
+
+
+class Aligner:
+    """`same_bytecode` is True, False, or None where that is not known."""
+
+    def __init__(self, same_bytecode: bool | None) -> None:
+        self._same_bytecode = same_bytecode
+
+    def lines(self, a: Sequence[Line], b: Sequence[Line]) -> list[Row]:
+        keys_a, keys_b = [self._key(line) for line in a], [self._key(line) for line in b]
+        rows: list[Row] = []
+        for equal, from_a, from_b in _blocks(keys_a, keys_b):
+            left, right = a[from_a], b[from_b]
+            rows += map(_compare, left, right) if equal else _unmatched(left, right)
+        return rows
+
+    def functions(self, a: Listing, b: Listing) -> list[Row]:
+        """Whole functions, a piece at a time between sites, so that the time stays linear."""
+        pieces = itertools.zip_longest(_pieces(a), _pieces(b), fillvalue=())
+        rows = [row for left, right in pieces for row in self.lines(left, right)]
+        partner = {row.a.offset: row.b.offset for row in rows if row.a and row.b}
+        for row in rows:
+            if row.a and row.b and row.a.label == "<local>" == row.b.label:
+                expected = partner.get(row.a.target_offset or 0)
+                if expected is not None and expected != row.b.target_offset:
+                    row.status, row.cosmetic = Status.CHANGED, None
+        return rows
+
+    def _key(self, line: Line) -> tuple[str, str]:
+        if line.role is Role.THUNK and line.target is not None:
+            # The same sequence may be inline, in one thunk, or spread over two.
+            return line.role, str(line.instruction.mnemonic)
+        in_body = line.role.part == "body"
+        if not in_body:
+            masked = line.structure_offset
+        elif self._same_bytecode:
+            # The same bytecode has the same offsets, except those that the kernel filled in.
+            masked = line.has_memory() and line.instruction.memory_base != Register.RBP
+        else:
+            masked = line.structure_offset and self._same_bytecode is None
+        key = text.key(line, mask_displacement=masked, mask_address=bool(self._same_bytecode))
+        return "body" if in_body else line.role, key
+
+
+def _pieces(listing: Listing) -> Iterator[Sequence[Line]]:
+    edges = [0, listing.prologue_end]
+    for site in listing.sites:
+        start = listing.index_at[site.offset]
+        edges += [start, start + len(site.lines)]
+    return (listing.lines[a:b] for a, b in itertools.pairwise([*edges, len(listing.lines)]))
+
+
+def _blocks(a: Sequence[object], b: Sequence[object]) -> Iterator[tuple[bool, slice, slice]]:
+    """Runs that are equal or unequal, in order."""
+    i = j = 0
+    while i < len(a) or j < len(b):
+        same = 0
+        while i + same < len(a) and j + same < len(b) and a[i + same] == b[j + same]:
+            same += 1
+        yield True, slice(i, i + same), slice(j, j + same)
+        i, j = i + same, j + same
+        codes = difflib.SequenceMatcher(
+            None, a[i : i + _WINDOW], b[j : j + _WINDOW], autojunk=False
+        ).get_opcodes()
+        cut_short = i + _WINDOW < len(a) or j + _WINDOW < len(b)
+        if cut_short and len(codes) > 1 and codes[-1][0] != "equal":
+            codes.pop()
+        for tag, i1, i2, j1, j2 in codes:
+            yield tag == "equal", slice(i + i1, i + i2), slice(j + j1, j + j2)
+        if codes:
+            i, j = i + codes[-1][2], j + codes[-1][4]
+
+
+def _compare(a: Line, b: Line) -> Row:
+    """Two instructions with the same key."""
+    named = a.role is not Role.PATCH and a.symbol and b.symbol
+    # A subprogram is named after its program, which may be called anything.
+    if named and a.symbol.rpartition(".sub")[2] != b.symbol.rpartition(".sub")[2]:
+        return Row(a, b, Status.CHANGED)
+    if a.code == b.code or ((a.label or a.may_be_address or a.names_address) and len(a.code) == len(b.code)):
+        return Row(a, b, Status.SAME)
+    if a.does(Mnemonic.NOP):
+        return Row(a, b, Status.COSMETIC, Cosmetic.NOP)
+    moved = a.instruction.memory_displacement != b.instruction.memory_displacement and a.has_memory()
+    return Row(a, b, Status.COSMETIC, Cosmetic.OFFSET if moved else Cosmetic.ENCODING)
+
+
+def _unmatched(a: Sequence[Line], b: Sequence[Line]) -> Iterator[Row]:
+    """Pairs instructions that have the same role and, where possible, the same operation."""
+    for equal, from_a, from_b in _blocks(_operations(a), _operations(b)):
+        left, right = a[from_a], b[from_b]
+        if equal:
+            yield from (Row(x, y, Status.CHANGED) for x, y in zip(left, right, strict=True))
+            continue
+        for same_role, part_a, part_b in _blocks([x.role for x in left], [y.role for y in right]):
+            if same_role:
+                yield from (
+                    Row(x, y, Status.CHANGED) for x, y in zip(left[part_a], right[part_b], strict=True)
+                )
+            else:
+                yield from (_alone(x, None, Status.REMOVED) for x in left[part_a])
+                yield from (_alone(None, y, Status.ADDED) for y in right[part_b])
+
+
+def _operations(lines: Sequence[Line]) -> list[tuple[Role, int]]:
+    return [(line.role, line.instruction.mnemonic) for line in lines]
+
+
+def _alone(a: Line | None, b: Line | None, status: Status) -> Row:
+    line = a or b
+    if line and line.does(Mnemonic.INT3):
+        return Row(a, b, Status.COSMETIC, Cosmetic.PADDING)
+    return Row(a, b, status)

@@ -1,0 +1,155 @@
+"""Dumps and diffs as plain data, for `--json` and the report."""
+
+import dataclasses
+from typing import Any
+
+import msgspec
+
+from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_jit.diff.align import Row
+from tcprof_jit.diff.changes import Diff, DiffSide, ShapeDiff, side_of
+from tcprof_jit.image import description as verdict
+from tcprof_jit.image.patching import patch_points
+from tcprof_jit.record import calls
+from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.text import Syntax, text
+
+Json = dict[str, Any]
+
+
+def origin(recording: Recording) -> str:
+    """Such as "5.9.1, recorded under QEMU (tcg, Haswell-noTSX)"."""
+    facts = recording.kernel
+    if recording.source == "imported":
+        return "release unknown, imported from bpftool"
+    guest = f" under QEMU ({facts.accelerator}, {facts.guest_cpu})" if facts.accelerator else ""
+    return f"{facts.release}, {recording.source}{guest}"
+
+
+def mitigations(recording: Recording) -> list[str]:
+    """The state of those that can change the JIT's output. The bytes have the last word."""
+    facts = recording.kernel
+    states = [f"spectre_v2: {facts.vulnerabilities.get('spectre_v2', 'unknown')}"]
+    for name in ("retbleed", "spec_rstack_overflow", "indirect_target_selection"):
+        if facts.vulnerabilities.get(name, "Not affected") != "Not affected":
+            states.append(f"{name}: {facts.vulnerabilities[name]}")
+    if facts.sysctls.get("net.core.bpf_jit_harden", "0") != "0":
+        states.append(f"bpf_jit_harden={facts.sysctls['net.core.bpf_jit_harden']}")
+    return states
+
+
+def _kernel(recording: Recording) -> Json:
+    facts = msgspec.structs.asdict(recording.kernel)
+    return {"name": recording.name, "source": recording.source, **facts, "provenance": recording.provenance}
+
+
+def _line(line: Line | None, syntax: Syntax) -> Json | None:
+    if line is None:
+        return None
+    return {"offset": line.offset, "text": text(line, syntax), "role": line.role, "bytes": line.code.hex()}
+
+
+def _site(call: calls.LocatedSite) -> Json:
+    listing, site = call.listing, call.site
+    return {
+        "program": listing.program,
+        "offset": listing.image_offset + site.offset,
+        "kind": site.kind,
+        "function": listing.index,
+        "function_offset": site.offset,
+        "size": site.end - site.offset,
+        "source": call.origin.source,
+        "target": call.target,
+    }
+
+
+def _side(side: DiffSide, syntax: Syntax) -> Json:
+    path = side.path
+    document: Json = {
+        "kind": path and path.kind,
+        "instructions_per_call": path and path.instructions_per_call,
+        "bytes_per_call": path and path.bytes_per_call,
+        "taken_branches_per_call": path and path.taken_branches_per_call,
+        "rejected": side.rejected,
+        "not_loaded": side.not_loaded,
+    }
+    if path and side.image and (call := side.call):
+        document |= {
+            "site": _site(call),
+            "only_path": path.exact,
+            "verdict": side.aspects,
+            "path": [_line(step.line, syntax) for step in path.steps],
+            "patch_points": [
+                {"offset": p.offset, "empty": _line(p.empty, syntax), "filled": _line(p.filled, syntax)}
+                for p in patch_points(side.image, path)
+            ],
+            "notes": verdict.caveats(path),
+        }
+    return document
+
+
+def _row(row: Row, syntax: Syntax) -> Json:
+    return {"status": row.status, "a": _line(row.a, syntax), "b": _line(row.b, syntax)}
+
+
+def _shape_diff(shape: ShapeDiff, syntax: Syntax, full: bool) -> Json:
+    document = {
+        "identical": shape.identical,
+        "a": _side(shape.a, syntax),
+        "b": _side(shape.b, syntax),
+        "same_bytecode": shape.same_bytecode,
+        "cosmetic": shape.cosmetic,
+        "rows": [_row(row, syntax) for row in shape.path_rows],
+        "notes": shape.notes,
+    }
+    if shape.name in OWN_PROGRAMS:
+        document["site_groups"] = [
+            dataclasses.asdict(group.change)
+            | {"sites": [{"number": number, **_site(call)} for number, call in group.calls.items()]}
+            for group in shape.site_groups
+        ]
+    if full:
+        document["functions"] = [
+            {"a": f.a and f.a.name, "b": f.b and f.b.name, "rows": [_row(row, syntax) for row in f.rows]}
+            for f in shape.functions
+        ]
+    return document
+
+
+def diff_document(
+    diff: Diff, *, only: str | None = None, syntax: Syntax = Syntax.INTEL, full: bool = False
+) -> Json:
+    shapes = {
+        name: _shape_diff(shape, syntax, full) for name, shape in diff.shapes.items() if only in (None, name)
+    }
+    return {
+        "identical": all(shape["identical"] for shape in shapes.values()),
+        "a": _kernel(diff.a),
+        "b": _kernel(diff.b),
+        "shapes": shapes,
+        "notes": diff.notes,
+    }
+
+
+def dump_document(
+    recording: Recording, *, only: str | None = None, syntax: Syntax = Syntax.INTEL, full: bool = False
+) -> Json:
+    names = [only] if only else [*recording.shapes, *recording.rejected]
+    sides = {name: side_of(recording, name) for name in names}
+    images = {name: side.image for name, side in sides.items() if side.image}
+    document = {
+        "kernel": _kernel(recording),
+        "sites": [
+            _site(call) | {"shape": name} for name, image in images.items() for call in calls.of_image(image)
+        ],
+        "not_loaded": [each for side in sides.values() for each in side.not_loaded],
+        "shapes": {name: _side(side, syntax) for name, side in sides.items()},
+        "slots": {name: image.shape.slots for name, image in images.items()},
+    }
+    if full:
+        document["functions"] = [
+            {"shape": name, "name": listing.name, "lines": [_line(line, syntax) for line in listing.lines]}
+            for name, image in images.items()
+            for listing in image.listings()
+        ]
+    return document

@@ -1,0 +1,1 @@
+"""What can make a call slow, and the edits that test each suspect."""

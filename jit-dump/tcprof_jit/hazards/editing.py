@@ -1,0 +1,120 @@
+"""What all rewrites share: their input, their padding, and how they are shown."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from iced_x86 import Register
+
+from tcprof_jit.hazards.dataflow import Dataflow
+from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.decode import ENDS_FLOW
+from tcprof_jit.x86.roles import Role
+from tcprof_jit.x86.routines import TRAP, Op, Place, Routine, new_op
+from tcprof_jit.x86.trace import Executed, use
+
+#: The forms that Intel and AMD recommend, by length from 1.
+_NOPS = (
+    *("90", "6690", "0f1f00", "0f1f4000", "0f1f440000", "660f1f440000", "0f1f8000000000"),
+    *("0f1f840000000000", "660f1f840000000000", "66660f1f840000000000"),
+)
+_NAMES = {getattr(Register, name): name.lower() for name in dir(Register) if name.isupper()}
+#: Those that the kernel's callers do not expect to be kept come first.
+_SPARE = ("r11", "r10", "r9", "r8", "r12", "r13", "r14", "r15")
+
+
+class NoEdit(Exception):
+    """Why a hazard cannot be edited out."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    chain: Chain
+    #: Of a run at full depth, and of one looped back on itself.
+    flows: Sequence[Dataflow]
+    #: Those of their steps that the hazard implicates.
+    steps: Sequence[Executed]
+
+
+class Replacement(NamedTuple):
+    """What takes the place of one instruction."""
+
+    edit: Sequence[Op]
+    control: Sequence[Op]
+
+
+class Rewrite(NamedTuple):
+    edited: Chain
+    control: Chain
+
+
+def register_name(register: int) -> str:
+    return _NAMES[register]
+
+
+def spare_registers(chain: Chain, count: int) -> list[str]:
+    """Registers that no instruction of the chain touches."""
+    uses = (use(op.line) for routine in chain.routines for op in routine.filled)
+    taken = {_NAMES[register] for each in uses for register in each.reads | each.writes}
+    spare = [name for name in _SPARE if name not in taken]
+    if len(spare) < count:
+        raise NoEdit(f"the edit takes {count} spare registers, and the code leaves {len(spare)}")
+    return spare[:count]
+
+
+def nop(size: int) -> Op:
+    return new_op(bytes.fromhex(_NOPS[size - 1]))
+
+
+def _size(ops: Iterable[Op]) -> int:
+    return sum(len(op.code) for op in ops)
+
+
+def _padded(ops: Sequence[Op], size: int) -> list[Op]:
+    padded = list(ops)
+    if ops and ops[-1].line.instruction.flow_control in ENDS_FLOW:
+        return padded + [new_op(TRAP, role=Role.TRAP) for _ in range(size - _size(ops))]
+    while missing := size - _size(padded):
+        padded.append(nop(min(missing, len(_NOPS))))
+    return padded
+
+
+def rewrite(chain: Chain, pairs: Mapping[Place, Replacement]) -> Rewrite:
+    """Both forms of each pair are padded to one size, so that the two chains are laid out alike."""
+    edits, controls = {}, {}
+    for place, pair in pairs.items():
+        edits[place], controls[place] = (_padded(ops, max(map(_size, pair))) for ops in pair)
+    return Rewrite(chain.edited(edits), chain.edited(controls))
+
+
+def _listing(routine: Routine) -> list[str]:
+    """With one trap for a row of them. Padding shows its length, by which it alone may differ."""
+    lines: list[str] = []
+    for op in routine.filled:
+        shown = text.text(op.line)
+        if op.code and not (shown == "int3" and lines[-1:] == [shown]):
+            lines.append(f"nop{len(op.code)}" if shown == "nop" and op.label < 0 else shown)
+    return lines
+
+
+def difference(before: Chain, after: Chain) -> list[str]:
+    """The edit of one typical program, as lines that start with "-" or "+". "..." stands for the rest."""
+    changed = [(old, new) for old, new in zip(before.routines, after.routines, strict=True) if old is not new]
+    programs = [old.program for old, _ in changed]
+    typical = before.caller(1).program
+    shown = typical if typical in programs else next(iter(programs), None)
+    lines: list[str] = []
+    for old, new in (pair for pair in changed if pair[0].program == shown):
+        left, right = _listing(old), _listing(new)
+        matcher = difflib.SequenceMatcher(None, left, right, autojunk=False)
+        for kind, start, end, new_start, new_end in matcher.get_opcodes():
+            if kind == "insert" and start and lines[-1:] != [f"  {left[start - 1]}"]:
+                lines.append(f"  {left[start - 1]}")
+            if kind != "equal":
+                lines += [f"- {line}" for line in left[start:end]]
+                lines += [f"+ {line}" for line in right[new_start:new_end]]
+            elif start and end < len(left):
+                lines += [f"  {line}" for line in left[start:end]] if end - start <= 2 else ["  ..."]
+    return lines

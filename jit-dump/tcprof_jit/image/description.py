@@ -1,0 +1,96 @@
+"""Says in words how a call works, from its instructions."""
+
+from collections.abc import Iterable
+
+from iced_x86 import MemorySizeExt, Mnemonic, OpKind, Register
+
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.path import CallPath
+from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.roles import Kind, Role
+from tcprof_jit.x86.text import text
+
+
+def describe(image: Image, path: CallPath) -> dict[str, str]:
+    """A phrase for each aspect of the call. Equal phrases mean that the aspect did not change."""
+    return {
+        "prologue": _prologue(image, path),
+        "counter": _counter(path),
+        "unwind": _listed(path.site.with_role(Role.UNWIND)) or "none",
+        "transfer": _transfer(path),
+        "return": _return(path),
+    }
+
+
+def _listed(lines: Iterable[Line]) -> str:
+    return "; ".join(map(text, lines))
+
+
+def _prologue(image: Image, path: CallPath) -> str:
+    main = image.functions(path.listing.program)[0]
+    prologue = set(main.lines[: main.prologue_end])
+    rerun = [step.line for step in path.steps if step.line in prologue]
+    if not rerun:
+        return "the callee skips it all, and inherits the frame"
+    return f"the callee runs {_listed(rerun)}"
+
+
+def _width(line: Line) -> int:
+    return MemorySizeExt.size(line.instruction.memory_size)
+
+
+def _counter(path: CallPath) -> str:
+    accesses = [line for line in path.site.with_role(Role.COUNTER) if line.has_memory()]
+    store = next(
+        (line for line in reversed(accesses) if line.instruction.op0_kind == OpKind.MEMORY), accesses[0]
+    )
+    popped = any(line.does(Mnemonic.POP, Register.RAX) for line in path.site.lines)
+    if not store.has_memory(Register.RBP):
+        handed = ", which is popped and pushed again" if popped else ""
+        return f"{_width(store)} bytes behind a pointer{handed}"
+    if popped:
+        return f"stored as {_width(store)} bytes, popped as 8, pushed again by the callee"
+    return f"{_width(store)} bytes in the shared frame"
+
+
+def _transfer(path: CallPath) -> str:
+    site = path.site
+    if site.kind.direct:
+        points = len(site.with_role(Role.PATCH))
+        state = "direct jump" if site.kind is Kind.DIRECT_JMP else "direct, slot empty"
+        return f"{state}, {points} patch point{'s' if points > 1 else ''}"
+    thunk = site.transfer.symbol
+    return {
+        Kind.RETPOLINE_INLINE: "retpoline, inline",
+        Kind.RETPOLINE_THUNK: f"retpoline, in {thunk or 'a thunk'}",
+        Kind.ITS_THUNK: f"indirect jump, in {thunk or 'an ITS thunk'}",
+        Kind.LFENCE_JMP: "lfence, then an indirect jump",
+        Kind.INDIRECT_JMP: "plain indirect jump",
+        Kind.UNKNOWN_THUNK: f"jump to {thunk or 'a thunk that the input does not name'}",
+    }[site.kind]
+
+
+def _return(path: CallPath) -> str:
+    returns = [line for line in path.listing.lines if line.role is Role.RETURN]
+    if not returns:
+        return "none"
+    return "ret" if returns[0].target is None else f"jump to {returns[0].symbol or 'a return thunk'}"
+
+
+def caveats(path: CallPath) -> list[str]:
+    """What a reader must know to trust the listing of this path."""
+    notes = []
+    if path.standard_thunks:
+        notes.append(
+            f"kernel text was not readable, so {' and '.join(path.standard_thunks)} "
+            f"{'are' if len(path.standard_thunks) > 1 else 'is'} shown with the standard body."
+        )
+    if not path.complete:
+        notes.append("part of the path is code that the input does not hold, so it is not counted.")
+    elif not path.exact:
+        notes.append("the program branches or calls helpers, so this is its shortest path, without helpers.")
+    if path.kind is Kind.DIRECT_NOP:
+        notes.append(
+            "the slot is empty, so no call takes place; the counts are those of the site once it is filled."
+        )
+    return notes

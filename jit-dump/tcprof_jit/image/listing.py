@@ -1,0 +1,180 @@
+"""Decoded images: every instruction with its role, and every site with its kind."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from iced_x86 import Mnemonic, Register
+
+from tcprof_core.documents.recording import Program, Recording
+from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_jit.image import frame, operands
+from tcprof_jit.image.sites import Site, find_sites
+from tcprof_jit.image.thunks import Thunks
+from tcprof_jit.x86.decode import SYMBOL, Line, decode_function
+from tcprof_jit.x86.roles import Role
+
+#: `call bpf_tail_call` as the kernel shows it in translated bytecode.
+_TAIL_CALL = bytes.fromhex("85 00 0000 0c000000")
+
+
+@dataclass(eq=False)
+class Listing:
+    """One function."""
+
+    program: str
+    #: 0 for the main function, then 1, 2 ... for its subprograms.
+    index: int
+    address: int | None
+    #: Where it starts in the program's whole image.
+    image_offset: int
+    lines: list[Line]
+    sites: list[Site]
+    #: Indexes into `lines`: after `mov rbp, rsp`, and after the prologue.
+    frame_end: int
+    prologue_end: int
+
+    @property
+    def name(self) -> str:
+        return function_name(self.program, self.index)
+
+    @property
+    def size(self) -> int:
+        return self.lines[-1].end
+
+    @cached_property
+    def index_at(self) -> dict[int, int]:
+        return {line.offset: index for index, line in enumerate(self.lines)}
+
+
+def function_name(program: str, index: int) -> str:
+    return f"{program}.sub{index}" if index else program
+
+
+class Image:
+    """One shape of a recording, with its slots filled or empty. Programs are decoded on demand."""
+
+    def __init__(self, recording: Recording, shape: str, *, filled: bool = True) -> None:
+        self.recording = recording
+        self.name = shape
+        self.shape = recording.shape(shape)
+        self.thunks = Thunks(recording.symbols)
+        self.programs = {p.name: p for p in (self.shape.filled if filled else self.shape.empty)}
+        self._listings: dict[str, list[Listing]] = {}
+        self._placed = sorted(
+            (int(function.address), len(function.code), program.name, index)
+            for program in self.programs.values()
+            for index, function in enumerate(program.functions)
+            if function.address is not None
+        )
+
+    def functions(self, program: str) -> list[Listing]:
+        if program not in self._listings:
+            self._listings[program] = self._decode(self.programs[program])
+        return self._listings[program]
+
+    def listings(self) -> Iterator[Listing]:
+        for program in self.programs:
+            yield from self.functions(program)
+
+    def sites(self) -> Iterator[tuple[Listing, Site]]:
+        """By program, then function, then offset: the order of the tail calls in the bytecode."""
+        return ((listing, site) for listing in self.listings() for site in listing.sites)
+
+    def locate(self, address: int | None) -> tuple[str, int, int] | None:
+        """The program, the function's index and the offset in it, of an address."""
+        position = bisect.bisect_right(self._placed, address or 0, key=lambda entry: entry[0])
+        if not position or address is None:
+            return None
+        start, size, program, index = self._placed[position - 1]
+        return (program, index, address - start) if address - start < size else None
+
+    def _decode(self, program: Program) -> list[Listing]:
+        where = f"{program.name} in {self.recording.name}"
+        if not program.functions:
+            raise BadInput(f"{where} has no code", "Record it again.")
+        listings, image_offset = [], 0
+        for index, function in enumerate(program.functions):
+            lines = decode_function(function.code, function.address or 0, where)
+            frame_end, prologue_end = frame.mark_prologue(lines)
+            frame.mark_epilogues(lines)
+            sites = list(find_sites(lines, self.thunks.kind))
+            listing = Listing(
+                program.name, index, function.address, image_offset, lines, sites, frame_end, prologue_end
+            )
+            self._label_branches(listing)
+            operands.mask_constants(lines)
+            if len(program.functions) > 1:
+                self._label_callbacks(listing)
+            if index == 0:
+                operands.mark_context_fields(lines)
+            listings.append(listing)
+            image_offset += len(function.code)
+        _check_sites_found(program, listings, where)
+        return listings
+
+    def _label_callbacks(self, listing: Listing) -> None:
+        """Names each subprogram whose address is taken, as for bpf_loop."""
+        for line in listing.lines:
+            if not (line.may_be_address or line.label == "<address>"):
+                continue
+            place = self.locate(line.immediate)
+            if place and place[0] == listing.program and place[1]:
+                line.label, line.symbol = line.label or SYMBOL, function_name(*place[:2])
+            elif listing.address is None and operands.may_be_callback(line):
+                line.label = SYMBOL
+
+    def _label_branches(self, listing: Listing) -> None:
+        passes_counter = any(line.role is Role.COUNTER for line in listing.lines[: listing.prologue_end])
+        for before, line in zip(listing.lines, listing.lines[1:], strict=False):
+            offset = line.target_offset
+            if offset is None or line.label:
+                continue
+            if offset < listing.size and line.role is not Role.PATCH and line.role is not Role.HOOK:
+                line.label = "<local>"
+                continue
+            place = self.locate(line.target) if listing.address is not None else None
+            line.symbol = function_name(*place[:2]) if place else self.thunks.name(line.target)
+            line.label = _LABELS.get(line.role, "<function>")
+            if line.role is Role.BODY and line.does(Mnemonic.CALL):
+                line.role = Role.CALL
+                # rax is never an argument, so this load is the JIT handing on the counter.
+                if (
+                    passes_counter
+                    and before.does(Mnemonic.MOV, Register.RAX)
+                    and before.has_memory(Register.RBP)
+                ):
+                    before.role = Role.COUNTER
+        if listing.lines[0].target is not None:
+            listing.lines[0].label = _LABELS[Role.HOOK]
+
+
+_LABELS = {
+    Role.HOOK: "<trampoline>",
+    Role.PATCH: "<next>",
+    Role.RETURN: "<return thunk>",
+    Role.TRANSFER: "<thunk>",
+}
+
+
+def _check_sites_found(program: Program, listings: Sequence[Listing], where: str) -> None:
+    """A site that goes unrecognised must not pass for no site at all."""
+    found = sum(len(listing.sites) for listing in listings)
+    xlated = program.xlated
+    expected = sum(xlated[i : i + 8] == _TAIL_CALL for i in range(0, len(xlated), 8))
+    if found < expected:
+        raise CannotMeasure(
+            f"{where} makes {expected} tail calls, and tcprof recognises {found} in its code",
+            "This JIT emits a form that tcprof does not know. Please report it with the bpftool dump.",
+        )
+    main = listings[0]
+    # From 5.10, sites unwind their frame, and just those programs that have one start by zeroing a counter.
+    zeroes_counter = any(line.role is Role.COUNTER for line in main.lines[: main.frame_end])
+    if not zeroes_counter and not xlated and any(site.with_role(Role.UNWIND) for site in main.sites):
+        raise BadInput(f"{where} is a subprogram without its main function", "Dump it again, whole.")
+    if zeroes_counter and not xlated and not found:
+        raise BadInput(
+            f"{where} sets up a tail-call counter but holds no site, so it is cut off or corrupt",
+            "Dump it again, with all its subprograms.",
+        )

@@ -1,0 +1,25 @@
+"""The recordings that come with tcprof."""
+
+import re
+from pathlib import Path
+
+from tcprof_core import saved
+from tcprof_core.documents.recording import Recording
+
+FOLDER = Path(__file__).with_name("recordings")
+
+
+def names() -> list[str]:
+    """Oldest first."""
+    found = [path.stem for path in FOLDER.glob("*.json")]
+    return sorted(found, key=lambda name: ([int(n) for n in re.findall(r"\d+", name)], name))
+
+
+def canonical(spec: str) -> str:
+    """`5.9` and `V5.9` are `v5.9`."""
+    return "v" + spec.strip().lower().removeprefix("v")
+
+
+def load(spec: str) -> Recording | None:
+    name = canonical(spec)
+    return saved.load(FOLDER / f"{name}.json", Recording) if name in names() else None

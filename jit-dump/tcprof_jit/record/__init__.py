@@ -1,0 +1,1 @@
+"""Recording and auditing the images of a running kernel."""

@@ -1,0 +1,188 @@
+"""The sites of a user's programs as the calls in their source: named, ranked, and paired across images."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from tcprof_core.documents.recording import NotLoaded, Origin, SourceFrame, SourceLine
+from tcprof_jit.diff.pairing import Pairs
+from tcprof_jit.image.listing import Image, Listing
+from tcprof_jit.image.sites import Site
+from tcprof_jit.x86.roles import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class LocatedSite:
+    listing: Listing
+    site: Site
+    origin: Origin
+    #: Among its program's sites, from 1.
+    number: int
+    #: The program that a direct site jumps to.
+    target: str | None
+
+    @property
+    def place(self) -> str:
+        lines = [self.origin.source] if self.origin.source else self.origin.merged
+        return " and ".join("after " * (not each.exact) + each.place for each in lines)
+
+    @property
+    def name(self) -> str:
+        """Such as "lb.c:42 in ingress"."""
+        return f"{self.place or f'call {self.number}'} in {self.listing.program}"
+
+    @property
+    def slot(self) -> str:
+        key = "?" if self.origin.key is None else self.origin.key
+        return f"{self.origin.map}[{key}]" if self.origin.map else ""
+
+
+CallPair = tuple[LocatedSite | None, LocatedSite | None]
+
+
+def of_program(image: Image, program: str | None) -> list[LocatedSite]:
+    if program is None:
+        return []
+    sites = [(listing, site) for listing in image.functions(program) for site in listing.sites]
+    origins = image.programs[program].origins
+    if len(origins) != len(sites):
+        origins = [Origin()] * len(sites)
+    return [
+        LocatedSite(listing, site, origin, number, jump_target(image, site))
+        for number, ((listing, site), origin) in enumerate(zip(sites, origins, strict=True), 1)
+    ]
+
+
+def of_image(image: Image) -> list[LocatedSite]:
+    return [call for program in image.programs for call in of_program(image, program)]
+
+
+def jump_target(image: Image, site: Site) -> str | None:
+    place = image.locate(site.transfer.target) if site.kind.direct else None
+    return place[0] if place else None
+
+
+def interest(image: Image, call: LocatedSite) -> tuple[bool, bool, bool]:
+    """Highest for a site that leads along the packet's path, and lowest for one whose slot is empty."""
+    shape = image.shape
+    path = shape.path or [shape.entry, *(slot.program for slot in shape.slots[: len(shape.retvals[1:])])]
+    following = [to for at, to in itertools.pairwise(path) if at == call.listing.program]
+    direct = call.site.kind.direct
+    return call.target in following, bool(following) and not direct, call.site.kind is not Kind.DIRECT_NOP
+
+
+def pair(a: Image, b: Image, programs: Pairs) -> list[CallPair]:
+    """Every site of both sides, with its counterpart if it has one. Those of `a` keep their order."""
+    found: list[CallPair] = []
+    same_object = a.shape.bytecode_sha256 == b.shape.bytecode_sha256
+    for x, y in programs:
+        left, right = of_program(a, x), of_program(b, y)
+        if same_object and len(left) == len(right):
+            found += zip(left, right, strict=True)
+            continue
+        partners = _partners(left, right)
+        found += [(call, partners.get(call)) for call in left]
+        found += [(None, call) for call in right if call not in partners.values()]
+    return found
+
+
+def _partners(left: list[LocatedSite], right: list[LocatedSite]) -> dict[LocatedSite, LocatedSite]:
+    """The best match that keeps the source's order, and then the calls that only moved.
+
+    A site's kind plays no part, or one that turned indirect could pass for another that always was.
+    """
+    if all(call.origin.frames for call in left + right):
+        left, right = sorted(left, key=_source_order), sorted(right, key=_source_order)
+    best = [[0] * (len(right) + 1) for _ in range(len(left) + 1)]
+    for i, j in itertools.product(reversed(range(len(left))), reversed(range(len(right)))):
+        together = _likeness(left[i].origin, right[j].origin) + best[i + 1][j + 1]
+        best[i][j] = max(together, best[i + 1][j], best[i][j + 1])
+    partners: dict[LocatedSite, LocatedSite] = {}
+    i = j = 0
+    while i < len(left) and j < len(right):
+        if best[i][j] == _likeness(left[i].origin, right[j].origin) + best[i + 1][j + 1]:
+            partners[left[i]] = right[j]
+            i, j = i + 1, j + 1
+        elif best[i][j] == best[i + 1][j]:
+            i += 1
+        else:
+            j += 1
+    for one, other in itertools.product(left, right):
+        moved = one.origin.source and _traits(one.origin) == _traits(other.origin)
+        if moved and one not in partners and other not in partners.values():
+            partners[one] = other
+    return partners
+
+
+def _source_order(call: LocatedSite) -> tuple[str, list[int]]:
+    merged = [line.line for line in call.origin.merged[:1]]
+    lines = [frame.line or sum(merged) for frame in reversed(call.origin.frames)]
+    return call.origin.function if call.listing.index else "", lines
+
+
+def _traits(origin: Origin) -> tuple[object, ...]:
+    """What an edit elsewhere leaves alone."""
+    functions = [frame.function for frame in origin.frames]
+    return origin.key, origin.map, functions, origin.source and origin.source.text
+
+
+def _likeness(a: Origin, b: Origin) -> int:
+    """Two calls that merely stand in the same order outweigh one that has the same constant key."""
+    traits = zip((8, 2, 2, 1), _traits(a), _traits(b), strict=True)
+    same_lines = 4 * (bool(a.frames) and a.frames == b.frames)
+    return 7 + same_lines + sum(weight for weight, x, y in traits if x == y and x not in (None, "", []))
+
+
+class Allowed:
+    """The indirect calls that the user knows of: patterns, as the shell writes them, for `names`."""
+
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        self._used = dict.fromkeys((pattern.strip() for pattern in patterns), False)
+
+    def covers(self, program: str, origin: Origin) -> bool:
+        known = names(program, origin)
+        matching = [pattern for pattern in self._used if any(fnmatchcase(name, pattern) for name in known)]
+        self._used |= dict.fromkeys(matching, True)
+        return bool(matching)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"--allow-indirect {pattern} matches no indirect site. "
+            "It takes a prog array, a program, a function or FILE:LINE."
+            for pattern, used in self._used.items()
+            if not used
+        ]
+
+
+def names(program: str, origin: Origin) -> set[str]:
+    """A site's program and prog array, and each function and line that it is inlined through."""
+    found = {program, origin.function, origin.map, *(frame.function for frame in origin.frames)}
+    lines: list[SourceFrame | SourceLine | None] = [*origin.frames, *origin.merged, origin.source]
+    for line in filter(None, lines):
+        found |= {f"{line.file}:{line.line}", f"{PurePosixPath(line.file).name}:{line.line}"}
+    return found - {""}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def unseen(missing: Iterable[NotLoaded]) -> int:
+    return sum(each.sites for each in missing)
+
+
+def not_loaded_summary(missing: Sequence[NotLoaded]) -> str:
+    """Such as "2 programs did not load, so 5 sites are unseen"."""
+    sites = unseen(missing)
+    rest = f"so {counted(sites, 'site')} {'is' if sites == 1 else 'are'} unseen" if sites else "with no site"
+    return f"{counted(len(missing), 'program')} did not load, {rest}"
+
+
+def not_loaded_reasons(missing: Iterable[NotLoaded]) -> list[str]:
+    """A line for each reason, which names its programs."""
+    programs: dict[str, list[str]] = {}
+    for each in sorted(missing, key=lambda each: not each.sites):
+        programs.setdefault(each.reason, []).append(f"{each.program} ({counted(each.sites, 'tail call')})")
+    return [f"{', '.join(named)}: {reason}" for reason, named in programs.items()]

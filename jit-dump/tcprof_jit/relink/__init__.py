@@ -1,0 +1,1 @@
+"""Recorded code, vetted and freed from its addresses."""

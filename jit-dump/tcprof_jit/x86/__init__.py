@@ -1,0 +1,1 @@
+"""Decoding, printing and assembling x86-64 instructions."""

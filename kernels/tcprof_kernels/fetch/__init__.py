@@ -1,0 +1,1 @@
+"""Getting a bootable kernel: from a distribution, a package or a built tree."""

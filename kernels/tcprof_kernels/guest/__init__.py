@@ -1,0 +1,1 @@
+"""Booting a kernel under QEMU."""

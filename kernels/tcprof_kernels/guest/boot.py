@@ -1,0 +1,187 @@
+"""A kernel booted under QEMU."""
+
+import hashlib
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from tcprof_core import files, progress, tools
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.errors import BadInput, TcprofError
+from tcprof_kernels.agent import STALL_S, AgentMachine
+from tcprof_kernels.fetch.image import KernelImage
+from tcprof_kernels.fetch.sources import ImageSource
+from tcprof_kernels.guest import diagnosis, qemu
+from tcprof_kernels.guest.qemu import WINDOW_SIZE, WINDOW_START
+from tcprof_kernels.guest.settings import BootSettings
+from tcprof_kernels.line import Channel
+from tcprof_kernels.machine import Kernel, Needs
+
+_BOOT_TIMEOUT_S = 180
+#: __START_KERNEL_map: the virtual address of physical address 0 in the mapping of kernel text.
+_KERNEL_MAP = 0xFFFFFFFF80000000
+#: Up to this size, the serial line is quicker than the window.
+_SMALL = 512
+#: The most that a terminal holds for a reader that is late. It drops the rest.
+_SERIAL_CHUNK = 4000
+
+
+class GuestMachine(AgentMachine):
+    """Requests go over the second serial port. Files go through shared memory where there is /dev/mem."""
+
+    def __init__(
+        self, guest: "Guest", line: Channel, memory: IO[bytes], logs: tuple[IO[bytes], IO[bytes]]
+    ) -> None:
+        super().__init__(guest.label, line)
+        self._processor = guest.processor
+        self._image = guest.image
+        self._memory = memory.fileno()
+        self._console, self._qemu_errors = logs
+
+    def await_boot(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            try:
+                self._line.answer(min(1, timeout))
+            except TimeoutError:
+                if diagnosis.has_stopped(_tail(self._console)):
+                    raise self.failure("did not boot") from None
+            except EOFError:
+                raise self.failure("did not boot") from None
+            else:
+                return
+        raise self.failure(f"did not boot within {timeout:g} s")
+
+    def failure(self, what: str) -> TcprofError:
+        return diagnosis.explain(self.label, what, _tail(self._console), _tail(self._qemu_errors))
+
+    def describe(self) -> KernelFacts:
+        chosen = self._processor
+        return msgspec.structs.replace(
+            super().describe(), accelerator=chosen.accelerator, guest_cpu=chosen.model
+        )
+
+    def read_kernel(self, address: int, size: int) -> bytes | None:
+        physical = address - _KERNEL_MAP
+        return os.pread(self._memory, size, physical) if physical in self._kernel_text else None
+
+    @cached_property
+    def _kernel_text(self) -> range:
+        """Its physical addresses, if the kernel lies where it was linked for, as nokaslr should ensure."""
+        listed = self.run(["cat", "/proc/iomem"], timeout=STALL_S).text
+        found = re.search(r"([\da-f]+)-([\da-f]+) : Kernel code", listed)
+        if not found or int(found[1], 16) != self._image.load_address:
+            return range(0)
+        return range(int(found[1], 16), int(found[2], 16) + 1)
+
+    @cached_property
+    def _has_window(self) -> bool:
+        span = f"{WINDOW_START:08x}-{WINDOW_START + WINDOW_SIZE - 1:08x}"
+        return self._ask("has_window", span) == [0]
+
+    def _append(self, name: str, data: bytes) -> None:
+        if len(data) <= _SMALL or not self._has_window:
+            for start in range(0, len(data), _SERIAL_CHUNK):
+                super()._append(name, data[start : start + _SERIAL_CHUNK])
+            return
+        for start in range(0, len(data), WINDOW_SIZE):
+            size = os.pwrite(self._memory, data[start : start + WINDOW_SIZE], WINDOW_START)
+            self._copy_step(name, "from_window", name, WINDOW_START, size)
+
+    def _fetch(self, name: str, size: int) -> bytes:
+        if size <= _SMALL or not self._has_window:
+            return super()._fetch(name, size)
+        parts = []
+        for block, start in enumerate(range(0, size, WINDOW_SIZE)):
+            self._copy_step(name, "to_window", name, WINDOW_SIZE, WINDOW_START // WINDOW_SIZE, block)
+            parts.append(os.pread(self._memory, min(WINDOW_SIZE, size - start), WINDOW_START))
+        return b"".join(parts)
+
+
+class Guest(Kernel):
+    def __init__(self, label: str, source: ImageSource, settings: BootSettings, cpu: str | None) -> None:
+        self.label = label
+        self.source = source
+        self.settings = settings
+        self.processor = qemu.choose_processor(cpu)
+
+    @property
+    def emulated(self) -> bool:
+        return self.processor.accelerator == "tcg"
+
+    @cached_property
+    def image(self) -> KernelImage:
+        """Fetched on first use."""
+        return self.source.image()
+
+    def identity(self) -> str:
+        program = _qemu().stat()
+        parts: list[object] = [self.image.sha256, self.processor, program.st_size, program.st_mtime_ns]
+        parts += [qemu.kernel_command_line(self.settings), self.settings.sysctls]
+        if not self.emulated:
+            # The guest sees the real CPU, and chooses its mitigations by it.
+            cpu = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+            parts += re.findall(r"^(?:model|stepping|microcode|flags|bugs).*", cpu, re.MULTILINE)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def provenance(self) -> dict[str, str]:
+        return {**self.image.provenance, "image_sha256": self.image.sha256}
+
+    def command(self, memory_mib: int = Needs.memory_mib) -> list[str]:
+        """QEMU's command for a small job, with plain names for the files that `start` keeps in memory."""
+        paths = qemu.Paths(str(self.source.path()), "initramfs.cpio", "console.log", "memory")
+        return qemu.command(paths, self.processor, self.settings, Needs.cpus, memory_mib)
+
+    @contextmanager
+    def start(self, needs: Needs) -> Iterator[GuestMachine]:
+        # pyelftools is slow to import, and a cached recording needs none of it.
+        from tcprof_kernels.fetch import modules
+        from tcprof_kernels.guest import initramfs
+
+        setpriv = tools.require("setpriv", "make QEMU end with tcprof")
+        launcher: tools.Argv = [setpriv, "--pdeathsig", "KILL", _qemu()]
+        timeout = _boot_timeout()
+        diagnosis.check_options(self.image, self.label)
+        with ExitStack() as stack:
+            # Files with no name, so that not even SIGKILL leaves one behind.
+            archive, console, memory, errors = (
+                stack.enter_context(os.fdopen(os.memfd_create("tcprof"), "w+b")) for _ in range(4)
+            )
+            with progress.task(f"booting {self.label}"):
+                code = modules.in_load_order(self.image, needs.modules)
+                initramfs.write(archive, needs, code, self.settings.sysctls)
+                # The archive and its unpacked files are in memory at once, and the files may take only half.
+                memory_mib = needs.memory_mib + 2 * (archive.tell() // files.MIB)
+                shared = [each.fileno() for each in (archive, console, memory)]
+                paths = qemu.Paths(str(self.image.path), *(f"/proc/self/fd/{fd}" for fd in shared))
+                _, *arguments = qemu.command(paths, self.processor, self.settings, needs.cpus, memory_mib)
+                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+                process = stack.enter_context(tools.spawn([*launcher, *arguments], pass_fds=shared, **pipes))
+                machine = GuestMachine(self, Channel(process), memory, (console, errors))
+                machine.await_boot(timeout)
+            yield machine
+
+
+def _qemu() -> Path:
+    return tools.require(qemu.PROGRAM, "boot a guest")
+
+
+def _boot_timeout() -> float:
+    text = os.environ.get("TCPROF_BOOT_TIMEOUT") or str(_BOOT_TIMEOUT_S)
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise BadInput(f"TCPROF_BOOT_TIMEOUT is {text!r}", "Set it to a number of seconds.")
+
+
+def _tail(log: IO[bytes]) -> str:
+    size = os.fstat(log.fileno()).st_size
+    return os.pread(log.fileno(), files.MIB, max(0, size - files.MIB)).decode(errors="replace")

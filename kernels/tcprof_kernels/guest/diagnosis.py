@@ -1,0 +1,82 @@
+"""Why a guest did not boot, or died."""
+
+import re
+
+from tcprof_core import files
+from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, last_lines
+from tcprof_kernels.fetch.image import KernelImage
+
+REQUIRED_OPTIONS = (
+    "BLK_DEV_INITRD",
+    "BINFMT_ELF",
+    "SERIAL_8250",
+    "PROC_FS",
+    "SYSFS",
+    "DEVTMPFS",
+    "NET",
+    "BPF_SYSCALL",
+)
+_OPTIONS_REMEDY = "Build it with " + ", ".join(f"CONFIG_{name}=y" for name in REQUIRED_OPTIONS) + "."
+_SETTINGS_REMEDY = "Check its @ settings and --cpu. Add @ignore_loglevel for a fuller console."
+_MEMORY_REMEDY = "For an object, give the guest more with --memory. Otherwise check its @ settings."
+
+# What the console says, what that means, and what to do. The first that matches is the cause.
+_SIGNS = (
+    (r"^tcprof: (it (?:lacks|has no second) .*)", r"\1", _OPTIONS_REMEDY),
+    (r"^tcprof: (.*sysctl.*)", r"\1", "Check its @ settings."),
+    (r"^tcprof: (.*)", r"\1", "Check that the modules were built with this kernel."),
+    (r"Unable to mount root fs", "it did not unpack its initramfs", _OPTIONS_REMEDY),
+    (r"No working init found", "it could not start busybox", _OPTIONS_REMEDY),
+    (r"(?i)out of memory|deadlocked on memory", "it ran out of memory", _MEMORY_REMEDY),
+    (r"kernel requires .* CPU", "it needs another CPU", "Choose a 64-bit model with --cpu."),
+    (r"Kernel panic - not syncing: (.*)", r"it panicked: \1", _SETTINGS_REMEDY),
+    (r"(.*)\s+-- System halted", r"it halted: \1", "Copy or build the image again."),
+)
+# The dump of a panic's stack and registers would push its cause out of the last lines.
+_DUMP = re.compile(
+    r"^\[[ \d.]+\] ( |Call Trace|Code:|(R[A-Z\d]{2}|[CDEFG]S|[CD]R\d): (?!0010:)|Hardware name)"
+)
+
+_ROUTINE = re.compile(r"BIOS-(e820|provided)|KASLR|bootconsole|Kernel Offset|reboot: ")
+
+
+def check_options(image: KernelImage, label: str) -> None:
+    """Refuse a kernel whose options show that it cannot work, without waiting for it to fail."""
+    if image.config is None:
+        return
+    lines = {line.strip() for line in files.decode_text(image.config.read_bytes()).splitlines()}
+    missing = [f"CONFIG_{name}" for name in REQUIRED_OPTIONS if f"CONFIG_{name}=y" not in lines]
+    if missing:
+        raise CannotMeasure(
+            f"{label} lacks {', '.join(missing)}, says {image.config}",
+            f"Build it with {' '.join(f'{name}=y' for name in missing)}.",
+        )
+
+
+def has_stopped(console: str) -> bool:
+    """Whether the console shows an end after which the kernel waits for ever."""
+    return bool(re.search(r"-- System halted|Unable to boot - |---\[ end Kernel panic", console))
+
+
+def explain(label: str, what: str, console: str, qemu_errors: str) -> TcprofError:
+    """`what` happened to the guest, as in "hung while it ran perf"."""
+    console = console.replace("\r", "")
+    complaints = "\n".join(line for line in qemu_errors.splitlines() if "warning:" not in line)
+    if re.search(r"unable to find CPU model|Property '.*-cpu\..*' not found|Expected key=value", complaints):
+        remedy = "`qemu-system-x86_64 -cpu help` lists the models."
+        return BadInput("QEMU does not accept that --cpu", remedy, detail=last_lines(complaints))
+    lines = [line for line in console.splitlines() if not (_DUMP.match(line) or _ROUTINE.search(line))]
+    detail = last_lines("\n".join([*lines, complaints]))
+    for pattern, cause, remedy in _SIGNS:
+        if found := re.search(pattern, console, re.MULTILINE):
+            return CannotMeasure(f"{label} {what}: {found.expand(cause).strip()}", remedy, detail=detail)
+    if complaints:
+        return CannotMeasure(f"{label} {what}: QEMU failed", "--dry-run shows its command.", detail=detail)
+    remedy = _SETTINGS_REMEDY
+    if what.startswith("did not boot within"):
+        remedy += " A slow host may need more seconds in TCPROF_BOOT_TIMEOUT."
+    if not console.strip():
+        return CannotMeasure(
+            f"{label} {what}, and its console is empty", f"It needs CONFIG_SERIAL_8250_CONSOLE=y. {remedy}"
+        )
+    return CannotMeasure(f"{label} {what}", remedy, detail=detail)

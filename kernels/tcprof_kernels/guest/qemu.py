@@ -1,0 +1,73 @@
+"""QEMU's command line."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tcprof_core import files
+from tcprof_kernels.guest.settings import BootSettings
+
+PROGRAM = "qemu-system-x86_64"
+#: The CPU model decides which mitigations and nops a kernel uses. The shipped recordings had this one.
+EMULATED_CPU = "Haswell-noTSX"
+#: Guest memory that the kernel is told to leave alone. It lies below the 16 MiB at which kernels load.
+WINDOW_START, WINDOW_SIZE = 8 * files.MIB, 4 * files.MIB
+
+_CPUINFO, _KVM = Path("/proc/cpuinfo"), Path("/dev/kvm")
+_BASE_WORDS = (
+    "console=ttyS0",
+    "earlyprintk=serial",
+    "quiet",
+    "panic=-1",
+    "oops=panic",
+    "nokaslr",
+    # On a busy host the timer check can fail, and that is a panic.
+    "no_timer_check",
+    # A fifth of an emulated boot.
+    "cryptomgr.notests",
+    f"memmap={WINDOW_SIZE // files.MIB}M${WINDOW_START // files.MIB}M",
+)
+
+
+@dataclass(frozen=True)
+class Processor:
+    #: "kvm" or "tcg".
+    accelerator: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Paths:
+    kernel: str
+    initramfs: str
+    console: str
+    memory: str
+
+
+def choose_processor(model: str | None) -> Processor:
+    # Some virtual machines have the device, but a CPU that cannot run guests.
+    is_able = re.search(r"^flags.* (vmx|svm)\b", _CPUINFO.read_text(), re.MULTILINE)
+    if is_able and os.access(_KVM, os.R_OK | os.W_OK):
+        return Processor("kvm", model or "host")
+    return Processor("tcg", model or EMULATED_CPU)
+
+
+def kernel_command_line(settings: BootSettings) -> str:
+    # Words that the kernel does not know become arguments of init, but rdinit= drops those before it.
+    return " ".join([*_BASE_WORDS, *settings.words, "rdinit=/bin/sh", "--", "/init"])
+
+
+def command(
+    paths: Paths, processor: Processor, settings: BootSettings, cpus: int, memory_mib: int
+) -> list[str]:
+    """The first serial port is the console, and the second is QEMU's own stdin and stdout."""
+    memory = f"memory-backend-file,id=ram,size={memory_mib}M,mem-path={paths.memory},share=on"
+    return [
+        *(PROGRAM, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+        *("-accel", processor.accelerator, "-cpu", processor.model, "-smp", str(cpus)),
+        *("-m", f"{memory_mib}M", "-object", memory, "-machine", "pc,memory-backend=ram"),
+        *("-serial", f"file:{paths.console}"),
+        *("-chardev", "stdio,id=agent,signal=off", "-serial", "chardev:agent"),
+        *("-kernel", paths.kernel, "-initrd", paths.initramfs, "-append", kernel_command_line(settings)),
+    ]

@@ -1,0 +1,128 @@
+"""A kernel on another computer, reached through the system's OpenSSH client and the user's own config."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from tcprof_core import progress, tools
+from tcprof_core.errors import BadInput, CannotMeasure, last_lines
+from tcprof_kernels import agent
+from tcprof_kernels.line import Channel
+from tcprof_kernels.machine import Kernel, Needs
+
+_MAIN = Path(__file__).with_suffix(".sh")
+_LAUNCHER = Path(__file__).with_name("launch.sh")
+_ADDRESS = re.compile(
+    r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<ipv6>[\da-f:.]+(?:%\w+)?)\])(?::(?P<port>\d{1,5}))?/?",
+    re.ASCII | re.IGNORECASE,
+)
+_OPTIONS = (
+    # Several hosts run at once, so none may ask for a password.
+    "BatchMode=yes",
+    "ConnectTimeout=20",
+    "ServerAliveInterval=15",
+    # A host's entry in the config may be meant for logins.
+    "ClearAllForwardings=yes",
+    "RemoteCommand=none",
+)
+_CONNECT_S = 60
+_LEAVE_S = 10
+
+
+class SshMachine(agent.AgentMachine):
+    def __init__(self, host: "SshHost", line: Channel, errors: IO[bytes]) -> None:
+        super().__init__(host.label, line)
+        self._host = host
+        self._errors = errors
+
+    def greet(self) -> None:
+        with self._in_step("on connecting"):
+            self._line.write(agent.SCRIPT.read_bytes() + _MAIN.read_bytes(), _CONNECT_S)
+            self._line.answer(_CONNECT_S)
+
+    def failure(self, what: str) -> CannotMeasure:
+        said = last_lines(os.pread(self._errors.fileno(), 1 << 20, 0))
+        if re.search(r"^sudo:|sudo: (command )?not found|not in the sudoers", said, re.MULTILINE):
+            remedy = "Let that user run sudo with no password, or log in as root and leave out --sudo."
+            return CannotMeasure(f"sudo failed on {self.label}", remedy, detail=said)
+        login = " ".join(["ssh", *self._host.destination, "true"])
+        message = (
+            f"cannot connect to {self.label}" if what.endswith("on connecting") else f"{self.label} {what}"
+        )
+        return CannotMeasure(message, f"Check that `{login}` works, and asks no question.", detail=said)
+
+    def install(self, names: list[str]) -> None:
+        """Send this host's own tools, so that every side of a comparison has the same ones."""
+        from tcprof_kernels import bundle
+
+        gathered = bundle.gather(names)
+        first_names: dict[Path, str] = {}
+        for name, path in gathered.programs.items():
+            loader = bundle.linkage(path).loader
+            if not loader:
+                self.put({f"bin/{name}": path})
+                continue
+            if not first_names:
+                self.put({"../lib/loader": Path(loader)})
+            self.write_file(f"bin/{name}", _LAUNCHER.read_bytes(), 0o755)
+            if first_names.setdefault(path, name) == name:
+                self.put({f"../programs/{name}": path})
+            else:
+                self.run(
+                    ["ln", "-s", first_names[path], f"../programs/{name}"], timeout=agent.STALL_S
+                ).check()
+        self.put({f"../lib/{name}": path for name, path in gathered.libraries.items()})
+        self.put({f"../xtables/{path.name}": path for path in gathered.xtables})
+
+
+class SshHost(Kernel):
+    def __init__(self, spec: str, *, sudo: bool) -> None:
+        found = _ADDRESS.fullmatch(spec)
+        if not found or not 0 < int(found["port"] or 22) < 65536:
+            raise BadInput(
+                f"{spec} is not an SSH address",
+                "Write it as ssh://host or ssh://user@host:port. Only a guest takes @ settings.",
+            )
+        self.label = spec
+        self._sudo = sudo
+        self._host = found["host"] or found["ipv6"]
+        #: ssh's arguments that say where to log in.
+        self.destination = [
+            *(["-l", found["user"]] if found["user"] else []),
+            *(["-p", found["port"]] if found["port"] else []),
+            self._host,
+        ]
+
+    @property
+    def remote(self) -> str | None:
+        is_local = re.fullmatch(r"localhost|127(\.\d+){3}|::1", self._host.lower())
+        return None if is_local else self._host.lower()
+
+    @contextmanager
+    def start(self, needs: Needs) -> Iterator[SshMachine]:
+        options = [word for option in _OPTIONS for word in ("-o", option)]
+        shell = ["sudo", "-n", "sh"] if self._sudo else ["sh"]
+        argv = [tools.require("ssh", f"reach {self.label}"), "-T", *options, *self.destination, *shell]
+        pipe = subprocess.PIPE
+        with (
+            tempfile.TemporaryFile() as errors,
+            tools.spawn(argv, stdin=pipe, stdout=pipe, stderr=errors) as process,
+        ):
+            machine = SshMachine(self, Channel(process), errors)
+            with progress.task(f"connecting to {self.label}"):
+                machine.greet()
+            try:
+                if needs.tools:
+                    with progress.task(f"sending {', '.join(needs.tools)} to {self.label}"):
+                        machine.install(list(needs.tools))
+                machine.put(needs.files)
+                yield machine
+            finally:
+                # At the end of its input, the agent tidies up and exits.
+                with suppress(subprocess.TimeoutExpired):
+                    process.communicate(timeout=_LEAVE_S)

@@ -1,0 +1,1 @@
+"""Timing programs inside a running kernel."""

@@ -1,0 +1,132 @@
+"""`bpftool prog profile`: whether a build has it, and what it prints."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tcprof_core import tools
+from tcprof_core.errors import CannotMeasure, last_lines
+
+METRICS = ("cycles", "instructions", "l1d_loads", "llc_misses", "itlb_misses", "dtlb_misses")
+BUILD_HINT = "Build a complete one with `make bpftool`, or name one in TCPROF_BPFTOOL."
+
+_METRICS_AT_A_TIME = 4
+_NO_EVENT = re.compile(r"failed to create event (\w+)")
+_REMEDIES = {
+    "failed to create event": "This machine has no such counter. Try --method stats or --method time.",
+    "profile_obj": (
+        "It attaches fentry and fexit programs, which takes root, Linux 5.5 with BTF, and a kernel that "
+        "allows tracing. Try a guest, or --method perf."
+    ),
+    "btf": "It needs a program with BTF: compile with -g.",
+    "not supported": BUILD_HINT,
+}
+
+
+@dataclass(frozen=True)
+class Features:
+    path: Path
+    version: str
+    #: Whether it has `prog profile`, and `prog dump jited`.
+    profile: bool
+    disassembler: bool
+
+
+@dataclass(frozen=True)
+class Readings:
+    runs: int
+    #: The mean count for one run, scaled for multiplexing. A metric that never got a counter is absent.
+    per_run: dict[str, float]
+
+
+class MissingEvent(CannotMeasure):
+    """The CPU cannot count this metric."""
+
+    metric: str
+
+
+class _BpftoolVersion(msgspec.Struct):
+    version: str
+    features: dict[str, bool] = {}
+
+
+class _ProfiledMetric(msgspec.Struct):
+    metric: str
+    run_cnt: int
+    value: int
+    enabled: int
+    running: int
+
+
+class _Failure(msgspec.Struct):
+    error: str
+
+
+def features() -> Features | None:
+    """What the bpftool that tcprof would use can do. None if there is none that runs."""
+    path = tools.find("bpftool")
+    if path is None:
+        return None
+    # {"version":"7.1.0","libbpf_version":"1.1","features":{"libbfd":false,"skeletons":false}}
+    try:
+        found = msgspec.json.decode(
+            tools.run([path, "-j", "version"], timeout=30).stdout, type=_BpftoolVersion
+        )
+    except msgspec.DecodeError:
+        return None
+    has = found.features.get
+    return Features(path, found.version, has("skeletons", False), has("llvm", False) or has("libbfd", False))
+
+
+def require() -> None:
+    """Ask the features, because a build without `prog profile` prints an error and exits with 0."""
+    found = features()
+    if found is None:
+        raise CannotMeasure(
+            "bpftool is needed for --method bpftool, and none was found that runs", BUILD_HINT
+        )
+    if not found.profile:
+        raise CannotMeasure(f"{found.path} ({found.version}) was built without `prog profile`", BUILD_HINT)
+
+
+# [{"metric":"cycles","run_cnt":10000,"value":14710325,"enabled":14688603,"running":14688603}]
+# {"error":"failed to create event cycles on cpu 0"}
+def parse(output: str) -> Readings:
+    try:
+        found = msgspec.json.decode(output.strip().partition("\n")[0], type=list[_ProfiledMetric] | _Failure)
+    except msgspec.DecodeError as error:
+        raise CannotMeasure("bpftool printed no profile", BUILD_HINT, detail=last_lines(output)) from error
+    if isinstance(found, _Failure):
+        raise _refusal(found.error)
+    runs = found[0].run_cnt if found else 0
+    counted = [each for each in found if runs and each.running]
+    return Readings(runs, {each.metric: each.value * each.enabled / each.running / runs for each in counted})
+
+
+def _refusal(text: str) -> CannotMeasure:
+    message = f"bpftool prog profile failed: {text}"
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in text), "")
+    if not (event := _NO_EVENT.search(text)):
+        return CannotMeasure(message, remedy)
+    missing = MissingEvent(message, remedy)
+    missing.metric = event[1]
+    return missing
+
+
+def passes(attempt: Callable[[Sequence[str]], Readings]) -> list[Sequence[str]]:
+    """The metrics that this CPU can count, in groups that bpftool takes, found by trying each group."""
+    left, found = list(METRICS), list[Sequence[str]]()
+    while group := left[:_METRICS_AT_A_TIME]:
+        try:
+            attempt(group)
+        except MissingEvent as missing:
+            if missing.metric == METRICS[0] or missing.metric not in group:
+                raise
+            left.remove(missing.metric)
+        else:
+            found.append(group)
+            del left[: len(group)]
+    return found

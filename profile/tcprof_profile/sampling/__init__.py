@@ -1,0 +1,1 @@
+"""Sampling programs with perf."""

@@ -1,0 +1,218 @@
+"""Sampling a chain with perf: run in a kernel, replayed, or run by someone else."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tcprof_bpf.objects import loaded, path
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.recording import LOADED, Recording
+from tcprof_core.errors import CannotMeasure, TcprofError
+from tcprof_jit.image.listing import Image
+from tcprof_jit.record import audit, kernel_text
+from tcprof_jit.record import recorder as record
+from tcprof_kernels.host import Host
+from tcprof_kernels.machine import Machine, Needs
+from tcprof_profile.in_kernel import timing
+from tcprof_profile.in_kernel.test_runs import stats_fallback
+from tcprof_profile.replay.standalone import StandaloneReplay, standalone
+from tcprof_profile.sampling import perf_record
+from tcprof_profile.sampling.perf_record import Capture, Sampler, Sampling
+
+_NOW: runner.Command = ("now",)
+#: How much longer than the CPU time asked for a busy machine may take.
+_SLOWDOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampled:
+    capture: Capture
+    machine: KernelFacts
+    #: The images of the very load that was sampled. None where the JIT is off, or hides them.
+    recording: Recording | None
+    shape: str
+    runs: int | None
+    depth: int = 0
+    cpu_ns: int | None = None
+    clock_ghz: float | None = None
+    #: For a replay, the addresses that the functions, the thunks and the harness were given, by name.
+    placed: Mapping[str, Sequence[range]] | None = None
+    #: How often a run executes an instruction, by its function's or thunk's name and its offset.
+    executed: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    #: The recording's programs that belong to the chain, if not all do.
+    programs: Collection[str] | None = None
+    notes: Sequence[str] = ()
+    #: For the user's object, the programs that the packet went through, and what it returned.
+    path: Sequence[str] = ()
+    returned: int | None = None
+    program_type: str = ""
+
+
+def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampling) -> Sampled:
+    """Test-run a workload. The machine needs `perf_record.needs` of `runner.needs([workload])`."""
+    workload = path.settle(machine, workload, "run")
+    sampler = Sampler(machine, sampling)
+    spin = ("spin", workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
+    script = [timing.pin(None), *record.script([workload]), timing.CLOCK, _NOW, spin, _NOW, timing.CLOCK]
+    replies = _execute(sampler, script, sampling)
+    recording, notes = None, list(workload.notes)
+    for each in runner.not_loaded(workload, replies):
+        notes.append(f"{each.program} did not load, so its slots are empty: {each.reason}")
+    try:
+        recording = record.from_replies(
+            kernel_text.with_bodies(machine, replies), label, machine.facts, [workload]
+        )
+    except CannotMeasure as error:
+        if _only(replies, "function") or not _only(replies, "spun"):
+            raise
+        notes.append(f"programs are not split into parts, because {error.message}.")
+    spun, (start, end) = _only(replies, "spun")[0], _only(replies, "now")
+    expected = workload.retvals.get(workload.depth, _only(replies, "once")[-1]["retval"])
+    for retval in (spun["first_retval"], spun["last_retval"]):
+        if retval != expected:
+            raise CannotMeasure(
+                f"on {label}, {workload.entry} returned {retval} when run repeatedly, not {expected}",
+                "A broken chain looks fast. Check that it treats a packet the same way each time: "
+                "the kernel does not reset the packet between the runs of a batch.",
+            )
+    capture = sampler.collect((start["ns"], end["ns"]))
+    return Sampled(
+        capture=capture,
+        machine=machine.facts,
+        recording=recording,
+        shape=workload.shape,
+        runs=spun["runs"],
+        depth=workload.depth,
+        cpu_ns=end["cpu_ns"] - start["cpu_ns"],
+        clock_ghz=None if machine.facts.emulated else timing.clock_ghz(replies),
+        executed=_executed_if_replayable(recording, workload.shape) if recording else {},
+        notes=notes,
+        path=workload.path,
+        returned=workload.returned,
+        program_type=workload.program_type,
+    )
+
+
+def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
+    """Replay a recording on this host, which takes no privilege."""
+    with Host().start(perf_record.needs(Needs())) as machine:
+        sampler = Sampler(machine, sampling, "user")
+        with standalone(recording, shape, seconds=sampling.duration) as job:
+            done = machine.run(sampler.wrap([str(word) for word in job.argv]), timeout=_deadline(sampling))
+            finished = job.check(done.stdout)
+            capture = sampler.collect((finished.start_ns, finished.end_ns))
+            return Sampled(
+                capture=capture,
+                machine=machine.facts,
+                recording=recording,
+                shape=shape,
+                runs=finished.runs,
+                depth=len(recording.shape(shape).retvals) - 1,
+                clock_ghz=_clock_ghz(machine),
+                placed=_placed(job),
+                executed=_executed(job),
+                path=recording.shape(shape).path,
+                returned=recording.shape(shape).returned,
+                program_type=recording.shape(shape).program_type,
+            )
+
+
+def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sampling) -> Sampled:
+    """Sample every CPU while a loaded program does its work. Needs what `in_kernel` does."""
+    recording = record.record_loaded(machine, label, chosen)
+    program_id = recording.shape(LOADED).filled[0].id or 0
+    sampler = Sampler(machine, sampling, "system")
+    runs, notes = None, []
+    try:
+        image = Image(recording, LOADED)
+        found = audit.audit(label, image, audit.loaded_sources(machine, image), has_direct_calls=True)
+        programs = set(found.reachable)
+    except CannotMeasure as error:
+        programs = None
+        notes.append(f"every program in the chain's prog arrays is counted, because {error.message}.")
+    if _has_statistics(machine, program_id):
+        watch = ("watch", program_id, _milliseconds(sampling), 1, stats_fallback(machine))
+        replies = _execute(sampler, [_NOW, watch, _NOW], sampling)
+        start, end = _only(replies, "now")
+        runs = _only(replies, "window")[0]["run_cnt"] or None
+        capture = sampler.collect((start["ns"], end["ns"]))
+    else:
+        machine.run(sampler.wrap(["sleep", str(sampling.duration)]), timeout=_deadline(sampling)).check()
+        capture = sampler.collect()
+    if runs is None:
+        notes.append(
+            "the kernel counted no runs, so costs are totals. It counts them from Linux 5.8, "
+            "and only for the first program of a chain."
+        )
+    after = record.record_loaded(machine, label, loaded.Selector("id", str(program_id)))
+    if after.shapes != recording.shapes:
+        notes.append("the chain changed while it was watched: programs that joined it are left out.")
+    return Sampled(
+        capture=capture,
+        machine=machine.facts,
+        recording=recording,
+        shape=LOADED,
+        runs=runs,
+        programs=programs,
+        notes=notes,
+    )
+
+
+def _milliseconds(sampling: Sampling) -> int:
+    return max(1, round(1000 * sampling.duration))
+
+
+def _deadline(sampling: Sampling) -> float:
+    return perf_record.OVERHEAD_S + _SLOWDOWN * sampling.duration
+
+
+def _execute(sampler: Sampler, script: Sequence[runner.Command], sampling: Sampling) -> list[runner.Reply]:
+    argv = sampler.wrap([f"./{runner.NAME}"])
+    return runner.decode(sampler.machine.run(argv, stdin=runner.encode(script), timeout=_deadline(sampling)))
+
+
+def _only(replies: Sequence[runner.Reply], kind: str) -> list[runner.Reply]:
+    return [reply for reply in replies if reply["reply"] == kind]
+
+
+def _has_statistics(machine: Machine, program_id: int) -> bool:
+    try:
+        runner.execute(machine, [("watch", program_id, 0, 0, stats_fallback(machine))], timeout=60)
+    except CannotMeasure:
+        return False
+    return True
+
+
+def _clock_ghz(machine: Machine) -> float | None:
+    """None where the runner cannot be built, which a replay otherwise does not need."""
+    try:
+        machine.put(runner.files())
+    except CannotMeasure:
+        return None
+    return timing.clock_ghz(runner.execute(machine, [timing.pin(None), timing.CLOCK], timeout=60))
+
+
+def _placed(job: StandaloneReplay) -> dict[str, list[range]]:
+    placed: dict[str, list[range]] = {}
+    for each in job.symbols:
+        placed.setdefault(each.name, []).append(range(each.address, each.address + each.size))
+    return placed
+
+
+def _executed(job: StandaloneReplay) -> dict[tuple[str, int], int]:
+    executed: Counter[tuple[str, int]] = Counter()
+    for each in job.symbols:
+        for offset in range(each.size):
+            executed[each.name, offset] += job.counts.get(each.address + offset, 0)
+    return +executed
+
+
+def _executed_if_replayable(recording: Recording, shape: str) -> dict[tuple[str, int], int]:
+    """Nothing for code that cannot be replayed, as when it calls a helper."""
+    try:
+        with standalone(recording, shape, runs=1) as job:
+            return _executed(job)
+    except TcprofError:
+        return {}
