@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints the folder, in tcprof's cache, that holds the parts of the distribution's kernel source that bpftool
-# and the tail call selftests are built from. It is fetched once, or unpacked anew from a given package.
+# and the tail call selftests are built from. It is fetched once, or unpacked again from a given package.
 #
 # Usage: linux-source.sh [linux-source-*.deb]
 set -eu

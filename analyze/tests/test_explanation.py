@@ -70,7 +70,7 @@ def test_a_share_above_the_whole_gap_is_not_clamped_and_ssbd_has_its_own():
         (4, 4.2, "its control recovers about as much, with the cause left in"),
     ],
 )
-def test_a_suspect_is_cleared(edited, control, reason):
+def test_a_suspect_is_ruled_out(edited, control, reason):
     result = one_suspect(edited, control)
     assert (result.findings, [each.reason for each in result.cleared]) == ([], [reason])
     assert result.unexplained.share.value == 1 and "unexplained" in explanation_text.conclusion(result)

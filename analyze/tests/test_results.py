@@ -114,11 +114,11 @@ def test_rounds_that_shared_the_core_are_shown_apart():
     result = with_control([7, 11, 9] * 4, [43, 67, 52] * 4)
     assert result.ns_per_call.value == pytest.approx(9)
     assert list(remarks.findings(result)) == [
-        "k, direct, ns by the core's other thread: idle 7.00 ± 0.00 (4 rounds); busy 11.0 ± 0.0 (4)"
+        "k, direct, ns by SMT sibling: idle 7.00 ± 0.00 (4 rounds); busy 11.0 ± 0.0 (4)"
     ]
 
 
-def test_only_the_control_tells_that_the_core_was_shared():
+def test_only_the_reference_loop_tells_that_the_core_was_shared():
     assert with_control([7, 11] * 6, [43] * 12).shared_core is None
     assert with_control([7, 11] * 6, [43] * 12, clocks=[3, 2] * 6).shared_core is None
     assert with_control([7, 7, 11, 11] * 3, [43, 67] * 6).shared_core is None

@@ -37,7 +37,7 @@ class CallCost(msgspec.Struct, kw_only=True):
     cycles: float | None
     instructions: float | None
     ipc: float | None
-    #: True if `cycles` is time multiplied by the measured clock, for want of counters.
+    #: True if `cycles` is time multiplied by the measured clock, because there are no counters.
     estimated: bool
 
 

@@ -1,4 +1,4 @@
-"""The assembler, and code that is edited and laid out anew."""
+"""The assembler, and code that is edited and laid out again."""
 
 import pytest
 from hypothesis import given

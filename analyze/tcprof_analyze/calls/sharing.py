@@ -1,4 +1,4 @@
-"""What a call costs with the core to itself, and while something else runs on the core's other thread."""
+"""What a call costs with the core to itself, and while something else runs on its SMT sibling."""
 
 import msgspec
 
@@ -6,7 +6,7 @@ from tcprof_core import estimates
 from tcprof_core.documents.measurement import Series
 from tcprof_core.estimates import Estimate
 
-#: A round had the core to itself if the control took at most this multiple of its fewest cycles.
+#: A round had the core to itself if the reference loop took at most this multiple of its fewest cycles.
 _ALONE = 1.1
 #: It shared the core from this multiple on. A busy thread makes it about 1.5.
 _SHARED = 1.3
@@ -23,7 +23,7 @@ class SharedCore(msgspec.Struct, frozen=True):
 
 
 def split(series: Series) -> SharedCore | None:
-    """None unless there were rounds of both kinds, and they differ. The control alone sorts them."""
+    """None unless there were rounds of both kinds, and they differ. The reference loop alone sorts them."""
     rounds = [
         (each.control_ns * each.clock_ghz, slope)
         for each in series.rounds

@@ -21,7 +21,7 @@ LEAST_GAP_SHARE, LEAST_GAP_NS = 0.03, 0.1
 LEAST_SHARE = 0.05
 #: At least this much of what an edit recovers must be beyond what its control does.
 _LEAST_BEYOND_CONTROL = 0.2
-#: A suspect whose interval reaches beyond this share of the gap is not called cleared.
+#: A suspect whose interval reaches beyond this share of the gap is not ruled out.
 _MOST_CLEARED_SHARE = 1 / 3
 TOO_NOISY = "its timings are too noisy for a verdict: raise --budget"
 
@@ -52,7 +52,7 @@ class Finding(msgspec.Struct, kw_only=True):
     proofs: list[str]
     #: The hazard that was removed before this one was tested.
     after: str
-    #: Why it is cleared or untested.
+    #: Why it is ruled out or untested.
     reason: str = ""
     recovered_ns: Estimate | None = None
     recovered_share: Estimate | None = None
@@ -199,7 +199,7 @@ def explain(experiment: Experiment) -> Explanation:
 def _judge(
     result: Explanation, suspects: Sequence[Suspect], times: _Times | None, with_ssbd: _Times | None
 ) -> None:
-    """Adds one hazard to the findings, or to those that are cleared or untested."""
+    """Adds one hazard to the findings, or to those that are ruled out or untested."""
     shown = suspects[0]
     finding = Finding(
         hazard=shown.hazard,

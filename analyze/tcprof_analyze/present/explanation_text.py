@@ -72,7 +72,7 @@ def suspect_rows(explanation: Explanation) -> list[list[str]]:
     """Every suspect, under `SUSPECT_COLUMNS`."""
     verdicts = {
         "cause": explanation.findings,
-        "cleared": explanation.cleared,
+        "ruled out": explanation.cleared,
         "untested": explanation.untested,
     }
     return [

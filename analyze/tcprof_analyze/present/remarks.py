@@ -79,7 +79,7 @@ def _spread(result: Result, name: str) -> Iterator[str]:
         yield f"{name}, ns by placement: {parts}; rounds {low:.3g} to {high:.3g}"
     if split := result.shared_core:
         yield (
-            f"{name}, ns by the core's other thread: idle {with_margin(split.alone_ns)} "
+            f"{name}, ns by SMT sibling: idle {with_margin(split.alone_ns)} "
             f"({split.alone_rounds} rounds); busy {with_margin(split.shared_ns)} ({split.shared_rounds})"
         )
 

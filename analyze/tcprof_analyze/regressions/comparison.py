@@ -49,7 +49,7 @@ def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool =
     alone = [f"{each.kernel}: {each.label}" for each in (*a, *b) if id(each) not in paired]
     warnings = [warning for one, other in pairs for warning in _warnings(one, other, interleaved)]
     if alone:
-        warnings.append(f"left out, for want of two rounds on each side: {'; '.join(alone)}.")
+        warnings.append(f"left out, because a side has fewer than two rounds: {'; '.join(alone)}.")
     comparisons = [compare_one(one, other, interleaved=interleaved) for one, other in pairs]
     return Comparisons(comparisons=comparisons, warnings=list(dict.fromkeys(warnings)))
 

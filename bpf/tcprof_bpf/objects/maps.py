@@ -34,7 +34,7 @@ class Definition:
     #: Its members `key`, `value` and `values`, which are types.
     typed: dict[str, Member] = field(default_factory=dict)
     inner: "Definition | None" = None
-    #: What the object says, or None if it has to be written anew.
+    #: What the object says, or None if it has to be written again.
     original: Type | None = None
     legacy: bool = False
 

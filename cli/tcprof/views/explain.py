@@ -28,7 +28,7 @@ def show(explanation: Explanation) -> None:
     for finding in explanation.untested:
         _heading(f"Untested: {finding.hazard} in {finding.kernel}, as {finding.reason}", finding)
     out.print()
-    _paragraphs([f"Cleared: {finding.hazard}, as {finding.reason}." for finding in explanation.cleared])
+    _paragraphs([f"Ruled out: {finding.hazard}, as {finding.reason}." for finding in explanation.cleared])
     if remainder := words.remainder(explanation):
         _paragraphs([remainder])
     _paragraphs(words.provenance(explanation), style="dim")

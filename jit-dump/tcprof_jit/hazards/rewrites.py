@@ -32,7 +32,7 @@ def _inlined(chain: Chain, jump: Executed) -> list[Op]:
 
 
 def _retpoline(evidence: Evidence) -> Rewrite:
-    """A plain indirect jump. The control is the retpoline written anew: in line, or with another trap."""
+    """A plain indirect jump. The control is the retpoline written again: in line, or with another trap."""
     chain, pairs = evidence.chain, {}
     for flow in evidence.flows:
         for call, store, end in suspects.retpolines(flow):

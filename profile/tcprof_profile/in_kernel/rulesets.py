@@ -182,7 +182,7 @@ def _read_code(machine: Machine, label: str, plan: RulesetsPlan, cases: Sequence
 def _round(
     machine: Machine, plan: RulesetsPlan, passing: Sequence[Sequence[int]], rng: random.Random
 ) -> list[RulesetsRound]:
-    """Load everything afresh, in a new order so that the code lands elsewhere, and time each pair."""
+    """Load everything again, in a new order so that the code lands elsewhere, and time each pair."""
     script = [timing.pin(plan.cpu_id)]
     everything = [plan.empty, *plan.builds]
     for build in rng.sample(everything, len(everything)):

@@ -1,4 +1,4 @@
-"""One round inside a kernel: load each workload afresh, and time its depths in random order."""
+"""One round inside a kernel: load each workload again, and time its depths in random order."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence

@@ -162,7 +162,7 @@ spin_turn:
 	jnz	spin_turn
 	ret
 
-# The same fixed work as control_ns() in the runner's cpu.h. It slows when the core's other thread is busy.
+# The reference loop, as control_ns() in the runner's cpu.h. It slows when the SMT sibling is busy.
 control:
 	mov	ecx, CONTROL_TURNS
 control_turn:

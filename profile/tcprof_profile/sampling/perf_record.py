@@ -21,7 +21,7 @@ LONGEST_S = 600
 OVERHEAD_S = 300
 
 _DATA = "perf.data"
-#: Primes, so as not to keep step with the timer tick. An interrupt is dear under emulation, and a
+#: Primes, so as not to keep step with the timer tick. An interrupt is slow under emulation, and a
 #: machine that is watched has work of its own.
 _HZ, _EMULATED_HZ, _SYSTEM_HZ = 3989, 499, 997
 

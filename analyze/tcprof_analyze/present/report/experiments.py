@@ -57,6 +57,6 @@ def blocks(explanation: Explanation) -> Iterator[Block]:
         )
     if remainder := words.remainder(explanation):
         yield Text(remainder)
-    cleared = [f"Cleared: {each.hazard}, as {each.reason}." for each in explanation.cleared]
+    cleared = [f"Ruled out: {each.hazard}, as {each.reason}." for each in explanation.cleared]
     yield Text(" ".join([*cleared, *words.provenance(explanation)]), "note")
     yield from (Text(note, "warning") for note in explanation.notes)

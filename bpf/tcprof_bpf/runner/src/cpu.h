@@ -85,7 +85,7 @@ static inline double core_clock_ghz(void)
 
 /*
  * The time of a fixed piece of work that needs the core's whole width. It slows down with the
- * clock, and also when the core's other thread is busy, which nothing in a virtual machine shows.
+ * clock, and also when the SMT sibling is busy, which nothing in a virtual machine shows.
  */
 static inline double control_ns(void)
 {

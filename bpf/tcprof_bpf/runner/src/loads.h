@@ -71,7 +71,7 @@ struct program *add_program(struct load *load, const char *name);
 struct map *add_map(struct load *load, const char *name);
 struct program *find_program(struct load *load, const char *name);
 struct map *find_map(struct load *load, const char *name);
-/* Opens an object with its pins forgotten, and starts `libbpf_log` anew. */
+/* Opens an object with its pins forgotten, and starts `libbpf_log` again. */
 struct bpf_object *open_object(const char *path, const void *data, size_t size);
 extern char libbpf_log[], kernel_log[];
 char *kernel_log_tail(void);
