@@ -16,6 +16,7 @@ from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
+from tcprof_profile.experiment import versions
 from tcprof_profile.replay import confinement, rounds
 
 HERE = Path(__file__).parent
@@ -204,7 +205,7 @@ def test_an_object_that_cannot_be_replayed_has_untested_suspects(root):
 
 
 def test_a_stall_in_an_objects_own_code_is_merged_away(root):
-    version = explain._ProvenCode.of(replay.prove(resolve.recording("host", own("stalls")), "object"))
+    version = versions.ProvenCode.of(replay.prove(resolve.recording("host", own("stalls")), "object"))
     stalls = version.suspects(version)[Hazard.STORE_FORWARDING]
     edited, control = version.without(Hazard.STORE_FORWARDING, stalls)
     assert Hazard.STORE_FORWARDING in control.suspects(control).keys() - edited.suspects(edited).keys()

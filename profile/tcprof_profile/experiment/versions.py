@@ -1,0 +1,145 @@
+"""The versions of a side's code: as recorded, and an edit and a control for each suspect, all proven."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tcprof_core.documents.experiment import SideName, Suspect, all_edits
+from tcprof_core.errors import TcprofError
+from tcprof_jit.hazards import editing, rewrites, suspects
+from tcprof_jit.hazards.dataflow import Dataflow
+from tcprof_jit.hazards.editing import Evidence, NoEdit
+from tcprof_jit.hazards.suspects import Hazard
+from tcprof_jit.relink.portable import CALL_LIMIT, Chain
+from tcprof_jit.x86 import text
+from tcprof_jit.x86.trace import Executed, Trace
+from tcprof_profile.replay import proof
+from tcprof_profile.replay.proof import Proven
+
+_MOST_LISTED = 12
+#: Keeping a value in a register also removes any stall on it, so that is tested with the stall gone.
+_STALLS = (Hazard.STORE_FORWARDING, Hazard.ALIASED_STORE)
+_CARRIED = (Hazard.MEMORY_DEPENDENCY, Hazard.SAVE_RESTORE)
+
+
+@dataclass(frozen=True)
+class ProvenCode:
+    """Code that returns the right values, and that the call limit stops."""
+
+    proven: Proven
+    loop: Trace
+
+    @classmethod
+    def of(cls, proven: Proven) -> "ProvenCode":
+        return cls(proven, proof.trace_loop(proven))
+
+    def edited(self, chain: Chain) -> "ProvenCode":
+        return self.of(proof.prove_in(chain, self.proven.surroundings))
+
+    @cached_property
+    def flows(self) -> list[Dataflow]:
+        return [Dataflow(self.proven.trace), Dataflow(self.loop)]
+
+    def suspects(self, other: "ProvenCode") -> dict[Hazard, list[Executed]]:
+        found: dict[Hazard, list[Executed]] = {}
+        for flow in self.flows:
+            for hazard, steps in suspects.find(flow, other.loop).items():
+                found.setdefault(hazard, []).extend(flow.trace[index] for index in steps)
+        return found
+
+    def without(self, hazard: Hazard, steps: Sequence[Executed]) -> tuple["ProvenCode", "ProvenCode"]:
+        """The first edit that passes its proofs, and its control. Raises NoEdit if there is none."""
+        failure = NoEdit()
+        for candidate in rewrites.candidates(hazard, Evidence(self.proven.chain, self.flows, steps)):
+            if isinstance(candidate, NoEdit):
+                failure = candidate
+                continue
+            try:
+                edited, control = map(self.edited, candidate)
+            except TcprofError as error:
+                failure = NoEdit(f"the edit failed its proof: {error.message}")
+                continue
+            before, after, kept = (suspects.weight(each.flows, hazard) for each in (self, edited, control))
+            if after < before and after < kept:
+                return edited, control
+            failure = NoEdit("no edit that tcprof knows removes it")
+        raise failure
+
+
+@dataclass
+class Versions:
+    """The versions of one side's code that are to be timed, by the name of their trial."""
+
+    side: SideName
+    original: ProvenCode
+    other: ProvenCode
+    versions: dict[str, ProvenCode] = field(default_factory=dict)
+
+    def prepare(self) -> list[Suspect]:
+        self.versions[self.side] = self.original
+        theirs, listed = self.other.suspects(self.original), []
+        for hazard, steps in self.original.suspects(self.other).items():
+            shared = _kinds(steps) == _kinds(theirs.get(hazard, []))
+            instructions = _typical(self.original, steps)
+            listed.append(
+                Suspect(side=self.side, hazard=str(hazard), instructions=instructions, shared=shared)
+            )
+            try:
+                if not shared:
+                    self._test(listed[-1], hazard)
+            except NoEdit as reason:
+                listed[-1].reason = str(reason)
+        self._combine([Hazard(suspect.hazard) for suspect in listed if suspect.trials])
+        return listed
+
+    def _without(self, hazard: str) -> str:
+        return f"{self.side}, no {hazard}"
+
+    def _test(self, suspect: Suspect, hazard: Hazard) -> None:
+        if hazard in _CARRIED:
+            suspect.after = next((str(each) for each in _STALLS if self._without(each) in self.versions), "")
+        base = self._without(suspect.after) if suspect.after else self.side
+        version = self.versions[base]
+        edited, control = version.without(hazard, version.suspects(self.other).get(hazard, []))
+        suspect.trials = base, self._without(hazard), f"{self.side}, {hazard} control"
+        self.versions.update(zip(suspect.trials[1:], (edited, control), strict=True))
+        chain = version.proven.chain
+        suspect.edit, suspect.control = (editing.difference(chain, v.proven.chain) for v in (edited, control))
+        suspect.proofs = [
+            f"return what the kernel did at each depth from 0 to {chain.depth}",
+            f"stop after exactly {CALL_LIMIT} calls when looped",
+        ]
+
+    def _combine(self, hazards: Sequence[Hazard]) -> None:
+        """Causes that overlap can hide one another, so the edits are also timed all at once."""
+        if not hazards:
+            return
+        version = self.versions[self._without(hazards[0])]
+        for hazard in hazards[1:]:
+            if steps := version.suspects(self.other).get(hazard):
+                try:
+                    version = version.without(hazard, steps)[0]
+                except NoEdit:
+                    continue
+        self.versions[all_edits(self.side)] = version
+
+
+def _kinds(steps: Sequence[Executed]) -> Counter[int]:
+    return Counter(step.line.instruction.mnemonic for step in steps)
+
+
+def _typical(version: ProvenCode, steps: Sequence[Executed]) -> list[str]:
+    """The instructions of one program: the first that a call reaches, if it has any."""
+    chain = version.proven.chain
+    calls = {step.call for step in steps}
+    call = 1 if 1 in calls else min(calls)
+    chosen = list({step.place: step for step in steps if step.call == call}.values())
+    programs = [name for step in chosen if (name := chain.routines[step.place.routine].program)]
+    shown = (None, *programs[:1])
+    return abridged([text.text(s.line) for s in chosen if chain.routines[s.place.routine].program in shown])
+
+
+def abridged(lines: list[str]) -> list[str]:
+    rest = len(lines) - _MOST_LISTED
+    return [*lines[:_MOST_LISTED], f"... and {rest} more"] if rest > 1 else lines
