@@ -1,5 +1,7 @@
 """The errors that users see. Each says what failed, on which value, and what to do next."""
 
+from typing import Any
+
 
 class TcprofError(Exception):
     """Base of every expected failure. `remedy` is the next step; `detail` is quoted evidence."""
@@ -26,6 +28,14 @@ class CannotMeasure(TcprofError):
     """A tool, a privilege or a kernel feature is missing. `git bisect run` reads 125 as "skip"."""
 
     exit_status = 125
+
+
+class Unfinished(KeyboardInterrupt):
+    """Ctrl-C, after some rounds were finished. `result` holds them, and is not `complete`."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__()
+        self.result = result
 
 
 def last_lines(text: str | bytes, count: int = 12) -> str:
