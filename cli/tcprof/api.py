@@ -7,7 +7,6 @@ from tcprof.workflows.audit import audit
 from tcprof.workflows.bisect import bisect
 from tcprof.workflows.check import check
 from tcprof.workflows.compare import compare
-from tcprof.workflows.doctor import doctor
 from tcprof.workflows.egress import EgressSettings, egress
 from tcprof.workflows.explain import explain
 from tcprof.workflows.flame import Sampling, profile
@@ -38,6 +37,7 @@ from tcprof_core.estimates import Estimate
 from tcprof_core.saved import load, save
 from tcprof_flame.graphs import difference_graph, flame_graph
 from tcprof_jit.diff.summary import diff_document, dump_document
+from tcprof_profile.probes import doctor
 
 __all__ = [
     "Access",

@@ -1,7 +1,7 @@
 from tcprof import terminal
 from tcprof.commands import options
 from tcprof.views import doctor as view
-from tcprof.workflows import doctor as workflow
+from tcprof_profile import probes
 
 app = options.new_app()
 
@@ -14,7 +14,7 @@ def doctor(json: options.Json = False) -> None:
     Example:
       tcprof doctor
     """
-    checks = workflow.doctor()
+    checks = probes.doctor()
     if json:
         terminal.print_json({"checks": checks})
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tcprof.views.listing import emit, hanging
-from tcprof.workflows.doctor import Probe
+from tcprof_profile.probes import Probe
 
 _NAME_WIDTH = 16
 

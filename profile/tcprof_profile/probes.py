@@ -1,4 +1,7 @@
-"""What works on this machine, found by trying it."""
+"""What works on this machine, found by trying it.
+
+A probe is a function that says what it found or raises the gap, and one line in `_probes`.
+"""
 
 import os
 import platform

@@ -1,0 +1,97 @@
+"""What an audit does on a kernel: it reads the user's programs, and the reference chain beside them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tcprof_bpf import chain
+from tcprof_bpf.objects import names, origins, path, sources
+from tcprof_bpf.objects.loaded import Selector
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.workload import Workload
+from tcprof_core import progress
+from tcprof_core.documents.recording import LOADED, OBJECT, Recording
+from tcprof_jit.image.listing import Image
+from tcprof_jit.record import audit as auditing
+from tcprof_jit.record import calls
+from tcprof_jit.record import recorder as record
+from tcprof_jit.record.audit import Audit, AuditedSite
+from tcprof_kernels.machine import Kernel, Machine
+
+_SHAPES = ("direct", "indirect", "subprog")
+_TIMEOUT_S = 600
+
+_Read = tuple[Image, dict[str, sources.Source]]
+
+
+def run(
+    kernel: Kernel, spec: str, target: Workload | Selector, *, cost: bool, allow_indirect: Sequence[str]
+) -> tuple[Audit, Recording | None]:
+    """The audit, and this kernel's reference chain, which has each shape of a site if `cost` is asked for."""
+    references = [chain.workload(shape) for shape in (_SHAPES if cost else _SHAPES[:1])]
+    own = [] if isinstance(target, Selector) else [target]
+    name = str(own[0].object if own else target)
+    with kernel.start(runner.needs([*references, *own])) as machine, progress.task(f"auditing {name}"):
+        image, lines = (
+            _read_loaded(machine, spec, target)
+            if isinstance(target, Selector)
+            else _load(machine, spec, target)
+        )
+        # Without costs, the reference chain only shows whether this kernel has direct calls at all.
+        proven = not cost and any(site.kind.direct for _, site in image.sites())
+        reference = None if proven else record.record(machine, spec, references)
+    result = auditing.audit(
+        name,
+        image,
+        lines,
+        has_direct_calls=reference is None or _is_direct(reference, "direct"),
+        wanted=own[0].slots if own else (),
+    )
+    result.warnings += image.shape.notes
+    if own:
+        result.warnings += _dead_calls(own[0], result)
+    result.allow(allow_indirect)
+    if missing := sum(not (site.source or site.merged) for site in result.sites):
+        result.warnings.append(
+            f"{missing} of the sites have no source line. Lines need an object compiled with -g. Those "
+            "of a loaded program need Linux 5.0 or later, and, if it has subprograms, no JIT hardening."
+        )
+    return result, reference
+
+
+def sites_like(reference: Recording, result: Audit) -> list[AuditedSite]:
+    """The sites whose shape this kernel makes as direct or indirect as the site. Only those get a cost."""
+    direct = {shape: _is_direct(reference, shape) for shape in reference.shapes}
+    return [site for site in result.sites if direct.get(site.shape) == site.direct]
+
+
+def _dead_calls(workload: Workload, result: Audit) -> list[str]:
+    """With other values in its globals, the object may have sites that this audit does not show."""
+    seen = Counter(site.program for site in result.sites)
+    dead = Counter({name: workload.sites.get(name, 0) for name in result.programs}) - seen
+    if not dead:
+        return []
+    return [
+        f"the verifier removed {calls.counted(dead.total(), 'tail call')} as dead code, in "
+        f"{names.listed(list(dead))}. If a global switches that code off, set it with --global."
+    ]
+
+
+def _load(machine: Machine, spec: str, workload: Workload) -> _Read:
+    origins.read_ahead([workload])
+    # An audit has no reason to run the programs.
+    script = [command for command in record.script([workload]) if command[0] != "once"]
+    replies = runner.execute(machine, [*script, ("sources", workload.shape)], timeout=_TIMEOUT_S)
+    for reply in replies:
+        if reply["reply"] == "rejected":
+            raise path.rejection(workload, machine, reply)
+    recording = record.from_replies(replies, spec, machine.facts, [workload])
+    return Image(recording, OBJECT), sources.parse(replies)
+
+
+def _read_loaded(machine: Machine, spec: str, selector: Selector) -> _Read:
+    image = Image(record.record_loaded(machine, spec, selector), LOADED)
+    return image, auditing.loaded_sources(machine, image)
+
+
+def _is_direct(reference: Recording, shape: str) -> bool:
+    return next(Image(reference, shape).sites())[1].kind.direct
