@@ -3,8 +3,6 @@
 import difflib
 from collections.abc import Sequence
 
-from tcprof_bpf import build
-from tcprof_bpf.bytecode import bytecode_sha256
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import SHAPES, Slot
 from tcprof_core.errors import BadInput
@@ -28,6 +26,9 @@ def parse_shapes(words: Sequence[str] | None, default: Sequence[str] = ("direct"
 
 
 def workload(shape: str) -> Workload:
+    from tcprof_bpf import build
+    from tcprof_bpf.bytecode import bytecode_sha256
+
     path = build.compile_bpf(build.PROGRAMS / "chain.bpf.c", [f"-DSHAPE_{shape.upper()}"])
     retvals = {depth: depth for depth in range(MAX_DEPTH + 1)}
     return Workload(shape, path, ENTRY, SLOTS, MAX_DEPTH, retvals, bytecode_sha256(path))

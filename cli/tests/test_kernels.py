@@ -214,5 +214,18 @@ def test_reading_a_recording_imports_nothing_that_only_live_kernels_need():
         "tcprof_kernels.guest.boot",
         "tcprof_kernels.fetch.sources",
         "tcprof_kernels.remote.ssh",
+        "tcprof_bpf.runner",
+        "tcprof_bpf.build",
+        "tcprof_jit.record.recorder",
+        "tcprof_jit.relink",
+        "tcprof_profile",
+        "tcprof_flame",
+        "rich.table",
+        "elftools",
+        "jinja2",
+        "numpy",
+        "tomllib",
         "zstandard",
     }
+    of_objects = {name.rpartition(".")[2] for name in imported if name.startswith("tcprof_bpf.objects.")}
+    assert of_objects <= {"choice", "loaded"}, "only the types of the options"

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_bpf.runner import client as runner
 from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Machine
 
@@ -32,6 +31,8 @@ def selector(id: int | None = None, name: str | None = None, pinned: str | None 
 
 def find_id(machine: Machine, chosen: Selector) -> int:
     """The id of the one program that fits. The machine needs `runner.files()`."""
+    from tcprof_bpf.runner import client as runner
+
     replies = runner.execute(machine, [(f"find_{chosen.by}", chosen.value)], timeout=60)
     ids: list[int] = [reply["id"] for reply in replies]
     if not ids:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tcprof.workflows import resolve, workloads
 from tcprof_analyze.calls import time_split
+from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.profiles import Profile
@@ -53,7 +54,7 @@ def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
         raise BadInput(
             "a packet is for sampling the chain, and no --duration asks for that", "Add --duration 2."
         )
-    return workloads.from_object(choice, any_entry=not runs)
+    return from_object(choice, any_entry=not runs)
 
 
 def _add_costs(result: Audit, reference: Recording) -> None:

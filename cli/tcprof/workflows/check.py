@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 
 from tcprof.workflows import resolve, run, sides
-from tcprof.workflows.workloads import ObjectChoice, from_object
+from tcprof.workflows.workloads import ObjectChoice
 from tcprof_analyze.regressions import gates, site_gates
 from tcprof_analyze.regressions.gates import Judgement, Measure
 from tcprof_bpf.objects import setup
+from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Series
 from tcprof_core.documents.recording import SHAPES, Recording

@@ -1,4 +1,4 @@
-"""Dumping and diffing JIT images."""
+"""Dumping and diffing JIT images. What only a live kernel needs is imported where it is used."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,10 @@ from tcprof.workflows import resolve
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
 from tcprof_bpf import chain
 from tcprof_bpf.objects.loaded import Selector
-from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff.changes import Diff, diff
-from tcprof_jit.record.recorder import record_loaded
 from tcprof_kernels.machine import Needs
 
 
@@ -34,6 +32,9 @@ def dump_jit(
 
 def dump_loaded(spec: str, chosen: Selector, access: Access = DEFAULT_ACCESS) -> Recording:
     """A recording of a program that is already loaded, and of all that it can tail-call."""
+    from tcprof_bpf.runner import client as runner
+    from tcprof_jit.record.recorder import record_loaded
+
     kernel = resolve.kernel_or_none(spec, access)
     if kernel is None:
         raise BadInput(f"{chosen} needs a running kernel, and {spec} is not one", "Use host or ssh://HOST.")

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tcprof_bpf.objects.object_code import is_object
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
@@ -43,6 +42,8 @@ def kernel_or_none(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel | None:
     """None if `spec` names nothing that can run. A shipped name wins over a file of that name."""
     if shipped.canonical(spec) in shipped.names():
         return None
+    from tcprof_bpf.objects.object_code import is_object
+
     if is_object(Path(spec)):
         raise BadInput(
             f"{spec} is a BPF object, where a kernel is expected",

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT as NO_OBJECT
 from tcprof_bpf.objects.choice import ObjectChoice as ObjectChoice
-from tcprof_bpf.objects.compose import from_object as from_object
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
@@ -25,4 +24,6 @@ def choose(
         raise BadInput(
             "--shape is for the reference chain, which --object replaces", "Give only one of them."
         )
+    from tcprof_bpf.objects.compose import from_object
+
     return [from_object(choice, any_entry=any_entry)]
