@@ -1,13 +1,50 @@
-"""What a report is made of. Text is plain, and each format escapes it in its own way."""
+"""What every screen and report is made of. Text is plain, and each format escapes it in its own way."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple
 
-from tcprof_core.estimates import Estimate
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from tcprof_core.estimates import Estimate
 
 #: Splits a finding into plain text and code, by turns.
 CODE = re.compile(r"`([^`]+)`")
+
+
+class Tone(StrEnum):
+    """What a piece of text is to the reader. Each format chooses its look."""
+
+    PLAIN = "plain"
+    STRONG = "strong"
+    NOTE = "note"
+    WARNING = "warning"
+    GOOD = "good"
+    BAD = "bad"
+    DOUBT = "doubt"
+    LABEL = "label"
+
+
+class Span(NamedTuple):
+    text: str
+    tone: Tone = Tone.PLAIN
+
+
+#: Text of one tone, or a list of pieces.
+Words = str | Span | list[str | Span]
+
+
+def spans(words: Words, tone: Tone = Tone.PLAIN) -> list[Span]:
+    """`tone` is for the pieces that have none of their own."""
+    pieces = words if isinstance(words, list) else [words]
+    return [Span(piece, tone) if isinstance(piece, str) else piece for piece in pieces]
+
+
+def plain(words: Words) -> str:
+    return "".join(span.text for span in spans(words))
 
 
 @dataclass(frozen=True)
@@ -17,17 +54,36 @@ class Heading:
 
 @dataclass(frozen=True)
 class Text:
-    text: str
-    #: "plain", "note" or "warning".
-    tone: str = "plain"
+    """A paragraph. A terminal wraps it beside `label`, which may be blanks that only indent it."""
+
+    text: Words
+    tone: Tone = Tone.PLAIN
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A blank line on a terminal, where paragraphs otherwise follow each other closely."""
 
 
 @dataclass(frozen=True)
 class Table:
-    #: The headers of the columns of words, and then of those of numbers.
+    #: The headers of the columns of words, and then of those of numbers. With none but "", no row has them.
     names: Sequence[str]
     numbers: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Words]]
+    title: str = ""
+
+    @property
+    def headers(self) -> list[str]:
+        return [*self.names, *self.numbers]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Lines of fixed width that are never wrapped, laid out for the number of columns that there are."""
+
+    lines: Callable[[int], Iterable[Words]]
 
 
 @dataclass(frozen=True)
@@ -74,18 +130,33 @@ class Bars:
 
     unit: str
     kernels: Sequence[str]
-    by_depth: dict[int, Sequence[Estimate | None]]
+    by_depth: dict[int, Sequence["Estimate | None"]]
 
 
 @dataclass(frozen=True)
 class Details:
-    """Folded away on a page, and left out of a summary."""
+    """Folded away on a page, and left out of a summary and a terminal."""
 
     summary: str
     blocks: Sequence["Block"]
 
 
-Block = Heading | Text | Table | Picture | Code | SideBySide | Bars | Details
+Block = Heading | Text | Gap | Table | Listing | Picture | Code | SideBySide | Bars | Details
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """A result in every form that a command can give it. A form is built only when it is asked for."""
+
+    json: Callable[[], object]
+    blocks: Callable[[], Iterable[Block]]
+    warnings: Sequence[str] = ()
+    csv: Callable[[], bytes] | None = None
+    plot: "Callable[[], Figure] | None" = None
+
+    def on_page(self) -> list[Block]:
+        """What a terminal shows on its two streams, for a report."""
+        return [*self.blocks(), *(Text(each, Tone.WARNING) for each in dict.fromkeys(self.warnings))]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from tcprof_analyze.present.blocks import CODE, Bars, Report
+from tcprof_analyze.present.blocks import CODE, Bars, Report, plain, spans
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.plotting import COLORS
 
@@ -36,7 +36,8 @@ def render(report: Report) -> str:
         "kind": lambda block: type(block).__name__,
         "bars_data": _bars_data,
         "parts": CODE.split,
+        "spans": spans,
     }
     # A bar made of characters lines up only in a fixed width.
-    environment.tests["drawn"] = lambda cell: cell.endswith(("█", "·"))
+    environment.tests["drawn"] = lambda cell: plain(cell).endswith(("█", "·"))
     return environment.get_template("report.html").render(report=report, colors=COLORS)

@@ -4,10 +4,23 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from tcprof_analyze.present.blocks import CODE, Block, Code, Heading, Report, SideBySide, Table, Text
+from tcprof_analyze.present.blocks import (
+    CODE,
+    Block,
+    Code,
+    Heading,
+    Listing,
+    Report,
+    SideBySide,
+    Table,
+    Text,
+    Tone,
+    plain,
+)
 
 #: What mailing lists expect.
 _WIDTH = 72
+_LISTING_WIDTH = 100
 # An underscore inside a word, as in bpf_prog, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&]|(?<=\S)~|(?<!\w)_+|_+(?!\w)|^[#+-](?= )")
 
@@ -53,9 +66,12 @@ def _block(block: Block) -> str:
         case Heading():
             return f"### {_escaped(block.text)}"
         case Text():
-            return _paragraph(f"Warning: {block.text}" if block.tone == "warning" else block.text)
+            words = f"{block.label}{plain(block.text)}".strip()
+            return _paragraph(f"Warning: {words}" if block.tone is Tone.WARNING else words)
         case Table():
-            return _table(block)
+            return "\n\n".join(filter(None, (_paragraph(block.title), _table(block))))
+        case Listing():
+            return _fenced(map(plain, block.lines(_LISTING_WIDTH)))
         case Code():
             language = "diff" if any(line.startswith(("-", "+")) for line in block.lines) else ""
             return f"{_paragraph(block.caption)}\n\n{_fenced(block.lines, language)}"
@@ -65,7 +81,7 @@ def _block(block: Block) -> str:
 
 
 def _table(table: Table) -> str:
-    cells = [[_escaped(cell) for cell in row] for row in ([*table.names, *table.numbers], *table.rows)]
+    cells = [[_escaped(plain(cell)) for cell in row] for row in (table.headers, *table.rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     left = len(table.names)
 

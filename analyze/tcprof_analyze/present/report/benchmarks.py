@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from tcprof_analyze.network import egress, rulesets, traffic, xdp
 from tcprof_analyze.present import plotting, traffic_plots, xdp_tables
-from tcprof_analyze.present.blocks import Block, Heading, Picture, Section, Table, Text
+from tcprof_analyze.present.blocks import Block, Heading, Picture, Section, Table, Text, Tone
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.report.folder import Results
 from tcprof_core.documents.egress import EgressResult
@@ -44,7 +44,7 @@ def _rulesets(document: RulesetsResult) -> Iterator[Block]:
             f"{kernel}, {own[0].keys} keys: {'emulated ns' if own[0].emulated else 'ns'} per packet"
         )
         yield Table(rulesets.COLUMNS[:1], rulesets.COLUMNS[1:], [rulesets.row(result) for result in own])
-        yield Text(" ".join([*rulesets.findings(own), *rulesets.provenance(own[0])]), "note")
+        yield Text(" ".join([*rulesets.findings(own), *rulesets.provenance(own[0])]), Tone.NOTE)
     yield from _warnings(warning for result in results for warning in result.warnings)
 
 
@@ -66,8 +66,8 @@ def _tables(tables: Iterable[traffic.Table]) -> Iterator[Block]:
         yield Heading(table.title)
         rows = [[cell if isinstance(cell, str) else with_margin(cell) for cell in row] for row in table.rows]
         yield Table(table.names, table.numbers, rows)
-        yield from (Text(note, "note") for note in table.notes)
+        yield from (Text(note, Tone.NOTE) for note in table.notes)
 
 
 def _warnings(warnings: Iterable[str]) -> Iterator[Block]:
-    return (Text(warning, "warning") for warning in dict.fromkeys(warnings))
+    return (Text(warning, Tone.WARNING) for warning in dict.fromkeys(warnings))

@@ -3,7 +3,16 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-from tcprof_analyze.present.blocks import Block, DiffRow, Heading, ListedInstruction, SideBySide, Table, Text
+from tcprof_analyze.present.blocks import (
+    Block,
+    DiffRow,
+    Heading,
+    ListedInstruction,
+    SideBySide,
+    Table,
+    Text,
+    Tone,
+)
 from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_jit.diff.align import Row
 from tcprof_jit.diff.changes import Diff, DiffSide, ShapeDiff
@@ -21,7 +30,7 @@ def blocks(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
     yield Heading(f"{a} to {b}: {shape.state.partition(' ')[0]}")
     for name, side in ((a, shape.a), (b, shape.b)):
         if side.rejected is not None:
-            yield Text(f"{name} rejected the {shape.name} shape: {side.rejected}", "warning")
+            yield Text(f"{name} rejected the {shape.name} shape: {side.rejected}", Tone.WARNING)
     facts_a, facts_b = _facts(shape.a), _facts(shape.b)
     changed = [[key, facts_a.get(key, ""), facts_b.get(key, "")] for key in facts_a | facts_b]
     changed = [row for row in changed if row[1] != row[2] or row[0] == "site"]
@@ -36,9 +45,9 @@ def blocks(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
             for line in mark.lines:
                 hazards.setdefault(line, []).append(mark.hazard)
         yield SideBySide(a, b, list(_rows(shape.path_rows, hazards)))
-        yield Text("The path of one call, from one program's landing point to the next one's.", "note")
+        yield Text("The path of one call, from one program's landing point to the next one's.", Tone.NOTE)
     for note in shape.notes:
-        yield Text(note, "note")
+        yield Text(note, Tone.NOTE)
 
 
 def _facts(side: DiffSide) -> dict[str, str]:

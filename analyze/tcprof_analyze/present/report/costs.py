@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.calls import published
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present import plots, plotting, remarks
-from tcprof_analyze.present.blocks import Bars, Block, Code, Details, Heading, Picture, Section, Table, Text
+from tcprof_analyze.present.blocks import (
+    Bars,
+    Block,
+    Code,
+    Details,
+    Heading,
+    Picture,
+    Section,
+    Table,
+    Text,
+    Tone,
+)
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_core.documents.measurement import REPLAY
 
@@ -40,11 +51,13 @@ def _curves(results: Sequence[Result]) -> Iterator[Block]:
             kernels=[result.kernel + (f", {result.shape}" if shapes else "") for result in alike],
             by_depth={depth: [each.get(depth) for each in times] for curve in times for depth in curve},
         )
-    yield Text("A run's time includes the loop that starts it. The dark line is the 95% interval.", "note")
+    yield Text("A run's time includes the loop that starts it. The dark line is the 95% interval.", Tone.NOTE)
     if bent := [
         result.kernel for result in results if result.linear is False and remarks.has_call_cost(result)
     ]:
-        yield Text(f"Not a straight line, so a call's cost depends on the depth: {', '.join(bent)}.", "note")
+        yield Text(
+            f"Not a straight line, so a call's cost depends on the depth: {', '.join(bent)}.", Tone.NOTE
+        )
     if lines := [line for result in results for line in remarks.findings(result)]:
         yield Details("The cost by range of depths, and by placement", [Code("", lines)])
 
@@ -76,9 +89,9 @@ def _counters(results: Sequence[Result]) -> Iterator[Block]:
     ]
     if counted:
         yield Table(["kernel", "counter"], ["per call", "per run"], counted)
-    yield Text(" ".join(dict.fromkeys(line for r in results for line in remarks.provenance(r))), "note")
+    yield Text(" ".join(dict.fromkeys(line for r in results for line in remarks.provenance(r))), Tone.NOTE)
     for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
-        yield Text(warning, "warning")
+        yield Text(warning, Tone.WARNING)
 
 
 def _per_call(result: Result, counter: str) -> str:
@@ -98,4 +111,4 @@ def _published(results: Sequence[Result]) -> Iterator[Block]:
         and (key := (result.kernel.removesuffix("-noretpoline"), bool(result.retpoline))) in slopes
     ]
     if listed := ", ".join(dict.fromkeys(figures)):
-        yield Text(f"For comparison, on an {published.CPU}: {listed}. From {published.CREDIT}.", "note")
+        yield Text(f"For comparison, on an {published.CPU}: {listed}. From {published.CREDIT}.", Tone.NOTE)

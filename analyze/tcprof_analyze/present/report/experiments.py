@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tcprof_analyze.explanation.findings import Explanation
 from tcprof_analyze.present import explanation_text as words
-from tcprof_analyze.present.blocks import Block, Code, Heading, Table, Text
+from tcprof_analyze.present.blocks import Block, Code, Heading, Table, Text, Tone
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_core.documents.recording import OWN_PROGRAMS
 
@@ -58,5 +58,5 @@ def blocks(explanation: Explanation) -> Iterator[Block]:
     if remainder := words.remainder(explanation):
         yield Text(remainder)
     cleared = [f"Ruled out: {each.hazard}, as {each.reason}." for each in explanation.cleared]
-    yield Text(" ".join([*cleared, *words.provenance(explanation)]), "note")
-    yield from (Text(note, "warning") for note in explanation.notes)
+    yield Text(" ".join([*cleared, *words.provenance(explanation)]), Tone.NOTE)
+    yield from (Text(note, Tone.WARNING) for note in explanation.notes)

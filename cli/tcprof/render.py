@@ -1,0 +1,110 @@
+"""Draws blocks on a terminal. All text passes through `_safe`, since names come from users' files."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+import rich.text
+from rich.color import ColorSystem
+from rich.style import Style
+
+from tcprof import terminal
+from tcprof_analyze.present.blocks import (
+    Block,
+    Code,
+    Gap,
+    Heading,
+    Listing,
+    Span,
+    Table,
+    Text,
+    Tone,
+    Words,
+    spans,
+)
+
+_STYLES = {
+    Tone.PLAIN: Style(),
+    Tone.STRONG: Style(bold=True),
+    Tone.NOTE: Style(dim=True),
+    Tone.WARNING: Style(color="yellow"),
+    Tone.GOOD: Style(color="green"),
+    Tone.BAD: Style(color="red"),
+    Tone.DOUBT: Style(color="yellow"),
+    Tone.LABEL: Style(color="cyan"),
+}
+_EDIT_TONES = {"-": Tone.BAD, "+": Tone.GOOD}
+_NARROWEST_TEXT = 20
+_CODE_MARGIN = "    "
+
+
+def draw(blocks: Iterable[Block]) -> None:
+    """Blocks that only a page can show are left out."""
+    last: Block | None = None
+    for block in blocks:
+        if not isinstance(block, Heading | Text | Gap | Table | Listing | Code):
+            continue
+        if last and not isinstance(block, Gap) and _stand_apart(last, block):
+            sys.stdout.write("\n")
+        if last or not isinstance(block, Gap):
+            last = block
+        match block:
+            case Heading():
+                _paragraph(Text(block.text, Tone.STRONG))
+            case Text():
+                _paragraph(block)
+            case Table():
+                _paragraph(Text(block.title, Tone.STRONG))
+                _table(block)
+            case Listing():
+                sys.stdout.writelines(_lines(block.lines(terminal.out.width)))
+            case Code():
+                _paragraph(Text(block.caption))
+                edited = (
+                    Span(_CODE_MARGIN + each, _EDIT_TONES.get(each[:1], Tone.PLAIN)) for each in block.lines
+                )
+                sys.stdout.writelines(_lines(edited))
+
+
+def _stand_apart(above: Block, below: Block) -> bool:
+    if isinstance(above, Heading):
+        return isinstance(below, Heading) or (isinstance(below, Table) and bool(below.title))
+    return isinstance(above, Gap | Table) or isinstance(below, Heading | Table)
+
+
+def _safe(words: Words, tone: Tone = Tone.PLAIN) -> list[tuple[str, Style]]:
+    return [(terminal.printable(span.text), _STYLES[span.tone]) for span in spans(words, tone)]
+
+
+def _lines(lines: Iterable[Words]) -> Iterator[str]:
+    """Plain strings, as Rich is too slow for the listing of a large image."""
+    colors = ColorSystem.STANDARD if terminal.out.color_system and not terminal.out.no_color else None
+    for line in lines:
+        yield "".join(style.render(text, color_system=colors) for text, style in _safe(line)).rstrip() + "\n"
+
+
+def _paragraph(block: Text) -> None:
+    words = rich.text.Text.assemble(*_safe(block.text, block.tone))
+    label = rich.text.Text.assemble(*_safe(block.label))
+    width = max(terminal.out.width - label.cell_len, _NARROWEST_TEXT)
+    for line in words.wrap(terminal.out, width) if words else ():
+        line.rstrip()
+        terminal.out.print(label + line, soft_wrap=True)
+        label = rich.text.Text(" " * label.cell_len)
+
+
+def _table(block: Table) -> None:
+    """A name is folded, never cut."""
+    import rich.box
+    import rich.table
+
+    headed = any(block.headers)
+    table = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_header=headed, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for index, header in enumerate(block.headers):
+        title = rich.text.Text.assemble(*_safe(header))
+        table.add_column(title, justify="left" if index < len(block.names) else "right", overflow="fold")
+    for row in block.rows:
+        table.add_row(*(rich.text.Text.assemble(*_safe(cell)) for cell in row))
+    if block.rows:
+        terminal.out.print(table)
