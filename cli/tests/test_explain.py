@@ -9,9 +9,9 @@ from tcprof.workflows import explain, replay, resolve, workloads
 from tcprof_analyze.explanation import findings as explanation
 from tcprof_bpf import build
 from tcprof_core.saved import Hex
-from tcprof_jit.hazards import rewrites
 from tcprof_jit.hazards.editing import Rewrite
-from tcprof_jit.hazards.suspects import Hazard
+from tcprof_jit.hazards.hazard import Hazard
+from tcprof_jit.hazards.known.store_forwarding import STORE_FORWARDING
 from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
@@ -119,27 +119,27 @@ def test_an_edit_that_breaks_the_counter_is_never_timed(suspects_of, monkeypatch
         chain = evidence.chain.edited({Place(*place): [new_op(instruction)] for place in stores})
         return Rewrite(chain, evidence.chain)
 
-    monkeypatch.setitem(rewrites._EDITS, Hazard.STORE_FORWARDING, (broken,))
+    monkeypatch.setattr(STORE_FORWARDING, "edits", [broken])
     stall = suspects_of("v5.9", "v5.10")["b", "store-forwarding"]
     assert stall.trials is None and stall.reason.startswith("the edit failed its proof")
     assert any(words in stall.reason for words in reason.split("|"))
 
 
 def test_each_edit_is_laid_out_as_its_control_is(monkeypatch):
-    candidates, pairs = rewrites.candidates, []
+    candidates, pairs = Hazard.candidates, []
 
     def noting(hazard, evidence):
         for each in itertools.islice(candidates(hazard, evidence), 1):
             pairs.append((hazard, each))
             yield each
 
-    monkeypatch.setattr(rewrites, "candidates", noting)
+    monkeypatch.setattr(Hazard, "candidates", noting)
     monkeypatch.setattr(rounds, "measure", lambda *arguments: True)
     explain.explain("v5.4", "v6.12", shape="framed")
     assert len({hazard for hazard, _ in pairs}) == 6
     for hazard, (edited, control) in pairs:
         same = [each.size for each in edited.routines] == [each.size for each in control.routines]
-        assert same == (hazard != Hazard.INSTRUCTIONS), hazard
+        assert same == (hazard.name != "instructions"), hazard.name
 
 
 def test_the_same_instructions_give_no_finding(tcprof):
@@ -206,6 +206,6 @@ def test_an_object_that_cannot_be_replayed_has_untested_suspects(root):
 
 def test_a_stall_in_an_objects_own_code_is_merged_away(root):
     version = versions.ProvenCode.of(replay.prove(resolve.recording("host", own("stalls")), "object"))
-    stalls = version.suspects(version)[Hazard.STORE_FORWARDING]
-    edited, control = version.without(Hazard.STORE_FORWARDING, stalls)
-    assert Hazard.STORE_FORWARDING in control.suspects(control).keys() - edited.suspects(edited).keys()
+    stalls = version.suspects(version)[STORE_FORWARDING]
+    edited, control = version.without(STORE_FORWARDING, stalls)
+    assert STORE_FORWARDING in control.suspects(control).keys() - edited.suspects(edited).keys()

@@ -13,7 +13,7 @@ from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideNam
 from tcprof_core.documents.measurement import REPLAY, store_bypass_disabled
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate, drifting_mean
-from tcprof_jit.hazards.suspects import REASONS
+from tcprof_jit.hazards.suspects import HAZARDS
 
 #: Less than this share of the slower side's cost, or than this many ns, is not called a gap.
 LEAST_GAP_SHARE, LEAST_GAP_NS = 0.03, 0.1
@@ -205,7 +205,7 @@ def _judge(
         hazard=shown.hazard,
         kernel=result.side(shown.side).kernel,
         on_both_sides=len(suspects) > 1,
-        why=REASONS.get(shown.hazard, ""),
+        why=HAZARDS[shown.hazard].why if shown.hazard in HAZARDS else "",
         instructions=shown.instructions,
         edit=shown.edit,
         control=shown.control,

@@ -12,6 +12,8 @@ from tcprof_jit.x86.trace import Trace, use
 
 _COPIES = (Mnemonic.MOV, Mnemonic.PUSH, Mnemonic.POP)
 FRAME = frozenset((Register.RSP, Register.RBP))
+#: A store this many instructions back has left the store queue of any current core.
+_RECENT = 64
 
 T = TypeVar("T", bound=Hashable)
 
@@ -68,6 +70,12 @@ class Dataflow:
             registers.update(dict.fromkeys(use(step.line).writes, index))
             if step.store:
                 memory.update(dict.fromkeys(range(step.store.address, step.store.end), index))
+
+    def queued(self) -> Iterator[tuple[int, int]]:
+        """Each store that may still be queued when a load wants its bytes, and that load."""
+        for load, stores in self.stores.items():
+            if stores and load - max(stores) <= _RECENT:
+                yield max(stores), load
 
     @cached_property
     def _chains(self) -> list[set[int]]:

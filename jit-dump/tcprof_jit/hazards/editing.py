@@ -1,19 +1,23 @@
-"""What all rewrites share: their input, their padding, and how they are shown."""
+"""What all edits share: their input, their new instructions, their padding, and how they are shown."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from iced_x86 import Register
+from iced_x86 import Register, RegisterExt
 
 from tcprof_jit.hazards.dataflow import Dataflow
-from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86 import text
-from tcprof_jit.x86.decode import ENDS_FLOW
+from tcprof_jit.x86.decode import ENDS_FLOW, Line
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.routines import TRAP, Op, Place, Routine, new_op
 from tcprof_jit.x86.trace import Executed, use
+
+# A diff loads every hazard to mark suspects, and relinks nothing.
+if TYPE_CHECKING:
+    from tcprof_jit.relink.portable import Chain
 
 #: The forms that Intel and AMD recommend, by length from 1.
 _NOPS = (
@@ -23,15 +27,17 @@ _NOPS = (
 _NAMES = {getattr(Register, name): name.lower() for name in dir(Register) if name.isupper()}
 #: Those that the kernel's callers do not expect to be kept come first.
 _SPARE = ("r11", "r10", "r9", "r8", "r12", "r13", "r14", "r15")
+OPERAND = re.compile(r"(\w+ ptr )?\[.*\]")
+#: What names so many bytes of a spare register.
+SUFFIXES = {8: "", 4: "d"}
 
 
 class NoEdit(Exception):
     """Why a hazard cannot be edited out."""
 
 
-@dataclass(frozen=True)
-class Evidence:
-    chain: Chain
+class Evidence(NamedTuple):
+    chain: "Chain"
     #: Of a run at full depth, and of one looped back on itself.
     flows: Sequence[Dataflow]
     #: Those of their steps that the hazard implicates.
@@ -46,15 +52,15 @@ class Replacement(NamedTuple):
 
 
 class Rewrite(NamedTuple):
-    edited: Chain
-    control: Chain
+    edited: "Chain"
+    control: "Chain"
 
 
 def register_name(register: int) -> str:
     return _NAMES[register]
 
 
-def spare_registers(chain: Chain, count: int) -> list[str]:
+def spare_registers(chain: "Chain", count: int) -> list[str]:
     """Registers that no instruction of the chain touches."""
     uses = (use(op.line) for routine in chain.routines for op in routine.filled)
     taken = {_NAMES[register] for each in uses for register in each.reads | each.writes}
@@ -62,6 +68,44 @@ def spare_registers(chain: Chain, count: int) -> list[str]:
     if len(spare) < count:
         raise NoEdit(f"the edit takes {count} spare registers, and the code leaves {len(spare)}")
     return spare[:count]
+
+
+def assembled(line: Line, *sources: str) -> list[Op]:
+    try:
+        return [new_op(source, role=line.role) for source in sources]
+    except (ValueError, KeyError) as error:
+        raise NoEdit(f"`{text.text(line)}` has no such form") from error
+
+
+def memory_operand(line: Line, shift: int = 0) -> str:
+    """Its memory operand, moved by some bytes."""
+    instruction = line.instruction
+    if instruction.memory_index != Register.NONE or not line.has_memory():
+        raise NoEdit(f"`{text.text(line)}` has no plain address")
+    displacement = instruction.memory_displacement - (instruction.memory_displacement >> 63 << 64)
+    return f"[{register_name(instruction.memory_base)}{displacement + shift:+}]"
+
+
+def stored_value(line: Line, *, whole: bool = False) -> str:
+    """What a store or a push stores. `whole` names all 64 bits of a register."""
+    register = line.instruction.op_register(line.instruction.op_count - 1)
+    if register == Register.NONE:
+        return text.text(line).rpartition(" ")[2]
+    return register_name(RegisterExt.full_register(register) if whole else register)
+
+
+def copied(ops: Sequence[Op], home: int, routine: int) -> list[Op]:
+    """A copy for another routine, or for the same one, whose branches stay within the copy."""
+    copies = [op.copy() for op in ops]
+    places = {Place(home, op.label): Place(routine, copy.label) for op, copy in zip(ops, copies, strict=True)}
+    return [replace(op, target=places.get(op.target, op.target)) if op.target else op for op in copies]
+
+
+def inlined(chain: "Chain", jump: Executed) -> list[Op]:
+    """The thunk that this jump leads to, for putting in its place."""
+    assert jump.op.target
+    thunk = chain.routines[jump.op.target.routine]
+    return copied(thunk.filled, thunk.index, jump.place.routine)
 
 
 def nop(size: int) -> Op:
@@ -81,7 +125,7 @@ def _padded(ops: Sequence[Op], size: int) -> list[Op]:
     return padded
 
 
-def rewrite(chain: Chain, pairs: Mapping[Place, Replacement]) -> Rewrite:
+def rewrite(chain: "Chain", pairs: Mapping[Place, Replacement]) -> Rewrite:
     """Both forms of each pair are padded to one size, so that the two chains are laid out alike."""
     edits, controls = {}, {}
     for place, pair in pairs.items():
@@ -99,7 +143,7 @@ def _listing(routine: Routine) -> list[str]:
     return lines
 
 
-def difference(before: Chain, after: Chain) -> list[str]:
+def difference(before: "Chain", after: "Chain") -> list[str]:
     """The edit of one typical program, as lines that start with "-" or "+". "..." stands for the rest."""
     changed = [(old, new) for old, new in zip(before.routines, after.routines, strict=True) if old is not new]
     programs = [old.program for old, _ in changed]

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 
 from tcprof_jit.diff.changes import ShapeDiff
 from tcprof_jit.hazards import suspects
-from tcprof_jit.hazards.suspects import Hazard
 from tcprof_jit.x86.decode import Line
-
-#: Every kernel carries its counter through memory, and added instructions are plain to see in a diff.
-_UNMARKED = (Hazard.MEMORY_DEPENDENCY, Hazard.SAVE_RESTORE, Hazard.INSTRUCTIONS)
 
 
 @dataclass(frozen=True)
@@ -29,5 +25,5 @@ def in_diff(shape: ShapeDiff) -> list[ListingMark]:
         ListingMark(side, mark.hazard, mark.reason, [path.steps[index].line for index in mark.steps])
         for side, path, other in (("A", a, b), ("B", b, a))
         for mark in suspects.on_path(path, other)
-        if mark.hazard not in _UNMARKED
+        if suspects.HAZARDS[mark.hazard].marked
     ]

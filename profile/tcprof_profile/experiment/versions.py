@@ -7,10 +7,10 @@ from functools import cached_property
 
 from tcprof_core.documents.experiment import SideName, Suspect, all_edits
 from tcprof_core.errors import TcprofError
-from tcprof_jit.hazards import editing, rewrites, suspects
+from tcprof_jit.hazards import editing, suspects
 from tcprof_jit.hazards.dataflow import Dataflow
 from tcprof_jit.hazards.editing import Evidence, NoEdit
-from tcprof_jit.hazards.suspects import Hazard
+from tcprof_jit.hazards.hazard import Hazard
 from tcprof_jit.relink.portable import CALL_LIMIT, Chain
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.trace import Executed, Trace
@@ -18,9 +18,6 @@ from tcprof_profile.replay import proof
 from tcprof_profile.replay.proof import Proven
 
 _MOST_LISTED = 12
-#: Keeping a value in a register also removes any stall on it, so that is tested with the stall gone.
-_STALLS = (Hazard.STORE_FORWARDING, Hazard.ALIASED_STORE)
-_CARRIED = (Hazard.MEMORY_DEPENDENCY, Hazard.SAVE_RESTORE)
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class ProvenCode:
     def without(self, hazard: Hazard, steps: Sequence[Executed]) -> tuple["ProvenCode", "ProvenCode"]:
         """The first edit that passes its proofs, and its control. Raises NoEdit if there is none."""
         failure = NoEdit()
-        for candidate in rewrites.candidates(hazard, Evidence(self.proven.chain, self.flows, steps)):
+        for candidate in hazard.candidates(Evidence(self.proven.chain, self.flows, steps)):
             if isinstance(candidate, NoEdit):
                 failure = candidate
                 continue
@@ -60,7 +57,7 @@ class ProvenCode:
             except TcprofError as error:
                 failure = NoEdit(f"the edit failed its proof: {error.message}")
                 continue
-            before, after, kept = (suspects.weight(each.flows, hazard) for each in (self, edited, control))
+            before, after, kept = (hazard.weight(each.flows) for each in (self, edited, control))
             if after < before and after < kept:
                 return edited, control
             failure = NoEdit("no edit that tcprof knows removes it")
@@ -83,26 +80,25 @@ class Versions:
             shared = _kinds(steps) == _kinds(theirs.get(hazard, []))
             instructions = _typical(self.original, steps)
             listed.append(
-                Suspect(side=self.side, hazard=str(hazard), instructions=instructions, shared=shared)
+                Suspect(side=self.side, hazard=hazard.name, instructions=instructions, shared=shared)
             )
             try:
                 if not shared:
                     self._test(listed[-1], hazard)
             except NoEdit as reason:
                 listed[-1].reason = str(reason)
-        self._combine([Hazard(suspect.hazard) for suspect in listed if suspect.trials])
+        self._combine([suspects.HAZARDS[suspect.hazard] for suspect in listed if suspect.trials])
         return listed
 
     def _without(self, hazard: str) -> str:
         return f"{self.side}, no {hazard}"
 
     def _test(self, suspect: Suspect, hazard: Hazard) -> None:
-        if hazard in _CARRIED:
-            suspect.after = next((str(each) for each in _STALLS if self._without(each) in self.versions), "")
+        suspect.after = next((each for each in hazard.after if self._without(each) in self.versions), "")
         base = self._without(suspect.after) if suspect.after else self.side
         version = self.versions[base]
         edited, control = version.without(hazard, version.suspects(self.other).get(hazard, []))
-        suspect.trials = base, self._without(hazard), f"{self.side}, {hazard} control"
+        suspect.trials = base, self._without(hazard.name), f"{self.side}, {hazard.name} control"
         self.versions.update(zip(suspect.trials[1:], (edited, control), strict=True))
         chain = version.proven.chain
         suspect.edit, suspect.control = (editing.difference(chain, v.proven.chain) for v in (edited, control))
@@ -115,7 +111,7 @@ class Versions:
         """Causes that overlap can hide one another, so the edits are also timed all at once."""
         if not hazards:
             return
-        version = self.versions[self._without(hazards[0])]
+        version = self.versions[self._without(hazards[0].name)]
         for hazard in hazards[1:]:
             if steps := version.suspects(self.other).get(hazard):
                 try:

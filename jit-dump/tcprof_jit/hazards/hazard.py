@@ -1,0 +1,74 @@
+"""What a hazard is. Its rule looks at what instructions do, never at which kernel made them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+
+from tcprof_jit.hazards.dataflow import Dataflow
+from tcprof_jit.hazards.editing import Evidence, NoEdit, Rewrite
+from tcprof_jit.x86.roles import Role
+from tcprof_jit.x86.trace import Executed, Trace
+
+#: From a trace and the other side's, the steps of the first that are implicated.
+HazardRule = Callable[[Dataflow, Trace], list[int]]
+
+
+def signature(step: Executed) -> tuple[int, Role]:
+    """What makes an instruction the same one in another program, or on another kernel."""
+    return step.line.instruction.mnemonic, step.line.role
+
+
+def recurring(occurrences: Callable[[Dataflow], Iterable[Sequence[int]]]) -> HazardRule:
+    """The steps of all occurrences, if there are several: what happens once in a run is no cost of a call."""
+
+    def rule(flow: Dataflow, other: Trace) -> list[int]:
+        found = list(occurrences(flow))
+        return sorted({index for steps in found for index in steps}) if len(found) > 1 else []
+
+    return rule
+
+
+def added(counts: Callable[[Executed], bool]) -> HazardRule:
+    """The steps of a kind that a call has more of than the other side's, if it has more in all."""
+
+    def rule(flow: Dataflow, other: Trace) -> list[int]:
+        mine, theirs = (
+            Counter(signature(s) for s in each if s.call == 1 and counts(s)) for each in (flow.trace, other)
+        )
+        more = mine - theirs if mine.total() > theirs.total() else Counter()
+        return [index for index, step in enumerate(flow.trace) if counts(step) and signature(step) in more]
+
+    return rule
+
+
+class Hazard(msgspec.Struct, eq=False, kw_only=True):
+    #: As output and saved experiments give it.
+    name: str
+    #: One sentence on why it costs time.
+    why: str
+    #: Hazards are listed and tested in this order.
+    order: int
+    rule: HazardRule
+    #: Least intrusive first. Each gives code without the hazard, and a control: a like edit that keeps it.
+    edits: Sequence[Callable[[Evidence], Rewrite]]
+    #: The steps that an edit must make fewer. None stands for the loads that the rule implicates.
+    weighs: Callable[[Executed], bool] | None = None
+    #: Earlier hazards that its edit would remove too. It is tested on code without the first that was found.
+    after: Sequence[str] = ()
+    #: Whether a diff marks it.
+    marked: bool = True
+
+    def candidates(self, evidence: Evidence) -> Iterator[Rewrite | NoEdit]:
+        """The edits to try. None may be trusted until it is proven."""
+        for edit in self.edits:
+            try:
+                yield edit(evidence)
+            except NoEdit as reason:
+                yield reason
+
+    def weight(self, flows: Sequence[Dataflow]) -> int:
+        """How much of it these traces show: less after a good edit, and no less after its control."""
+        if self.weighs:
+            return sum(self.weighs(step) for flow in flows for step in flow.trace)
+        return sum(bool(flow.trace[index].load) for flow in flows for index in self.rule(flow, flow.trace))
