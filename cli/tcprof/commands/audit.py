@@ -5,11 +5,9 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import groups, options
 from tcprof.views import dry_run as dry_run_view
-from tcprof.workflows.resolve import Access
-from tcprof_bpf.objects import loaded
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput, CannotMeasure
 
@@ -17,19 +15,18 @@ app = options.new_app()
 
 
 @app.command()
-@takes_object
+@groups.expand
 def audit(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[OBJECT]...", help="BPF objects. Or use --setup, --id, --name or --pinned."),
     ] = None,
-    id: options.Id = None,
-    name: options.Name = None,
-    pinned: options.Pinned = None,
+    *,
+    selector: groups.Loaded,
     kernel: Annotated[
         str, typer.Option("--kernel", help="A live or bootable KERNEL to load it on.")
     ] = "host",
-    choice: ObjectChoice = NO_OBJECT,
+    choice: groups.Object,
     fail_on_indirect: Annotated[
         bool,
         typer.Option(
@@ -50,9 +47,7 @@ def audit(
     json: options.Json = False,
     output: options.Output = None,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    dry_run: options.DryRun = False,
+    access: groups.LiveAccess,
 ) -> None:
     """List your programs' tail calls: which are direct, which are not and why, and where they lead.
 
@@ -67,13 +62,11 @@ def audit(
     from tcprof_analyze.present import call_graph
     from tcprof_jit.record import calls
 
-    access = Access(cpu, sudo)
     if paths:
         choice = dataclasses.replace(choice, object=[*paths, *choice.objects])
-    if dry_run:
+    if access.dry_run:
         dry_run_view.show([kernel], access, choice)
         return
-    selector = loaded.selector(id, name, pinned)
     if selector and choice != NO_OBJECT:
         raise BadInput(
             f"{selector} names a loaded program, so an object and its options do not apply", "Give only one."

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options
+from tcprof.commands import deliver, groups, options
 from tcprof.commands.check import Measure
 from tcprof_core.errors import CannotMeasure
 
@@ -15,6 +15,7 @@ _MIN_CHANGE = "The smallest change that counts. Default: 10% of time, or any of 
 
 
 @app.command()
+@groups.expand
 def bisect(
     kernels: options.Kernels,
     measure: Measure = "time",
@@ -28,10 +29,8 @@ def bisect(
     ] = None,
     cpu_id: deliver.CpuId = None,
     json: options.Json = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    *,
+    access: groups.KernelAccess,
 ) -> None:
     """Find the first kernel of an ordered list that differs from the one at its start.
 
@@ -44,11 +43,10 @@ def bisect(
     from tcprof.views import compare as view
     from tcprof.views import dry_run as dry
     from tcprof.workflows import bisect as workflow
-    from tcprof.workflows import check, resolve, run, workloads
+    from tcprof.workflows import check, run, workloads
 
-    access = resolve.Access(cpu, sudo, refresh)
     least = None if min_change is None else check.parse_share("--min-change", min_change)
-    if dry_run:
+    if access.dry_run:
         dry.show(kernels, access)
         return
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)

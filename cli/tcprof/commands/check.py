@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import deliver, groups, options
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_bpf.objects.object_code import is_object
 from tcprof_core.errors import CannotMeasure
 
@@ -24,7 +24,7 @@ Measure = Annotated[
 
 
 @app.command()
-@takes_object
+@groups.expand
 def check(
     baseline: Annotated[
         str,
@@ -46,12 +46,10 @@ def check(
     depths: deliver.Depths = None,
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
-    choice: ObjectChoice = NO_OBJECT,
+    *,
+    choice: groups.Object,
     json: options.Json = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    access: groups.KernelAccess,
 ) -> None:
     """Fail if a kernel has regressed from a baseline: a gate for CI and `git bisect run`.
 
@@ -66,12 +64,11 @@ def check(
     from tcprof.views import compare as view
     from tcprof.views import dry_run as dry
     from tcprof.workflows import check as workflow
-    from tcprof.workflows import resolve, run, workloads
+    from tcprof.workflows import run, workloads
 
-    access = resolve.Access(cpu, sudo, refresh)
     limit = workflow.parse_share("--max-regression", max_regression)
     is_build = is_object(Path(baseline))
-    if dry_run:
+    if access.dry_run:
         dry.show([kernel] if is_build else [baseline, kernel], access, choice)
         return
     named = shape or choice != NO_OBJECT

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options
+from tcprof.commands import deliver, groups, options
 
 app = options.new_app()
 
@@ -13,6 +13,7 @@ _SIDE = "A saved result, or a KERNEL."
 
 
 @app.command()
+@groups.expand
 def compare(
     a: Annotated[str, typer.Argument(help=_SIDE)],
     b: Annotated[str | None, typer.Argument(help=f"{_SIDE} Default: the other kernels in A.")] = None,
@@ -21,10 +22,8 @@ def compare(
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
     json: options.Json = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    *,
+    access: groups.KernelAccess,
 ) -> None:
     """Tell whether two results, or two kernels, really differ.
 
@@ -38,10 +37,9 @@ def compare(
     from tcprof.views import compare as view
     from tcprof.views import dry_run as dry
     from tcprof.workflows import compare as workflow
-    from tcprof.workflows import resolve, run, workloads
+    from tcprof.workflows import run, workloads
 
-    access = resolve.Access(cpu, sudo, refresh)
-    if dry_run:
+    if access.dry_run:
         dry.show([a, b] if b else [a], access)
         return
     chosen = workloads.choose(shape) if shape else None

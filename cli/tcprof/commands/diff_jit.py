@@ -3,14 +3,13 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import listing_options, options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import groups, listing_options, options
 from tcprof.views import diff_jit as view
 from tcprof.views import dry_run as dry_run_view
 from tcprof.views.listing import Look
 from tcprof.workflows import jit
-from tcprof.workflows.resolve import Access
 from tcprof.workflows.workloads import choose
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core import files, saved
 from tcprof_jit.diff import summary
 from tcprof_jit.x86.text import Syntax
@@ -19,7 +18,7 @@ app = options.new_app()
 
 
 @app.command()
-@takes_object
+@groups.expand
 def diff_jit(
     a: options.Kernel,
     b: options.Kernel,
@@ -34,11 +33,9 @@ def diff_jit(
     json: options.Json = False,
     output: options.Output = None,
     force: options.Force = False,
-    choice: ObjectChoice = NO_OBJECT,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    *,
+    choice: groups.Object,
+    access: groups.KernelAccess,
 ) -> None:
     """Show what changed in the x86 code of a tail call between two kernels.
 
@@ -47,8 +44,7 @@ def diff_jit(
       tcprof diff-jit v5.9 v5.10
       tcprof diff-jit debian:bookworm debian:bookworm@mitigations=off --shape indirect
     """
-    access = Access(cpu, sudo, refresh)
-    if dry_run:
+    if access.dry_run:
         dry_run_view.show([a, b], access, choice)
         return
     if output:

@@ -1,13 +1,11 @@
 from tcprof import terminal
-from tcprof.commands import listing_options, options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import groups, listing_options, options
 from tcprof.views import dry_run as dry_run_view
 from tcprof.views import dump_jit as view
 from tcprof.views.listing import Look
 from tcprof.workflows import jit
-from tcprof.workflows.resolve import Access
 from tcprof.workflows.workloads import choose
-from tcprof_bpf.objects import loaded
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff import summary
@@ -17,7 +15,7 @@ app = options.new_app()
 
 
 @app.command()
-@takes_object
+@groups.expand
 def dump_jit(
     kernel: options.Kernel,
     shape: options.Shape = None,
@@ -27,14 +25,10 @@ def dump_jit(
     json: options.Json = False,
     output: options.Output = None,
     force: options.Force = False,
-    id: options.Id = None,
-    name: options.Name = None,
-    pinned: options.Pinned = None,
-    choice: ObjectChoice = NO_OBJECT,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    *,
+    selector: groups.Loaded,
+    choice: groups.Object,
+    access: groups.KernelAccess,
 ) -> None:
     """Show the x86 code that a kernel's JIT emits at tail-call sites. -o saves it as a recording.
 
@@ -44,20 +38,18 @@ def dump_jit(
       sudo tcprof dump-jit host --name xdp_main --full
       tcprof dump-jit pasted-from-bpftool.txt
     """
-    access = Access(cpu, sudo, refresh)
-    if dry_run:
+    if access.dry_run:
         dry_run_view.show([kernel], access, choice)
         return
     if output:
         files.check_writable(output, overwrite=force)
     shape = jit.one_shape(shape)
-    chosen = loaded.selector(id, name, pinned)
-    if chosen and choice != NO_OBJECT:
+    if selector and choice != NO_OBJECT:
         raise BadInput(
-            f"{chosen} names a loaded program, so --object and its options do not apply", "Give only one."
+            f"{selector} names a loaded program, so --object and its options do not apply", "Give only one."
         )
-    if chosen:
-        recording = jit.dump_loaded(kernel, chosen, access)
+    if selector:
+        recording = jit.dump_loaded(kernel, selector, access)
     else:
         workloads = None if choice == NO_OBJECT else choose(None, choice, any_entry=True)
         recording = jit.dump_jit(kernel, workloads, access)

@@ -8,12 +8,11 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options, traffic_options
+from tcprof.commands import deliver, groups, options, traffic_options
 from tcprof.commands.traffic_options import amount, listed
 from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows import egress as workflow
 from tcprof.workflows.egress import DEFAULTS
-from tcprof.workflows.resolve import Access
 from tcprof_core import files
 from tcprof_core.documents.egress import FILTERS, EgressResult
 from tcprof_core.errors import BadInput
@@ -47,6 +46,7 @@ FlameDir = Annotated[Path | None, typer.Option("--flame-dir", help="Where they g
 
 
 @app.command()
+@groups.expand
 def egress(
     context: typer.Context,
     kernels: options.KernelsOrHost = None,
@@ -69,9 +69,8 @@ def egress(
     output: options.Output = None,
     plot: options.Plot = None,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    dry_run: options.DryRun = False,
+    *,
+    access: groups.LiveAccess,
 ) -> None:
     """Compare iptables, ipset and BPF as egress filters, under iperf3's traffic over a veth pair.
 
@@ -84,8 +83,8 @@ def egress(
       sudo tcprof egress --cidr-file drop.txt --filters ipset,tc-lpm --flame
       tcprof egress debian:bookworm debian:bookworm@bpf_jit_enable=0 --cidrs 1k
     """
-    specs, access = kernels or ["host"], Access(cpu=cpu, sudo=sudo)
-    if dry_run:
+    specs = kernels or ["host"]
+    if access.dry_run:
         dry_run_view.show(specs, access)
         return
     outputs = deliver.Outputs(json=json, output=output, plot=plot, force=force)

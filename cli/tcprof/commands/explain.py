@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import deliver, groups, options
 from tcprof.commands.replay import shapes_or_object
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core import files, saved
 from tcprof_core.errors import BadInput
 
@@ -21,7 +21,7 @@ Other = Annotated[str | None, typer.Argument(help="The other KERNEL. Leave it ou
 
 
 @app.command()
-@takes_object
+@groups.expand
 def explain(
     a: options.Kernel,
     b: Other = None,
@@ -29,14 +29,12 @@ def explain(
     depths: deliver.Depths = None,
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
-    choice: ObjectChoice = NO_OBJECT,
+    *,
+    choice: groups.Object,
     json: options.Json = False,
     output: options.Output = None,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    access: groups.KernelAccess,
 ) -> None:
     """Find the instructions that make one kernel's tail call slower than another's.
 
@@ -47,12 +45,11 @@ def explain(
       tcprof explain v5.9 v5.10
     """
     from tcprof.workflows import explain as workflow
-    from tcprof.workflows import resolve, results
+    from tcprof.workflows import results
     from tcprof_core.documents.experiment import Experiment
     from tcprof_core.documents.measurement import parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
-    access = resolve.Access(cpu=cpu, sudo=sudo, refresh=refresh)
     if output:
         files.check_writable(output, overwrite=force)
     if b is None:
@@ -62,7 +59,7 @@ def explain(
             raise BadInput("a saved explanation is shown as it was measured", "Leave the other options out.")
         _deliver(saved.load(Path(a), Experiment), json, output, force)
         return
-    if dry_run:
+    if access.dry_run:
         from tcprof.views import dry_run as view
 
         view.show([a, b], access, choice)

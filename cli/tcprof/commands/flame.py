@@ -6,15 +6,14 @@ from typing import Annotated, Literal
 import typer
 
 from tcprof import terminal
-from tcprof.commands import options
+from tcprof.commands import groups, options
 from tcprof.commands.fold import MergeLinks
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
 from tcprof.views import dry_run
 from tcprof.views import flame as view
 from tcprof.views import fold as fold_view
-from tcprof.workflows import flame_files, resolve
+from tcprof.workflows import flame_files
 from tcprof.workflows.fold import STDIN
-from tcprof_bpf.objects import loaded
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import costs, renderers
@@ -40,7 +39,7 @@ Renderer = Annotated[
 
 
 @app.command()
-@takes_object
+@groups.expand
 def flame(
     sources: options.KernelsOrHost = None,
     shape: options.Shape = None,
@@ -53,17 +52,13 @@ def flame(
     event: Events = None,
     replay: Replay = False,
     runs: Runs = None,
-    choice: ObjectChoice = NO_OBJECT,
-    id: options.Id = None,
-    name: options.Name = None,
-    pinned: options.Pinned = None,
+    *,
+    choice: groups.Object,
+    selector: groups.Loaded,
     output: options.Output = None,
     force: options.Force = False,
     json: options.Json = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry: options.DryRun = False,
+    access: groups.KernelAccess,
 ) -> None:
     """Profile a chain with perf, and draw where its time, cycles and instructions go.
 
@@ -78,15 +73,13 @@ def flame(
     specs = sources or ["host"]
     if len(specs) > 2:
         raise BadInput(f"flame takes one kernel or two, not {len(specs)}", "`tcprof investigate` takes more.")
-    access = resolve.Access(cpu, sudo, refresh)
     kernels = [spec for spec in specs if not flame_files.is_profile(spec)]
-    if dry:
+    if access.dry_run:
         dry_run.show(kernels, access, choice)
         return
     style = flame_files.Style(merge_links, color, None if renderer == "tcprof" else renderer)
     _check_style(style)
     outputs = flame_files.plan(specs, output, overwrite=force)
-    selector = loaded.selector(id, name, pinned)
     from_files = _read_files([spec for spec in specs if spec not in kernels], runs or [], event or [])
     if kernels:
         from tcprof.workflows import flame as workflow

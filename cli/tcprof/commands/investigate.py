@@ -3,18 +3,17 @@ from typing import Annotated
 
 import typer
 
-from tcprof.commands import options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import groups, options
 from tcprof.commands.report import Format
 from tcprof.views import dry_run as dry_run_view
-from tcprof.workflows.resolve import Access
 from tcprof.workflows.workloads import choose
+from tcprof_bpf.objects.choice import NO_OBJECT
 
 app = options.new_app()
 
 
 @app.command()
-@takes_object
+@groups.expand
 def investigate(
     kernels: options.Kernels,
     output: Annotated[
@@ -26,11 +25,9 @@ def investigate(
     format: Format = "html",
     json: options.Json = False,
     force: options.Force = False,
-    choice: ObjectChoice = NO_OBJECT,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    *,
+    choice: groups.Object,
+    access: groups.KernelAccess,
 ) -> None:
     """Record, diff, measure, explain and profile kernels, and write one HTML report.
 
@@ -43,14 +40,13 @@ def investigate(
     from tcprof.workflows import investigate as workflow
     from tcprof.workflows import jit, report
 
-    access = Access(cpu, sudo, refresh)
-    if dry_run:
+    if access.dry_run:
         dry_run_view.show(kernels, access, choice)
         return
     shape = jit.one_shape(shape)
     workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)
     folder = output or workflow.fresh_folder(kernels)
-    given = [*choice.options(), *((f"--{k}", v) for k, v in (("shape", shape), ("cpu", cpu)) if v)]
+    given = [*choice.options(), *((f"--{k}", v) for k, v in (("shape", shape), ("cpu", access.cpu)) if v)]
     done = workflow.investigate(
         kernels,
         folder,

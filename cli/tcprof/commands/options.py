@@ -46,12 +46,6 @@ Output = Annotated[Path | None, typer.Option("-o", "--output", help="Where to sa
 Force = Annotated[bool, typer.Option("--force", help="Replace files that already exist.")]
 Plot = Annotated[Path | None, typer.Option("--plot", help="Draw the result into this SVG or PNG file.")]
 
-# How a kernel is reached: the fields of tcprof.workflows.resolve.Access.
-Cpu = Annotated[str | None, typer.Option("--cpu", help="QEMU's CPU model for guests.")]
-Sudo = Annotated[bool, typer.Option("--sudo", help="Run through sudo on SSH hosts.")]
-Refresh = Annotated[bool, typer.Option("--refresh", help="Record a guest again, even if it is cached.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the QEMU command of each guest, and stop.")]
-
 AllowIndirect = Annotated[
     list[str] | None,
     typer.Option(
@@ -62,8 +56,3 @@ AllowIndirect = Annotated[
 ]
 
 Pcap = Annotated[Path | None, typer.Option("--pcap", help="Take packets from this pcap or pcapng capture.")]
-
-# A program that is already loaded: tcprof_bpf.objects.loaded.Selector.
-Id = Annotated[int | None, typer.Option("--id", min=1, help="The loaded program with this id.")]
-Name = Annotated[str | None, typer.Option("--name", help="The loaded program with this name.")]
-Pinned = Annotated[str | None, typer.Option("--pinned", help="The program pinned at this path.")]

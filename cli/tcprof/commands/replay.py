@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tcprof.commands import deliver, options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import deliver, groups, options
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ Validate = Annotated[
 
 
 @app.command()
-@takes_object
+@groups.expand
 def replay(
     kernels: options.KernelsOrHost = None,
     shape: options.Shapes = None,
@@ -30,7 +30,8 @@ def replay(
     cpu_id: deliver.CpuId = None,
     ssbd: Ssbd = False,
     validate: Validate = False,
-    choice: ObjectChoice = NO_OBJECT,
+    *,
+    choice: groups.Object,
     json: options.Json = False,
     output: options.Output = None,
     csv: deliver.Csv = None,
@@ -38,10 +39,7 @@ def replay(
     plot_depth: deliver.PlotDepth = None,
     published: deliver.Published = False,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    refresh: options.Refresh = False,
-    dry_run: options.DryRun = False,
+    access: groups.KernelAccess,
 ) -> None:
     """Time the JIT code of any kernels natively on this CPU, at each depth of a chain.
 
@@ -52,13 +50,11 @@ def replay(
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
     from tcprof.workflows import replay as workflow
-    from tcprof.workflows import resolve
     from tcprof_core.documents.measurement import parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
-    access = resolve.Access(cpu=cpu, sudo=sudo, refresh=refresh)
     specs = list(dict.fromkeys(kernels or ["host"]))
-    if dry_run:
+    if access.dry_run:
         from tcprof.views import dry_run as view
 
         view.show(specs, access, choice)

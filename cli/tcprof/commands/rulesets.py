@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options
+from tcprof.commands import deliver, groups, options
 from tcprof.views import dry_run as dry_run_view
-from tcprof.workflows.resolve import Access
 from tcprof_core import saved
 from tcprof_core.errors import CannotMeasure
 
@@ -23,6 +22,7 @@ class Keys(StrEnum):
 
 
 @app.command()
+@groups.expand
 def rulesets(
     kernels: options.KernelsOrHost = None,
     count: Annotated[
@@ -53,9 +53,8 @@ def rulesets(
     output: options.Output = None,
     plot: options.Plot = None,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    dry_run: options.DryRun = False,
+    *,
+    access: groups.LiveAccess,
 ) -> None:
     """Time the same XDP drop rules as a chain of tail calls, and merged into one program.
 
@@ -68,8 +67,8 @@ def rulesets(
     """
     from tcprof.workflows import rulesets as workflow
 
-    specs, access = kernels or ["host"], Access(cpu, sudo)
-    if dry_run:
+    specs = kernels or ["host"]
+    if access.dry_run:
         dry_run_view.show(specs, access)
         return
     deliver.Outputs(output=output, plot=plot, force=force).check()

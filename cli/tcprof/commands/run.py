@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options
-from tcprof.commands.object_options import NO_OBJECT, ObjectChoice, takes_object
+from tcprof.commands import deliver, groups, options
 from tcprof_core import files, saved
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.errors import BadInput, TcprofError
@@ -34,7 +33,7 @@ Duration = Annotated[
 
 
 @app.command()
-@takes_object
+@groups.expand
 def run(
     kernels: options.KernelsOrHost = None,
     shape: options.Shapes = None,
@@ -43,10 +42,9 @@ def run(
     budget: deliver.Budget = None,
     cpu_id: deliver.CpuId = None,
     jit: Jit = "on",
-    choice: ObjectChoice = NO_OBJECT,
-    id: options.Id = None,
-    name: options.Name = None,
-    pinned: options.Pinned = None,
+    *,
+    choice: groups.Object,
+    selector: groups.Loaded,
     duration: Duration = None,
     json: options.Json = False,
     output: options.Output = None,
@@ -55,9 +53,7 @@ def run(
     plot_depth: deliver.PlotDepth = None,
     published: deliver.Published = False,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    dry_run: options.DryRun = False,
+    access: groups.LiveAccess,
 ) -> None:
     """Time a tail call inside a running kernel, at each depth of a chain.
 
@@ -67,18 +63,16 @@ def run(
     Example:
       tcprof run host --shape direct,indirect -o host.json --plot host.svg
     """
-    from tcprof.workflows import resolve, results, workloads
+    from tcprof.workflows import results, workloads
     from tcprof.workflows import run as workflow
-    from tcprof_bpf.objects import loaded
 
     outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
-    access = resolve.Access(cpu=cpu, sudo=sudo)
     specs = kernels or ["host"]
     shown = {spec: found for spec in specs if (found := results.load(spec))}
     live = [spec for spec in specs if spec not in shown]
     if jit == "off":
         live = [workflow.without_jit(spec, access) for spec in live]
-    if dry_run:
+    if access.dry_run:
         from tcprof.views import dry_run as view
 
         view.show(live, access, choice)
@@ -86,7 +80,7 @@ def run(
 
     timing = {"--shape": shape, "--depths": depths, "--budget": budget, "--cpu-id": cpu_id}
     timing |= dict(choice.options())
-    if chosen := loaded.selector(id, name, pinned):
+    if chosen := selector:
         _refuse(timing, f"{chosen} only watches a program")
         if shown or len(live) != 1:
             raise BadInput(f"{chosen} is a program of one running kernel", "Name host, or one ssh:// host.")

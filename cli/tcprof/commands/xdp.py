@@ -5,10 +5,9 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, options, traffic_options
+from tcprof.commands import deliver, groups, options, traffic_options
 from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows import xdp as workflow
-from tcprof.workflows.resolve import Access
 from tcprof.workflows.xdp import DEFAULTS
 from tcprof_core.documents.xdp import XdpResult
 
@@ -21,6 +20,7 @@ Threshold = Annotated[
 
 
 @app.command()
+@groups.expand
 def xdp(
     context: typer.Context,
     kernels: options.KernelsOrHost = None,
@@ -40,9 +40,8 @@ def xdp(
     output: options.Output = None,
     plot: options.Plot = None,
     force: options.Force = False,
-    cpu: options.Cpu = None,
-    sudo: options.Sudo = False,
-    dry_run: options.DryRun = False,
+    *,
+    access: groups.LiveAccess,
 ) -> None:
     """Time XDP rulesets, chained and merged, under iperf3's traffic over a veth pair.
 
@@ -54,8 +53,8 @@ def xdp(
       sudo tcprof xdp -o xdp.json --plot xdp.svg
       tcprof xdp debian:bookworm --rounds 4
     """
-    specs, access = kernels or ["host"], Access(cpu=cpu, sudo=sudo)
-    if dry_run:
+    specs = kernels or ["host"]
+    if access.dry_run:
         dry_run_view.show(specs, access)
         return
     outputs = deliver.Outputs(json=json, output=output, plot=plot, force=force)

@@ -1,0 +1,144 @@
+"""Options that travel together. A command takes a group as one parameter, and receives one value."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tcprof.commands import options
+from tcprof.finish import Outputs
+from tcprof.workflows.resolve import Access
+from tcprof_bpf.objects import loaded
+from tcprof_bpf.objects.choice import OPTIONS, ObjectChoice
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    #: Makes the group's value from its options, which it takes by name.
+    build: Callable[..., object]
+    #: Each option's type for Typer. One that is not given is False if it is a flag, and otherwise None.
+    declared: Mapping[str, Any]
+
+    def without(self, *names: str) -> "Group":
+        return Group(self.build, {name: kind for name, kind in self.declared.items() if name not in names})
+
+    def parameters(self) -> list[inspect.Parameter]:
+        return [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind.__origin__ is bool else None,
+                annotation=kind,
+            )
+            for name, kind in self.declared.items()
+        ]
+
+
+def expand(command: Callable[..., None]) -> Callable[..., None]:
+    """Put each group's options in place of the keyword-only parameter that is annotated with it."""
+    signature = inspect.signature(command)
+    groups = {
+        name: mark
+        for name, parameter in signature.parameters.items()
+        for mark in getattr(parameter.annotation, "__metadata__", ())
+        if isinstance(mark, Group)
+    }
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        built = {
+            name: group.build(**{option: given.pop(option) for option in group.declared})
+            for name, group in groups.items()
+        }
+        command(**given, **built)
+
+    parameters = [
+        each
+        for name, parameter in signature.parameters.items()
+        for each in (groups[name].parameters() if name in groups else [parameter])
+    ]
+    expanded.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
+
+
+#: For each field of ObjectChoice: its type on the command line, its metavar and its help.
+_OBJECT: dict[str, tuple[Any, str, str]] = {
+    "object": (list[Path], "FILE", "Use this BPF object, not the reference chain. Repeatable."),
+    "setup": (Path, "FILE", "Take the object and its options from this TOML file."),
+    "entry": (str, "PROGRAM", "The object's program that runs first."),
+    "slots": (list[str], "MAP:INDEX=PROGRAM", "Fill this slot of a prog array. Repeatable."),
+    "types": (list[str], "[SECTION=]TYPE", "The program type, where a section's name does not tell it."),
+    "globals": (list[str], "NAME=VALUE", "Set a global variable before loading. Repeatable."),
+    "maps": (list[str], "NAME=FILE", "Fill a map from `bpftool map dump -j` output. Repeatable."),
+    "max_entries": (list[str], "MAP=N", "Set a map's size. Repeatable."),
+    "context": (list[str], "FIELD=VALUE", "Set a field of the context, such as mark or cb[0]. Repeatable."),
+    "packet": (Path, "FILE", "Run the object on this one frame."),
+    "pcap": (Path, "FILE", "Take the object's packet from this pcap or pcapng capture."),
+    "expect": (str, "VALUE", "What the object must return, such as XDP_TX."),
+    "memory": (str, "SIZE", "A guest's memory, such as 2G. Default: enough for the object's maps."),
+}
+_CHOICE = Group(
+    ObjectChoice,
+    {
+        field: Annotated[kind | None, typer.Option(OPTIONS[field], metavar=metavar, help=text)]
+        for field, (kind, metavar, text) in _OBJECT.items()
+    },
+)
+#: An object and its state.
+Object = Annotated[ObjectChoice, _CHOICE]
+
+_SELECTOR = Group(
+    loaded.selector,
+    {
+        "id": Annotated[int | None, typer.Option("--id", min=1, help="The loaded program with this id.")],
+        "name": Annotated[str | None, typer.Option("--name", help="The loaded program with this name.")],
+        "pinned": Annotated[str | None, typer.Option("--pinned", help="The program pinned at this path.")],
+    },
+)
+#: A program that is already loaded.
+Loaded = Annotated[loaded.Selector | None, _SELECTOR]
+
+
+@dataclass(frozen=True)
+class AccessOptions(Access):
+    dry_run: bool = False
+
+
+_ACCESS = Group(
+    AccessOptions,
+    {
+        "cpu": Annotated[str | None, typer.Option("--cpu", help="QEMU's CPU model for guests.")],
+        "sudo": Annotated[bool, typer.Option("--sudo", help="Run through sudo on SSH hosts.")],
+        "refresh": Annotated[
+            bool, typer.Option("--refresh", help="Record a guest again, even if it is cached.")
+        ],
+        "dry_run": Annotated[
+            bool, typer.Option("--dry-run", help="Print the QEMU command of each guest, and stop.")
+        ],
+    },
+)
+#: How kernels are reached, for a command that records them and for one that does not.
+KernelAccess = Annotated[AccessOptions, _ACCESS]
+LiveAccess = Annotated[AccessOptions, _ACCESS.without("refresh")]
+
+OUTPUTS = Group(
+    Outputs,
+    {
+        "json": options.Json,
+        "output": Annotated[Path | None, typer.Option("-o", "--output", help="Where to save the result.")],
+        "csv": Annotated[Path | None, typer.Option("--csv", help="Write the estimates to this CSV file.")],
+        "plot": Annotated[
+            Path | None, typer.Option("--plot", help="Draw the result into this SVG or PNG file.")
+        ],
+        "force": options.Force,
+    },
+)
+#: Where a result goes, if it can be printed, also saved, or also plotted.
+Printed = Annotated[Outputs, OUTPUTS.without("output", "csv", "plot", "force")]
+Saved = Annotated[Outputs, OUTPUTS.without("csv", "plot")]
+Plotted = Annotated[Outputs, OUTPUTS.without("csv")]
