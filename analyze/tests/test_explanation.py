@@ -8,7 +8,7 @@ import pytest
 
 from tcprof_analyze.explanation.findings import explain
 from tcprof_analyze.present import explanation_text
-from tcprof_analyze.stats import paired
+from tcprof_analyze.stats import significance
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, Suspect, Trial
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Batch, Round
@@ -134,12 +134,12 @@ def test_the_interval_of_a_ratio_covers_as_it_claims():
     rng, covered = random.Random(5), 0
     for _ in range(400):
         speeds = [rng.gauss(1, 0.2) for _ in range(24)]
-        found = paired.ratio(
+        found = significance.ratio(
             [6 * s + rng.gauss(0, 1) for s in speeds], [8 * s + rng.gauss(0, 1) for s in speeds]
         )
         covered += found.low <= 0.75 <= found.high
     assert 0.92 <= covered / 400 <= 0.98
-    assert paired.ratio([1, 2, 3, 4], [-1, 1, -1, 1]) is None
+    assert significance.ratio([1, 2, 3, 4], [-1, 1, -1, 1]) is None
 
 
 def marks(name, shape, other=None):

@@ -12,7 +12,7 @@ from scipy import stats
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison, gates
 from tcprof_analyze.stats import regimes
-from tcprof_analyze.stats.significance import difference
+from tcprof_analyze.stats.significance import difference, mann_whitney
 from tcprof_core import estimates
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Batch, Round, Series
@@ -74,9 +74,9 @@ def test_blocks_keep_the_coverage_that_slow_drift_takes_from_single_rounds():
 def test_the_tests_are_scipys_where_each_round_is_a_block():
     a, b = [10.1, 9.8, 10.4, 10.0, 9.9, 10.3], [10.9, 11.4, 10.2, 11.0, 12.1]
     found, welch = difference(a, b), stats.ttest_ind(b, a, equal_var=False)
-    assert found.welch_p == pytest.approx(welch.pvalue)
+    assert found.p == pytest.approx(welch.pvalue)
     assert (found.absolute.low, found.absolute.high) == pytest.approx(tuple(welch.confidence_interval()))
-    assert found.mann_whitney_p == pytest.approx(8 / 462)
+    assert mann_whitney(a, b) == pytest.approx(8 / 462)
     assert found.relative.value == pytest.approx(11.12 / (60.5 / 6) - 1)
     assert found.significant
 
@@ -85,13 +85,13 @@ def test_the_tests_are_scipys_where_each_round_is_a_block():
 def test_a_difference_is_antisymmetric_and_agrees_with_its_interval(a, b):
     forth, back = difference(a, b), difference(b, a)
     assert forth.absolute.value == -back.absolute.value
-    assert forth.welch_p == pytest.approx(back.welch_p)
-    assert not (forth.significant and forth.absolute.includes_zero)
+    assert forth.p == pytest.approx(back.p)
+    assert forth.significant == (forth.p < 0.05)
     assert not difference(a, a).significant
 
 
 def test_a_test_that_cannot_run_says_so():
-    assert difference([1, 2, 3], [7, 8, 9]).mann_whitney_p is None
+    assert mann_whitney([1, 2, 3], [7, 8, 9]) is None
     with pytest.raises(BadInput, match="at least 2"):
         difference([1], [7, 8, 9])
 
@@ -153,7 +153,7 @@ def drifting_run(random, cost):
     """A run on a machine whose neighbour is busy for a share of the time that differs from run to run."""
     busy = np.clip(random.uniform(0, 1) + random.normal(0, 0.1, 12), 0, 1)
     times = cost * (1 + 0.4 * busy) * random.normal(1, 0.02, 12)
-    return quantity(times, control=list(12 * (1 + 0.9 * busy)))
+    return quantity(times, reference_ns=list(12 * (1 + 0.9 * busy)))
 
 
 def alarms(cost, *, control=True):
@@ -161,7 +161,7 @@ def alarms(cost, *, control=True):
     count = 0
     for _ in range(100):
         a, b = drifting_run(random, 7), drifting_run(random, cost)
-        found = comparison.compare_one(a, b if control else dataclasses.replace(b, control=None))
+        found = comparison.compare_one(a, b if control else dataclasses.replace(b, reference_ns=None))
         count += gates.by_time(found, 0.05).verdict == "regression"
     return count
 
@@ -180,7 +180,7 @@ def test_the_gate_on_a_steady_machine(factor, verdict):
     values = np.array([99, 101, 100, 100.5, 99.5, 100, 101, 99])
     control = [12.0] * 8
     found = comparison.compare_one(
-        quantity(values, control=control), quantity(values * factor, control=control)
+        quantity(values, reference_ns=control), quantity(values * factor, reference_ns=control)
     )
     assert gates.by_time(found, 0.05).verdict == verdict
 

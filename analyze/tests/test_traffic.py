@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
-from tcprof_analyze.network import egress, traffic, xdp
+from tcprof_analyze.network import egress, xdp
 from tcprof_analyze.present import traffic_plots, xdp_tables
+from tcprof_analyze.stats.significance import difference
 from tcprof_core import saved
 from tcprof_core.documents.egress import EgressResult, EgressRound, EgressRun, EgressSeries, quantities
 from tcprof_core.documents.facts import KernelFacts
@@ -105,7 +106,7 @@ def test_one_round_has_a_value_but_no_interval_and_no_test():
 def test_the_paired_test_is_students(pairs):
     gaps = [a - b for a, b in pairs]
     expected = float(gaps[0] == 0) if len(set(gaps)) == 1 else ttest_rel(*zip(*pairs, strict=True)).pvalue
-    assert traffic.paired_p(gaps) == pytest.approx(expected)
+    assert difference(*zip(*pairs, strict=True), paired=True).p == pytest.approx(expected)
 
 
 def egress_result():

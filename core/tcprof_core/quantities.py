@@ -12,6 +12,9 @@ class Quantity:
     kernel: str
     label: str
     unit: str
+    #: For a result of `run` or `replay`: the shape, and whether this is the time of a call or of a run.
+    shape: str | None = None
+    per_call: bool = False
     #: One for each round, in time order.
     samples: list[float]
     #: The machine that did the timing.
@@ -22,7 +25,7 @@ class Quantity:
     #: Settings that bear on the value, by name. A difference in one of them draws a warning.
     conditions: tuple[tuple[str, str], ...] = ()
     #: `Round.control_ns` for each sample, where the machine's own speed was measured.
-    control: list[float] | None = None
+    reference_ns: list[float] | None = None
 
     @property
     def emulated(self) -> bool:

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from tcprof_analyze.stats import paired
+from tcprof_analyze.stats.significance import difference
 from tcprof_core.documents.measurement import Series
-from tcprof_core.estimates import Estimate, drifting_mean
+from tcprof_core.estimates import Estimate
 
 
 class Agreement(msgspec.Struct, kw_only=True):
@@ -17,10 +17,5 @@ class Agreement(msgspec.Struct, kw_only=True):
 
 def agreement(in_kernel: Series, replayed: Series) -> Agreement:
     """Of two series whose rounds were taken turn about."""
-    real, mine = in_kernel.slopes(), replayed.slopes()
-    return Agreement(
-        shape=replayed.shape,
-        kernel_ns=drifting_mean(real),
-        replay_ns=drifting_mean(mine),
-        error=paired.ratio(paired.minus(mine, real), real),
-    )
+    found = difference(in_kernel.slopes(), replayed.slopes(), paired=True)
+    return Agreement(shape=replayed.shape, kernel_ns=found.a, replay_ns=found.b, error=found.relative)

@@ -23,7 +23,8 @@ def quantity(series: Series) -> Quantity:
     """The time per call. For a user's own programs, or a single depth, the time of the whole run."""
     curves = series.curves()
     depths = list(curves[0])
-    if series.shape != OBJECT and len(depths) > 1:
+    per_call = series.shape != OBJECT and len(depths) > 1
+    if per_call:
         label, samples = f"{series.shape}, per call", series.slopes()
         conditions = [
             ("depths", _ranges([depth for depth in depths if depth] if len(depths) > 2 else depths))
@@ -38,16 +39,18 @@ def quantity(series: Series) -> Quantity:
         conditions.append(("SSBD", "on" if series.ssbd else "off"))
     if series.method != REPLAY:
         conditions += [(name, value) for name, value in series.machine.sysctls.items() if name in _SYSCTLS]
-    control = [each.control_ns for each in series.rounds if each.control_ns]
+    reference = [each.control_ns for each in series.rounds if each.control_ns]
     return Quantity(
         kernel=series.kernel,
         label=label,
         unit="ns",
+        shape=series.shape,
+        per_call=per_call,
         samples=samples,
         machine=series.machine,
         method=series.method,
         conditions=tuple(conditions),
-        control=control if len(control) == len(samples) else None,
+        reference_ns=reference if len(reference) == len(samples) else None,
     )
 
 

@@ -25,6 +25,9 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
     packets_per_s: float
     #: Cores that are freed. Negative if they are needed.
     cores: Estimate
+    #: The comparison that the saving comes from. Empty if it was given as a number.
+    source: str = ""
+    warnings: list[str] = []
 
 
 def impact(saving_ns: Estimate, calls_per_packet: float, packets_per_s: float) -> Impact:

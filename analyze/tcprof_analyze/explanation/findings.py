@@ -5,10 +5,11 @@ the gap shrinks. So a cost that both pay alike explains nothing, however large i
 """
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 
 import msgspec
 
-from tcprof_analyze.stats import paired
+from tcprof_analyze.stats.significance import difference, minus, ratio
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideName, Suspect, all_edits
 from tcprof_core.documents.measurement import REPLAY, store_bypass_disabled
 from tcprof_core.errors import BadInput
@@ -23,7 +24,20 @@ LEAST_SHARE = 0.05
 _LEAST_BEYOND_CONTROL = 0.2
 #: A suspect whose interval reaches beyond this share of the gap is not ruled out.
 _MOST_CLEARED_SHARE = 1 / 3
-TOO_NOISY = "its timings are too noisy for a verdict: raise --budget"
+
+
+class Reason(StrEnum):
+    """Why a suspect is no finding. The values are those of the JSON."""
+
+    SHARED = "both sides have it in the same form"
+    NO_GAP = "there is no gap to explain"
+    WIDENS = "it costs the faster side more, so the gap is wider without it"
+    FASTER_SIDE = "only the faster side has it"
+    NO_EFFECT = "it recovers nothing that can be measured"
+    TOO_SMALL = f"it recovers under {LEAST_SHARE:.0%} of the gap"
+    CONTROL = "its control recovers about as much, with the cause left in"
+    #: The one that leaves it untested. The others rule it out.
+    TOO_NOISY = "its timings are too noisy for a verdict: raise --budget"
 
 
 class Effect(msgspec.Struct, kw_only=True):
@@ -52,8 +66,8 @@ class Finding(msgspec.Struct, kw_only=True):
     proofs: list[str]
     #: The hazard that was removed before this one was tested.
     after: str
-    #: Why it is ruled out or untested.
-    reason: str = ""
+    #: Why it is ruled out or untested. Plain text says what kept it from being timed.
+    reason: Reason | str = ""
     recovered_ns: Estimate | None = None
     recovered_share: Estimate | None = None
     control_ns: Estimate | None = None
@@ -114,11 +128,13 @@ class _Times:
     def gap(self, trials: Mapping[SideName, str]) -> list[float]:
         """With these trials in place of the originals."""
         a, b = (self.slopes[trials.get(side, side)] for side in ("a", "b"))
-        return paired.minus(b, a) if self.slower == "b" else paired.minus(a, b)
+        return minus(b, a) if self.slower == "b" else minus(a, b)
 
     def costs(self) -> Costs:
-        a, b = (drifting_mean(self.slopes[side]) for side in ("a", "b"))
-        return Costs(a_ns=a, b_ns=b, gap_ns=drifting_mean(self.gap({})))
+        found = difference(self.slopes["a"], self.slopes["b"], paired=True)
+        return Costs(
+            a_ns=found.a, b_ns=found.b, gap_ns=found.absolute.scaled(1 if self.slower == "b" else -1)
+        )
 
     def effect(self, suspects: Sequence[Suspect]) -> Effect:
         before, edited, control = (
@@ -126,14 +142,14 @@ class _Times:
             for stage in range(3)
         )
         return Effect(
-            recovered_ns=drifting_mean(paired.minus(before, edited)),
-            recovered_share=self.share(paired.minus(before, edited)),
-            control_ns=drifting_mean(paired.minus(before, control)),
-            beyond_control_ns=drifting_mean(paired.minus(control, edited)),
+            recovered_ns=difference(edited, before, paired=True).absolute,
+            recovered_share=self.share(minus(before, edited)),
+            control_ns=difference(control, before, paired=True).absolute,
+            beyond_control_ns=difference(edited, control, paired=True).absolute,
         )
 
     def share(self, part: Sequence[float]) -> Estimate | None:
-        return paired.ratio(part, self.gap({})) if _is_gap(self.costs()) else None
+        return ratio(part, self.gap({})) if _is_gap(self.costs()) else None
 
 
 def _is_gap(costs: Costs) -> bool:
@@ -213,7 +229,7 @@ def _judge(
         after=shown.after,
     )
     if shown.shared:
-        finding.reason = "both sides have it in the same form"
+        finding.reason = Reason.SHARED
         result.cleared.append(finding)
     elif times is None or not all(each.trials for each in suspects):
         # With one side's edit alone, a cost that both sides pay would pass for the cause.
@@ -224,29 +240,29 @@ def _judge(
         finding.recovered_ns, finding.recovered_share = effect.recovered_ns, effect.recovered_share
         finding.control_ns, finding.beyond_control_ns = effect.control_ns, effect.beyond_control_ns
         finding.ssbd = with_ssbd.effect(suspects) if with_ssbd else None
-        finding.reason = _acquittal(effect, times.costs().gap_ns.value, in_slower=shown.side == result.slower)
-        verdicts = {"": result.findings, TOO_NOISY: result.untested}
-        verdicts.get(finding.reason, result.cleared).append(finding)
+        reason = _objection(effect, times.costs().gap_ns.value, in_slower=shown.side == result.slower)
+        finding.reason = reason or ""
+        {None: result.findings, Reason.TOO_NOISY: result.untested}.get(reason, result.cleared).append(finding)
 
 
-def _acquittal(effect: Effect, gap_ns: float, *, in_slower: bool) -> str:
-    """Why this effect does not make a finding. Empty if it does."""
+def _objection(effect: Effect, gap_ns: float, *, in_slower: bool) -> Reason | None:
+    """Why this effect does not make a finding. None if it does."""
     share, beyond = effect.recovered_share, effect.beyond_control_ns
     if share is None:
-        return "there is no gap to explain"
+        return Reason.NO_GAP
     if share.high < 0 and share.value <= -LEAST_SHARE:
-        return "it costs the faster side more, so the gap is wider without it"
+        return Reason.WIDENS
     if not in_slower:
-        return "only the faster side has it"
+        return Reason.FASTER_SIDE
     if effect.recovered_ns.low <= 0:
-        return TOO_NOISY if share.high > _MOST_CLEARED_SHARE else "it recovers nothing that can be measured"
+        return Reason.TOO_NOISY if share.high > _MOST_CLEARED_SHARE else Reason.NO_EFFECT
     if share.value < LEAST_SHARE:
-        return f"it recovers under {LEAST_SHARE:.0%} of the gap"
+        return Reason.TOO_SMALL
     if beyond.low <= 0 and beyond.high > _MOST_CLEARED_SHARE * gap_ns:
-        return TOO_NOISY
+        return Reason.TOO_NOISY
     if beyond.low <= 0 or beyond.value < _LEAST_BEYOND_CONTROL * effect.recovered_ns.value:
-        return "its control recovers about as much, with the cause left in"
-    return ""
+        return Reason.CONTROL
+    return None
 
 
 def _remainder(result: Explanation, by_hazard: Mapping[str, Sequence[Suspect]], times: _Times) -> Remainder:
@@ -256,7 +272,7 @@ def _remainder(result: Explanation, by_hazard: Mapping[str, Sequence[Suspect]], 
     left = times.gap({each.side: each.trials[1] for each in first if each.trials})
     sides: tuple[SideName, ...] = ("a", "b")
     together = times.gap({side: all_edits(side) for side in sides if all_edits(side) in times.slopes})
-    gain = times.share(paired.minus(left, together))
+    gain = times.share(minus(left, together))
     if gain and gain.low > 0 and gain.value >= LEAST_SHARE:
         left = together
         without = [hazard for hazard, suspects in by_hazard.items() if any(each.trials for each in suspects)]

@@ -8,6 +8,7 @@ import msgspec
 
 from tcprof_analyze.calls import advice
 from tcprof_analyze.present.numbers import with_margin
+from tcprof_analyze.stats.significance import difference
 from tcprof_core.documents.rulesets import Instructions, Packets, RulesetsCase, RulesetsResult, packet_times
 from tcprof_core.estimates import Estimate, drifting_mean
 
@@ -67,7 +68,9 @@ def summarize(document: RulesetsResult) -> list[RulesetsSummary]:
 
 
 def _summarize(case: RulesetsCase) -> RulesetsSummary:
-    per_call = drifting_mean(case.call_samples()) if case.rulesets > 1 else None
+    merged, chained = [each.merged_ns for each in case.rounds], [each.chained_ns for each in case.rounds]
+    found = difference(merged, chained, paired=True)
+    per_call = found.absolute.scaled(1 / (case.rulesets - 1)) if case.rulesets > 1 else None
     all_rules = case.rulesets * case.rules
     return RulesetsSummary(
         kernel=case.kernel,
@@ -80,8 +83,8 @@ def _summarize(case: RulesetsCase) -> RulesetsSummary:
         kind=case.kind,
         seed=case.seed,
         rounds=len(case.rounds),
-        chained_ns=drifting_mean([each.chained_ns for each in case.rounds]),
-        merged_ns=drifting_mean([each.merged_ns for each in case.rounds]),
+        chained_ns=found.b,
+        merged_ns=found.a,
         ns_per_call=per_call,
         call_visible=per_call.low > 0 if per_call else None,
         ns_per_rule=drifting_mean([(each.merged_ns - each.empty_ns) / all_rules for each in case.rounds]),

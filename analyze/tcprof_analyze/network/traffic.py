@@ -53,17 +53,6 @@ def cell(estimate: Estimate | None, factor: float = 1) -> Cell:
     return estimate.scaled(factor) if is_bounded(estimate) else f"{estimate.value * factor:,.1f} ± ?"
 
 
-def paired_p(differences: Sequence[float]) -> float | None:
-    """The two-sided p of Student's test that the differences, one a round, have a mean of zero."""
-    from scipy.special import stdtr
-
-    if len(differences) < 2:
-        return None
-    gap, freedom = mean(differences), len(estimates.blocks(differences)) - 1
-    error = gap.margin / estimates.t_quantile(freedom)
-    return 2 * float(stdtr(freedom, -abs(gap.value) / error)) if error else float(gap.value == 0)
-
-
 def title(run: RigRun) -> str:
     return run.kernel + (" (emulated)" if run.emulated else "")
 

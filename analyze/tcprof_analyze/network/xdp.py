@@ -7,6 +7,7 @@ import msgspec
 
 from tcprof_analyze.network import traffic
 from tcprof_analyze.network.traffic import mean, mean_or_none
+from tcprof_analyze.stats.significance import difference, minus
 from tcprof_core.documents.xdp import FIRST_BUCKET_NS, LAYOUTS, METHODS, XdpResult, XdpRun, XdpSeries
 from tcprof_core.estimates import Estimate
 
@@ -124,7 +125,7 @@ def _poll_times(series: XdpSeries) -> PollTimes | None:
 
 def _less(a: Sequence[float], b: Sequence[float]) -> list[float]:
     """Round by round. Nothing, if a method missed a round on one side."""
-    return [x - y for x, y in zip(a, b, strict=True)] if len(a) == len(b) else []
+    return minus(a, b) if len(a) == len(b) else []
 
 
 def _slowdown(series: Sequence[XdpSeries], method: str) -> Estimate | None:
@@ -155,7 +156,8 @@ def _breakdown(chained: XdpSeries, merged: XdpSeries, empty: XdpSeries) -> dict[
 
 def _compare_layouts(result: XdpResult, run: XdpRun, series: dict[str, XdpSeries]) -> LayoutComparison:
     chained, merged, empty = series["chained"], series["merged"], series["empty"]
-    gaps = _less(*([each.flow.packets_per_s for each in side.rounds] for side in (chained, merged)))
+    rates = [[each.flow.packets_per_s for each in side.rounds] for side in (merged, chained)]
+    found = difference(*rates, paired=True) if len(chained.rounds) > 1 else None
     calls = result.rulesets - 1
     slowdown = {method: _slowdown([chained, merged, empty], method) for method in _INSTRUMENTS}
     added = {
@@ -166,8 +168,8 @@ def _compare_layouts(result: XdpResult, run: XdpRun, series: dict[str, XdpSeries
     return LayoutComparison(
         kernel=run.kernel,
         emulated=run.emulated,
-        packets_per_s=mean(gaps),
-        p=traffic.paired_p(gaps),
+        packets_per_s=found.absolute if found else mean(minus(rates[1], rates[0])),
+        p=found.p if found else None,
         ns_per_call={
             method: mean_or_none(
                 [gap / calls for gap in _less(chained.ns_per_packet(method), merged.ns_per_packet(method))]

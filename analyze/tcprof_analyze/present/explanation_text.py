@@ -1,6 +1,6 @@
 """The sentences and cells of an explanation, for the terminal and the report. Nothing here is escaped."""
 
-from tcprof_analyze.explanation.findings import LEAST_SHARE, TOO_NOISY, Explanation, Finding
+from tcprof_analyze.explanation.findings import LEAST_SHARE, Explanation, Finding, Reason
 from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
 from tcprof_core.estimates import Estimate
 
@@ -41,7 +41,7 @@ def conclusion(explanation: Explanation) -> str:
         return f"{gap} {cause} is {first.hazard}: {after}removing it recovers {recovers} of the gap.{also}"
     if explanation.same_instructions:
         return f"{gap} That is unexplained: they run the same instructions, and differ only in layout."
-    if any(each.reason == TOO_NOISY for each in explanation.untested):
+    if any(each.reason is Reason.TOO_NOISY for each in explanation.untested):
         return f"{gap} The timings are too noisy to say why: raise --budget."
     if explanation.unexplained and explanation.unexplained.without:
         return f"{gap} No suspect accounts for it alone, but the edits recover some of it when made together."

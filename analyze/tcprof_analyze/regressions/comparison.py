@@ -1,21 +1,33 @@
 """Comparing two sets of named quantities, and telling a change from the machine's own drift."""
 
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 
 import msgspec
 
-from tcprof_analyze.stats.significance import Difference, difference, paired_change
+from tcprof_analyze.stats.significance import ALPHA, Difference, difference, mann_whitney
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 from tcprof_core.quantities import Quantity
 
-NO_DIFFERENCE = "no significant difference"
+
+class Outcome(StrEnum):
+    """What a comparison says of b. The values are those of the JSON."""
+
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "no significant difference"
+    DRIFT = "no significant difference: the machine's own drift could account for it"
+    TESTS_DISAGREE = "no significant difference: the two tests disagree"
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     label: str
     unit: str
+    #: As in b's `Quantity`.
+    shape: str | None
+    per_call: bool
     a_kernel: str
     b_kernel: str
     method: str
@@ -27,13 +39,14 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     relative: Estimate | None
     welch_p: float
     mann_whitney_p: float | None
+    #: Where the rounds were interleaved, the paired test, which then decides alone and gives the intervals.
+    paired_p: float | None
     #: How much longer a fixed piece of work took during b than during a.
     drift: Estimate | None
-    #: `relative`, with its interval widened to whatever the drift could account for. Where the rounds were
-    #: interleaved, the drift cancels instead, and the interval is that of their pairs.
+    #: `relative`, with its interval widened to whatever the drift could account for.
     change: Estimate | None
     significant: bool
-    verdict: str
+    verdict: Outcome
 
 
 class Comparisons(msgspec.Struct, kw_only=True):
@@ -80,21 +93,26 @@ def pair(a: Sequence[Quantity], b: Sequence[Quantity]) -> list[tuple[Quantity, Q
 
 def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Comparison:
     _check_alike(a, b)
-    measured = difference(a.samples, b.samples)
-    change, significant, drift = measured.relative, measured.significant, None
-    if interleaved:
-        if change and len(a.samples) == len(b.samples):
-            change = paired_change(a.samples, b.samples)
-    elif a.control and b.control and a.machine.cpu == b.machine.cpu:
-        drift = difference(a.control, b.control).relative
-        # A busy machine slows a chain down, but by less than it does the control, which is chosen so.
-        # So the true change lies between the measured one and the one in units of the control.
-        adjusted = difference(_in_control_units(a, a.control), _in_control_units(b, b.control))
-        significant &= adjusted.significant and adjusted.absolute.value * measured.absolute.value > 0
+    paired = interleaved and len(a.samples) == len(b.samples)
+    apart, rank_p = difference(a.samples, b.samples), mann_whitney(a.samples, b.samples)
+    measured = difference(a.samples, b.samples, paired=True) if paired else apart
+    verdict = _outcome(measured, None if paired else rank_p, a.higher_is_better)
+    change, drift = measured.relative, None
+    if not interleaved and a.reference_ns and b.reference_ns and a.machine.cpu == b.machine.cpu:
+        drift = difference(a.reference_ns, b.reference_ns).relative
+        # A busy machine slows a chain down, but by less than it does the reference loop.
+        # So the true change lies between the measured one and the one in units of that loop.
+        scaled = _in_loops(a, a.reference_ns), _in_loops(b, b.reference_ns)
+        adjusted = difference(*scaled)
         change = _envelope(change, adjusted.relative)
+        holds = _outcome(adjusted, mann_whitney(*scaled), a.higher_is_better) is verdict
+        if verdict in (Outcome.SLOWER, Outcome.FASTER) and not holds:
+            verdict = Outcome.DRIFT
     return Comparison(
         label=a.label if a.label == b.label else f"{a.label} / {b.label}",
         unit=a.unit,
+        shape=b.shape,
+        per_call=a.per_call and b.per_call,
         a_kernel=a.kernel,
         b_kernel=b.kernel,
         method=b.method,
@@ -103,12 +121,13 @@ def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Compa
         b=measured.b,
         difference=measured.absolute,
         relative=measured.relative,
-        welch_p=measured.welch_p,
-        mann_whitney_p=measured.mann_whitney_p,
+        welch_p=apart.p,
+        mann_whitney_p=rank_p,
+        paired_p=measured.p if paired else None,
         drift=drift,
         change=change,
-        significant=significant,
-        verdict=_verdict(measured, significant, a.higher_is_better),
+        significant=verdict in (Outcome.SLOWER, Outcome.FASTER),
+        verdict=verdict,
     )
 
 
@@ -127,8 +146,8 @@ def _check_alike(a: Quantity, b: Quantity) -> None:
         )
 
 
-def _in_control_units(quantity: Quantity, control: Sequence[float]) -> list[float]:
-    pairs = zip(quantity.samples, control, strict=True)
+def _in_loops(quantity: Quantity, reference_ns: Sequence[float]) -> list[float]:
+    pairs = zip(quantity.samples, reference_ns, strict=True)
     return [value * ns if quantity.higher_is_better else value / ns for value, ns in pairs]
 
 
@@ -138,14 +157,12 @@ def _envelope(measured: Estimate | None, adjusted: Estimate | None) -> Estimate 
     return Estimate(measured.value, min(measured.low, adjusted.low), max(measured.high, adjusted.high))
 
 
-def _verdict(measured: Difference, significant: bool, higher_is_better: bool) -> str:
-    if significant:
-        return "faster" if (measured.absolute.value > 0) == higher_is_better else "slower"
-    if measured.significant:
-        return f"{NO_DIFFERENCE}: the machine's own drift could account for it"
-    if not measured.absolute.includes_zero:
-        return f"{NO_DIFFERENCE}: the two tests disagree"
-    return NO_DIFFERENCE
+def _outcome(measured: Difference, rank_p: float | None, higher_is_better: bool) -> Outcome:
+    if not measured.significant:
+        return Outcome.SAME
+    if rank_p is not None and rank_p >= ALPHA:
+        return Outcome.TESTS_DISAGREE
+    return Outcome.FASTER if (measured.absolute.value > 0) == higher_is_better else Outcome.SLOWER
 
 
 def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:
@@ -156,7 +173,7 @@ def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:
             f"the CPUs differ ({a.machine.cpu or 'unknown'}; {b.machine.cpu or 'unknown'}), so the "
             "difference is not the kernels' alone. Measure both on one machine."
         )
-    elif not interleaved and not (a.control and b.control):
+    elif not interleaved and not (a.reference_ns and b.reference_ns):
         yield (
             "the machine's own speed was not recorded, so any drift between the two runs counts as a "
             "difference. Repeat both to see whether it holds."

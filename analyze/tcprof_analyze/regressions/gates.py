@@ -2,24 +2,43 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from enum import StrEnum
+from typing import Literal
 
 import msgspec
 
+from tcprof_analyze.regressions.comparison import Comparison, Outcome
+from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.estimates import Estimate
 from tcprof_jit.x86.roles import Kind
 
-if TYPE_CHECKING:
-    from tcprof_analyze.regressions.comparison import Comparison
-
 Measure = Literal["time", "instructions", "kind"]
-#: "inconclusive": the interval holds both the limit and a change beyond it.
-#: "allowed": a site got worse, and the user knows of it. "unseen": a side did not load the program.
-Verdict = Literal["regression", "improvement", "changed", "pass", "inconclusive", "allowed", "unseen"]
 
-#: How a time is taken again where two separate runs give no verdict.
-SECOND = "by replay, as a second judgement"
+
+class Verdict(StrEnum):
+    REGRESSION = "regression"
+    IMPROVEMENT = "improvement"
+    #: Neither better nor worse.
+    CHANGED = "changed"
+    PASS = "pass"
+    #: A change beyond the limit is neither shown nor ruled out.
+    INCONCLUSIVE = "inconclusive"
+    #: A site got worse, and the user knows of it.
+    ALLOWED = "allowed"
+    #: A side did not load the program.
+    UNSEEN = "unseen"
+
+
+class How(StrEnum):
+    """Where a judgement's figures come from. The values are those of the JSON."""
+
+    IN_KERNEL = "in the kernel"
+    REPLAY = "by replay"
+    #: Where two separate runs gave no verdict.
+    SECOND = "by replay, as a second judgement"
+    IMAGE = "from the JIT image"
+
 
 #: From the cheapest to the most expensive.
 _RANKS = {
@@ -35,8 +54,8 @@ _RANKS = {
 
 class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     label: str
-    #: "in the kernel", "by replay", `SECOND` or "from the JIT image".
-    how: str
+    shape: str = ""
+    how: How
     baseline: Estimate | int | str
     candidate: Estimate | int | str
     #: As a share of the baseline. None for a kind, and for a time that cannot be told from zero.
@@ -51,33 +70,31 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def differs(self) -> bool:
-        return self.verdict in ("regression", "improvement", "changed")
+        return self.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED)
 
     def leaves_open(self, limit: float, *, either_way: bool) -> bool:
         """Whether a regression, or with `either_way` any change, is neither shown nor ruled out."""
-        if either_way and self.verdict == "pass" and self.change and self.change.margin:
+        if either_way and self.verdict is Verdict.PASS and self.change and self.change.margin:
             return self.change.low < -limit
-        return self.verdict == "inconclusive"
+        return self.verdict is Verdict.INCONCLUSIVE
 
 
-def by_time(comparison: "Comparison", limit: float) -> Judgement:
-    """A regression only if the whole interval, drift included, lies beyond the limit."""
-    verdict: Verdict = "inconclusive"
-    change = comparison.change
-    if change is None:
-        # With a baseline near zero, hold the difference against the most that the baseline could be.
-        most = max(abs(comparison.a.low), abs(comparison.a.high))
-        if comparison.significant and comparison.difference.low > limit * most:
-            verdict = "regression"
-    elif change.low > limit:
-        verdict = "regression"
-    elif change.high < -limit:
-        verdict = "improvement"
-    elif change.high <= limit:
-        verdict = "pass"
+def by_time(comparison: Comparison, limit: float) -> Judgement:
+    """A regression only if `comparison` says slower, and its whole interval lies beyond the limit."""
+    change, verdict = comparison.change, Verdict.INCONCLUSIVE
+    # With a baseline near zero, hold the difference against the most that the baseline could be.
+    most = max(abs(comparison.a.low), abs(comparison.a.high))
+    found, bound = (change, limit) if change else (comparison.difference, limit * most)
+    if comparison.verdict is Outcome.SLOWER and found.low > bound:
+        verdict = Verdict.REGRESSION
+    elif comparison.verdict is Outcome.FASTER and found.high < -bound:
+        verdict = Verdict.IMPROVEMENT
+    elif change and change.high <= limit:
+        verdict = Verdict.PASS
     return Judgement(
         label=comparison.label,
-        how="by replay" if comparison.method == "replay" else "in the kernel",
+        shape=comparison.shape or "",
+        how=How.REPLAY if comparison.method == REPLAY else How.IN_KERNEL,
         baseline=comparison.a,
         candidate=comparison.b,
         change=change,
@@ -92,18 +109,18 @@ def by_count(label: str, baseline: int, candidate: int, limit: float) -> Judgeme
     beyond = abs(share) > limit + 1e-9
     return Judgement(
         label=label,
-        how="from the JIT image",
+        how=How.IMAGE,
         baseline=baseline,
         candidate=candidate,
         change=Estimate(share, share, share),
-        verdict="pass" if not beyond else "regression" if share > 0 else "improvement",
+        verdict=Verdict.PASS if not beyond else Verdict.REGRESSION if share > 0 else Verdict.IMPROVEMENT,
     )
 
 
 def by_kind(label: str, baseline: Sequence[Kind], candidate: Sequence[Kind]) -> Judgement:
     """A regression if there are more sites of some kind or worse than there were."""
     before, after = census(baseline), census(candidate)
-    verdict: Verdict = "pass"
+    verdict = Verdict.PASS
     if before != after:
         if Kind.UNKNOWN_THUNK in (*baseline, *candidate):
             raise CannotMeasure(
@@ -111,8 +128,14 @@ def by_kind(label: str, baseline: Sequence[Kind], candidate: Sequence[Kind]) -> 
                 "Record both kernels with `tcprof dump-jit`, which keeps their symbols.",
             )
         growth = [_at_least(candidate, rank) - _at_least(baseline, rank) for rank in _RANKS.values() if rank]
-        verdict = "regression" if max(growth) > 0 else "improvement" if min(growth) < 0 else "changed"
-    return Judgement(label=label, how="from the JIT image", baseline=before, candidate=after, verdict=verdict)
+        verdict = (
+            Verdict.REGRESSION
+            if max(growth) > 0
+            else Verdict.IMPROVEMENT
+            if min(growth) < 0
+            else Verdict.CHANGED
+        )
+    return Judgement(label=label, how=How.IMAGE, baseline=before, candidate=after, verdict=verdict)
 
 
 def _at_least(kinds: Sequence[Kind], rank: int) -> int:

@@ -3,14 +3,14 @@
 import msgspec
 
 from tcprof_analyze.regressions import gates
-from tcprof_analyze.regressions.gates import Judgement, Verdict
+from tcprof_analyze.regressions.gates import How, Judgement, Verdict
 from tcprof_jit.diff import pairing
 from tcprof_jit.image.listing import Image
 from tcprof_jit.record import calls
 from tcprof_jit.record.calls import Allowed, LocatedSite
 from tcprof_jit.x86.roles import Kind
 
-_WORST_FIRST: tuple[Verdict, ...] = ("regression", "improvement", "changed", "unseen", "pass")
+_WORST_FIRST = (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED, Verdict.UNSEEN, Verdict.PASS)
 
 
 def by_site(a: Image, b: Image, allowed: Allowed) -> list[Judgement]:
@@ -26,18 +26,20 @@ def by_site(a: Image, b: Image, allowed: Allowed) -> list[Judgement]:
         one = gates.by_kind(f"{b.name}, {call.name}", _kinds(before), _kinds(after))
         if call.listing.program in missing[0]:
             one = msgspec.structs.replace(one, baseline="did not load")
-        if one.verdict == "regression" and known:
-            one = msgspec.structs.replace(one, verdict="allowed")
+        if one.verdict is Verdict.REGRESSION and known:
+            one = msgspec.structs.replace(one, verdict=Verdict.ALLOWED)
         elif call.listing.program in missing[0]:
             # A direct site is no worse than whatever it was.
-            one = msgspec.structs.replace(one, verdict="pass" if call.site.kind.direct else "unseen")
+            one = msgspec.structs.replace(
+                one, verdict=Verdict.PASS if call.site.kind.direct else Verdict.UNSEEN
+            )
         found.append(msgspec.structs.replace(one, site=call.name))
     for program, sites in missing[1].items():
         if sites:
             kinds = [kind for x, _ in pairs if x and x.listing.program == program for kind in _kinds(x)]
             was = "did not load" if program in missing[0] else gates.census(kinds)
             name = f"{calls.counted(sites, 'site')} in {program}"
-            found.append(_judgement(f"{b.name}, {name}", was, "did not load", "unseen", name))
+            found.append(_judgement(f"{b.name}, {name}", was, "did not load", Verdict.UNSEEN, name))
     verdicts = {each.verdict for each in found}
     worst = next((each for each in _WORST_FIRST if each in verdicts), _WORST_FIRST[-1])
     totals = [gates.census([kind for pair in pairs for kind in _kinds(pair[side])]) for side in (0, 1)]
@@ -54,7 +56,7 @@ def by_size(a: Image, b: Image, limit: float) -> list[Judgement]:
     found = [gates.by_count(f"{b.name}, in all its images", before, after, limit)]
     for program in missing:
         states = ["loaded" if program in image.programs else "did not load" for image in (a, b)]
-        found.append(_judgement(f"{b.name}, {program}", states[0], states[1], "unseen", None))
+        found.append(_judgement(f"{b.name}, {program}", states[0], states[1], Verdict.UNSEEN, None))
     return found
 
 
@@ -64,5 +66,6 @@ def _kinds(call: LocatedSite | None) -> list[Kind]:
 
 
 def _judgement(label: str, baseline: str, candidate: str, verdict: Verdict, site: str | None) -> Judgement:
-    how = "from the JIT image"
-    return Judgement(label=label, how=how, baseline=baseline, candidate=candidate, verdict=verdict, site=site)
+    return Judgement(
+        label=label, how=How.IMAGE, baseline=baseline, candidate=candidate, verdict=verdict, site=site
+    )

@@ -1,4 +1,7 @@
-"""Whether two sets of rounds differ."""
+"""Whether two sets of rounds differ. Every command that compares two timings asks `difference`.
+
+The samples of each test and interval are blocks of neighbouring rounds.
+"""
 
 import math
 import statistics
@@ -14,26 +17,29 @@ ALPHA = 0.05
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    """The two intervals and `p` are one test: both exclude zero exactly when `p` is under `ALPHA`."""
+
     a: Estimate
     b: Estimate
-    #: b - a, with Welch's interval.
+    #: b - a.
     absolute: Estimate
-    #: The same as a share of a. None where a cannot be told from zero.
+    #: The same as a share of the size of a. None where a cannot be told from zero.
     relative: Estimate | None
-    welch_p: float
-    #: None where there are so few rounds that no order of them could be significant.
-    mann_whitney_p: float | None
+    p: float
 
     @property
     def significant(self) -> bool:
-        """Whether the interval excludes zero, and the rank test, if it could run, agrees."""
-        return self.welch_p < ALPHA and (self.mann_whitney_p is None or self.mann_whitney_p < ALPHA)
+        return not self.absolute.includes_zero
 
 
-def difference(a: Sequence[float], b: Sequence[float]) -> Difference:
-    """How `b` differs from `a`. Each holds one value a round, in time order.
+def minus(left: Sequence[float], right: Sequence[float]) -> list[float]:
+    return [one - other for one, other in zip(left, right, strict=True)]
 
-    Both tests take blocks of neighbouring rounds for their samples, as the intervals do.
+
+def difference(a: Sequence[float], b: Sequence[float], *, paired: bool = False) -> Difference:
+    """How `b` differs from `a`, by Welch's test. Each holds one value a round, in time order.
+
+    If each round of `b` was taken beside that of `a`, they are `paired`, and it is Student's paired test.
     """
     from scipy.special import stdtr
 
@@ -43,51 +49,60 @@ def difference(a: Sequence[float], b: Sequence[float]) -> Difference:
             "Measure for longer.",
         )
     mean_a, mean_b = estimates.drifting_mean(a), estimates.drifting_mean(b)
-    blocks_a, blocks_b = estimates.blocks(a), estimates.blocks(b)
-    gap = mean_b.value - mean_a.value
-    error, freedom = _welch(blocks_a, blocks_b)
-    relative = None
-    if not mean_a.includes_zero:
-        # The error of b - ratio * a, over a, is that of the ratio, to first order.
-        ratio = mean_b.value / mean_a.value
-        scaled = _interval(gap, *_welch([value * ratio for value in blocks_a], blocks_b))
-        relative = scaled.scaled(1 / abs(mean_a.value))
+    gap, of_a = mean_b.value - mean_a.value, _covariance(a, a)
+    freedom: float = _freedom(a)
+    if paired:
+        gaps = minus(b, a)
+        variance, shared = _covariance(gaps, gaps), _covariance(gaps, a)
+    else:
+        of_b = _covariance(b, b)
+        variance, shared = of_a + of_b, -of_a
+        if variance:
+            freedom = 1 / ((of_a / variance) ** 2 / _freedom(a) + (of_b / variance) ** 2 / _freedom(b))
+    error, t = math.sqrt(variance), estimates.t_quantile(freedom)
+    share = None if mean_a.includes_zero else _fieller(gap, mean_a.value, (variance, shared, of_a), t)
     return Difference(
         a=mean_a,
         b=mean_b,
-        absolute=_interval(gap, error, freedom),
-        relative=relative,
-        welch_p=2 * float(stdtr(freedom, -abs(gap) / error)) if error else float(gap == 0),
-        mann_whitney_p=_mann_whitney(blocks_a, blocks_b),
+        absolute=Estimate(gap, gap - t * error, gap + t * error),
+        relative=share and share.scaled(math.copysign(1, mean_a.value)),
+        p=2 * float(stdtr(freedom, -abs(gap) / error)) if error else float(gap == 0),
     )
 
 
-def paired_change(a: Sequence[float], b: Sequence[float]) -> Estimate:
-    """b - a as a share of a, which is not zero, where each round of `b` was taken beside that of `a`."""
-    mean = statistics.fmean(a)
-    ratio = statistics.fmean(b) / mean
-    margin = estimates.drifting_mean([two - ratio * one for one, two in zip(a, b, strict=True)]).margin
-    gap = (ratio - 1) * mean
-    return Estimate(gap, gap - margin, gap + margin).scaled(1 / abs(mean))
+def ratio(above: Sequence[float], below: Sequence[float]) -> Estimate | None:
+    """The ratio of the means of paired rounds. None if the lower mean may be zero."""
+    spread = _covariance(above, above), _covariance(above, below), _covariance(below, below)
+    t = estimates.t_quantile(_freedom(below))
+    return _fieller(statistics.fmean(above), statistics.fmean(below), spread, t)
 
 
-def _welch(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
-    """The standard error of the difference of two means, and its degrees of freedom."""
-    parts = [(statistics.variance(side) / len(side), len(side) - 1) for side in (a, b)]
-    total = sum(variance for variance, _ in parts)
-    if not total:
-        return 0.0, 1.0
-    return math.sqrt(total), 1 / sum((variance / total) ** 2 / freedom for variance, freedom in parts)
-
-
-def _interval(value: float, error: float, freedom: float) -> Estimate:
-    margin = estimates.t_quantile(freedom) * error
-    return Estimate(value, value - margin, value + margin)
-
-
-def _mann_whitney(a: Sequence[float], b: Sequence[float]) -> float | None:
+def mann_whitney(a: Sequence[float], b: Sequence[float]) -> float | None:
+    """The rank test's p. None where there are so few rounds that no order of them could be significant."""
     from scipy.stats import mannwhitneyu
 
+    a, b = estimates.blocks(a), estimates.blocks(b)
     if 2 / math.comb(len(a) + len(b), len(a)) >= ALPHA:
         return None
     return 1.0 if len({*a, *b}) == 1 else float(mannwhitneyu(a, b).pvalue)
+
+
+def _freedom(rounds: Sequence[float]) -> int:
+    return len(estimates.blocks(rounds)) - 1
+
+
+def _covariance(a: Sequence[float], b: Sequence[float]) -> float:
+    """Of the two means."""
+    return statistics.covariance(estimates.blocks(a), estimates.blocks(b)) / (_freedom(a) + 1)
+
+
+def _fieller(top: float, bottom: float, spread: tuple[float, float, float], t: float) -> Estimate | None:
+    """Fieller's interval of a ratio. `spread` is the top's variance, the covariance, and the bottom's."""
+    of_top, shared, of_bottom = (t**2 * each for each in spread)
+    # The interval holds each r for which top - r * bottom cannot be told from zero: a quadratic in r.
+    square, half = bottom**2 - of_bottom, top * bottom - shared
+    if square <= 0:
+        return None
+    root = math.sqrt(max(half**2 - square * (top**2 - of_top), 0))
+    value = top / bottom
+    return Estimate(value, min((half - root) / square, value), max((half + root) / square, value))

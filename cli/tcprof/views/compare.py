@@ -10,15 +10,15 @@ from tcprof import terminal
 from tcprof.terminal import printable
 from tcprof.views.tables import new_table
 from tcprof_analyze.present.numbers import p_value, percent_range, with_margin
-from tcprof_analyze.regressions.gates import SECOND
+from tcprof_analyze.regressions.gates import How
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.estimates import Estimate
 from tcprof_jit.record.calls import counted
 
 if TYPE_CHECKING:
-    from tcprof.workflows.bisect import Bisection
-    from tcprof.workflows.check import Check
     from tcprof_analyze.calls.impact import Impact
+    from tcprof_analyze.regressions.bisection import Bisection
+    from tcprof_analyze.regressions.checking import Check
     from tcprof_analyze.regressions.comparison import Comparison
     from tcprof_analyze.regressions.gates import Judgement
 
@@ -110,14 +110,16 @@ def _show_sites(judgements: Sequence["Judgement"]) -> None:
 def _conclusion(check: "Check") -> str:
     limit = "" if check.measure == "kind" else f" beyond {check.max_regression * 100:g}%"
     if check.regression:
-        second = all(each.how == SECOND for each in check.checks if each.verdict == "regression")
+        second = all(each.how is How.SECOND for each in check.checks if each.verdict == "regression")
         how = ", by replay of their code" if second else ""
         return f"Regression{limit}: {check.kernel} is worse than {check.baseline}{how}."
     if check.unseen:
         return f"No verdict: some programs did not load. The others show no regression{limit}."
     if not check.inconclusive:
         return f"No regression{limit} from {check.baseline} to {check.kernel}."
-    replayed = {each.label for each in check.checks if each.how == SECOND and each.verdict != "inconclusive"}
+    replayed = {
+        each.label for each in check.checks if each.how is How.SECOND and each.verdict != "inconclusive"
+    }
     left = [
         each
         for each in check.checks

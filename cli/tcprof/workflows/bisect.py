@@ -2,41 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-import msgspec
-
 from tcprof.workflows import resolve, run, sides
 from tcprof.workflows.check import judge
-from tcprof_analyze.regressions.gates import Judgement, Measure
+from tcprof_analyze.regressions.bisection import Bisection, BisectionStep
+from tcprof_analyze.regressions.gates import Judgement, Measure, Verdict
 from tcprof_bpf.workload import Workload
 from tcprof_core.errors import BadInput, CannotMeasure
 
 #: The smallest change in time that counts. Any change in an exact measure does.
 DEFAULT_TIME_CHANGE = 0.10
-
-
-class BisectionStep(msgspec.Struct, kw_only=True):
-    """One kernel, held against the first."""
-
-    kernel: str
-    #: None if it was skipped.
-    changed: bool | None
-    checks: list[Judgement] = []
-    reason: str = ""
-
-
-class Bisection(msgspec.Struct, kw_only=True):
-    measure: Measure
-    min_change: float
-    kernels: list[str]
-    #: The first kernel known to differ from the start of the list, and the last before it that does not.
-    first_changed: str | None
-    last_unchanged: str
-    #: Kernels between those two that had to be skipped: the change may be at one of them.
-    undecided: list[str]
-    #: The kernels that had to be started or asked, as opposed to read from disk.
-    started: list[str]
-    steps: list[BisectionStep]
-    warnings: list[str]
 
 
 def search(count: int, free: Collection[int], changed: Callable[[int], bool | None]) -> tuple[int, int]:
@@ -122,7 +96,7 @@ def bisect(
 def _step(kernel: str, checks: list[Judgement], min_change: float) -> BisectionStep:
     if any(each.differs for each in checks):
         return BisectionStep(kernel=kernel, changed=True, checks=checks)
-    if any(each.verdict == "unseen" for each in checks):
+    if any(each.verdict is Verdict.UNSEEN for each in checks):
         return BisectionStep(kernel=kernel, changed=None, checks=checks, reason="some programs did not load")
     for each in checks:
         # It seems to have moved by more than counts, and by more than noise, but that is not certain.

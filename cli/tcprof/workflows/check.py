@@ -10,7 +10,8 @@ import msgspec
 from tcprof.workflows import resolve, run, sides
 from tcprof.workflows.workloads import ObjectChoice
 from tcprof_analyze.regressions import gates, site_gates
-from tcprof_analyze.regressions.gates import Judgement, Measure
+from tcprof_analyze.regressions.checking import Check
+from tcprof_analyze.regressions.gates import Judgement, Measure, Verdict
 from tcprof_bpf.objects import setup
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.workload import Workload
@@ -22,20 +23,6 @@ from tcprof_jit.image.path import call_path
 from tcprof_jit.record.calls import Allowed, not_loaded_reasons
 
 DEFAULT_LIMIT = 0.05
-
-
-class Check(msgspec.Struct, kw_only=True):
-    baseline: str
-    kernel: str
-    measure: Measure
-    max_regression: float
-    regression: bool
-    #: No regression was shown, but one beyond the limit was not ruled out either.
-    inconclusive: bool
-    checks: list[Judgement]
-    warnings: list[str]
-    #: Some of the user's programs did not load, so their code was not judged.
-    unseen: bool = False
 
 
 def parse_share(option: str, text: str) -> float:
@@ -95,11 +82,11 @@ def check(
         kernel=after.name,
         measure=measure,
         max_regression=max_regression,
-        regression="regression" in verdicts,
-        inconclusive="inconclusive" in verdicts and "regression" not in verdicts,
+        regression=Verdict.REGRESSION in verdicts,
+        inconclusive=Verdict.INCONCLUSIVE in verdicts and Verdict.REGRESSION not in verdicts,
         checks=checks,
         warnings=warnings + allowed.warnings(),
-        unseen="unseen" in verdicts,
+        unseen=Verdict.UNSEEN in verdicts,
     )
 
 
@@ -131,12 +118,13 @@ def judge(
     checks: list[Judgement] = []
     for shape in shapes:
         if shape not in SHAPES:
-            checks += _own_programs(*pairs, shape, measure, limit, allowed or Allowed())
+            found = _own_programs(*pairs, shape, measure, limit, allowed or Allowed())
         elif measure == "kind":
-            checks.append(gates.by_kind(shape, *([call_path(each, shape).kind] for each in pairs)))
+            found = [gates.by_kind(shape, *([call_path(each, shape).kind] for each in pairs))]
         else:
-            checks.append(_by_instructions(*pairs, shape, limit))
-    if any(each.verdict == "unseen" for each in checks):
+            found = [_by_instructions(*pairs, shape, limit)]
+        checks += [msgspec.structs.replace(each, shape=shape) for each in found]
+    if any(each.verdict is Verdict.UNSEEN for each in checks):
         notes += [note for each in pairs for shape in shapes for note in _why_unseen(each, shape)]
     return checks, notes
 

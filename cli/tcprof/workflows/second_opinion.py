@@ -43,7 +43,7 @@ def second_opinion(
     if here != there:
         report.warnings.append(f"the second judgement is of this CPU ({here}), and the first of {there}.")
     second = gates.by_time(report.comparisons[0], limit)
-    return [first, replace(second, label=first.label, how=gates.SECOND, same_code=False)], report.warnings
+    return [first, replace(second, label=first.label, how=gates.How.SECOND, same_code=False)], report.warnings
 
 
 def _only(recording: Recording, timed: str, name: str) -> Recording:

@@ -105,7 +105,7 @@ def quantities(result: RulesetsResult) -> list[Quantity]:
             unit="ns",
             samples=samples,
             machine=case.machine,
-            control=[each.control_ns for each in case.rounds],
+            reference_ns=[each.control_ns for each in case.rounds],
             conditions=(("keys", case.keys), ("seed", str(case.seed)), ("packets", case.packets.source)),
         )
         for case in result.cases
