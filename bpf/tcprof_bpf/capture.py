@@ -49,7 +49,7 @@ def read_frame(path: Path) -> bytes:
     text = files.decode_text(data).strip()
     if _HEX.fullmatch(text) and not _OFFSET.match(text):
         data = bytes.fromhex(re.sub(r"0[xX]|[\s:,]", "", text))
-    elif "\N{REPLACEMENT CHARACTER}" not in text and "".join(text.split()).isprintable():
+    elif _is_prose(text, data):
         raise BadInput(
             f"{path} holds text, which is not just a frame's bytes in hexadecimal",
             "Give the raw bytes, or their hexadecimal digits without offsets, as `xxd -p` prints them.",
@@ -60,6 +60,12 @@ def read_frame(path: Path) -> bytes:
             "Give one whole Ethernet frame.",
         )
     return data
+
+
+def _is_prose(text: str, data: bytes) -> bool:
+    """A frame for an address such as 00:50:56:... also reads as UTF-16, but then as ideographs."""
+    printable = "\N{REPLACEMENT CHARACTER}" not in text and "".join(text.split()).isprintable()
+    return printable and (0 not in data or 2 * sum(map(str.isascii, text)) >= len(text))
 
 
 def sample(path: Path, most: int, seed: int = 1) -> Sample:
@@ -85,10 +91,8 @@ def _frames(path: Path) -> Iterator[tuple[bytes, int]]:
     """Each packet's captured bytes, and its length on the wire."""
     import pcapy
 
-    try:
+    with files.reading(path):
         stream = path.open("rb")
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path.") from error
     with stream:
         try:
             # By descriptor, because the binding takes no name that is not UTF-8.

@@ -27,7 +27,7 @@ class MapShape:
 class Object:
     """One of the user's objects. Its programs and maps go by the names that they have in the workload."""
 
-    #: The user's own file, for messages and debug data.
+    #: The user's own file, for messages.
     path: Path
     #: An ELF file that libbpf opens.
     prepared: bytes = field(repr=False)
@@ -38,6 +38,8 @@ class Object:
     maps: Mapping[str, MapShape]
     #: The name in the file of each program or map that `name_apart` renamed.
     own_names: Mapping[str, str] = field(default_factory=dict)
+    #: What that file held, with its debug data. A pipe does not give it twice.
+    original: bytes = field(default=b"", repr=False)
 
 
 def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:

@@ -25,6 +25,7 @@ from tcprof.workflows.xdp import XdpSettings, xdp
 from tcprof_analyze.calls.summary import summarize_all as summarize
 from tcprof_analyze.explanation.findings import explain as findings
 from tcprof_bpf.objects.loaded import selector
+from tcprof_core import pipes
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement
@@ -87,3 +88,6 @@ __all__ = [
     "write_report",
     "xdp",
 ]
+
+# A pipe that a call looks at several times is read once, and the next call reads it afresh.
+globals().update({name: pipes.job()(globals()[name]) for name in __all__ if name.islower()})

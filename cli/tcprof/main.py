@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from tcprof import __version__, streams, terminal
-from tcprof_core import progress
+from tcprof_core import pipes, progress
 from tcprof_core.errors import BadInput, TcprofError
 
 #: Each is a module of tcprof.commands that holds a Typer `app`.
@@ -143,7 +143,8 @@ def execute(arguments: Sequence[str]) -> int:
     words = [word for word in arguments if word != "--debug"]
     progress.listen(terminal.show_progress)
     try:
-        status = _dispatch(words, debug="--debug" in arguments)
+        with pipes.job():
+            status = _dispatch(words, debug="--debug" in arguments)
     finally:
         progress.listen(None)
     if words[:1] == ["check"] and status in (BadInput.exit_status, INTERNAL_ERROR):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tcprof.workflows import flame, flame_files
+from tcprof import inputs
+from tcprof.workflows import flame
 from tcprof_bpf import build
 from tcprof_core import saved, tools
 from tcprof_core.documents.profiles import Profile
@@ -172,4 +173,4 @@ def test_without_perf(tcprof, tmp_path):
 )
 def test_a_file_is_a_profile_or_a_kernel_by_its_content(tmp_path, content, expected):
     (tmp_path / "file").write_bytes(content)
-    assert flame_files.is_profile(str(tmp_path / "file")) is expected
+    assert inputs.is_profile(str(tmp_path / "file")) is expected

@@ -1,6 +1,7 @@
 """Reading users' files, and writing ours without losing any."""
 
-import codecs
+import io
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from tcprof_core import pipes
 from tcprof_core.errors import BadInput, CannotMeasure
 
 MIB = 1 << 20
@@ -32,37 +34,49 @@ def cache_dir(*parts: str) -> Path:
     return path
 
 
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = (
+            "Copy it to where you can read it." if isinstance(error, PermissionError) else "Check the path."
+        )
+        raise BadInput(f"cannot read {name}: {error.strerror}", remedy) from error
+
+
+def head(path: Path, size: int) -> bytes:
+    """The first bytes of a file or pipe, which its next reader will see too."""
+    with reading(path), pipes.on_disk(path, size).open("rb") as stream:
+        return stream.read(size)
+
+
+def on_disk(path: Path, *, limit: int) -> Path:
+    """The file itself, or a copy of all of a pipe, of at most `limit` bytes."""
+    with reading(path):
+        found = pipes.on_disk(path, limit + 1)
+        size = found.stat().st_size
+    if size > limit:
+        raise BadInput(f"{path} is over the limit of {limit / MIB:g} MiB", "Check that it is the right file.")
+    return found
+
+
 def read_bytes(path: Path, *, limit: int) -> bytes:
     """A whole file or pipe, which must hold something and at most `limit` bytes."""
-    try:
-        with path.open("rb") as stream:
-            too_large = os.fstat(stream.fileno()).st_size > limit
-            data = b"" if too_large else stream.read(limit + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path.") from error
-    if too_large or len(data) > limit:
-        raise BadInput(f"{path} is over the limit of {limit / MIB:g} MiB", "Check that it is the right file.")
+    with reading(path):
+        data = on_disk(path, limit=limit).read_bytes()
     if not data:
         raise BadInput(f"{path} is empty", "Check the command that wrote it.")
     return data
 
 
-def text_encoding(start: bytes) -> str:
-    """The codec for text that begins with these bytes: UTF-8 or UTF-16, with or without a BOM."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[0:32:2], start[1:32:2]
-    if len(odd) >= 2 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(odd) >= 2 and all(odd) and not any(even):
-        return "utf-16-be"
-    return "utf-8-sig"
+def read_text(path: Path, *, limit: int) -> str:
+    return decode_text(read_bytes(path, limit=limit))
 
 
 def decode_text(data: bytes) -> str:
     """Text as people save it, with "\\n" line ends."""
-    text = data.decode(text_encoding(data), errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
 
 
 def check_writable(path: Path, *, overwrite: bool) -> None:

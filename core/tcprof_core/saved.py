@@ -1,7 +1,9 @@
 """Saved documents: JSON with a format name, a format version and a checksum."""
 
+import copy
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -13,8 +15,14 @@ from tcprof_core.errors import BadInput
 SIZE_LIMIT = 256 * files.MIB
 
 _FORMAT = re.compile(r'"format"\s*:\s*"(tcprof-[a-z-]+)"')
+_FIRST_KEY = re.compile(r'^[^\S\n]*\{\s*"\w+"\s*:', re.MULTILINE)
+#: Room for a title and a prompt above the first key, in UTF-16.
+_HEAD = 16384
 _JSON_START = re.compile(r"^[ \t]*(?=\{|\[\s*[{\]])", re.MULTILINE)
 _JSON_END = re.compile(r"[}\]][ \t]*$", re.MULTILINE)
+
+
+Body = dict[str, Any]
 
 
 class Hex(bytes):
@@ -29,7 +37,12 @@ class Document(msgspec.Struct, kw_only=True):
     """Base of everything that tcprof saves. `FORMAT` starts with "tcprof-"."""
 
     FORMAT: ClassVar[str]
+    #: A step for each older version, from 1 on, that changes a body of it into one of the next.
+    UPGRADES: ClassVar[tuple[Callable[[Body], None], ...]] = ()
     VERSION: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        cls.VERSION = len(cls.UPGRADES) + 1
 
 
 D = TypeVar("D", bound=Document)
@@ -79,28 +92,50 @@ def _checksum(body: object) -> str:
     return hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()
 
 
-def encode(document: Document) -> bytes:
+def pack(document: Document) -> Body:
+    """A document as another one holds it: with its own version, but no format, since a file has only one."""
     body = msgspec.json.decode(msgspec.json.encode(document, enc_hook=_encode_value))
-    return to_json(
-        {"format": document.FORMAT, "version": document.VERSION, "sha256": _checksum(body), **body}
-    )
+    return {"version": document.VERSION, "sha256": _checksum(body), **body}
 
 
-def format_of(text: str) -> str | None:
+def encode(document: Document) -> bytes:
+    return to_json({"format": document.FORMAT, **pack(document)})
+
+
+def may_be_document(start: str) -> bool:
+    """Whether text that begins so may be a saved document. A tool may have put "format" last."""
+    return bool(_FORMAT.search(start, 0, _HEAD) or _FIRST_KEY.search(start, 0, _HEAD))
+
+
+def format_in(text: str) -> str | None:
     """The format that a saved document names, or None for any other text."""
     found = _FORMAT.search(text)
     return found[1] if found else None
 
 
+def format_of(path: Path) -> str | None:
+    """`format_in` a file or pipe, of which no more is read than it takes."""
+    start = files.decode_text(files.head(path, _HEAD))
+    if not may_be_document(start):
+        return None
+    return format_in(start) or format_in(files.decode_text(files.head(path, SIZE_LIMIT)))
+
+
 def decode(text: str, kind: type[D], name: str) -> D:
     """A document of the given kind. `name` is what errors call the file."""
-    found = format_of(text)
+    found = format_in(text)
     if found != kind.FORMAT:
         what = f"a {found} file, not" if found else "not"
         raise BadInput(f"{name} is {what} a {kind.FORMAT} file", "Name a file that was saved with -o.")
     body = parse_json(text, name)
     if not isinstance(body, dict) or body.pop("format", None) != found:
         raise BadInput(f"{name} is not a whole {kind.FORMAT} file", "Name a file that was saved with -o.")
+    return unpack(body, kind, name)
+
+
+def unpack(packed: Body, kind: type[D], name: str) -> D:
+    """What `pack` made, in this or an older version. `packed` stays as it is."""
+    body = dict(packed)
     version, checksum = body.pop("version", None), body.pop("sha256", None)
     if type(version) is not int or version < 1:
         raise BadInput(f"{name} is corrupt: its format version is {version!r}", "Copy or produce it again.")
@@ -115,17 +150,21 @@ def decode(text: str, kind: type[D], name: str) -> D:
             'Copy or produce it again. If you edited it on purpose, delete its "sha256" key.',
         )
     try:
+        for upgrade in kind.UPGRADES[version - 1 :]:
+            upgrade(body := copy.deepcopy(body))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise BadInput(
+            f"{name} is corrupt: it is not what version {version} holds ({error!r})",
+            "Copy or produce it again.",
+        ) from error
+    try:
         return msgspec.convert(body, kind, dec_hook=_decode_value)
     except msgspec.ValidationError as error:
         raise BadInput(f"{name} is corrupt: {error}", "Copy or produce it again.") from error
 
 
-def read_text(path: Path) -> str:
-    return files.decode_text(files.read_bytes(path, limit=SIZE_LIMIT))
-
-
 def load(path: Path, kind: type[D]) -> D:
-    return decode(read_text(path), kind, str(path))
+    return decode(files.read_text(path, limit=SIZE_LIMIT), kind, str(path))
 
 
 def save(path: Path, document: Document, *, overwrite: bool = False) -> None:

@@ -17,7 +17,7 @@ _LINES_TO_JUDGE_BY = 400
 
 def kind_of(start: bytes) -> Kind | None:
     """What sort of profile begins with this text. A title or a prompt above it is outvoted."""
-    if saved.format_of(start[:4096].decode(errors="replace")):
+    if saved.may_be_document(start.decode(errors="replace")):
         return "saved"
     lines = [line for line in start.split(b"\n") if line.strip() and not line.startswith(b"#")]
     headers = frames = stacks = 0

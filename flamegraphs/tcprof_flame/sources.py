@@ -1,9 +1,8 @@
 """Opens a profile in any wrapping (gzip, UTF-16, CRLF, perf.data) as blocks of plain text."""
 
-import codecs
 import gzip
 import io
-import itertools
+import json
 import shutil
 import subprocess
 import tempfile
@@ -14,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from tcprof_core import files, tools
+from tcprof_core import files, pipes, tools
 from tcprof_core.errors import BadInput, last_lines
 
 #: Small enough to stay in the CPU's cache while it is split and hashed.
@@ -22,70 +21,47 @@ BLOCK_SIZE = 128 * 1024
 PERF_DATA_LIMIT = 64 * 1024 * files.MIB
 PERF_DATA_MAGIC = (b"PERFILE2", b"2ELIFREP")
 GZIP_MAGIC = b"\x1f\x8b"
+_MAGIC_SIZE = 8
 _PERF_SCRIPT_DEADLINE_S = 3600
-
-
-class _Rejoined(io.RawIOBase):
-    """A pipe, with the bytes that were taken from it to see what it holds."""
-
-    def __init__(self, start: bytes, stream: IO[bytes]) -> None:
-        self.start, self.stream = io.BytesIO(start), stream
-
-    def read(self, size: int = -1) -> bytes:
-        return self.start.read(size) or self.stream.read(size)
 
 
 @contextmanager
 def text_blocks(source: Path | IO[bytes], name: str) -> Iterator[Iterator[bytes]]:
     """UTF-8 or raw bytes, with "\\n" line ends. `name` is what errors call the source."""
-    try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+    with files.reading(name), ExitStack() as stack:
+        try:
+            stream = stack.enter_context(pipes.streamed(source)) if isinstance(source, Path) else source
             on_disk = source if isinstance(source, Path) and source.is_file() else None
-            start = stream.read(BLOCK_SIZE)
+            start, stream = pipes.peek(stream, _MAGIC_SIZE)
             if start.startswith(GZIP_MAGIC):
-                stream = cast(IO[bytes], stack.enter_context(gzip.open(_Rejoined(start, stream))))
-                start, on_disk = stream.read(BLOCK_SIZE), None
+                unpacked = cast(IO[bytes], stack.enter_context(gzip.open(stream)))
+                (start, stream), on_disk = pipes.peek(unpacked, _MAGIC_SIZE), None
             if start.startswith(PERF_DATA_MAGIC):
-                data = on_disk or stack.enter_context(_spooled(start, stream, name))
-                stream = stack.enter_context(_perf_script(data, name))
-                start = stream.read(BLOCK_SIZE)
-            yield _plain(itertools.chain([start], iter(lambda: stream.read(BLOCK_SIZE), b"")), start)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise BadInput(f"{name} is cut off or corrupt: {error}", "Copy or produce it again.") from error
-    except OSError as error:
-        raise BadInput(f"cannot read {name}: {error.strerror}", "Check the path.") from error
+                data = on_disk or stack.enter_context(_spooled(stream, name))
+                start, stream = pipes.peek(stack.enter_context(_perf_script(data, name)), _MAGIC_SIZE)
+            yield _plain(stream, json.detect_encoding(start))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise BadInput(f"{name} is cut off or corrupt: {error}", "Copy or produce it again.") from error
 
 
-def _plain(blocks: Iterator[bytes], start: bytes) -> Iterator[bytes]:
-    encoding = files.text_encoding(start)
-    if encoding.startswith("utf-16"):
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        blocks = (decoder.decode(block).encode() for block in blocks)
-    held = b""
-    for index, block in enumerate(blocks):
-        text = held + block if index else block.removeprefix(codecs.BOM_UTF8)
-        # The first byte of a CRLF or of a no-break space waits for its second.
-        text, held = (text[:-1], text[-1:]) if text.endswith((b"\r", b"\xc2")) else (text, b"")
-        if b"\r" in text:
-            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        yield text.replace(b"\xc2\xa0", b" ") if b"\xc2" in text else text
-    yield held.replace(b"\r", b"\n")
+def _plain(stream: IO[bytes], encoding: str) -> Iterator[bytes]:
+    # A symbol's name may be any bytes. Only UTF-8 can hand on those that it cannot decode.
+    text = io.TextIOWrapper(stream, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
+    while block := text.read(BLOCK_SIZE):
+        yield block.replace("\N{NO-BREAK SPACE}", " ").encode(errors="surrogateescape")
 
 
 @contextmanager
-def _spooled(start: bytes, stream: IO[bytes], name: str) -> Iterator[Path]:
+def _spooled(stream: IO[bytes], name: str) -> Iterator[Path]:
     """perf seeks in its data, so it needs a file."""
     with tempfile.NamedTemporaryFile(prefix="tcprof-", suffix=".data") as spool:
         room = min(PERF_DATA_LIMIT, shutil.disk_usage(spool.name).free // 2)
-        block = start
-        while block:
+        while block := stream.read(BLOCK_SIZE):
             spool.write(block)
             if spool.tell() > room:
                 raise BadInput(
                     f"{name} unpacks to over {room // files.MIB:,} MiB", "Unpack it, and name the file."
                 )
-            block = stream.read(BLOCK_SIZE)
         spool.flush()
         yield Path(spool.name)
 

@@ -1,5 +1,4 @@
 import gzip
-import os
 from contextlib import suppress
 
 import pytest
@@ -93,10 +92,7 @@ def test_a_file_is_a_kernel_by_its_contents_alone(bookworm, tmp_path):
     assert (kernel.image.release, kernel.settings.words) == (bookworm.release, ("nopti",))
     (tmp_path / "vmlinuz").write_text("MZ is how this note starts")
     (tmp_path / "kernel.deb").write_text("{}")
-    os.mkfifo(tmp_path / "pipe")
-    assert [open_kernel(str(tmp_path / name)) for name in ("vmlinuz", "kernel.deb", "pipe", ".")] == [
-        None
-    ] * 4
+    assert [open_kernel(str(tmp_path / name)) for name in ("vmlinuz", "kernel.deb", ".")] == [None] * 3
 
 
 @pytest.mark.parametrize(

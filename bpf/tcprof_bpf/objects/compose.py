@@ -105,6 +105,7 @@ def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int])
                 name: MapShape(m.type, m.key_size, m.value_size, m.max_entries, m.flags)
                 for name, m in each.maps.items()
             },
+            original=each.original,
         )
         for path, each in zip(paths, found, strict=True)
     ]

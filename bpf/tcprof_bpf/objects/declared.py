@@ -42,6 +42,7 @@ class DeclaredMap:
 
 @dataclass(frozen=True)
 class Declared:
+    original: bytes = field(repr=False)
     #: The type of each program, by name.
     programs: dict[str, str]
     #: The number of slots in each prog array, by name.
@@ -66,12 +67,12 @@ class Declared:
 
 def read(path: Path, types: Sequence[str] = (), sizes: Mapping[str, int] | None = None) -> Declared:
     """Needs no privilege, and loads nothing. `types` are the words of `--type`, and `sizes` are of maps."""
-    if path.exists() and not path.is_file():
+    if path.is_dir():
         raise BadInput(f"{path} is not a regular file", "Name a BPF object.")
     data = files.read_bytes(path, limit=SIZE_LIMIT)
     _check_header(data, path)
     try:
-        return _prepare(Elf(data), path, types, sizes or {})
+        return _prepare(data, path, types, sizes or {})
     except (ValueError, LookupError, struct.error) as error:
         raise BadInput(f"{path} is cut off or corrupt: {error}", _AGAIN) from error
 
@@ -102,7 +103,8 @@ def _check_header(data: bytes, path: Path) -> None:
         )
 
 
-def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int]) -> Declared:
+def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[str, int]) -> Declared:
+    elf = Elf(original)
     if elf.section(maps.SECTION) and not elf.section(".BTF"):
         raise BadInput(
             f"{path} has no BTF, which its maps need", "Compile it with -g, and strip only with -g."
@@ -143,6 +145,7 @@ def _prepare(elf: Elf, path: Path, words: Sequence[str], sizes: Mapping[str, int
     }
     typed = {each["name"]: each["type"] for each in replies if each["reply"] == "declared_program"}
     return Declared(
+        original=original,
         programs={name: typed[name] for name in reach},
         prog_arrays={name: each.max_entries for name, each in declared_maps.items() if name in arrays},
         slots=filled,

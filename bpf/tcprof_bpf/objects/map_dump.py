@@ -45,7 +45,7 @@ def read(path: Path, name: str, declared: DeclaredMap, btf: Btf) -> list[tuple[b
 
 
 def _elements(path: Path) -> list[Any]:
-    text = files.decode_text(files.read_bytes(path, limit=SIZE_LIMIT))
+    text = files.read_text(path, limit=SIZE_LIMIT)
     try:
         found = values.parse_json(text)
     except ValueError as error:

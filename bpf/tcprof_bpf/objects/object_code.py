@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 from tcprof_bpf.objects import instructions as bpf
@@ -15,20 +14,6 @@ from tcprof_core.documents.recording import SourceLine
 
 _PSEUDO_CALL = 1
 _COPY = bpf.ALU64 | bpf.MOV | 8
-_EM_BPF = (b"\xf7\0", b"\0\xf7")
-
-
-def is_object(path: Path) -> bool:
-    """Whether a file starts as a BPF object does. Another reader will report one that cannot be read."""
-    try:
-        # Reading from a pipe would take its bytes away from that reader.
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(20)
-    except (OSError, ValueError):
-        return False
-    return start.startswith(b"\x7fELF") and start[18:] in _EM_BPF
 
 
 def jumps(code: Sequence[Instruction]) -> dict[int, list[int]]:

@@ -118,7 +118,7 @@ def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, li
     found: dict[str, list[Origin]] = {}
     for each in workload.objects:
         programs = [name for name in xlated if each.sites.get(name)]
-        if programs and (origins := _read(each.path.read_bytes())):
+        if programs and (origins := _read(each.original)):
             found |= {name: origins.of(each.own_names.get(name, name), xlated[name]) for name in programs}
     return found
 
@@ -126,7 +126,7 @@ def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, li
 def read_ahead(workloads: Iterable[Workload]) -> None:
     """Start on the objects' debug data, which takes seconds, while a kernel is busy loading them."""
     for each in (each for workload in workloads for each in workload.objects):
-        threading.Thread(target=_read, args=[each.path.read_bytes()], daemon=True).start()
+        threading.Thread(target=_read, args=[each.original], daemon=True).start()
 
 
 def _read(data: bytes) -> Origins | None:

@@ -48,7 +48,7 @@ def _subject(word: str) -> tuple[str, str | int]:
 
 def read(path: Path) -> ObjectChoice:
     """Paths in the file are relative to its folder, or, for a pipe, to the current one."""
-    text = files.decode_text(files.read_bytes(path, limit=files.MIB))
+    text = files.read_text(path, limit=files.MIB)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,14 +1,12 @@
 """`tcprof check`"""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from tcprof import terminal
+from tcprof import inputs, terminal
 from tcprof.commands import deliver, groups, options
 from tcprof_bpf.objects.choice import NO_OBJECT
-from tcprof_bpf.objects.object_code import is_object
 from tcprof_core.errors import CannotMeasure
 
 app = options.new_app()
@@ -67,7 +65,7 @@ def check(
     from tcprof.workflows import run, workloads
 
     limit = workflow.parse_share("--max-regression", max_regression)
-    is_build = is_object(Path(baseline))
+    is_build = inputs.is_object(baseline)
     if access.dry_run:
         dry.show([kernel] if is_build else [baseline, kernel], access, choice)
         return

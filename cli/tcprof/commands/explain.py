@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tcprof import terminal
+from tcprof import inputs, terminal
 from tcprof.commands import deliver, groups, options
 from tcprof.commands.replay import shapes_or_object
 from tcprof_bpf.objects.choice import NO_OBJECT
@@ -45,7 +45,6 @@ def explain(
       tcprof explain v5.9 v5.10
     """
     from tcprof.workflows import explain as workflow
-    from tcprof.workflows import results
     from tcprof_core.documents.experiment import Experiment
     from tcprof_core.documents.measurement import parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
@@ -53,7 +52,7 @@ def explain(
     if output:
         files.check_writable(output, overwrite=force)
     if b is None:
-        if results.saved_format(a) != Experiment.FORMAT:
+        if inputs.saved_format(a) != Experiment.FORMAT:
             raise BadInput(f"{a} is not a saved explanation", "Name two kernels: tcprof explain v5.9 v5.10")
         if (shape, depths, budget, cpu_id, choice) != (None, None, None, None, NO_OBJECT):
             raise BadInput("a saved explanation is shown as it was measured", "Leave the other options out.")

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from tcprof import terminal
+from tcprof import inputs, terminal
 from tcprof.commands import groups, options
 from tcprof.commands.fold import MergeLinks
+from tcprof.inputs import STDIN
 from tcprof.views import dry_run
 from tcprof.views import flame as view
 from tcprof.views import fold as fold_view
 from tcprof.workflows import flame_files
-from tcprof.workflows.fold import STDIN
 from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
@@ -73,7 +73,7 @@ def flame(
     specs = sources or ["host"]
     if len(specs) > 2:
         raise BadInput(f"flame takes one kernel or two, not {len(specs)}", "`tcprof investigate` takes more.")
-    kernels = [spec for spec in specs if not flame_files.is_profile(spec)]
+    kernels = [spec for spec in specs if not inputs.is_profile(spec)]
     if access.dry_run:
         dry_run.show(kernels, access, choice)
         return

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tcprof import terminal
+from tcprof import inputs, terminal
 from tcprof.commands import deliver, groups, options
 from tcprof_core import files, saved
 from tcprof_core.documents.measurement import Measurement
@@ -68,7 +68,7 @@ def run(
 
     outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
     specs = kernels or ["host"]
-    shown = {spec: found for spec in specs if (found := results.load(spec))}
+    shown = {spec: found for spec in specs if (found := inputs.document(spec, Measurement))}
     live = [spec for spec in specs if spec not in shown]
     if jit == "off":
         live = [workflow.without_jit(spec, access) for spec in live]
@@ -150,10 +150,9 @@ def _measure(
 
 def _resumable(outputs: deliver.Outputs, asked: dict[str, object]) -> Measurement | None:
     """The interrupted run of this same request that -o names, if it names one."""
-    from tcprof.workflows import results
 
     path: Path | None = outputs.output
-    found = results.load(str(path.absolute())) if path and not outputs.force else None
+    found = inputs.document(str(path.absolute()), Measurement) if path and not outputs.force else None
     if found is None or found.complete or not found.series:
         return None
     if changed := [key for key, value in asked.items() if found.request.get(key) != value]:

@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 import msgspec
 import typer
 
-from tcprof import terminal
+from tcprof import inputs, terminal
 from tcprof.commands.deliver import Outputs
 from tcprof_core import saved
 from tcprof_core.documents.traffic import RigResult
@@ -73,9 +73,7 @@ def end_if_cut_short(result: RigResult) -> None:
 
 def saved_result(context: typer.Context, specs: Sequence[str], kind: type[R]) -> R | None:
     """The result that stands in place of a KERNEL, if one does."""
-    from tcprof.workflows.results import saved_format
-
-    path = next((Path(spec) for spec in specs if saved_format(spec) == kind.FORMAT), None)
+    path = next((Path(spec) for spec in specs if inputs.saved_format(spec) == kind.FORMAT), None)
     if path is None:
         return None
     given = [

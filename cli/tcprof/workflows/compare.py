@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tcprof import inputs
 from tcprof.workflows import resolve, results, run, sides
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
@@ -47,14 +48,14 @@ def compare(
     for spec, kind, other in (a, kinds[0], b), (b, kinds[1], a):
         if kind not in (None, Measurement):
             raise BadInput(
-                f"{spec} is a {results.saved_format(spec)} file, and {other} is not",
+                f"{spec} is a {inputs.saved_format(spec)} file, and {other} is not",
                 "Give two results of the same command, each saved with -o.",
             )
     return _timing(sides.Side(a, access, prefer=b), sides.Side(b, access, prefer=a), workloads, settings)
 
 
 def _kind(spec: str) -> type[saved.Document] | None:
-    found = results.saved_format(spec)
+    found = inputs.saved_format(spec)
     kind = next((kind for kind in READERS if found == kind.FORMAT), None)
     if kind is None and found not in (None, Recording.FORMAT):
         raise BadInput(
@@ -88,7 +89,7 @@ def _within(spec: str, workloads: Sequence[Workload] | None, settings: run.RunSe
             "Name a second side, or a saved result of several kernels.",
         )
     others = [each for each in found if each.kernel != found[0].kernel]
-    replayed = results.load(spec) if found[0].method == REPLAY else None
+    replayed = inputs.document(spec, Measurement) if found[0].method == REPLAY else None
     interleaved = replayed is not None and results.MERGED not in replayed.request
     return comparison.compare(first, others, interleaved=interleaved)
 

@@ -9,41 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from tcprof.workflows.fold import STDIN, fold
+from tcprof.inputs import STDIN, is_profile
+from tcprof.workflows.fold import fold
 from tcprof_core import files, saved
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_flame import costs, folded, graphs, renderers, sources, stacks
-from tcprof_flame import fold as folding
-from tcprof_jit.image import shipped
+from tcprof_flame import costs, folded, graphs, renderers, stacks
 
 _SUFFIXES = (".svg", ".folded", ".json")
-_JIT_DUMP = re.compile(rb"^[ \t]*+[0-9a-f]++:[ \t]++\S|\"insns\"", re.MULTILINE)
-_START = 64 * 1024
-
-
-def is_profile(spec: str) -> bool:
-    """Whether this argument is a file of samples, and not a KERNEL."""
-    if spec == STDIN:
-        return True
-    path = Path(spec)
-    if spec == "host" or shipped.canonical(spec) in shipped.names() or not os.path.lexists(spec):
-        return False
-    if not path.is_file():
-        return not path.is_dir()
-    try:
-        with path.open("rb") as stream:
-            start = stream.read(_START)
-    except OSError:
-        return True
-    if start.startswith((b"MZ", b"\x7fELF", b"!<arch>")) or start[0x202:0x206] == b"HdrS":
-        return False
-    if start.startswith((sources.GZIP_MAGIC, *sources.PERF_DATA_MAGIC)):
-        return True
-    text = files.decode_text(start)
-    if kind := saved.format_of(text):
-        return kind == Profile.FORMAT
-    return folding.kind_of(text.encode()) == "perf" or not _JIT_DUMP.search(text.encode())
 
 
 def read(spec: str, *, event: str | None = None, runs: int | None = None) -> Profile:

@@ -3,12 +3,11 @@
 import sys
 from pathlib import Path
 
+from tcprof.inputs import STDIN
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import stacks
 from tcprof_flame.fold import read_profile
-
-STDIN = "-"
 
 
 def fold(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from tcprof import inputs
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
@@ -42,9 +43,8 @@ def kernel_or_none(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel | None:
     """None if `spec` names nothing that can run. A shipped name wins over a file of that name."""
     if shipped.canonical(spec) in shipped.names():
         return None
-    from tcprof_bpf.objects.object_code import is_object
 
-    if is_object(Path(spec)):
+    if inputs.is_object(spec):
         raise BadInput(
             f"{spec} is a BPF object, where a kernel is expected",
             f"Name a kernel such as host or debian:trixie, and add --object {spec}.",

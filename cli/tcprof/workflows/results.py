@@ -1,14 +1,11 @@
 """Saved results of `run` and `replay`, and the recordings inside them."""
 
-import json
-import os.path
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from tcprof_core import files, saved
+from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
@@ -25,29 +22,6 @@ _RETPOLINE = {
     Kind.LFENCE_JMP: False,
     Kind.ITS_THUNK: False,
 }
-# Room for a title and a prompt above the first key, in UTF-16.
-_HEAD = 16384
-
-
-def saved_format(spec: str) -> str | None:
-    """The format of the saved document that a KERNEL argument names, if it names one."""
-    # A pipe can be read only once. And Path.is_file raises on a name that is too long.
-    if spec == "host" or not os.path.isfile(spec):  # noqa: PTH113
-        return None
-    try:
-        with Path(spec).open("rb") as stream:
-            head = files.decode_text(stream.read(_HEAD))
-    except OSError as error:
-        raise BadInput(f"cannot read {spec}: {error.strerror}", "Check the path.") from error
-    if (found := saved.format_of(head)) or not head.lstrip().startswith("{"):
-        return found
-    # Some tool has put the keys in another order.
-    return saved.format_of(saved.read_text(Path(spec)))
-
-
-def load(spec: str) -> Measurement | None:
-    """The saved result of `run` or `replay` that a KERNEL argument names, if it names one."""
-    return saved.load(Path(spec), Measurement) if saved_format(spec) == Measurement.FORMAT else None
 
 
 def merge(parts: Mapping[str, Measurement]) -> Measurement:
@@ -66,8 +40,7 @@ def merge(parts: Mapping[str, Measurement]) -> Measurement:
 
 def keep_recording(measurement: Measurement, recording: Recording) -> None:
     """Put the code that was timed into the result, which makes the saved file a KERNEL."""
-    measurement.recordings[recording.name] = body = json.loads(saved.encode(recording))
-    del body["format"]
+    measurement.recordings[recording.name] = saved.pack(recording)
     retpoline = uses_retpolines(recording)
     for series in measurement.series:
         if series.kernel == recording.name:

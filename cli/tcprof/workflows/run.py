@@ -77,7 +77,14 @@ def request(
 ) -> dict[str, Any]:
     """All that must be the same for one run to carry on from another."""
     inputs: list[object] = [
-        (w.object.read_bytes(), w.entry, w.slots, w.packet, w.unsettled) for w in workloads
+        (
+            w.objects[0].original if w.objects else w.object.read_bytes(),
+            w.entry,
+            w.slots,
+            w.packet,
+            w.unsettled,
+        )
+        for w in workloads
     ]
     # Released versions left these out, and their interrupted runs must still resume.
     inputs += [w.digest() for w in workloads if len(w.objects) > 1 or w.state != State()]

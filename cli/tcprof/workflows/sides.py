@@ -7,14 +7,15 @@ from functools import cached_property
 
 import msgspec
 
-from tcprof.workflows import resolve, results, run
+from tcprof import inputs
+from tcprof.workflows import resolve, run
 from tcprof_analyze.calls import figures
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
-from tcprof_core.documents.measurement import REPLAY, Series, parse_depths
+from tcprof_core.documents.measurement import REPLAY, Measurement, Series, parse_depths
 from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_jit.image.importing import read_saved
+from tcprof_jit.image.importing import opened
 
 
 class Side:
@@ -26,7 +27,7 @@ class Side:
         #: What the output calls it.
         self.name = spec
         self.access = access
-        self.measurement = results.load(spec)
+        self.measurement = inputs.document(spec, Measurement)
         self.kernel = None if self.measurement else resolve.kernel_or_none(spec, access)
         #: What to load, if it is a kernel that can run.
         self.workloads: Sequence[Workload] = ()
@@ -71,7 +72,7 @@ class Side:
                 f"{self.spec} gave times but no JIT code, which is needed to read or to replay it",
                 "Use a result or a recording of a kernel whose JIT is on and shows its images.",
             )
-        return read_saved(self.measurement.recording_text(self.spec, kernel), self.name)
+        return opened(self.measurement.recording(self.spec, kernel), self.name)
 
     def timed(self, settings: run.RunSettings) -> list[Series]:
         """The saved series, or else those of a run now."""

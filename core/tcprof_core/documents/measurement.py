@@ -9,8 +9,9 @@ import msgspec
 
 from tcprof_core import estimates
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
-from tcprof_core.saved import Document, to_json
+from tcprof_core.saved import Body, Document, encode, unpack
 
 REPLAY = "replay"
 
@@ -119,18 +120,22 @@ class Measurement(Document, kw_only=True):
     complete: bool = True
     #: What was asked for. Only the same request resumes an interrupted run.
     request: dict[str, Any] = {}
-    #: The code that was timed, as saved recordings by kernel. They lack "format": a file has only one.
-    recordings: dict[str, dict[str, Any]] = {}
+    #: The code that was timed, by kernel, as `saved.pack` gives a recording.
+    recordings: dict[str, Body] = {}
 
-    def recording_text(self, name: str, kernel: str | None = None) -> str:
-        """The recording of `kernel`, or the only one, as its own file's text. Errors call this `name`."""
+    def recording(self, name: str, kernel: str | None = None) -> Recording:
+        """The recording of `kernel`, or the only one. Errors call this `name`."""
         found = [body for key, body in self.recordings.items() if kernel in (None, key)]
         if len(found) != 1:
             raise BadInput(
                 f"{name} holds the code of {len(found)} kernels, not of one",
                 "Save a result of one kernel, whose JIT is on, or name the kernel itself.",
             )
-        return to_json({"format": "tcprof-recording", **found[0]}).decode()
+        return unpack(found[0], Recording, name)
+
+    def recording_text(self, name: str, kernel: str | None = None) -> str:
+        """`recording`, as its own file's text."""
+        return encode(self.recording(name, kernel)).decode()
 
 
 def store_bypass_disabled(facts: KernelFacts) -> bool | None:

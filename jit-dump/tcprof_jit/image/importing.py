@@ -34,8 +34,10 @@ def read_recording(path: Path) -> Recording:
     text = files.decode_text(data)
     if _CONTROL_BYTES.search(text, 0, 256):
         return _imported(_raw(data, name), name, "raw image")
-    if saved.format_of(text):
-        return read_saved(text, name)
+    if found := saved.format_of(path):
+        if found == Measurement.FORMAT:
+            return opened(saved.decode(text, Measurement, name).recording(name), name)
+        return opened(saved.decode(text, Recording, name), name)
     text = _COLOUR.sub("", text)
     if _JSON.search(text):
         document = saved.parse_json(text.replace("\N{NO-BREAK SPACE}", " "), name)
@@ -50,11 +52,8 @@ def read_recording(path: Path) -> Recording:
     )
 
 
-def read_saved(text: str, name: str) -> Recording:
-    """A saved recording, or the only one in a saved result, checked for damage."""
-    if saved.format_of(text) == Measurement.FORMAT:
-        text = saved.decode(text, Measurement, name).recording_text(name)
-    recording = saved.decode(text, Recording, name)
+def opened(recording: Recording, name: str) -> Recording:
+    """A recording that was saved, checked for damage and given the name that it was opened by."""
     if recording.kernel.arch != "x86_64":
         raise BadInput(f"{name} is a recording of {recording.kernel.arch}, and tcprof reads only x86-64")
     if not recording.shapes or not all(shape.filled for shape in recording.shapes.values()):

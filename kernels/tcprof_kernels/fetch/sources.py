@@ -4,10 +4,12 @@ import re
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from tcprof_core import progress
+from tcprof_core import files, progress
 from tcprof_core.errors import BadInput
 from tcprof_kernels.fetch import image, store
 from tcprof_kernels.fetch.image import KernelImage
+
+_FILE_LIMIT = 4096 * files.MIB
 
 
 class ImageSource(ABC):
@@ -122,16 +124,7 @@ def find(name: str) -> ImageSource | None:
     path = Path(name)
     if path.is_dir():
         return Local(image.from_tree(path)) if image.is_tree(path) else None
-    # Reading from a pipe would use up what the reader of recordings needs.
-    if not path.is_file():
-        return None
-    try:
-        with path.open("rb") as stream:
-            head = stream.read(image.HEAD_SIZE)
-    except OSError as error:
-        raise BadInput(
-            f"cannot read {name}: {error.strerror}", "Copy it to where you can read it."
-        ) from error
+    head = files.head(path, image.HEAD_SIZE)
     if head.startswith(b"!<arch>\n"):
-        return PackageFile(path)
-    return Local(image.from_file(path)) if image.is_image(head) else None
+        return PackageFile(files.on_disk(path, limit=_FILE_LIMIT))
+    return Local(image.from_file(files.on_disk(path, limit=_FILE_LIMIT))) if image.is_image(head) else None

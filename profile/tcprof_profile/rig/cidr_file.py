@@ -109,4 +109,4 @@ def parse(text: str, name: str) -> tuple[Denylist, list[str]]:
 
 
 def read(path: Path) -> tuple[Denylist, list[str]]:
-    return parse(files.decode_text(files.read_bytes(path, limit=SIZE_LIMIT)), str(path))
+    return parse(files.read_text(path, limit=SIZE_LIMIT), str(path))

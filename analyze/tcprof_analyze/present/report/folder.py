@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
-from tcprof_core import files, saved
+from tcprof_core import saved
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement
@@ -38,8 +38,6 @@ class Investigation(saved.Document, kw_only=True):
 
 
 _KINDS = (Investigation, Recording, Measurement, Experiment, Profile, RulesetsResult, XdpResult, EgressResult)
-# Room for a title and a prompt above the first key, in UTF-16.
-_HEAD = 16384
 
 
 @dataclass
@@ -68,7 +66,7 @@ def read_folder(folder: Path) -> Results:
     kinds = {kind.FORMAT: kind for kind in _KINDS}
     results = Results()
     for path in (path for path in paths if path.suffix.lower() == ".json"):
-        name = _format(path)
+        name = saved.format_of(path)
         if name in kinds:
             results.documents.append(saved.load(path, kinds[name]))
         else:
@@ -83,11 +81,3 @@ def read_folder(folder: Path) -> Results:
 
 def _natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.stem)]
-
-
-def _format(path: Path) -> str | None:
-    try:
-        with path.open("rb") as stream:
-            return saved.format_of(files.decode_text(stream.read(_HEAD)))
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}", "Check its permissions.") from error

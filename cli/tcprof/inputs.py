@@ -1,0 +1,59 @@
+"""What an argument holds, going by its content. A pipe may be asked about as often as a file."""
+
+import os.path
+import re
+from pathlib import Path
+
+from tcprof_core import files, saved
+from tcprof_jit.image import shipped
+
+STDIN = "-"
+
+_START = 64 * 1024
+_EM_BPF = (b"\xf7\0", b"\0\xf7")
+_JIT_DUMP = re.compile(r"^[ \t]*+[0-9a-f]++:[ \t]++\S|\"insns\"", re.MULTILINE)
+
+
+def _file(spec: str) -> Path | None:
+    """A kernel's name wins over a file of that name."""
+    if spec in ("host", STDIN) or shipped.canonical(spec) in shipped.names():
+        return None
+    # Path's methods raise on a name that is too long.
+    return Path(spec) if os.path.exists(spec) and not os.path.isdir(spec) else None  # noqa: PTH110, PTH112
+
+
+def _start(spec: str) -> bytes:
+    return files.head(path, _START) if (path := _file(spec)) else b""
+
+
+def is_object(spec: str) -> bool:
+    start = _start(spec)
+    return start.startswith(b"\x7fELF") and start[18:20] in _EM_BPF
+
+
+def saved_format(spec: str) -> str | None:
+    """The format of the saved document that an argument names, if it names one."""
+    return saved.format_of(path) if (path := _file(spec)) else None
+
+
+def document(spec: str, kind: type[saved.D]) -> saved.D | None:
+    """The saved document that an argument names, if it is of this kind."""
+    return saved.load(Path(spec), kind) if saved_format(spec) == kind.FORMAT else None
+
+
+def is_profile(spec: str) -> bool:
+    """Whether an argument is a file of samples, and not a KERNEL."""
+    from tcprof_core.documents.profiles import Profile
+    from tcprof_flame import fold, sources
+
+    if _file(spec) is None:
+        return spec == STDIN
+    start = _start(spec)
+    if start.startswith((b"MZ", b"\x7fELF", b"!<arch>")) or start[0x202:0x206] == b"HdrS":
+        return False
+    if start.startswith((sources.GZIP_MAGIC, *sources.PERF_DATA_MAGIC)):
+        return True
+    if found := saved_format(spec):
+        return found == Profile.FORMAT
+    text = files.decode_text(start)
+    return fold.kind_of(text.encode()) == "perf" or not _JIT_DUMP.search(text)
