@@ -4,11 +4,16 @@ FILES = $(shell find analyze benchmarks bpf cli core flamegraphs jit-dump kernel
 # The reference chain stays as it was recorded.
 C_FILES = $(filter-out %/chain.bpf.c,$(call FILES,*.[ch]))
 
-.PHONY: run test lint packages bpftool benchmarks golden
+.PHONY: run quick test lint packages bpftool benchmarks golden
 .NOTPARALLEL:
 
 run: .venv/installed
 	@$(BIN)/tcprof diff-jit v5.9 v5.10
+
+# The tests that need no guest, root or system package. conftest.py chooses them.
+quick: .venv/installed-dev
+	$(BIN)/python -m compileall -q $(wildcard */tcprof*/)
+	$(BIN)/pytest --quick --numprocesses 2 -rfE $(PYTEST_FLAGS)
 
 # Tests start tcprof hundreds of times, which is slow without bytecode, as under PYTHONDONTWRITEBYTECODE.
 test: packages lint bpftool

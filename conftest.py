@@ -1,7 +1,8 @@
-"""Fixtures that every package's tests share, and the rule on skips."""
+"""Fixtures that every package's tests share, the rule on skips, and the choice of the quick tests."""
 
 import json
 import os
+import signal
 import sys
 from dataclasses import dataclass
 
@@ -14,17 +15,29 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ALLOWED_SKIP = "no hardware counters"
+#: `--quick` leaves out a test that has one of these markers, or that depends on one of these fixtures.
+SYSTEM_MARKERS = {"guest", "system"}
+SYSTEM_FIXTURES = {"bookworm", "browser", "counters", "guest", "own_object", "root", "sshd"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected screens")
+    parser.addoption("--quick", action="store_true", help="only tests that need no guest, root or package")
+
+
+def needs_the_system(item):
+    markers = {marker.name for marker in item.iter_markers()}
+    return bool(markers & SYSTEM_MARKERS or SYSTEM_FIXTURES.intersection(item.fixturenames))
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Two lanes for pytest-xdist. Tests on the host share its kernel and timed CPU, so they take turns."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group("guest" if item.get_closest_marker("guest") else "host"))
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if needs_the_system(item)])
+        items[:] = [item for item in items if not needs_the_system(item)]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,6 +48,25 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"CI allows no such skip: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sigint_is_reset_in_children():
+    """A suite that starts in the background ignores SIGINT, and so would the children that tests interrupt.
+
+    exec keeps an ignored signal ignored, but resets a caught one. So the suite catches it and does nothing.
+    """
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda number, frame: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_tests_use_no_tool(pytestconfig):
+    """Under `--quick`, a test that looks for an outside tool is skipped there, marked or not."""
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("--quick"):
+            patch.setattr(tools, "find", lambda name: pytest.skip(f"not a quick test: it needs {name}"))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -14,28 +14,17 @@ from tcprof import __version__, streams, terminal
 from tcprof_core import pipes, progress
 from tcprof_core.errors import BadInput, TcprofError
 
-#: Each is a module of tcprof.commands that holds a Typer `app`.
-COMMANDS = (
-    "diff-jit",
-    "dump-jit",
-    "run",
-    "replay",
-    "explain",
-    "compare",
-    "check",
-    "bisect",
-    "impact",
-    "flame",
-    "fold",
-    "investigate",
-    "report",
-    "audit",
-    "rulesets",
-    "xdp",
-    "egress",
-    "doctor",
-    "kernels",
-)
+#: The commands, under the question that they answer. Each is a module of tcprof.commands with a Typer `app`.
+QUESTIONS = {
+    "What code does the JIT emit?": ("diff-jit", "dump-jit", "audit"),
+    "What does a tail call cost?": ("run", "replay", "impact"),
+    "Did it get slower, and since when?": ("compare", "check", "bisect"),
+    "Why, and where does the time go?": ("explain", "flame", "fold"),
+    "Can I have all of that in one report?": ("investigate", "report"),
+    "What does it cost among real rules and traffic?": ("rulesets", "xdp", "egress"),
+    "What works on this machine?": ("doctor", "kernels"),
+}
+COMMANDS = tuple(name for names in QUESTIONS.values() for name in names)
 INTERNAL_ERROR = 70
 #: `git bisect run` would take 2, or a crash, as "bad". From 128 up, it stops.
 STOP_BISECTION = 128
@@ -69,6 +58,14 @@ class _Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands = _LazyCommands()
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for question, names in QUESTIONS.items():
+            formatter.write(f"\n{question}\n")
+            with formatter.indentation():
+                summaries = (self.commands[name].get_short_help_str(limit=200) for name in names)
+                formatter.write_dl(list(zip((name.ljust(width) for name in names), summaries, strict=True)))
 
     def invoke(self, ctx: Any) -> Any:
         try:

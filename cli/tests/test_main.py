@@ -17,6 +17,18 @@ def test_version(tcprof):
     assert tcprof("--version").stdout == f"tcprof {package.__version__}\n"
 
 
+def test_help_groups_the_commands_by_question(capsys):
+    assert main.execute(["--help"]) == 0
+    sections = [section.splitlines() for section in capsys.readouterr().out.split("\n\n")]
+    listed = {
+        title: [row.split()[0] for row in rows if row[2] != " "]
+        for title, *rows in sections
+        if title.endswith("?")
+    }
+    assert listed == {question: list(names) for question, names in main.QUESTIONS.items()}
+    assert listed["What code does the JIT emit?"] == ["diff-jit", "dump-jit", "audit"]
+
+
 @pytest.mark.parametrize("command", main.COMMANDS)
 def test_help_has_an_example(command, capsys):
     assert main.execute([command, "--help"]) == 0
@@ -43,6 +55,7 @@ def test_a_crash_is_one_message_unless_debug_is_asked_for(monkeypatch, capsys):
     assert "Traceback" in capsys.readouterr().err
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_main_job_from_another_folder(tmp_path, source):
     pip = [sys.executable, "-m", "pip", "--quiet"]
