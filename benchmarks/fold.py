@@ -15,6 +15,7 @@ from harness import TCPROF, peak_memory_mb, report, wall_time
 
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core import tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
@@ -28,16 +29,16 @@ def record(text: Path) -> None:
     """Sample the chain until plain `perf script` has printed enough."""
     workload = chain.workload("direct")
     script = [
-        ("load", workload.shape, workload.object_file),
-        *(("fill", workload.shape, slot.map, slot.index, slot.program) for slot in workload.slots),
-        ("spin", workload.shape, workload.entry, workload.packet_file, 2000),
+        requests.LoadObject(workload.shape, workload.object_file),
+        *requests.fills(workload.shape, workload.slots),
+        requests.Spin(workload.shape, workload.entry, workload.packet_file, 2000),
     ]
     with Host().start(perf_record.needs(Needs(files=runner.files([workload])))) as machine:
         sampler = perf_record.Sampler(machine, perf_record.Sampling(frequency=20_000))
         with text.open("wb") as stream:
             while stream.tell() < SIZE:
                 argv = sampler.wrap([f"./{runner.NAME}"])
-                runner.decode(machine.run(argv, stdin=runner.encode(script), timeout=120))
+                runner.decode(machine.run(argv, stdin=requests.encode(script), timeout=120))
                 subprocess.run(["perf", "script"], cwd=machine.folder, stdout=stream, check=True, timeout=300)
 
 

@@ -14,6 +14,7 @@ from harness import PUBLISHED_RUNS, TCPROF, report
 
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core import estimates, tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
@@ -47,11 +48,11 @@ def sweep(packet: Path, cpu_id: int, own_time: Callable[[int], float]) -> tuple[
     times: Curve = {}
     in_step: Curve = {}
     with tools.spawn([runner.binary()], stdin=subprocess.PIPE, bufsize=0) as holder:
-        holder.stdin.write(runner.encode([("load", "x", str(chain.workload("direct").object))]))
+        holder.stdin.write(requests.encode([requests.LoadObject("x", str(chain.workload("direct").object))]))
         test_run = [*bpftool, "prog", "run", "id", str(entry_id(holder.pid)), "data_in", packet, "repeat"]
         for depth in range(chain.MAX_DEPTH + 1):
             if depth:
-                holder.stdin.write(runner.encode([("fill", "x", "slots", depth, f"link{depth}")]))
+                holder.stdin.write(requests.encode([requests.FillSlot("x", "slots", depth, f"link{depth}")]))
             while json.loads(tools.run([*test_run, "1"], timeout=60).check().text)["retval"] != depth:
                 time.sleep(0.01)
             before = own_time(depth)

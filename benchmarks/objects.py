@@ -18,6 +18,7 @@ from harness import TCPROF, Argv, report, wall_time
 
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 
 HERE = Path(__file__).parent
 LOOKUPS = {"small programs": 1, "large programs": 100}
@@ -35,7 +36,7 @@ def first_timing(argv: Argv) -> float:
 
 def bare_load(spec: str, path: Path, folder: Path) -> Argv:
     script = folder / "script"
-    script.write_bytes(runner.encode([("load", "it", "/it.o", "keep"), ("mark", "all loaded")]))
+    script.write_bytes(requests.encode([requests.LoadObject("it", "/it.o"), requests.Echo("all loaded")]))
     files = {"/init": HERE / "load-init.sh", "/runner": runner.binary(), "/script": script, "/it.o": path}
     return [*bare_command(spec, folder, files)[:-1], PLAIN_COMMAND_LINE]
 

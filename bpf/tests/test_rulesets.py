@@ -13,6 +13,7 @@ from tcprof_bpf.rulesets.builds import XDP_ABORTED, XDP_DROP, XDP_PASS
 from tcprof_bpf.rulesets.frames import Fields
 from tcprof_bpf.rulesets.rules import KINDS, SPARED_PORTS, generate
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_bpf.workload import pack_packets
 from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host
@@ -36,13 +37,13 @@ def matches(rule, packet):
 
 
 def verdicts(workload, packets, *, filled=None):
-    script = [("load", "it", workload.object_file)]
-    script += [("fill", "it", slot.map, slot.index, slot.program) for slot in workload.slots[:filled]]
+    script = [requests.LoadObject("it", workload.object_file)]
+    script += requests.fills("it", workload.slots[:filled])
     with Host().start(Needs(files=runner.files([workload]) | {"packets": pack_packets(packets)})) as machine:
         [reply] = runner.execute(
-            machine, [*script, ("verdicts", "it", workload.entry, "packets")], timeout=60
+            machine, [*script, requests.RunPackets("it", workload.entry, "packets")], timeout=60
         )
-    return list(bytes.fromhex(reply["verdicts"]))
+    return list(reply.verdicts)
 
 
 def test_rules_follow_from_the_seed_and_are_of_every_kind():

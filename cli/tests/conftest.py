@@ -12,6 +12,7 @@ import pytest
 from tcprof import main
 from tcprof.workflows import flame, resolve
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 
 GUEST = "debian:bookworm"
 KEEP_BUSY = Path(__file__).with_name("keep_busy.sh")
@@ -23,7 +24,7 @@ def keep_busy():
 
     @contextmanager
     def running(machine, script):
-        machine.put({"busy": runner.encode(script), KEEP_BUSY.name: KEEP_BUSY})
+        machine.put({"busy": requests.encode(script), KEEP_BUSY.name: KEEP_BUSY})
         process = machine.run(["sh", KEEP_BUSY.name], timeout=120).check().text.strip()
         try:
             yield process

@@ -6,6 +6,7 @@ from tcprof_analyze.present import call_graph
 from tcprof_bpf import build
 from tcprof_bpf.objects import origins
 from tcprof_bpf.objects.loaded import Selector, find_id
+from tcprof_bpf.runner import requests
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core import saved
 from tcprof_jit.record.audit import Audit
@@ -94,8 +95,11 @@ def test_the_gate_and_the_screen(root, tcprof):
 @pytest.mark.guest
 def test_a_loaded_chain_and_its_time(guest, audit_in_guest, keep_busy):
     slots = [("stages", 2, "ipv4"), ("protocols", 17, "udp"), ("stages", 0, "accept")]
-    script = [("load", "it", "busy.o"), *(("fill", "it", *slot) for slot in slots)]
-    script += [("once", "it", "ethernet", "loaded"), ("spin", "it", "ethernet", "packet", 300_000)]
+    script = [requests.LoadObject("it", "busy.o"), *(requests.FillSlot("it", *slot) for slot in slots)]
+    script += [
+        requests.RunOnce("it", "ethernet", "loaded"),
+        requests.Spin("it", "ethernet", "packet", 300_000),
+    ]
     guest.put({"busy.o": compiled("firewall"), "packet": DEFAULT_PACKET})
     with keep_busy(guest, script):
         document = audit_in_guest("--id", find_id(guest, Selector("name", "ethernet")), "--duration", 0.5)

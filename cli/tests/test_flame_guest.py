@@ -11,6 +11,7 @@ from tcprof.workflows import flame, resolve
 from tcprof_bpf import chain
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core.errors import CannotMeasure
 from tcprof_flame import costs, stacks
 from tcprof_kernels.machine import Needs
@@ -62,11 +63,11 @@ def busy_chain(machine, keep_busy):
     """A context in which a chain of three calls runs. It gives the id of the process that runs it."""
     workload = chain.workload("direct")
     script = [
-        ("load", "chain", workload.object_file),
-        *(("fill", "chain", slot.map, slot.index, slot.program) for slot in workload.slots[:3]),
+        requests.LoadObject("chain", workload.object_file),
+        *requests.fills("chain", workload.slots[:3]),
         # The runner waits at this pipe, so that the chain is whole before it is watched.
-        ("once", "chain", workload.entry, "loaded"),
-        ("spin", "chain", workload.entry, workload.packet_file, 300_000),
+        requests.RunOnce("chain", workload.entry, "loaded"),
+        requests.Spin("chain", workload.entry, workload.packet_file, 300_000),
     ]
     return keep_busy(machine, script)
 

@@ -8,6 +8,7 @@ import pytest
 
 from tcprof_bpf import build, chain
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core import tools
 from tcprof_core.documents.recording import SHAPES
 from tcprof_jit.image import shipped
@@ -139,14 +140,14 @@ def loaded(root):
     """The entry's name in several_sites.bpf.c, kept loaded and unattached with two slots filled."""
     name = f"entry_{os.getpid()}_with_a_long_name"
     script = [
-        ("load", "o", build.compile_bpf(SITES, [f"-DENTRY={name}"])),
-        ("fill", "o", "first", 0, "middle"),
-        ("fill", "o", "second", 0, "last"),
+        requests.LoadObject("o", build.compile_bpf(SITES, [f"-DENTRY={name}"])),
+        requests.FillSlot("o", "first", 0, "middle"),
+        requests.FillSlot("o", "second", 0, "last"),
         # Enough replies to come through the runner's buffer.
-        *[("mark", "ready" * 20)] * 100,
+        *[requests.Echo("ready" * 20)] * 100,
     ]
     with tools.spawn([runner.binary()], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        process.stdin.write(runner.encode(script))
+        process.stdin.write(requests.encode(script))
         process.stdin.flush()
         assert json.loads(process.stdout.readline())["reply"] == "mark"
         yield name

@@ -12,9 +12,10 @@ from tcprof import main
 from tcprof.workflows import resolve
 from tcprof.workflows.workloads import ObjectChoice
 from tcprof_bpf import build
-from tcprof_bpf.objects import memory, path
+from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import memory
 from tcprof_core.errors import BadInput
 from tcprof_jit.record.recorder import record
 from tcprof_kernels.guest.boot import Guest

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core import tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
@@ -96,8 +97,8 @@ class Rig:
 
     def loaded_programs(self):
         with Host().start(Needs(files=runner.files())) as machine:
-            script = [("find_id", program) for program in self.programs]
-            return {reply["id"] for reply in runner.execute(machine, script, timeout=60)}
+            script = [requests.FindById(program) for program in self.programs]
+            return {reply.id for reply in runner.execute(machine, script, timeout=60)}
 
     def await_end(self):
         """An attached program lives as long as its veth does, and that as long as its namespace."""

@@ -16,6 +16,7 @@ from tcprof import main
 from tcprof.workflows import run
 from tcprof_bpf import build, chain
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core import saved, tools
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.errors import BadInput
@@ -142,9 +143,13 @@ def busy_ids(root, tmp_path):
     """The ids of link0 and link1 in a runner that keeps calling the one, which tail-calls the other."""
     workload = chain.workload("direct")
     (tmp_path / "packet").write_bytes(workload.packet)
-    spin = ("time", "x", "link0", "packet", 1_000_000, 200_000)
-    script = [("load", "x", str(workload.object)), ("fill", "x", "slots", 1, "link1"), spin]
-    (tmp_path / "script").write_bytes(runner.encode(script))
+    spin = requests.TimeBatches("x", "link0", "packet", 1_000_000, 200_000)
+    script = [
+        requests.LoadObject("x", str(workload.object)),
+        requests.FillSlot("x", "slots", 1, "link1"),
+        spin,
+    ]
+    (tmp_path / "script").write_bytes(requests.encode(script))
     with tools.spawn([runner.binary(), "script"], cwd=tmp_path) as process:
         ids = []
         while len(ids) < 34:

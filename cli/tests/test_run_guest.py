@@ -12,6 +12,7 @@ from tcprof_analyze.calls.summary import summarize
 from tcprof_bpf import build, chain
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core import tools
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Needs
@@ -72,9 +73,9 @@ def test_bpftool_watches_a_loaded_program(machine, one_boot, monkeypatch, keep_b
     monkeypatch.setattr(watch, "PROFILED_WINDOWS", 1)
     monkeypatch.setattr(bpftool, "METRICS", ("cycles",))
     script = [
-        ("load", "x", "direct.o"),
-        ("once", "x", "link0", "loaded"),
-        ("spin", "x", "link0", "direct.packet", 300_000),
+        requests.LoadObject("x", "direct.o"),
+        requests.RunOnce("x", "link0", "loaded"),
+        requests.Spin("x", "link0", "direct.packet", 300_000),
     ]
     with keep_busy(machine, script):
         [series] = run.watch(GUEST, Selector("name", "link0"), 1, "bpftool").series

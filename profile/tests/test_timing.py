@@ -11,6 +11,8 @@ import pytest
 
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import parse
 from tcprof_core import tools
 from tcprof_core.documents.measurement import medians
 from tcprof_core.documents.recording import SHAPES
@@ -57,14 +59,17 @@ def test_a_cpu_that_is_not_there(machine):
 
 
 def test_interrupted_batches_are_redone(machine):
-    script = [("load", "x", "direct.o"), timing.time_command("x", "link0", "direct.packet", batches=200)]
-    machine.put({"script": runner.encode(script)})
+    script = [
+        requests.LoadObject("x", "direct.o"),
+        timing.time_command("x", "link0", "direct.packet", batches=200),
+    ]
+    machine.put({"script": requests.encode(script)})
     with tools.spawn([runner.binary(), "script"], cwd=machine.folder, stdout=subprocess.PIPE) as process:
         while process.poll() is None:
             process.send_signal(signal.SIGSTOP)
             process.send_signal(signal.SIGCONT)
             time.sleep(0.005)
-        [found] = timing.timings(map(json.loads, process.stdout))
+        [found] = timing.timings(parse(process.stdout.read().decode()))
     assert found.discarded > 0
     assert len(found.batches(0, expect=0, what="link0")) == 200
 

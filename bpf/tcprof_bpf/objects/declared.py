@@ -6,9 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from tcprof_bpf import bytecode
 from tcprof_bpf.objects import btf, code, externs, libbpf, maps, program_types, sections, slots, split_arrays
 from tcprof_bpf.objects.elf import Elf, ElfSymbol
+from tcprof_bpf.runner.replies import (
+    DeclaredMapReply,
+    DeclaredProgramReply,
+    of_kind,
+)
 from tcprof_core import files
 from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
@@ -139,11 +146,11 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
     replies = libbpf.inspect(prepared, path)
     defined = {symbol.name for symbol in definitions}
     declared_maps = {
-        each["name"]: DeclaredMap(*(each[name] for name in DeclaredMap.__dataclass_fields__))
-        for each in replies
-        if each["reply"] == "declared_map" and each["name"] in defined
+        each.name: DeclaredMap(*msgspec.structs.astuple(each)[1:])
+        for each in of_kind(replies, DeclaredMapReply)
+        if each.name in defined
     }
-    typed = {each["name"]: each["type"] for each in replies if each["reply"] == "declared_program"}
+    typed = {each.name: each.type for each in of_kind(replies, DeclaredProgramReply)}
     return Declared(
         original=original,
         programs={name: typed[name] for name in reach},

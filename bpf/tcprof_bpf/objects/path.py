@@ -14,6 +14,17 @@ from tcprof_bpf.chain import MAX_DEPTH
 from tcprof_bpf.objects import obstacles
 from tcprof_bpf.objects.obstacles import NoDepths, Unrunnable, Unsteady
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    LoadedReply,
+    NoRelayReply,
+    Refusal,
+    RejectedReply,
+    Reply,
+    TraceReply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Unsettled, Workload
 from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
@@ -134,15 +145,15 @@ class _Tracer:
         # A sampler must see its programs being loaded. Only under emulation is a load slow enough to
         # be worth keeping, and there it costs no accuracy that rounds share one.
         keep = bool(workload.objects) and self.need != "run" and self.machine.facts.emulated
-        explore = ("explore", workload.entry, workload.candidates_file)
+        explore = requests.ExplorePackets(workload.entry, workload.candidates_file)
         script = [self._trace(), *self._relay(), explore, *self._fill(workload.slots), self._trace()]
         script += [*self._relay(), self._trace()]
-        replies = self._run([*script, ("keep", workload.shape)] if keep else script)
+        replies = self._run([*script, requests.KeepLoad(workload.shape)] if keep else script)
         self._learn(not_loaded=runner.not_loaded(workload, replies))
         if workload.objects:
-            loaded = tuple(reply["program"] for reply in replies if reply["reply"] == "loaded")
+            loaded = tuple(reply.program for reply in of_kind(replies, LoadedReply))
             # The script ends early where there can be no relay.
-            self._learn(only=loaded or workload.only, kept=keep and replies[-1]["reply"] != "no_relay")
+            self._learn(only=loaded or workload.only, kept=keep and not of_kind(replies, NoRelayReply))
         if any(each.program == workload.entry for each in self.workload.not_loaded):
             raise obstacles.blocked(self.workload, workload.entry, self.machine.facts.release)
         return self._traces(replies)
@@ -219,7 +230,7 @@ class _Tracer:
 
     def _check_depths(self, path: Sequence[Slot], others: Sequence[Slot]) -> dict[int, int]:
         """Prove that at each depth a run passes the filled slots of the path once, and no other."""
-        script: list[runner.Command] = []
+        script: list[RunnerRequest] = []
         expected: list[tuple[int, int, Sequence[Slot]]] = []
         for depth in range(len(path) + 1):
             # The kernel does not reset the packet between repeats, so each depth that is timed is repeated.
@@ -254,50 +265,51 @@ class _Tracer:
             f"the packet's path from {self.workload.entry}{emptied}", rewritten=self.rewritten
         )
 
-    def _fill(self, slots: Collection[Slot]) -> Iterator[runner.Command]:
-        return (("fill", self.workload.shape, slot.map, slot.index, slot.program) for slot in slots)
+    def _fill(self, slots: Collection[Slot]) -> list[RunnerRequest]:
+        return requests.fills(self.workload.shape, slots)
 
-    def _relay(self, slots: Collection[Slot] | None = None) -> Iterator[runner.Command]:
+    def _relay(self, slots: Collection[Slot] | None = None) -> Iterator[RunnerRequest]:
         for slot in self.workload.slots if slots is None else slots:
-            yield "relay", self.numbers[slot], slot.map, slot.index, slot.program
+            yield requests.PlaceRelay(self.numbers[slot], slot.map, slot.index, slot.program)
 
-    def _trace(self, packet: int | None = None, repeats: int = 1, *, entry: str = "") -> runner.Command:
-        which = () if packet is None else (packet,)
-        return "trace", entry or self.workload.entry, self.workload.candidates_file, repeats, *which
+    def _trace(self, packet: int | None = None, repeats: int = 1, *, entry: str = "") -> RunnerRequest:
+        return requests.TracePackets(
+            entry or self.workload.entry, self.workload.candidates_file, repeats, packet
+        )
 
-    def _execute(self, script: Sequence[runner.Command]) -> list[_Trace | None]:
+    def _execute(self, script: Sequence[RunnerRequest]) -> list[_Trace | None]:
         return self._traces(self._run(script))
 
-    def _run(self, script: Sequence[runner.Command]) -> list[runner.Reply]:
+    def _run(self, script: Sequence[RunnerRequest]) -> list[Reply]:
         """The replies to a script that starts with every slot empty."""
         workload = self.workload
-        start = [*runner.load(workload), ("relays", workload.shape, len(self.numbers))]
+        start = [*runner.load(workload), requests.PrepareRelays(workload.shape, len(self.numbers))]
         replies = runner.execute(self.machine, [*start, *script], timeout=_TIMEOUT_S)
         for reply in replies:
-            if reply["reply"] == "rejected":
+            if isinstance(reply, RejectedReply):
                 raise rejection(workload, self.machine, reply)
         return replies
 
-    def _traces(self, replies: Sequence[runner.Reply]) -> list[_Trace | None]:
+    def _traces(self, replies: Sequence[Reply]) -> list[_Trace | None]:
         """None stands for a packet that the kernel would not take."""
         workload = self.workload
-        traces = [reply for reply in replies if reply["reply"] == "trace"]
-        if traces and all("errno" in reply for reply in traces):
-            raise obstacles.refusal(workload, traces[0]["errno"])
-        if replies[-1]["reply"] == "no_relay":
-            raise obstacles.untraceable(workload, replies[-1]["errno"])
-        return [None if "errno" in reply else self._parse(reply) for reply in traces]
+        traces = of_kind(replies, TraceReply)
+        if traces and all(reply.errno for reply in traces):
+            raise obstacles.refusal(workload, traces[0].errno)
+        for failure in of_kind(replies, NoRelayReply):
+            raise obstacles.untraceable(workload, failure.errno)
+        return [None if reply.errno else self._parse(reply) for reply in traces]
 
-    def _parse(self, reply: runner.Reply) -> _Trace:
-        numbers = struct.iter_unpack("<I", bytes.fromhex(reply["relays"]))
+    def _parse(self, reply: TraceReply) -> _Trace:
+        numbers = struct.iter_unpack("<I", reply.relays)
         slots = tuple(self.workload.slots[n] for (n,) in numbers)
-        return _Trace(reply["retval"], slots, reply["count"], bool(reply["rewritten"]))
+        return _Trace(reply.retval, slots, reply.count, bool(reply.rewritten))
 
 
-def rejection(workload: Workload, machine: Machine, reply: runner.Reply) -> BadInput:
+def rejection(workload: Workload, machine: Machine, reply: Refusal) -> BadInput:
     """The error for an object that did not load, with the end of the verifier's log."""
-    owners = [each.path for each in workload.objects if reply["program"] in each.sites]
-    what = f"{reply['program']} of {owners[0]}" if owners else workload.object
+    owners = [each.path for each in workload.objects if reply.program in each.sites]
+    what = f"{reply.program} of {owners[0]}" if owners else workload.object
     return BadInput(
         f"Linux {machine.facts.release} rejected {what}: {runner.rejection_reason(reply)}",
         runner.rejection_remedy(reply),

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from tcprof_bpf.runner.client import Reply
+from tcprof_bpf.runner.replies import (
+    ArrayNameReply,
+    Reply,
+    SourceArrayReply,
+    SourceFunctionReply,
+    SourceLineReply,
+    SourceReply,
+)
 from tcprof_core.documents.recording import SourceLine
 
 
@@ -51,17 +58,17 @@ def parse(replies: Iterable[Reply]) -> dict[str, Source]:
     names: dict[int, str] = {}
     current = Source()
     for reply in replies:
-        match reply["reply"]:
-            case "array_name":
-                names[reply["id"]] = reply["name"]
-            case "source":
-                current = sources[reply["name"]] = Source()
-            case "source_array":
-                name = names.get(reply["id"], f"{reply['name']}#{reply['id']}")
-                current.arrays[reply["id"]] = ProgArray(name, reply["size"])
-            case "source_function":
-                current.functions.append((reply["offset"], reply["name"]))
-            case "source_line":
-                line = SourceLine(reply["file"], reply["line"], reply["text"].strip())
-                current.lines.append((reply["offset"], line))
+        match reply:
+            case ArrayNameReply():
+                names[reply.id] = reply.name
+            case SourceReply():
+                current = sources[reply.name] = Source()
+            case SourceArrayReply():
+                name = names.get(reply.id, f"{reply.name}#{reply.id}")
+                current.arrays[reply.id] = ProgArray(name, reply.size)
+            case SourceFunctionReply():
+                current.functions.append((reply.offset, reply.name))
+            case SourceLineReply():
+                line = SourceLine(reply.file, reply.line, reply.text.strip())
+                current.lines.append((reply.offset, line))
     return sources

@@ -3,15 +3,23 @@
 import errno
 import functools
 import itertools
-import json
 import os
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from tcprof_bpf import build
-from tcprof_bpf.objects import memory
+from tcprof_bpf.runner import memory, requests
+from tcprof_bpf.runner.replies import (
+    BadEntryReply,
+    ErrorReply,
+    NotLoadedReply,
+    Refusal,
+    RejectedReply,
+    Reply,
+    parse,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core import tools
 from tcprof_core.documents.recording import NotLoaded
@@ -20,9 +28,6 @@ from tcprof_kernels.machine import Machine, Needs
 
 NAME = "tcprof-runner"
 SOURCES = Path(__file__).with_name("src")
-
-Command = Sequence[str | int]
-Reply = dict[str, Any]
 
 _NEEDS_ROOT = (
     "Run tcprof as root (with --sudo for an SSH host), or use a guest such as debian:bookworm, "
@@ -61,35 +66,40 @@ def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
     return Needs(files=files(workloads), tools=tools, memory_mib=memory.guest_mib(workloads))
 
 
-def load(workload: Workload) -> Iterator[Command]:
-    """Commands that load a workload under the name of its shape, with its state and with empty slots.
+def load(workload: Workload) -> Iterator[RunnerRequest]:
+    """Requests that load a workload under the name of its shape, with its state and with empty slots.
 
     The load is "rejected" if no program loads, or if only some are wanted and the entry does not.
     """
     handle, state = workload.shape, workload.state
     if workload.kept:
-        yield "resume", handle
+        yield requests.ResumeLoad(handle)
     elif not workload.objects:
-        yield "load", handle, workload.object_file
+        yield requests.LoadObject(handle, workload.object_file)
     else:
-        yield "start", handle
+        yield requests.StartLoad(handle)
         for index, each in enumerate(workload.objects):
-            yield from (("alias", own, name) for name, own in each.own_names.items())
+            yield from (requests.SetAlias(own, name) for name, own in each.own_names.items())
             for name in state.sizes.keys() & each.maps.keys():
-                yield "size", each.own_names.get(name, name), state.sizes[name]
+                yield requests.SetMapSize(each.own_names.get(name, name), state.sizes[name])
             for value in state.globals:
                 if value.object == index:
-                    yield "global", value.section, value.offset, value.value.hex()
-            yield "open", handle, workload.member_file(index)
-        yield from (("entries", handle, name, workload.entries_file(name)) for name in state.entries)
+                    yield requests.SetGlobal(value.section, value.offset, value.value)
+            yield requests.OpenObject(handle, workload.member_file(index))
+        yield from (requests.AddEntries(handle, name, workload.entries_file(name)) for name in state.entries)
         if workload.only is None:
-            yield from (("verify", handle), ("require", handle))
+            yield from (requests.VerifyPrograms(handle), requests.RequireProgram(handle))
         else:
             if workload.entry in workload.only:
-                yield "require", handle, workload.entry
-            yield from (("verify", handle, name) for name in workload.only)
+                yield requests.RequireProgram(handle, workload.entry)
+            yield from (requests.VerifyPrograms(handle, [name]) for name in workload.only)
     if state.context:
-        yield "context", handle, state.context.hex()
+        yield requests.SetContext(handle, state.context)
+
+
+def load_filled(workload: Workload) -> list[RunnerRequest]:
+    """Requests that load a workload and fill all its slots."""
+    return [*load(workload), *requests.fills(workload.shape, workload.slots)]
 
 
 def not_loaded(workload: Workload, replies: Iterable[Reply]) -> tuple[NotLoaded, ...]:
@@ -97,81 +107,72 @@ def not_loaded(workload: Workload, replies: Iterable[Reply]) -> tuple[NotLoaded,
     sites = workload.sites
     found = {each.program: each for each in workload.not_loaded}
     for reply in replies:
-        if reply["reply"] == "not_loaded" and reply["handle"] == workload.shape:
-            name, reason = reply["program"], rejection_reason(reply)
-            if reply["errno"] == errno.ENOMEM:
+        if isinstance(reply, NotLoadedReply) and reply.handle == workload.shape:
+            name, reason = reply.program, rejection_reason(reply)
+            if reply.errno == errno.ENOMEM:
                 reason += " (see --memory and --max-entries)"
             found[name] = NotLoaded(name, reason, sites.get(name, 0))
     return tuple(found.values())
 
 
-def encode(script: Iterable[Command]) -> bytes:
-    lines = []
-    for command in script:
-        words = [str(word) for word in command]
-        for word in words:
-            if any(character in word for character in "\t\n\0"):
-                raise BadInput(f"{word!r} holds a tab, a line break or a NUL", "Use a plain name.")
-        lines.append("\t".join(words) + "\n")
-    return os.fsencode("".join(lines))
-
-
 def decode(result: tools.Completed) -> list[Reply]:
     """The replies of a finished runner. Raises if it failed, or if the kernel refused it the bpf call."""
-    # What follows the last line break is nothing, or a reply that a crash cut short.
-    replies = [json.loads(line) for line in result.text.split("\n")[:-1] if line.startswith('{"reply":')]
+    replies = parse(result.text)
     for reply in replies:
-        if reply["reply"] == "error":
-            raise _failure(reply["message"], reply["errno"])
-        if reply["reply"] == "bad_entry":
+        if isinstance(reply, ErrorReply):
+            raise _failure(reply.message, reply.errno)
+        if isinstance(reply, BadEntryReply):
             raise _bad_entry(reply)
         # The verifier says EACCES or EPERM too, but then it leaves a log.
-        refused = reply["reply"] == "rejected" and not reply["verifier"]
-        if refused and reply["errno"] in (errno.EPERM, errno.ENOSYS):
-            raise _failure("cannot load BPF programs", reply["errno"])
+        if (
+            isinstance(reply, RejectedReply)
+            and not reply.verifier
+            and reply.errno in (errno.EPERM, errno.ENOSYS)
+        ):
+            raise _failure("cannot load BPF programs", reply.errno)
     if result.status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         raise CannotMeasure("the runner was killed, as happens when memory runs out", _MORE_MEMORY)
     result.check()
     return replies
 
 
-def execute(machine: Machine, script: Iterable[Command], *, timeout: float) -> list[Reply]:
-    return decode(machine.run([f"./{NAME}"], stdin=encode(script), timeout=timeout))
+def execute(machine: Machine, script: Iterable[RunnerRequest], *, timeout: float) -> list[Reply]:
+    return decode(machine.run([f"./{NAME}"], stdin=requests.encode(script), timeout=timeout))
 
 
-def rejection_reason(reply: Reply) -> str:
+def rejection_reason(reply: Refusal) -> str:
     """Why a load failed, in one line: the verifier's last word, or else libbpf's first."""
-    log = filter(None, reply["verifier"].splitlines())
+    log = filter(None, reply.verifier.splitlines())
     lines = list(itertools.takewhile(lambda line: not line.startswith(_VERIFIER_STATISTICS), log))
-    reasons = lines[-1:] or reply["libbpf"].splitlines() or [os.strerror(reply["errno"])]
-    reason = str(reasons[0])
+    reasons = lines[-1:] or reply.libbpf.splitlines() or [os.strerror(reply.errno)]
+    reason = reasons[0]
     if _POISONED_RELOCATION in reason:
         return f"{reason} (it uses a type or a field that this kernel's BTF lacks)"
-    if reply["missing_kfuncs"]:
-        return f"{reason} (of the object's kfuncs, this kernel lacks {reply['missing_kfuncs']})"
+    if reply.missing_kfuncs:
+        return f"{reason} (of the object's kfuncs, this kernel lacks {reply.missing_kfuncs})"
     return reason
 
 
-def rejection_log(reply: Reply) -> str:
-    return last_lines(reply["verifier"] or reply["libbpf"])
+def rejection_log(reply: Refusal) -> str:
+    return last_lines(reply.verifier or reply.libbpf)
 
 
-def rejection_remedy(reply: Reply) -> str:
-    if reply["errno"] == errno.ENOMEM:
+def rejection_remedy(reply: Refusal) -> str:
+    if reply.errno == errno.ENOMEM:
         return f"The kernel is short of memory. {_MORE_MEMORY}"
-    if not reply["verifier"]:
+    if not reply.verifier:
         return "Use a kernel that has what the object needs."
     return "Fix the program, or use a kernel that accepts it."
 
 
-def _bad_entry(reply: Reply) -> BadInput | CannotMeasure:
-    name, number = reply["map"], reply["errno"]
-    message = f"the kernel refused entry {reply['index'] + 1} for the map {name}"
+def _bad_entry(reply: BadEntryReply) -> BadInput | CannotMeasure:
+    name, number = reply.map, reply.errno
+    message = f"the kernel refused entry {reply.index + 1} for the map {name}"
     if number == errno.ENOMEM:
         return CannotMeasure(f"{message}, because it is short of memory", _MORE_MEMORY)
     if number in (errno.E2BIG, errno.ENOSPC):
         return BadInput(
-            f"{message}, which has room for {reply['max_entries']}",
+            f"{message}, which has room for {reply.max_entries}",
             f"Raise that with --max-entries {name}=N.",
         )
     return BadInput(f"{message}: {os.strerror(number)}", "Check that its key and value suit the map's type.")

@@ -11,7 +11,7 @@ from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 def show(specs: Sequence[str], access: resolve.Access, choice: ObjectChoice = NO_OBJECT) -> None:
     """One line of shell for each guest, and a comment for each kernel that is none."""
     from tcprof_bpf.objects.compose import from_object
-    from tcprof_bpf.objects.memory import guest_mib
+    from tcprof_bpf.runner.memory import guest_mib
     from tcprof_kernels.guest.boot import Guest
 
     memory_mib = guest_mib([from_object(choice, any_entry=True)] if any(choice.options()) else [])

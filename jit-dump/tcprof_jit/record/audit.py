@@ -11,6 +11,7 @@ from tcprof_bpf.objects.arguments import TailCall, tail_calls
 from tcprof_bpf.objects.sources import Source
 from tcprof_bpf.objects.sources import parse as parse_sources
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import NotLoaded, Origin, Slot, SourceFrame, SourceLine
 from tcprof_core.errors import CannotMeasure
@@ -119,7 +120,7 @@ class Audit(Document, kw_only=True):
 
 def loaded_sources(machine: Machine, image: Image) -> dict[str, Source]:
     """Those of programs that are loaded on the machine."""
-    script = [("source_of", program.id or 0, name) for name, program in image.programs.items()]
+    script = [requests.DumpSourceOf(program.id or 0, name) for name, program in image.programs.items()]
     return parse_sources(runner.execute(machine, script, timeout=_TIMEOUT_S))
 
 

@@ -7,6 +7,10 @@ from tcprof_bpf import chain
 from tcprof_bpf.objects import names, origins, path, sources
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    RejectedReply,
+)
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.documents.recording import LOADED, OBJECT, Recording
@@ -79,10 +83,10 @@ def _dead_calls(workload: Workload, result: Audit) -> list[str]:
 def _load(machine: Machine, spec: str, workload: Workload) -> _Read:
     origins.read_ahead([workload])
     # An audit has no reason to run the programs.
-    script = [command for command in record.script([workload]) if command[0] != "once"]
-    replies = runner.execute(machine, [*script, ("sources", workload.shape)], timeout=_TIMEOUT_S)
+    script = [command for command in record.script([workload]) if not isinstance(command, requests.RunOnce)]
+    replies = runner.execute(machine, [*script, requests.DumpSources(workload.shape)], timeout=_TIMEOUT_S)
     for reply in replies:
-        if reply["reply"] == "rejected":
+        if isinstance(reply, RejectedReply):
             raise path.rejection(workload, machine, reply)
     recording = record.from_replies(replies, spec, machine.facts, [workload])
     return Image(recording, OBJECT), sources.parse(replies)

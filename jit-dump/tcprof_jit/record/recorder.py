@@ -6,6 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from tcprof_bpf.objects import loaded, origins
 from tcprof_bpf.objects.path import settle
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    BodyReply,
+    EchoReply,
+    FunctionReply,
+    NameReply,
+    OnceReply,
+    ProgramReply,
+    RejectedReply,
+    Reply,
+    SlotReply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import LOADED, Function, Program, Recording, Shape, Slot, Symbol
@@ -28,21 +42,21 @@ def record(machine: Machine, name: str, workloads: Sequence[Workload]) -> Record
     return from_replies(kernel_text.with_bodies(machine, replies), name, facts, workloads)
 
 
-def script(workloads: Sequence[Workload]) -> list[runner.Command]:
+def script(workloads: Sequence[Workload]) -> list[RunnerRequest]:
     """Commands that record the workloads, and leave each loaded with all its slots filled."""
     commands = [command for workload in workloads for command in _script(workload)]
-    return [*commands, ("mark", "symbols"), ("symbols",), ("mark", "recorded")]
+    return [*commands, requests.Echo("symbols"), requests.DumpSymbols(), requests.Echo("recorded")]
 
 
 def from_replies(
-    replies: Sequence[runner.Reply], name: str, facts: KernelFacts, workloads: Sequence[Workload]
+    replies: Sequence[Reply], name: str, facts: KernelFacts, workloads: Sequence[Workload]
 ) -> Recording:
     """The recording in the replies to `script`. Replies to any later commands are ignored."""
     sections = _sections(replies)
     shapes, rejected = {}, {}
     for workload in workloads:
         empty, runs, filled = (sections[f"{workload.shape} {part}"] for part in ("empty", "runs", "filled"))
-        if refusals := [reply for reply in empty if reply["reply"] == "rejected"]:
+        if refusals := of_kind(empty, RejectedReply):
             rejected[workload.shape] = runner.rejection_reason(refusals[0])
             continue
         programs = _programs(empty, name, facts)
@@ -80,10 +94,13 @@ def _add_origins(programs: Sequence[Program], workload: Workload) -> None:
 def record_loaded(machine: Machine, name: str, chosen: loaded.Selector) -> Recording:
     """Read a loaded program, and all that its prog arrays lead to, without changing anything."""
     facts = _x86_facts(machine, name)
-    commands: list[runner.Command] = [("follow", loaded.find_id(machine, chosen)), ("symbols",)]
+    commands: list[RunnerRequest] = [
+        requests.FollowProgram(loaded.find_id(machine, chosen)),
+        requests.DumpSymbols(),
+    ]
     replies = runner.execute(machine, commands, timeout=_TIMEOUT_S)
     programs = _programs(replies, name, facts)
-    ids = [reply["id"] for reply in replies if reply["reply"] == "program"]
+    ids = [reply.id for reply in of_kind(replies, ProgramReply)]
     plain_names = [program.name for program in programs]
     for program, program_id in zip(programs, ids, strict=True):
         program.id = program_id
@@ -91,9 +108,8 @@ def record_loaded(machine: Machine, name: str, chosen: loaded.Selector) -> Recor
             program.name += f"#{program_id}"
     names = {program.id: program.name for program in programs}
     slots = [
-        Slot(f"{reply['map']}#{reply['map_id']}", reply["index"], names[reply["program_id"]])
-        for reply in replies
-        if reply["reply"] == "slot"
+        Slot(f"{reply.map}#{reply.map_id}", reply.index, names[reply.program_id])
+        for reply in of_kind(replies, SlotReply)
     ]
     shape = Shape(entry=programs[0].name, filled=programs, slots=slots)
     return _recording(name, facts, {LOADED: shape}, {}, replies)
@@ -105,48 +121,47 @@ def _x86_facts(machine: Machine, name: str) -> KernelFacts:
     return machine.facts
 
 
-def _script(workload: Workload) -> Iterator[runner.Command]:
+def _script(workload: Workload) -> Iterator[RunnerRequest]:
     handle = workload.shape
-    once = ("once", handle, workload.entry, workload.packet_file)
-    fills = [("fill", handle, slot.map, slot.index, slot.program) for slot in workload.slots]
-    yield "mark", f"{handle} empty"
+    once = requests.RunOnce(handle, workload.entry, workload.packet_file)
+    fills = requests.fills(handle, workload.slots)
+    yield requests.Echo(f"{handle} empty")
     yield from runner.load(workload)
-    yield "dump", handle
-    yield "mark", f"{handle} runs"
+    yield requests.DumpPrograms(handle)
+    yield requests.Echo(f"{handle} runs")
     yield from fills[workload.depth :]
     yield once
     for fill in fills[: workload.depth]:
         yield from (fill, once)
-    yield "mark", f"{handle} filled"
-    yield "dump", handle
+    yield requests.Echo(f"{handle} filled")
+    yield requests.DumpPrograms(handle)
 
 
-def _sections(replies: Iterable[runner.Reply]) -> dict[str, list[runner.Reply]]:
-    sections: dict[str, list[runner.Reply]] = {}
-    current: list[runner.Reply] = []
+def _sections(replies: Iterable[Reply]) -> dict[str, list[Reply]]:
+    sections: dict[str, list[Reply]] = {}
+    current: list[Reply] = []
     for reply in replies:
-        if reply["reply"] == "mark":
-            current = sections[reply["text"]] = []
+        if isinstance(reply, EchoReply):
+            current = sections[reply.text] = []
         else:
             current.append(reply)
     return sections
 
 
-def _programs(replies: Iterable[runner.Reply], name: str, facts: KernelFacts) -> list[Program]:
+def _programs(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list[Program]:
     programs: list[Program] = []
     for reply in replies:
-        if reply["reply"] == "program":
-            if reply["hidden"]:
+        if isinstance(reply, ProgramReply):
+            if reply.hidden:
                 setting = facts.sysctls.get("kernel.kptr_restrict", "unknown")
                 raise CannotMeasure(
                     f"{name} hides its JIT images (kernel.kptr_restrict is {setting})",
                     "Run `sysctl kernel.kptr_restrict=1` there, and use root or CAP_SYSLOG.",
                 )
-            xlated = Hex.fromhex(reply["xlated"])
-            programs.append(Program(name=reply["name"], tag=reply["tag"], xlated=xlated, functions=[]))
-        elif reply["reply"] == "function":
-            address = Address(reply["address"]) if reply["address"] else None
-            programs[-1].functions.append(Function(code=Hex.fromhex(reply["code"]), address=address))
+            programs.append(Program(name=reply.name, tag=reply.tag, xlated=reply.xlated, functions=[]))
+        elif isinstance(reply, FunctionReply):
+            address = Address(reply.address) if reply.address else None
+            programs[-1].functions.append(Function(code=reply.code, address=address))
     for program in programs:
         if not program.functions:
             setting = facts.sysctls.get("net.core.bpf_jit_enable", "unknown")
@@ -158,11 +173,12 @@ def _programs(replies: Iterable[runner.Reply], name: str, facts: KernelFacts) ->
     return programs
 
 
-def _retvals(replies: Sequence[runner.Reply], workload: Workload, name: str) -> list[int]:
+def _retvals(replies: Sequence[Reply], workload: Workload, name: str) -> list[int]:
     """Empty if the program cannot be test-run, as only some types can."""
-    if any("errno" in reply for reply in replies):
+    runs = of_kind(replies, OnceReply)
+    if any(run.errno for run in runs):
         return []
-    retvals: list[int] = [reply["retval"] for reply in replies]
+    retvals = [run.retval for run in runs]
     for depth, expected in workload.retvals.items():
         if retvals[depth] != expected:
             raise CannotMeasure(
@@ -177,14 +193,16 @@ def _recording(
     facts: KernelFacts,
     shapes: dict[str, Shape],
     rejected: dict[str, str],
-    replies: Sequence[runner.Reply],
+    replies: Sequence[Reply],
 ) -> Recording:
     symbols: dict[int, Symbol] = {}
     for reply in replies:
-        if reply["reply"] in ("name", "body"):
-            symbol = symbols.setdefault(reply["address"], Symbol(address=Address(reply["address"])))
-            symbol.name = reply.get("name", symbol.name)
-            symbol.code = Hex.fromhex(reply["code"]) if "code" in reply else symbol.code
+        if isinstance(reply, NameReply | BodyReply):
+            symbol = symbols.setdefault(reply.address, Symbol(address=Address(reply.address)))
+            if isinstance(reply, NameReply):
+                symbol.name = reply.name
+            else:
+                symbol.code = reply.code
     recording = Recording(
         name=name,
         kernel=facts,

@@ -5,16 +5,16 @@ import os
 from typing import Literal
 
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    CountingReply,
+    of_kind,
+)
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.machine import Machine
 
 #: "software" takes the same path on a machine that has no counters.
 Events = Literal["hardware", "software"]
-
-
-def count_command(events: Events) -> runner.Command:
-    """After this command, each batch of a script is counted."""
-    return "count", events
 
 
 def available(machine: Machine) -> bool:
@@ -34,4 +34,5 @@ def require(machine: Machine, events: Events) -> None:
 
 
 def _probe(machine: Machine, events: Events) -> int:
-    return int(runner.execute(machine, [count_command(events)], timeout=60)[0]["errno"])
+    replies = runner.execute(machine, [requests.CountEvents(events)], timeout=60)
+    return of_kind(replies, CountingReply)[0].errno

@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof_bpf.capture import Sample
@@ -12,6 +12,12 @@ from tcprof_bpf.rulesets import frames
 from tcprof_bpf.rulesets.builds import LAYOUTS, XDP_DROP, XDP_PASS
 from tcprof_bpf.rulesets.rules import Rules
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    VerdictsReply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload, pack_packets
 from tcprof_core import estimates, progress
 from tcprof_core.documents.rulesets import (
@@ -111,19 +117,14 @@ def measure(machine: Machine, label: str, plan: RulesetsPlan, cases: list[Rulese
             advance(1 / count)
 
 
-def _load(build: Workload) -> Iterator[runner.Command]:
-    yield "load", build.shape, build.object_file
-    yield from (("fill", build.shape, slot.map, slot.index, slot.program) for slot in build.slots)
-
-
 def _check(machine: Machine, plan: RulesetsPlan, pair: Builds) -> tuple[Packets, list[int]]:
     """What the rules make of the traffic, and the places in it of the packets that may be timed."""
-    script = [command for build in pair.builds for command in _load(build)]
+    script = [command for build in pair.builds for command in runner.load_filled(build)]
     for file in (_TRAFFIC_FILE, pair.probes_file):
-        script += [("verdicts", build.shape, build.entry, file) for build in pair.builds]
+        script += [requests.RunPackets(build.shape, build.entry, file) for build in pair.builds]
     replies = runner.execute(machine, script, timeout=_TIMEOUT_S)
     timing.timings(replies)  # Raises if the kernel rejected a build.
-    chained, merged, *probed = (bytes.fromhex(reply["verdicts"]) for reply in replies)
+    chained, merged, *probed = (reply.verdicts for reply in of_kind(replies, VerdictsReply))
     numbers, packets = list(plan.traffic.packets), list(plan.traffic.packets.values())
     for number, one, other in zip(numbers, chained, merged, strict=True):
         if one != other or one not in (XDP_DROP, XDP_PASS):
@@ -183,20 +184,20 @@ def _round(
     machine: Machine, plan: RulesetsPlan, passing: Sequence[Sequence[int]], rng: random.Random
 ) -> list[RulesetsRound]:
     """Load everything again, in a new order so that the code lands elsewhere, and time each pair."""
-    script = [timing.pin(plan.cpu_id)]
+    script: list[RunnerRequest] = [requests.PinToCpu(plan.cpu_id)]
     everything = [plan.empty, *plan.builds]
     for build in rng.sample(everything, len(everything)):
-        script += _load(build)
+        script += runner.load_filled(build)
     drawn = [rng.choices(indexes, k=PACKETS_PER_ROUND) for indexes in passing]
     timed = [(plan.empty, plan.empty.packet_file)] * 3
     for number, pair in enumerate(plan.pairs):
-        script.append(("unpack", _TRAFFIC_FILE, f"drawn{number}.", *drawn[number]))
+        script.append(requests.UnpackPackets(_TRAFFIC_FILE, f"drawn{number}.", drawn[number]))
         # Switching programs takes a grace period, so each build runs all its packets in a row.
         for build in rng.sample(pair.builds, 2):
             timed += [(build, f"drawn{number}.{n}") for n in range(PACKETS_PER_ROUND)]
     for number, (build, file) in enumerate(timed):
         script.append(timing.time_command(build.shape, build.entry, file, batch_ns=_BATCH_NS))
-        script += [timing.CLOCK] * (number % PACKETS_PER_ROUND == 0)
+        script += [requests.MeasureClock()] * (number % PACKETS_PER_ROUND == 0)
     replies = runner.execute(machine, script, timeout=_TIMEOUT_S)
     times: dict[str, Times] = {}
     for (build, _), result in zip(timed, timing.timings(replies), strict=True):

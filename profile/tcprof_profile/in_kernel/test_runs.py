@@ -6,6 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    ProfileReply,
+    Reply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.documents.recording import OBJECT
@@ -30,8 +37,8 @@ class _TimedDepth:
     def subject(self) -> tuple[str, str, str]:
         return self.workload.shape, self.workload.entry, self.workload.packet_file
 
-    def profile(self, metrics: Sequence[str]) -> runner.Command:
-        return ["profile", *self.subject, _PROFILED_BATCH_NS, *metrics]
+    def profile(self, metrics: Sequence[str]) -> RunnerRequest:
+        return requests.TimeWithBpftool(*self.subject, _PROFILED_BATCH_NS, metrics)
 
 
 def stats_fallback(machine: Machine) -> str:
@@ -56,7 +63,7 @@ class Bench:
         self.depths = depths
         self.method = method
         self.events = events
-        self.cpu_id = timing.pinned_cpu(self._execute([timing.pin(cpu_id)]))
+        self.cpu_id = timing.pinned_cpu(self._execute([requests.PinToCpu(cpu_id)]))
         if method == "perf":
             counters.require(machine, events)
         self.passes = bpftool.passes(self._try_metrics) if method == "bpftool" else []
@@ -67,42 +74,44 @@ class Bench:
         random.shuffle(steps)
         replies = self._execute(list(self._script(steps)))
         timings = iter(timing.timings(replies))
-        outputs = (reply["output"] for reply in replies if reply["reply"] == "profile")
+        outputs = (reply.output for reply in of_kind(replies, ProfileReply))
         clock, control = timing.clock_ghz(replies), timing.control_ns(replies)
         rounds = {shape: Round(batches=[], clock_ghz=clock, control_ns=control) for shape in self.depths}
         for step in steps:
             result = rounds[step.workload.shape]
             for command in self._timing_commands(step):
                 found = next(timings)
-                readings = bpftool.parse(next(outputs)) if command[0] == "profile" else None
+                readings = (
+                    bpftool.parse(next(outputs)) if isinstance(command, requests.TimeWithBpftool) else None
+                )
                 what = f"{step.workload.entry} of the {step.workload.shape} shape"
                 batches = found.batches(step.depth, expect=step.workload.retvals.get(step.depth), what=what)
                 result.discarded += found.discarded
-                if command[0] == "time":
+                if isinstance(command, requests.TimeBatches):
                     result.batches += batches
                 else:
                     result.instrumented += [_with_counts(batch, readings) for batch in batches]
         return rounds
 
-    def _execute(self, script: Sequence[runner.Command]) -> list[runner.Reply]:
+    def _execute(self, script: Sequence[RunnerRequest]) -> list[Reply]:
         return runner.execute(self.machine, script, timeout=_TIMEOUT_S)
 
-    def _script(self, steps: Sequence[_TimedDepth]) -> Iterator[runner.Command]:
-        yield timing.pin(self.cpu_id)
+    def _script(self, steps: Sequence[_TimedDepth]) -> Iterator[RunnerRequest]:
+        yield requests.PinToCpu(self.cpu_id)
         if self.method == "perf":
-            yield counters.count_command(self.events)
+            yield requests.CountEvents(self.events)
         slots = {each.shape: _Slots(each) for each in self.workloads}
         for each in random.sample(self.workloads, len(self.workloads)):
             yield from slots[each.shape].load()
         for step in steps:
             yield from slots[step.workload.shape].set_depth(step.depth)
             yield from self._timing_commands(step)
-            yield timing.CLOCK
+            yield requests.MeasureClock()
 
-    def _timing_commands(self, step: _TimedDepth) -> Iterator[runner.Command]:
+    def _timing_commands(self, step: _TimedDepth) -> Iterator[RunnerRequest]:
         yield timing.time_command(*step.subject)
         if self.method == "stats":
-            yield "stats", *step.subject, timing.BATCH_NS, 3, stats_fallback(self.machine)
+            yield requests.TimeWithStats(*step.subject, timing.BATCH_NS, 3, stats_fallback(self.machine))
         if step.depth in _spread(self.depths[step.workload.shape]):
             yield from (step.profile(group) for group in self.passes)
 
@@ -110,7 +119,7 @@ class Bench:
         step = _TimedDepth(self.workloads[0], 0)
         replies = self._execute([*_Slots(step.workload).load(), step.profile(metrics)])
         timing.timings(replies)
-        return bpftool.parse(next(reply["output"] for reply in replies if reply["reply"] == "profile"))
+        return bpftool.parse(of_kind(replies, ProfileReply)[0].output)
 
 
 def _spread(depths: Sequence[int]) -> set[int]:
@@ -140,19 +149,18 @@ class _Slots:
         self.path = workload.slots[: workload.depth]
         self.filled: set[int] = set()
 
-    def load(self) -> Iterator[runner.Command]:
+    def load(self) -> Iterator[RunnerRequest]:
         handle = self.workload.shape
         yield from runner.load(self.workload)
-        for slot in self.workload.slots[self.workload.depth :]:
-            yield "fill", handle, slot.map, slot.index, slot.program
+        yield from requests.fills(handle, self.workload.slots[self.workload.depth :])
 
-    def set_depth(self, depth: int) -> Iterator[runner.Command]:
+    def set_depth(self, depth: int) -> Iterator[RunnerRequest]:
         # The reference chain ends at its first empty slot. A user's program may try a later one.
         last = len(self.path) if self.workload.shape == OBJECT else depth + 1
         for index, slot in enumerate(self.path[:last]):
             if index < depth and index not in self.filled:
                 self.filled.add(index)
-                yield "fill", self.workload.shape, slot.map, slot.index, slot.program
+                yield requests.FillSlot(self.workload.shape, slot.map, slot.index, slot.program)
             elif index >= depth and index in self.filled:
                 self.filled.remove(index)
-                yield "empty", self.workload.shape, slot.map, slot.index
+                yield requests.EmptySlot(self.workload.shape, slot.map, slot.index)

@@ -3,6 +3,11 @@
 from collections.abc import Sequence
 
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    WindowReply,
+    of_kind,
+)
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.machine import Machine
@@ -18,18 +23,17 @@ PROFILED_WINDOWS = 3
 def watch(machine: Machine, program_id: int, seconds: float) -> list[Round]:
     """A round for each window in which the program ran. Its depth is not known, and is given as 0."""
     span_ms = max(1, round(seconds * 1000 / WINDOWS))
-    script = [("watch", program_id, span_ms, WINDOWS, stats_fallback(machine))]
-    windows = [reply for reply in runner.execute(machine, script, timeout=seconds + 60) if reply["run_cnt"]]
+    script = [requests.WatchProgram(program_id, span_ms, WINDOWS, stats_fallback(machine))]
+    replies = runner.execute(machine, script, timeout=seconds + 60)
+    windows = [reply for reply in of_kind(replies, WindowReply) if reply.run_cnt]
     if len(windows) < 2:
         raise CannotMeasure(
-            f"program {program_id} ran {sum(each['run_cnt'] for each in windows)} times in {seconds:g} s, "
+            f"program {program_id} ran {sum(each.run_cnt for each in windows)} times in {seconds:g} s, "
             f"in {len(windows)} of {WINDOWS} windows, and an interval takes 2",
             "Send it traffic, or raise --duration. If it is reached only by tail calls, name its chain's "
             "entry program: the kernel bills the whole chain to that.",
         )
-    return [
-        Round(batches=[Batch(0, each["run_cnt"], each["run_time_ns"] / each["run_cnt"])]) for each in windows
-    ]
+    return [Round(batches=[Batch(0, each.run_cnt, each.run_time_ns / each.run_cnt)]) for each in windows]
 
 
 def add_profiles(machine: Machine, program_id: int, rounds: Sequence[Round]) -> None:

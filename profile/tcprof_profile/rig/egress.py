@@ -8,14 +8,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof_bpf.runner import client as runner
-from tcprof_bpf.runner.client import Reply
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    GaveUpReply,
+    NowReply,
+    ProbedReply,
+    RejectedReply,
+    Reply,
+    RoundTripsReply,
+    TrafficReply,
+    of_kind,
+)
 from tcprof_core import progress
 from tcprof_core.documents.egress import EgressRound, EgressRun, EgressSeries
 from tcprof_core.errors import CannotMeasure, last_lines
 from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile.rig import filters, script
 from tcprof_profile.rig.filters import FilterCase
-from tcprof_profile.rig.script import Script, Traffic, of_kind
+from tcprof_profile.rig.script import Script, Traffic
 from tcprof_profile.sampling.perf_record import Capture, Sampler
 
 #: Round trips are timed for this share of a window: they are short, and many fit.
@@ -102,7 +112,7 @@ def sample(sampler: Sampler, plan: EgressPlan, case: FilterCase, run: EgressRun)
     """Profile the client as it sends UDP through a filter, in a run of its own. Nothing of it is timed."""
     rig = _loading_script(plan, case)
     rig.send("udp", duration_s=_SAMPLING_WINDOWS * plan.traffic.duration_s)
-    rig.add(("now",), *case.unload())
+    rig.add(requests.ReadTime(), *case.unload())
     replies = rig.run(sampler.machine, run, sampler.wrap([f"./{runner.NAME}"]))
     try:
         _check_proof(replies, plan, case)
@@ -110,9 +120,9 @@ def sample(sampler: Sampler, plan: EgressPlan, case: FilterCase, run: EgressRun)
         raise CannotMeasure(
             f"{case.filter} did not load under perf: {reason}", "Raise --load-limit, or give fewer --cidrs."
         ) from None
-    _, start, end = of_kind(replies, "now")
-    capture = sampler.collect((start["ns"], end["ns"]))
-    packed = bytes.fromhex(of_kind(replies, "traffic")[0]["client_threads"])
+    _, start, end = of_kind(replies, NowReply)
+    capture = sampler.collect((start.ns, end.ns))
+    packed = of_kind(replies, TrafficReply)[0].client_threads
     threads = {thread for (thread,) in struct.iter_unpack("<i", packed) if thread}
     return Capture(gzip.compress(_client_samples(gzip.decompress(capture.text), threads), 1), capture.events)
 
@@ -139,22 +149,24 @@ def _give_up(run: EgressRun, failed: EgressSeries, reason: str) -> None:
 
 def _loading_script(plan: EgressPlan, case: FilterCase) -> Script:
     """A rig with the filter in force. Judge its replies with `_check_proof`."""
-    probe = "probe", *case.denylist.probes, plan.allowed
+    probe = requests.ProbeAddresses([*case.denylist.probes, plan.allowed])
     rig = Script(plan.traffic, plan.allowed, case.denylist.probes)
     limit_s = plan.load_limit_s + filters.LOAD_PATIENCE_S
-    rig.add(probe, ("now",), *case.load(plan.load_limit_s), ("now",), probe, limit_s=limit_s)
+    rig.add(
+        probe, requests.ReadTime(), *case.load(plan.load_limit_s), requests.ReadTime(), probe, limit_s=limit_s
+    )
     return rig
 
 
 def _check_proof(replies: Sequence[Reply], plan: EgressPlan, case: FilterCase) -> None:
     """Raises unless all addresses answered before the load, and only the allowed one after it."""
-    for reply in of_kind(replies, "rejected"):
-        raise _ListRefused(f"the kernel refused it: {runner.rejection_reason(reply)}")
-    for reply in of_kind(replies, "gave_up"):
-        if reply["timed_out"] and case.filter == "iptables":
+    for refusal in of_kind(replies, RejectedReply):
+        raise _ListRefused(f"the kernel refused it: {runner.rejection_reason(refusal)}")
+    for reply in of_kind(replies, GaveUpReply):
+        if reply.timed_out and case.filter == "iptables":
             raise _ListRefused(f"over the time limit of {plan.load_limit_s:g} s (--load-limit)")
-        raise _ListRefused(last_lines(reply["output"], 2).replace("\n", " ") or "its loader did not finish")
-    before, after = (set(reply) - {"reply"} for reply in of_kind(replies, "probed"))
+        raise _ListRefused(last_lines(reply.output, 2).replace("\n", " ") or "its loader did not finish")
+    before, after = (reply.answered for reply in of_kind(replies, ProbedReply))
     everything = {*case.denylist.probes, plan.allowed}
     expected = everything if case.filter == "none" else {plan.allowed}
     faults = [f"{address} did not answer even without it" for address in sorted(everything - before)]
@@ -169,21 +181,21 @@ def _check_proof(replies: Sequence[Reply], plan: EgressPlan, case: FilterCase) -
 
 def _time_round(machine: Machine, plan: EgressPlan, case: FilterCase, run: EgressRun) -> EgressRound:
     rig = _loading_script(plan, case)
-    rig.add(("round_trips", plan.allowed, round(1000 * _ROUND_TRIP_SHARE * plan.traffic.duration_s)))
+    rig.add(requests.TimeRoundTrips(plan.allowed, round(1000 * _ROUND_TRIP_SHARE * plan.traffic.duration_s)))
     rig.send("udp")
     rig.send("tcp")
     rig.send("udp", bandwidth=plan.bandwidth)
     rig.add(*case.unload())
     replies = rig.run(machine, run)
     _check_proof(replies, plan, case)
-    start, end = of_kind(replies, "now")
-    (echoes,) = of_kind(replies, "round_trips")
+    start, end = of_kind(replies, NowReply)
+    (echoes,) = of_kind(replies, RoundTripsReply)
     udp, tcp, paced = rig.flows(replies)
     return EgressRound(
-        load_ns=end["ns"] - start["ns"],
+        load_ns=end.ns - start.ns,
         udp=udp,
         tcp=tcp,
         paced=paced,
-        round_trip_ns=echoes["ns"] / echoes["trips"],
-        round_trips=echoes["trips"],
+        round_trip_ns=echoes.ns / echoes.trips,
+        round_trips=echoes.trips,
     )

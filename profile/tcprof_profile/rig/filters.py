@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from tcprof_bpf import build
-from tcprof_bpf.runner.client import Command
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core.documents.egress import HASH_FILTERS
 from tcprof_core.errors import BadInput
 from tcprof_profile.rig.denylist import Denylist
@@ -28,7 +29,7 @@ MODULES = {
     "tc-hash": _TC,
 }
 
-_ATTACH = {"tc-lpm": "attach_tc", "tc-hash": "attach_tc", "cgroup": "attach_cgroup"}
+_ATTACH = {"tc-lpm": requests.AttachTc, "tc-hash": requests.AttachTc, "cgroup": requests.AttachCgroup}
 _HANDLE, _PROGRAM = "filter", "denylist"
 
 
@@ -78,24 +79,26 @@ class FilterCase:
         own: dict[str, Path | bytes] = {self.object.name: self.object} if self.filter in _ATTACH else {}
         return own | ({} if self.filter == "none" else {self.list_file: self.denylist.text})
 
-    def load(self, limit_s: float) -> list[Command]:
+    def load(self, limit_s: float) -> list[RunnerRequest]:
         """The commands that put the filter in force. `limit_s` bounds iptables' load of the list."""
         restore = "iptables-restore", "--wait", "--noflush"
         if self.filter == "iptables":
-            return [("inside", round(limit_s * 1000), *restore, f"{self.list_file}.iptables")]
+            return [requests.RunInside(round(limit_s * 1000), [*restore, f"{self.list_file}.iptables"])]
         if self.filter == "ipset":
             return [
-                ("inside", LOAD_PATIENCE_S * 1000, "ipset", "restore", "-file", f"{self.list_file}.ipset"),
-                ("inside", LOAD_PATIENCE_S * 1000, *restore, "ipset.iptables"),
+                requests.RunInside(
+                    LOAD_PATIENCE_S * 1000, ["ipset", "restore", "-file", f"{self.list_file}.ipset"]
+                ),
+                requests.RunInside(LOAD_PATIENCE_S * 1000, [*restore, "ipset.iptables"]),
             ]
         if self.filter == "none":
             return []
         return [
-            ("load", _HANDLE, self.object.name),
-            ("deny", _HANDLE, self.list_file),
-            (_ATTACH[self.filter], _HANDLE, _PROGRAM),
+            requests.LoadObject(_HANDLE, self.object.name),
+            requests.DenyCidrs(_HANDLE, self.list_file),
+            _ATTACH[self.filter](_HANDLE, _PROGRAM),
         ]
 
-    def unload(self) -> list[Command]:
+    def unload(self) -> list[RunnerRequest]:
         """What to undo by hand, so that the kernel is not busy with it while the next filter is timed."""
-        return [("allow", _HANDLE, self.list_file)] if self.filter == "tc-lpm" else []
+        return [requests.AllowCidrs(_HANDLE, self.list_file)] if self.filter == "tc-lpm" else []

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tcprof_bpf.runner import client as runner
-from tcprof_bpf.runner.client import Command, Reply
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    AttachedReply,
+    PinnedReply,
+    Reply,
+    TrafficReply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core import tools
 from tcprof_core.documents.traffic import Flow, RigRun
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -78,14 +86,14 @@ class Script:
         self._payloads: list[int | None] = []
         self._limit_s: float = _PATIENCE_S
         pair = f"client address {_MACS['client']} type veth peer name server address {_MACS['server']}"
-        self.commands: list[Command] = [
-            ("rig",) if traffic.cpu_id is None else ("rig", traffic.cpu_id),
+        self.commands: list[RunnerRequest] = [
+            requests.MakeRig(traffic.cpu_id),
             _configure("client", [CLIENT], [server, *others], f"link add {pair} netns /proc/self/fd/9"),
             _configure("server", [server, *others], [CLIENT]),
-            ("reach", server),
+            requests.AwaitAddress(server),
         ]
 
-    def add(self, *commands: Command, limit_s: float = 0) -> None:
+    def add(self, *commands: RunnerRequest, limit_s: float = 0) -> None:
         """`limit_s` is how long these commands may take, if that is more than a moment."""
         self.commands += commands
         self._limit_s += limit_s
@@ -100,37 +108,37 @@ class Script:
         times = round(WARM_UP_S * 1000), round(window_s * 1000)
         port = _FIRST_PORT + len(self._payloads)
         self._payloads.append(length if protocol == "udp" else None)
-        self.add(("traffic", *times, self.server, port, *options), limit_s=window_s + _PATIENCE_S)
+        self.add(requests.SendTraffic(*times, self.server, port, options), limit_s=window_s + _PATIENCE_S)
 
     def flows(self, replies: Iterable[Reply]) -> list[Flow]:
         """One for each `send`."""
-        return [_flow(*pair) for pair in zip(of_kind(replies, "traffic"), self._payloads, strict=True)]
+        return [_flow(*pair) for pair in zip(of_kind(replies, TrafficReply), self._payloads, strict=True)]
 
     def run(self, machine: Machine, run: RigRun, argv: Sequence[str] = (f"./{runner.NAME}",)) -> list[Reply]:
         """Run it, and note in `run` the CPUs that it used and whether its programs were compiled."""
-        result = machine.run(argv, stdin=runner.encode(self.commands), timeout=self._limit_s)
+        result = machine.run(argv, stdin=requests.encode(self.commands), timeout=self._limit_s)
         try:
             replies = runner.decode(result)
         except CannotMeasure as error:
             error.remedy = error.remedy or _remedy(error.message)
             raise
         run.client_cpu = timing.pinned_cpu(replies)
-        run.server_cpu = of_kind(replies, "pinned")[0]["server_cpu"]
-        for reply in of_kind(replies, "attached"):
-            run.jitted = bool(reply["jitted"])
+        run.server_cpu = of_kind(replies, PinnedReply)[0].server_cpu
+        for reply in of_kind(replies, AttachedReply):
+            run.jitted = bool(reply.jitted)
         return replies
 
 
-def _flow(reply: Reply, udp_payload: int | None) -> Flow:
+def _flow(reply: TrafficReply, udp_payload: int | None) -> Flow:
     # IP counts after the receiver has merged TCP segments, so its packets are the ones with headers.
-    tcp_bytes = max(0, reply["ip_bytes"] - _TCP_HEADER_BYTES * reply["ip_packets"])
+    tcp_bytes = max(0, reply.ip_bytes - _TCP_HEADER_BYTES * reply.ip_packets)
     return Flow(
-        ns=reply["ns"],
-        packets=reply["packets"],
-        payload_bytes=reply["packets"] * udp_payload if udp_payload else tcp_bytes,
-        client_cpu_ns=reply["client_cpu_ns"],
-        client_waited_ns=reply["client_waited_ns"],
-        overflowed=reply["overflowed"],
+        ns=reply.ns,
+        packets=reply.packets,
+        payload_bytes=reply.packets * udp_payload if udp_payload else tcp_bytes,
+        client_cpu_ns=reply.client_cpu_ns,
+        client_waited_ns=reply.client_waited_ns,
+        overflowed=reply.overflowed,
     )
 
 
@@ -140,15 +148,11 @@ def _remedy(message: str) -> str:
     return "Use a kernel that has network namespaces, veth, tc and cgroup v2, such as debian:bookworm."
 
 
-def _configure(side: str, own: Iterable[str], peers: Iterable[str], *first: str) -> Command:
+def _configure(side: str, own: Iterable[str], peers: Iterable[str], *first: str) -> RunnerRequest:
     # Host routes alone, so that nothing else can be addressed. No ARP or IPv6 adds to the counts.
     lines = [*first, f"link set {side} addrgenmode none", f"link set {side} up", "link set lo up"]
     lines += [f"address add {address}/32 dev {side}" for address in own]
     mac = _MACS["server" if side == "client" else "client"]
     for address in peers:
         lines += [f"route add {address}/32 dev {side}", f"neigh add {address} lladdr {mac} dev {side}"]
-    return "configure", side, *lines
-
-
-def of_kind(replies: Iterable[Reply], kind: str) -> list[Reply]:
-    return [reply for reply in replies if reply["reply"] == kind]
+    return requests.ConfigureSide(side, lines)

@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from tcprof_bpf.rulesets import builds as rulesets
 from tcprof_bpf.runner import client as runner
-from tcprof_bpf.runner.client import Command, Reply
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    CountersReply,
+    Refusal,
+    RunTimeReply,
+    UnavailableReply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.documents.measurement import Batch
@@ -19,7 +27,7 @@ from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile.in_kernel import timing
 from tcprof_profile.rig import script
-from tcprof_profile.rig.script import Script, Traffic, of_kind
+from tcprof_profile.rig.script import Script, Traffic
 
 #: The methods that need traffic.
 _METHODS = ("throughput", "timestamps", "stats", "kprobes")
@@ -97,10 +105,11 @@ def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> XdpRun:
             XdpSeries(layout=layout, proof_packets=counters.entered, proof_rulesets=counters.rulesets)
         )
     probes = plan.builds["kprobes", "empty"]
-    trial = [("start_stats",), *_load(probes), _kprobes(probes)]
+    trial = [requests.StartStats(), *runner.load_filled(probes), _kprobes(probes)]
     for reply in runner.execute(machine, trial, timeout=120):
-        method = reply.get("method", "kprobes")
-        run.unavailable[method] = _LACKING[method].format(errno.errorcode.get(reply["errno"], "no reason"))
+        assert isinstance(reply, UnavailableReply | Refusal)
+        method = reply.method if isinstance(reply, UnavailableReply) else "kprobes"
+        run.unavailable[method] = _LACKING[method].format(errno.errorcode.get(reply.errno, "no reason"))
     return run
 
 
@@ -125,34 +134,31 @@ def measure(machine: Machine, plan: XdpPlan, run: XdpRun) -> None:
                 series.rounds.append(XdpRound(test_run=plain, instrumented=own, trials=trials[series.layout]))
 
 
-def _load(build: Workload) -> list[Command]:
-    fills = [("fill", build.shape, slot.map, slot.index, slot.program) for slot in build.slots]
-    return [("load", build.shape, build.object_file), *fills]
-
-
-def _kprobes(build: Workload) -> Command:
-    return "attach_kprobes", build.shape, "veth_poll", "poll_entry", "poll_return"
+def _kprobes(build: Workload) -> RunnerRequest:
+    return requests.AttachKprobes(build.shape, "veth_poll", "poll_entry", "poll_return")
 
 
 def _send(
     machine: Machine, plan: XdpPlan, run: XdpRun, method: str, layouts: Sequence[str]
-) -> list[tuple[Flow, _Counters, Reply]]:
+) -> list[tuple[Flow, _Counters, RunTimeReply]]:
     """Send traffic through each layout in turn. Returns what veth, programs and kernel counted."""
     rig = Script(plan.traffic)
     if method == "stats":
-        rig.add(("start_stats",))
+        rig.add(requests.StartStats())
     for layout in layouts:
         build = plan.builds[method, layout]
-        rig.add(*_load(build), ("attach_xdp", build.shape, build.entry))
+        rig.add(*runner.load_filled(build), requests.AttachXdp(build.shape, build.entry))
         if method == "kprobes":
             rig.add(_kprobes(build))
         rig.send(plan.protocol, duration_s=_PROOF_S if method == "proof" else None)
         rig.add(
-            ("detach_xdp",), ("counters", build.shape, "counters"), ("run_time", build.shape, build.entry)
+            requests.DetachXdp(),
+            requests.ReadCounters(build.shape, "counters"),
+            requests.ReadRunTime(build.shape, build.entry),
         )
     replies = rig.run(machine, run)
     timing.timings(replies)  # Raises for an object that the kernel rejected.
-    flows, counted = rig.flows(replies), [_counters(reply) for reply in of_kind(replies, "counters")]
+    flows, counted = rig.flows(replies), [_counters(reply) for reply in of_kind(replies, CountersReply)]
     for layout, flow, counters in zip(layouts, flows, counted, strict=True):
         if counters.dropped:
             raise _unproven(layout, f"its rules dropped {counters.dropped:,} packets")
@@ -160,11 +166,11 @@ def _send(
             raise _unproven(layout, f"of {counters.entered:,} packets, {counters.passed:,} reached its end")
         if counters.entered < flow.packets:
             raise _unproven(layout, f"it saw only {counters.entered:,} of {flow.packets:,} packets")
-    return list(zip(flows, counted, of_kind(replies, "run_time"), strict=True))
+    return list(zip(flows, counted, of_kind(replies, RunTimeReply), strict=True))
 
 
-def _counters(reply: Reply) -> _Counters:
-    values = [value for (value,) in struct.iter_unpack("<Q", bytes.fromhex(reply["values"]))]
+def _counters(reply: CountersReply) -> _Counters:
+    values = [value for (value,) in struct.iter_unpack("<Q", reply.values)]
     return _Counters._make([*values[:8], values[10:]])
 
 
@@ -175,10 +181,10 @@ def _unproven(layout: str, fault: str) -> CannotMeasure:
     )
 
 
-def _trial(method: str, flow: Flow, counters: _Counters, stats: Reply) -> XdpTrial:
+def _trial(method: str, flow: Flow, counters: _Counters, stats: RunTimeReply) -> XdpTrial:
     timed_ns, timed_packets = {
         "throughput": (flow.ns, flow.packets),
-        "stats": (stats["run_time_ns"], stats["run_cnt"]),
+        "stats": (stats.run_time_ns, stats.run_cnt),
     }.get(method, (counters.timed_ns, counters.timed_packets))
     polls = Polls(histogram=counters.histogram, short=counters.short_polls, short_ns=counters.short_ns)
     return XdpTrial(
@@ -197,11 +203,15 @@ def _test_runs(machine: Machine, plan: XdpPlan, methods: Sequence[str]) -> dict[
     # Statistics come last, because they stay on.
     keys = [("throughput", layout) for layout in LAYOUTS]
     keys += [(method, "empty") for method in ("timestamps", "stats") if method in methods]
-    commands = [timing.pin(plan.traffic.cpu_id)]
+    commands: list[RunnerRequest] = [requests.PinToCpu(plan.traffic.cpu_id)]
     for method, layout in keys:
         build = plan.builds[method, layout]
         time = timing.time_command(build.shape, build.entry, build.packet_file, batches=_TEST_RUN_BATCHES)
-        commands += [*([("start_stats",)] if method == "stats" else []), *_load(build), time]
+        commands += [
+            *([requests.StartStats()] if method == "stats" else []),
+            *runner.load_filled(build),
+            time,
+        ]
     timings = timing.timings(runner.execute(machine, commands, timeout=300))
     return {
         key: timed.batches(plan.builds[key].depth, expect=rulesets.XDP_PASS, what=f"the {key[1]} program")

@@ -6,6 +6,17 @@ from dataclasses import dataclass, field
 
 from tcprof_bpf.objects import loaded, path
 from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import (
+    FunctionReply,
+    NowReply,
+    OnceReply,
+    Reply,
+    SpunReply,
+    WindowReply,
+    of_kind,
+)
+from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import LOADED, Recording
@@ -21,7 +32,7 @@ from tcprof_profile.replay.standalone import StandaloneReplay, standalone
 from tcprof_profile.sampling import perf_record
 from tcprof_profile.sampling.perf_record import Capture, Sampler, Sampling
 
-_NOW: runner.Command = ("now",)
+_NOW = requests.ReadTime()
 #: How much longer than the CPU time asked for a busy machine may take.
 _SLOWDOWN = 10
 
@@ -54,8 +65,16 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
     """Test-run a workload. The machine needs `perf_record.needs` of `runner.needs([workload])`."""
     workload = path.settle(machine, workload, "run")
     sampler = Sampler(machine, sampling)
-    spin = ("spin", workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
-    script = [timing.pin(None), *record.script([workload]), timing.CLOCK, _NOW, spin, _NOW, timing.CLOCK]
+    spin = requests.Spin(workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
+    script = [
+        requests.PinToCpu(),
+        *record.script([workload]),
+        requests.MeasureClock(),
+        _NOW,
+        spin,
+        _NOW,
+        requests.MeasureClock(),
+    ]
     replies = _execute(sampler, script, sampling)
     recording, notes = None, list(workload.notes)
     for each in runner.not_loaded(workload, replies):
@@ -65,27 +84,27 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
             kernel_text.with_bodies(machine, replies), label, machine.facts, [workload]
         )
     except CannotMeasure as error:
-        if _only(replies, "function") or not _only(replies, "spun"):
+        if of_kind(replies, FunctionReply) or not of_kind(replies, SpunReply):
             raise
         notes.append(f"programs are not split into parts, because {error.message}.")
-    spun, (start, end) = _only(replies, "spun")[0], _only(replies, "now")
-    expected = workload.retvals.get(workload.depth, _only(replies, "once")[-1]["retval"])
-    for retval in (spun["first_retval"], spun["last_retval"]):
+    spun, (start, end) = of_kind(replies, SpunReply)[0], of_kind(replies, NowReply)
+    expected = workload.retvals.get(workload.depth, of_kind(replies, OnceReply)[-1].retval)
+    for retval in (spun.first_retval, spun.last_retval):
         if retval != expected:
             raise CannotMeasure(
                 f"on {label}, {workload.entry} returned {retval} when run repeatedly, not {expected}",
                 "A broken chain looks fast. Check that it treats a packet the same way each time: "
                 "the kernel does not reset the packet between the runs of a batch.",
             )
-    capture = sampler.collect((start["ns"], end["ns"]))
+    capture = sampler.collect((start.ns, end.ns))
     return Sampled(
         capture=capture,
         machine=machine.facts,
         recording=recording,
         shape=workload.shape,
-        runs=spun["runs"],
+        runs=spun.runs,
         depth=workload.depth,
-        cpu_ns=end["cpu_ns"] - start["cpu_ns"],
+        cpu_ns=end.cpu_ns - start.cpu_ns,
         clock_ghz=None if machine.facts.emulated else timing.clock_ghz(replies),
         executed=_executed_if_replayable(recording, workload.shape) if recording else {},
         notes=notes,
@@ -133,11 +152,11 @@ def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sam
         programs = None
         notes.append(f"every program in the chain's prog arrays is counted, because {error.message}.")
     if _has_statistics(machine, program_id):
-        watch = ("watch", program_id, _milliseconds(sampling), 1, stats_fallback(machine))
+        watch = requests.WatchProgram(program_id, _milliseconds(sampling), 1, stats_fallback(machine))
         replies = _execute(sampler, [_NOW, watch, _NOW], sampling)
-        start, end = _only(replies, "now")
-        runs = _only(replies, "window")[0]["run_cnt"] or None
-        capture = sampler.collect((start["ns"], end["ns"]))
+        start, end = of_kind(replies, NowReply)
+        runs = of_kind(replies, WindowReply)[0].run_cnt or None
+        capture = sampler.collect((start.ns, end.ns))
     else:
         machine.run(sampler.wrap(["sleep", str(sampling.duration)]), timeout=_deadline(sampling)).check()
         capture = sampler.collect()
@@ -168,18 +187,18 @@ def _deadline(sampling: Sampling) -> float:
     return perf_record.OVERHEAD_S + _SLOWDOWN * sampling.duration
 
 
-def _execute(sampler: Sampler, script: Sequence[runner.Command], sampling: Sampling) -> list[runner.Reply]:
+def _execute(sampler: Sampler, script: Sequence[RunnerRequest], sampling: Sampling) -> list[Reply]:
     argv = sampler.wrap([f"./{runner.NAME}"])
-    return runner.decode(sampler.machine.run(argv, stdin=runner.encode(script), timeout=_deadline(sampling)))
-
-
-def _only(replies: Sequence[runner.Reply], kind: str) -> list[runner.Reply]:
-    return [reply for reply in replies if reply["reply"] == kind]
+    return runner.decode(
+        sampler.machine.run(argv, stdin=requests.encode(script), timeout=_deadline(sampling))
+    )
 
 
 def _has_statistics(machine: Machine, program_id: int) -> bool:
     try:
-        runner.execute(machine, [("watch", program_id, 0, 0, stats_fallback(machine))], timeout=60)
+        runner.execute(
+            machine, [requests.WatchProgram(program_id, 0, 0, stats_fallback(machine))], timeout=60
+        )
     except CannotMeasure:
         return False
     return True
@@ -191,7 +210,9 @@ def _clock_ghz(machine: Machine) -> float | None:
         machine.put(runner.files())
     except CannotMeasure:
         return None
-    return timing.clock_ghz(runner.execute(machine, [timing.pin(None), timing.CLOCK], timeout=60))
+    return timing.clock_ghz(
+        runner.execute(machine, [requests.PinToCpu(), requests.MeasureClock()], timeout=60)
+    )
 
 
 def _placed(job: StandaloneReplay) -> dict[str, list[range]]:

@@ -75,21 +75,23 @@ COMMAND(reach, 1)
 
 static void probe(int fd, char **addresses)
 {
-	int count = 0, answer;
+	int count = 0, answered = 0, answer;
 
 	for (; addresses[count]; count++)
 		send_echo(fd, addresses[count], count);
 	reply_begin("probed");
+	printf(",\"answered\":[");
 	/* Packets keep their order, so nothing more can come after the last one's answer. */
 	do {
 		answer = receive_echo(fd);
 		if (answer >= 0 && answer < count)
-			reply_number(addresses[answer], 1);
+			printf("%s\"%s\"", answered++ ? "," : "", addresses[answer]);
 	} while (answer >= 0 && answer != count - 1);
+	putchar(']');
 	reply_end();
 }
 
-/* probe ADDRESS... Replies with a key for each that answered. The last should be one that does. */
+/* probe ADDRESS... Replies with those that answered. The last should be one that does. */
 COMMAND(probe, 1)
 {
 	as_client(probe, words);

@@ -3,6 +3,7 @@
  * The runner loads, runs and reads BPF programs where there is no Python.
  * It reads one command a line, with tabs between the words, from the file named by its argument or
  * from stdin. It prints one JSON object a line, each with a "reply" key that says what it is.
+ * ../requests.py and ../replies.py have a type for each command and each reply.
  */
 #ifndef TCPROF_RUNNER_H
 #define TCPROF_RUNNER_H

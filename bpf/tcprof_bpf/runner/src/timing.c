@@ -154,21 +154,27 @@ void end_timing(struct subject *subject)
 	reply_end();
 }
 
-static void reply_per_run(const char *key, const struct batch *batch, double total, double fixed)
+static double per_run(const struct batch *batch, double total, double fixed)
 {
-	printf(",\"%s\":%.7g", key, (total - fixed) / (batch->repeats - FIXED_REPEATS));
+	return (total - fixed) / (batch->repeats - FIXED_REPEATS);
 }
 
 void reply_batch(const struct subject *subject, const struct batch *batch)
 {
+	const char *comma = "";
+
 	reply_begin("batch");
 	reply_number("repeats", batch->repeats);
 	reply_number("retval", batch->retval);
-	reply_per_run("ns", batch, batch->ns, subject->fixed_ns);
-	for (size_t i = 0; i < group.count; i++)
-		if (batch->counts[i] >= 0 && subject->fixed_counts[i] >= 0)
-			reply_per_run(group.names[i], batch, batch->counts[i],
-				      subject->fixed_counts[i]);
+	printf(",\"ns\":%.7g,\"counters\":{", per_run(batch, batch->ns, subject->fixed_ns));
+	for (size_t i = 0; i < group.count; i++) {
+		if (batch->counts[i] < 0 || subject->fixed_counts[i] < 0)
+			continue;
+		printf("%s\"%s\":%.7g", comma, group.names[i],
+		       per_run(batch, batch->counts[i], subject->fixed_counts[i]));
+		comma = ",";
+	}
+	putchar('}');
 }
 
 /* time HANDLE PROGRAM PACKET_FILE BATCH_NS COUNT. Prints COUNT "batch" replies, then a "timing". */
