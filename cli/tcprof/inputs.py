@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 
 from tcprof_core import files, saved
+from tcprof_core.files import STDIN
 from tcprof_jit.image import shipped
-
-STDIN = "-"
 
 _START = 64 * 1024
 _EM_BPF = (b"\xf7\0", b"\0\xf7")

@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from tcprof.workflows import live, resolve
+from tcprof.workflows import resolve
 from tcprof_core import tools
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.thunks import Thunks
+from tcprof_jit.record import cache
 
 NOBODY = 65534
 KINDS = {
@@ -109,7 +110,7 @@ def test_thunk_versus_plain_jump_comes_from_the_cache(outcomes, tcprof):
 @pytest.mark.guest
 def test_bullseye_moved_the_retpoline_into_a_thunk_and_a_damaged_cache_is_redone(tcprof):
     digest = resolve.runnable("debian:bullseye").provenance()["image_sha256"]
-    for path in live.cached_recordings(digest):
+    for path in cache.cached_recordings(digest):
         path.write_text("{")
     done = tcprof("diff-jit", "v5.10", "debian:bullseye", "--cpu", CPU, "--json")
     direct, indirect = done.json["shapes"]["direct"], done.json["shapes"]["indirect"]

@@ -14,6 +14,8 @@ from tcprof_core import pipes
 from tcprof_core.errors import BadInput, CannotMeasure
 
 MIB = 1 << 20
+#: In place of a file's name.
+STDIN = "-"
 
 
 def cache_root() -> Path:

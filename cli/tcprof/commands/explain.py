@@ -52,11 +52,11 @@ def explain(
     if output:
         files.check_writable(output, overwrite=force)
     if b is None:
-        if inputs.saved_format(a) != Experiment.FORMAT:
+        if (shown := inputs.document(a, Experiment)) is None:
             raise BadInput(f"{a} is not a saved explanation", "Name two kernels: tcprof explain v5.9 v5.10")
         if (shape, depths, budget, cpu_id, choice) != (None, None, None, None, NO_OBJECT):
             raise BadInput("a saved explanation is shown as it was measured", "Leave the other options out.")
-        _deliver(saved.load(Path(a), Experiment), json, output, force)
+        _deliver(shown, json, output, force)
         return
     if access.dry_run:
         from tcprof.views import dry_run as view

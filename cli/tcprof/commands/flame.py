@@ -8,15 +8,15 @@ import typer
 from tcprof import inputs, terminal
 from tcprof.commands import groups, options
 from tcprof.commands.fold import MergeLinks
-from tcprof.inputs import STDIN
 from tcprof.views import dry_run
 from tcprof.views import flame as view
 from tcprof.views import fold as fold_view
-from tcprof.workflows import flame_files
+from tcprof.workflows import fold
 from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_flame import costs, renderers
+from tcprof_core.files import STDIN
+from tcprof_flame import costs, flame_files, renderers
 
 app = options.new_app()
 
@@ -79,7 +79,7 @@ def flame(
         return
     style = flame_files.Style(merge_links, color, None if renderer == "tcprof" else renderer)
     _check_style(style)
-    outputs = flame_files.plan(specs, output, overwrite=force)
+    outputs = flame_files.plan(specs, kernels, output, overwrite=force)
     from_files = _read_files([spec for spec in specs if spec not in kernels], runs or [], event or [])
     if kernels:
         from tcprof.workflows import flame as workflow
@@ -134,7 +134,7 @@ def _read_files(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]
         raise BadInput("stdin can be read only once", "Name a file for one side.")
     profiles: list[Profile] = []
     for index, spec in enumerate(specs):
-        profile = flame_files.read(
+        profile = fold.for_drawing(
             spec, event=events[0] if events else None, runs=runs[index] if runs else None
         )
         if profiles and profiles[0].events[0] in profile.events:

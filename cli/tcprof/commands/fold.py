@@ -6,10 +6,10 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import options
-from tcprof.inputs import STDIN
 from tcprof.views import fold as view
 from tcprof.workflows.fold import fold as fold_file
 from tcprof_core import files
+from tcprof_core.files import STDIN
 from tcprof_flame import folded, stacks
 
 app = options.new_app()

@@ -1,17 +1,15 @@
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tcprof import terminal
-from tcprof.commands import deliver, groups, options
+from tcprof.commands import deliver, groups, options, traffic_options
 from tcprof.views import dry_run as dry_run_view
 from tcprof_core import saved
+from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.errors import CannotMeasure
-
-if TYPE_CHECKING:
-    from tcprof_core.documents.rulesets import RulesetsResult
 
 app = options.new_app()
 
@@ -24,6 +22,7 @@ class Keys(StrEnum):
 @app.command()
 @groups.expand
 def rulesets(
+    context: typer.Context,
     kernels: options.KernelsOrHost = None,
     count: Annotated[
         int | None, typer.Option("--rulesets", min=1, help="How many rulesets. Alone: of 1 rule.")
@@ -58,7 +57,7 @@ def rulesets(
 ) -> None:
     """Time the same XDP drop rules as a chain of tail calls, and merged into one program.
 
-    By default: a single ruleset, 20 rulesets of 1 rule, and 2 of 300.
+    By default: a single ruleset, 20 rulesets of 1 rule, and 2 of 300. A saved result is shown again.
 
     \b
     Examples:
@@ -72,7 +71,8 @@ def rulesets(
         dry_run_view.show(specs, access)
         return
     deliver.Outputs(output=output, plot=plot, force=force).check()
-    document = workflow.rulesets(
+    shown = traffic_options.saved_result(context, specs, RulesetsResult)
+    document = shown or workflow.rulesets(
         specs,
         workflow.cases_for(count, rules),
         keys=keys.value,
@@ -83,11 +83,17 @@ def rulesets(
         cpu_id=cpu_id,
         access=access,
     )
-    _deliver(document, json, output, plot, force)
+    _deliver(document, json, output, plot, force, measured=not shown)
 
 
 def _deliver(
-    document: "RulesetsResult", json: bool, output: Path | None, plot: Path | None, force: bool
+    document: RulesetsResult,
+    json: bool,
+    output: Path | None,
+    plot: Path | None,
+    force: bool,
+    *,
+    measured: bool,
 ) -> None:
     from tcprof.views import rulesets as view
     from tcprof_analyze.network import rulesets as analysis
@@ -109,8 +115,9 @@ def _deliver(
 
         plotting.save(analysis.plot(results), plot, overwrite=force)
         terminal.note(f"drew {plot}")
-    if document.failures:
+    if document.failures and measured:
         raise CannotMeasure("\n".join(f"{kernel} failed: {why}" for kernel, why in document.failures.items()))
     if not document.complete:
         terminal.warn("this run was interrupted, and has fewer rounds or kernels than were asked for.")
-        raise KeyboardInterrupt
+        if measured:
+            raise KeyboardInterrupt

@@ -12,7 +12,7 @@ import typer
 from tcprof import inputs, terminal
 from tcprof.commands import deliver, groups, options
 from tcprof_core import files, saved
-from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.measurement import Measurement, merge
 from tcprof_core.errors import BadInput, TcprofError
 
 if TYPE_CHECKING:
@@ -63,8 +63,8 @@ def run(
     Example:
       tcprof run host --shape direct,indirect -o host.json --plot host.svg
     """
-    from tcprof.workflows import results, workloads
     from tcprof.workflows import run as workflow
+    from tcprof.workflows import workloads
 
     outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
     specs = kernels or ["host"]
@@ -93,7 +93,7 @@ def run(
     if not live:
         _refuse(timing, "a saved result is shown as it was measured")
         outputs.check()
-        deliver.deliver(results.merge(shown), outputs)
+        deliver.deliver(merge(shown), outputs)
         return
     settings = workflow.RunSettings(depths, method, budget, cpu_id)
     _measure(live, workloads.choose(shape, choice), settings, access, outputs, shown)
@@ -113,7 +113,6 @@ def _measure(
     outputs: deliver.Outputs,
     earlier: Mapping[str, Measurement],
 ) -> None:
-    from tcprof.workflows import results
     from tcprof.workflows import run as workflow
 
     asked = workflow.request(specs, workloads, settings, access)
@@ -139,7 +138,7 @@ def _measure(
             how = "Repeat the command" + ("" if outputs.output else f" with -o {keep}")
             terminal.note(f"The finished rounds are in {keep}. {how} to resume.")
         raise
-    whole = results.merge({**earlier, "now": measurement})
+    whole = merge({**earlier, "now": measurement})
     if outputs.output:
         checkpoint(whole)
         terminal.note(f"saved {outputs.output}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import typer
@@ -17,7 +17,6 @@ from tcprof_core.errors import BadInput, CannotMeasure
 
 INTERRUPTED = 130
 
-R = TypeVar("R", bound=RigResult)
 
 Rounds = Annotated[int, typer.Option("--rounds", help="How many times to measure each thing.")]
 Duration = Annotated[float, typer.Option("--duration", metavar="SECONDS", help="Of each timed window.")]
@@ -71,7 +70,7 @@ def end_if_cut_short(result: RigResult) -> None:
         raise typer.Exit(CannotMeasure.exit_status if result.failures else INTERRUPTED)
 
 
-def saved_result(context: typer.Context, specs: Sequence[str], kind: type[R]) -> R | None:
+def saved_result(context: typer.Context, specs: Sequence[str], kind: type[saved.D]) -> saved.D | None:
     """The result that stands in place of a KERNEL, if one does."""
     path = next((Path(spec) for spec in specs if inputs.saved_format(spec) == kind.FORMAT), None)
     if path is None:

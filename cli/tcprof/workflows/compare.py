@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tcprof import inputs
-from tcprof.workflows import resolve, results, run, sides
+from tcprof.workflows import resolve, run, sides
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
 from tcprof_analyze.regressions.comparison import Comparisons
@@ -13,7 +13,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import saved
 from tcprof_core.documents import egress, rulesets, xdp
-from tcprof_core.documents.measurement import REPLAY, Measurement, parse_depths
+from tcprof_core.documents.measurement import MERGED, REPLAY, Measurement, parse_depths
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
@@ -90,7 +90,7 @@ def _within(spec: str, workloads: Sequence[Workload] | None, settings: run.RunSe
         )
     others = [each for each in found if each.kernel != found[0].kernel]
     replayed = inputs.document(spec, Measurement) if found[0].method == REPLAY else None
-    interleaved = replayed is not None and results.MERGED not in replayed.request
+    interleaved = replayed is not None and MERGED not in replayed.request
     return comparison.compare(first, others, interleaved=interleaved)
 
 

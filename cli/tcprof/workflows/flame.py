@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tcprof.workflows import resolve, workloads
+from tcprof.workflows import jit, resolve, workloads
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
 from tcprof_analyze.calls import attribution
-from tcprof_bpf import chain
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
@@ -68,7 +67,8 @@ def profiles(
         if own_object
         else None
     )
-    shape = workload.shape if workload else _shape(request.shape, sources)
+    held = next((each.default_shape for each in sources if isinstance(each, Recording)), "direct")
+    shape = workload.shape if workload else jit.one_shape(request.shape) or held
 
     def take(source: str | Recording, kernel: Kernel | None) -> Profile:
         if request.selector and kernel:
@@ -79,17 +79,6 @@ def profiles(
         )
 
     return map(take, sources, kernels)
-
-
-def _shape(asked: str | None, sources: Sequence[str | Recording]) -> str:
-    """A recording of the user's object has no other shape, and needs no --shape."""
-    held = [list(source.shapes) for source in sources if isinstance(source, Recording)]
-    if held and asked in (None, held[0][0]) and "direct" not in held[0]:
-        return held[0][0]
-    first, *more = chain.parse_shapes([asked] if asked else None)
-    if more:
-        raise BadInput(f"flame profiles one shape, not {asked}", "Run it once for each.")
-    return first
 
 
 def profile(
@@ -108,7 +97,7 @@ def profile(
     shape = workload.shape if workload else shape
     kernel = resolve.kernel_or_none(source, access) if isinstance(source, str) else None
     if kernel and not replay:
-        workload = workload or chain.workload(shape)
+        workload = workload or workloads.choose([shape])[0]
         needs = perf_record.needs(runner.needs([workload]))
         with progress.task(f"profiling {kernel.label}"), kernel.start(needs) as machine:
             taken = sampled.in_kernel(machine, kernel.label, workload, sampling)

@@ -3,9 +3,11 @@
 import sys
 from pathlib import Path
 
-from tcprof.inputs import STDIN
+import msgspec
+
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
+from tcprof_core.files import STDIN
 from tcprof_flame import stacks
 from tcprof_flame.fold import read_profile
 
@@ -31,3 +33,9 @@ def fold(
     if merge_links:
         return stacks.with_links_merged(profile)
     return stacks.without_tags(profile) if strip_tags else profile
+
+
+def for_drawing(spec: str, *, event: str | None = None, runs: int | None = None) -> Profile:
+    """A file's profile, without BPF tags. `runs` is how many runs its samples cover."""
+    profile = stacks.as_text(fold(spec, event=event, strip_tags=True))
+    return msgspec.structs.replace(profile, runs=runs or profile.runs)

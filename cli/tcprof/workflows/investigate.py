@@ -10,10 +10,10 @@ from pathlib import Path
 from tcprof import __version__
 from tcprof.workflows import explain, flame, jit, replay, resolve, run
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
-from tcprof_analyze.present.report.folder import Investigation
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, saved, tools
+from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.diff.changes import diff

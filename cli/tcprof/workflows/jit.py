@@ -19,7 +19,7 @@ def one_shape(word: str | None) -> str | None:
         return word
     shapes = chain.parse_shapes([word])
     if len(shapes) > 1:
-        raise BadInput(f"--shape {word} names several shapes", "Name one. The others get a line each anyway.")
+        raise BadInput(f"--shape {word} is more than one shape", f"Name one, such as {shapes[0]}.")
     return shapes[0]
 
 

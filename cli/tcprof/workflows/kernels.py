@@ -6,10 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from tcprof.workflows import live, resolve
+from tcprof.workflows import resolve
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
+from tcprof_jit.record import cache
 from tcprof_kernels.fetch import sources, store
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Kernel
@@ -73,7 +74,7 @@ def remove(specs: Sequence[str]) -> list[Cached]:
     removed = [entries[name] for name in dict.fromkeys(names)]
     for entry in removed:
         store.remove(entry.name)
-        for path in live.cached_recordings(entry.image_sha256):
+        for path in cache.cached_recordings(entry.image_sha256):
             path.unlink(missing_ok=True)
     return removed
 
@@ -82,13 +83,13 @@ def remove_all() -> list[Cached]:
     """Also removes the recordings of kernels that were named by their path."""
     removed = [_cached(entry) for entry in store.entries()]
     store.clear()
-    for path in live.cached_recordings():
+    for path in cache.cached_recordings():
         path.unlink(missing_ok=True)
     return removed
 
 
 def _cached(entry: store.Entry) -> Cached:
-    count = len(live.cached_recordings(entry.image_sha256))
+    count = len(cache.cached_recordings(entry.image_sha256))
     return Cached(**msgspec.structs.asdict(entry), path=store.folder_of(entry.name), recordings=count)
 
 

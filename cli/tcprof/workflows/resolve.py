@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tcprof import inputs
+from tcprof import __version__, inputs
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
@@ -43,7 +43,6 @@ def kernel_or_none(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel | None:
     """None if `spec` names nothing that can run. A shipped name wins over a file of that name."""
     if shipped.canonical(spec) in shipped.names():
         return None
-
     if inputs.is_object(spec):
         raise BadInput(
             f"{spec} is a BPF object, where a kernel is expected",
@@ -97,9 +96,9 @@ def recording_outcomes(
     kernels = {spec: kernel_or_none(spec, access) for spec in specs}
     outcomes = {spec: Outcome(spec, _from_disk(spec)) for spec, kernel in kernels.items() if kernel is None}
     if running := {spec: kernel for spec, kernel in kernels.items() if kernel}:
-        from tcprof.workflows import live
+        from tcprof_jit.record import cache
 
-        job = live.recorder(workloads, refresh=access.refresh)
+        job = cache.recorder(workloads, __version__, refresh=access.refresh)
         outcomes |= zip(running, parallel.on_each(list(running.values()), job, timing=False), strict=True)
     return [outcomes[spec] for spec in specs]
 

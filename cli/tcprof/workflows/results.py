@@ -1,9 +1,4 @@
-"""Saved results of `run` and `replay`, and the recordings inside them."""
-
-from collections import Counter
-from collections.abc import Mapping
-
-from msgspec.structs import replace
+"""The recordings inside saved results."""
 
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement, Series
@@ -12,9 +7,6 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.image.path import CallPath, call_path
 from tcprof_jit.x86.roles import Kind
 
-#: The key of `request` that names the parts of a merged result, whose rounds were not taken together.
-MERGED = "merged"
-
 _RETPOLINE = {
     Kind.RETPOLINE_INLINE: True,
     Kind.RETPOLINE_THUNK: True,
@@ -22,20 +14,6 @@ _RETPOLINE = {
     Kind.LFENCE_JMP: False,
     Kind.ITS_THUNK: False,
 }
-
-
-def merge(parts: Mapping[str, Measurement]) -> Measurement:
-    """Results as one. A kernel that is in several of them is told apart by the name of its part."""
-    if len(parts) == 1:
-        return next(iter(parts.values()))
-    uses = Counter(kernel for part in parts.values() for kernel in {each.kernel for each in part.series})
-    complete = all(part.complete for part in parts.values())
-    whole = Measurement(series=[], complete=complete, request={MERGED: list(parts)})
-    for name, part in parts.items():
-        names = {kernel: f"{kernel} ({name})" for kernel, count in uses.items() if count > 1}
-        whole.series += [replace(each, kernel=names.get(each.kernel, each.kernel)) for each in part.series]
-        whole.recordings |= {names.get(kernel, kernel): body for kernel, body in part.recordings.items()}
-    return whole
 
 
 def keep_recording(measurement: Measurement, recording: Recording) -> None:

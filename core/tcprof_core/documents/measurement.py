@@ -2,10 +2,12 @@
 
 import re
 import statistics
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from tcprof_core import estimates
 from tcprof_core.documents.facts import KernelFacts
@@ -14,6 +16,8 @@ from tcprof_core.errors import BadInput
 from tcprof_core.saved import Body, Document, encode, unpack
 
 REPLAY = "replay"
+#: The key of `request` that names the parts of a merged result, whose rounds were not taken together.
+MERGED = "merged"
 
 # Far beyond any real figure, and far from where arithmetic on a damaged file would overflow.
 _Figure = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
@@ -136,6 +140,20 @@ class Measurement(Document, kw_only=True):
     def recording_text(self, name: str, kernel: str | None = None) -> str:
         """`recording`, as its own file's text."""
         return encode(self.recording(name, kernel)).decode()
+
+
+def merge(parts: Mapping[str, Measurement]) -> Measurement:
+    """Results as one. A kernel that is in several of them is told apart by the name of its part."""
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    uses = Counter(kernel for part in parts.values() for kernel in {each.kernel for each in part.series})
+    complete = all(part.complete for part in parts.values())
+    whole = Measurement(series=[], complete=complete, request={MERGED: list(parts)})
+    for name, part in parts.items():
+        names = {kernel: f"{kernel} ({name})" for kernel, count in uses.items() if count > 1}
+        whole.series += [replace(each, kernel=names.get(each.kernel, each.kernel)) for each in part.series]
+        whole.recordings |= {names.get(kernel, kernel): body for kernel, body in part.recordings.items()}
+    return whole
 
 
 def store_bypass_disabled(facts: KernelFacts) -> bool | None:

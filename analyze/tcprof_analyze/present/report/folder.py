@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeVar
 
 from tcprof_core import saved
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
@@ -15,28 +15,7 @@ from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput
 
-D = TypeVar("D", bound=saved.Document)
-
-
-class Investigation(saved.Document, kw_only=True):
-    """What `investigate` was asked, and what it could not do."""
-
-    FORMAT: ClassVar[str] = "tcprof-investigation"
-
-    kernels: list[str]
-    shape: str
-    #: The words of the command line that chose the shape or the object.
-    options: list[str] = []
-    date: str
-    tcprof_version: str
-    #: The results that it saved beside this file.
-    files: list[str] = []
-    #: A sentence for each step that could not run.
-    left_out: list[str] = []
-    #: False if it was interrupted.
-    complete: bool = False
-
-
+#: What a report shows.
 _KINDS = (Investigation, Recording, Measurement, Experiment, Profile, RulesetsResult, XdpResult, EgressResult)
 
 
@@ -46,7 +25,7 @@ class Results:
     #: A sentence for each file that could not be used.
     skipped: list[str] = field(default_factory=list)
 
-    def all(self, kind: type[D]) -> list[D]:
+    def all(self, kind: type[saved.D]) -> list[saved.D]:
         return [document for document in self.documents if isinstance(document, kind)]
 
     @property

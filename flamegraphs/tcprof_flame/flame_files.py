@@ -1,4 +1,4 @@
-"""The files that `flame` reads in place of a kernel, and those that it writes."""
+"""The files that `flame` writes."""
 
 import itertools
 import os
@@ -7,22 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from tcprof.inputs import STDIN, is_profile
-from tcprof.workflows.fold import fold
 from tcprof_core import files, saved
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import costs, folded, graphs, renderers, stacks
 
 _SUFFIXES = (".svg", ".folded", ".json")
-
-
-def read(spec: str, *, event: str | None = None, runs: int | None = None) -> Profile:
-    """A file's profile, without BPF tags. `runs` is how many runs its samples cover."""
-    profile = stacks.as_text(fold(spec, event=event, strip_tags=True))
-    return msgspec.structs.replace(profile, runs=runs or profile.runs)
 
 
 @dataclass(frozen=True)
@@ -84,10 +74,12 @@ class FlameFiles:
         self._write(self.path(".svg"), picture)
 
 
-def plan(specs: Sequence[str], output: Path | None, *, overwrite: bool = False) -> FlameFiles:
+def plan(
+    specs: Sequence[str], kernels: Sequence[str], output: Path | None, *, overwrite: bool = False
+) -> FlameFiles:
     """Where to write, checked. `output` is a folder or one of the files; with none, a free name is found."""
-    inputs = [Path(spec) if is_profile(spec) else None for spec in specs]
-    labels = ("stdin" if spec == STDIN else Path(spec).name for spec in specs)
+    inputs = [None if spec in kernels else Path(spec) for spec in specs]
+    labels = ("stdin" if spec == files.STDIN else Path(spec).name for spec in specs)
     name = "flame-" + "-".join(re.sub(r"[^\w.]+", "-", label, flags=re.ASCII)[:60] for label in labels)
     if output is None:
         stems = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))

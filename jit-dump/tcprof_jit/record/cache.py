@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tcprof import __version__
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
@@ -16,13 +15,18 @@ from tcprof_jit.record.recorder import record
 from tcprof_kernels.machine import Kernel
 
 
-def recorder(workloads: Sequence[Workload] | None, *, refresh: bool) -> Callable[[Kernel], Recording]:
-    """The job that records these workloads, or else the whole reference chain. It compiles them now."""
+def recorder(
+    workloads: Sequence[Workload] | None, version: str, *, refresh: bool
+) -> Callable[[Kernel], Recording]:
+    """The job that records these workloads, or else the whole reference chain. It compiles them now.
+
+    What another `version` of tcprof cached is not used.
+    """
     chosen = workloads or [chain.workload(shape) for shape in SHAPES]
     needs = runner.needs(chosen)
 
     def job(kernel: Kernel) -> Recording:
-        path = _cache_path(kernel, chosen)
+        path = _cache_path(kernel, chosen, version)
         if path and not refresh:
             # One that is missing or damaged is made again.
             with suppress(BadInput):
@@ -46,11 +50,11 @@ def cached_recordings(image_sha256: str = "") -> list[Path]:
     return sorted((files.cache_root() / "recordings").glob(f"{image_sha256[:16]}*.json"))
 
 
-def _cache_path(kernel: Kernel, workloads: Sequence[Workload]) -> Path | None:
+def _cache_path(kernel: Kernel, workloads: Sequence[Workload], version: str) -> Path | None:
     identity = kernel.identity()
     if identity is None:
         return None
-    digest = hashlib.sha256(f"{identity} {__version__} {runner.binary().name}".encode())
+    digest = hashlib.sha256(f"{identity} {version} {runner.binary().name}".encode())
     for workload in workloads:
         digest.update(workload.digest())
     image = kernel.provenance()["image_sha256"]
