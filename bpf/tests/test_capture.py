@@ -118,3 +118,9 @@ def test_a_frame_is_raw_or_hexadecimal(saved, data):
 def test_what_is_not_a_frame(saved, data, message):
     with pytest.raises(BadInput, match=message):
         capture.read_frame(saved(data))
+
+
+def test_a_frame_that_would_pass_for_utf_16_is_a_frame(tmp_path):
+    frame = bytes.fromhex("005056616263 005056646566 0800") + b"EE" * 23
+    (tmp_path / "frame").write_bytes(frame)
+    assert capture.read_frame(tmp_path / "frame") == frame

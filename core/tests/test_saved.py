@@ -6,6 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_core import files, saved
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 
 
@@ -88,3 +91,51 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "mine")]
+
+
+def to_lines(body):
+    body["lines"] = body.pop("text").split("\n")
+
+
+def count_lines(body):
+    body["lines"].append(f"{len(body['lines'])} lines")
+
+
+class LaterNote(saved.Document, kw_only=True):
+    FORMAT: ClassVar[str] = "tcprof-note"
+    UPGRADES = (to_lines, count_lines)
+
+    lines: list[str]
+
+
+def test_an_older_version_takes_each_step_from_its_own_on():
+    second = '{"format": "tcprof-note", "version": 2, "lines": ["é"]}'
+    upgraded = LaterNote(lines=["é", "1 lines"])
+    third = saved.encode(upgraded).decode()
+    assert json.loads(third)["version"] == 3
+    assert [saved.decode(text, LaterNote, "note") for text in (TEXT, second, third)] == [upgraded] * 3
+
+
+def test_damage_to_an_older_version_is_named():
+    with pytest.raises(BadInput, match="do not match its checksum"):
+        saved.decode(TEXT.replace("é", "e"), LaterNote, "note")
+    with pytest.raises(BadInput, match="not what version 1 holds"):
+        saved.decode('{"format": "tcprof-note", "version": 1}', LaterNote, "note")
+
+
+def test_a_recording_inside_a_result_is_upgraded_by_its_own_version(monkeypatch):
+    recording = Recording(name="k", kernel=KernelFacts(release="6.1"), source="recorded", shapes={})
+    text = saved.encode(Measurement(series=[], recordings={"k": saved.pack(recording)})).decode()
+    monkeypatch.setattr(Recording, "UPGRADES", (lambda body: body["provenance"].update(step="taken"),))
+    monkeypatch.setattr(Recording, "VERSION", 2)
+    measurement = saved.decode(text, Measurement, "result")
+    assert measurement.recording("result").provenance == {"step": "taken"}
+    assert saved.encode(measurement).decode() == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("above", ["", "$ jq -S . note.json\n"])
+def test_the_format_is_found_wherever_its_key_is(tmp_path, encoding, above):
+    body = json.loads(saved.encode(Note(text="", code=saved.Hex(50_000), address=NOTE.address, values=[])))
+    (tmp_path / "note").write_text(above + json.dumps(body, sort_keys=True), encoding=encoding)
+    assert saved.format_of(tmp_path / "note") == Note.FORMAT
