@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from dataclasses import dataclass
@@ -17,7 +18,19 @@ settings.load_profile("seeded")
 ALLOWED_SKIP = "no hardware counters"
 #: `--quick` leaves out a test that has one of these markers, or that depends on one of these fixtures.
 SYSTEM_MARKERS = {"guest", "system"}
-SYSTEM_FIXTURES = {"bookworm", "browser", "counters", "guest", "own_object", "root", "sshd"}
+SYSTEM_FIXTURES = {
+    "bookworm",
+    "browser",
+    "build_deb",
+    "counters",
+    "guest",
+    "investigation",
+    "kernel_package",
+    "own_object",
+    "perf_data",
+    "root",
+    "sshd",
+}
 
 
 def pytest_addoption(parser):
@@ -96,7 +109,7 @@ class Outcome:
 
 
 @pytest.fixture(scope="session")
-def tcprof():
+def tcprof(pytestconfig):
     """Runs the real command in a new process: `tcprof("diff-jit", "v5.9", "v5.10", "--json").json`."""
 
     def invoke(*arguments, env=None, cwd=None, stdin=b"", timeout=300):
@@ -105,6 +118,9 @@ def tcprof():
         done = tools.run(argv, timeout=timeout, env=environment, cwd=cwd, stdin=stdin)
         outcome = Outcome(done.status, done.text, done.stderr.decode())
         assert "Traceback" not in outcome.stderr and "internal error" not in outcome.stderr, outcome.stderr
+        missing = re.search(r"error: (\S+) is needed to .*, and was not found", outcome.stderr)
+        if missing and pytestconfig.getoption("--quick"):
+            pytest.skip(f"not a quick test: it needs {missing[1]}")
         return outcome
 
     return invoke

@@ -55,6 +55,7 @@ def test_two_events_are_sampled_together():
     assert any(re.match(r"replay;bpf:link(\d+);bpf:link\1.sub1;", stack) for stack in stacks.weights(profile))
 
 
+@pytest.mark.system
 def test_only_a_replay_takes_no_privilege(tmp_path):
     """With no capability, even root is held to kernel.perf_event_paranoid."""
     drop = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []

@@ -126,6 +126,7 @@ def test_without_privilege_the_host_is_refused(root):
     assert {"privileges", "recording"} <= {check["name"] for check in checks if not check["ok"]}
 
 
+@pytest.mark.system
 def test_doctor_gives_a_remedy_for_each_gap(tcprof):
     checks = {
         c["name"]: c for c in tcprof("doctor", "--json", env={"TCPROF_PERF": "/nowhere"}).json["checks"]

@@ -81,7 +81,14 @@ def sshd(tmp_path_factory):
         yield Server(f"ssh://{getpass.getuser()}@127.0.0.1:{port}", folder / "tmp", closed.getsockname()[1])
 
 
-@pytest.fixture(scope="module", params=["host", "ssh", pytest.param("guest", marks=pytest.mark.guest)])
+@pytest.fixture(
+    scope="module",
+    params=[
+        "host",
+        pytest.param("ssh", marks=pytest.mark.system),
+        pytest.param("guest", marks=pytest.mark.guest),
+    ],
+)
 def machine(request):
     spec = {"host": "host", "guest": "debian:bookworm"}.get(request.param)
     with open_kernel(spec or request.getfixturevalue("sshd").spec).start(NEEDS) as started:

@@ -330,6 +330,7 @@ def test_a_standalone_replay_reports_its_runs_and_counts():
     assert sum(n for address, n in job.counts.items() if 0 <= address - link2.address < link2.size) == 11
 
 
+@pytest.mark.system
 def test_the_harness_assembles_to_what_a_real_assembler_makes_of_it(tmp_path):
     """Branches and addresses aside, whose encodings are a matter of choice."""
     source = Path(harness.__file__).with_suffix(".s").read_text()
