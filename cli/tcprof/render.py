@@ -14,6 +14,7 @@ from tcprof_analyze.present.blocks import (
     Gap,
     Heading,
     Listing,
+    SideBySide,
     Span,
     Table,
     Text,
@@ -41,7 +42,7 @@ def draw(blocks: Iterable[Block]) -> None:
     """Blocks that only a page can show are left out."""
     last: Block | None = None
     for block in blocks:
-        if not isinstance(block, Heading | Text | Gap | Table | Listing | Code):
+        if not isinstance(block, Heading | Text | Gap | Table | Listing | SideBySide | Code):
             continue
         if last and not isinstance(block, Gap) and _stand_apart(last, block):
             sys.stdout.write("\n")
@@ -57,6 +58,10 @@ def draw(blocks: Iterable[Block]) -> None:
                 _table(block)
             case Listing():
                 sys.stdout.writelines(_lines(block.lines(terminal.out.width)))
+            case SideBySide():
+                from tcprof_analyze.present.listings import columns
+
+                sys.stdout.writelines(_lines(columns(block, terminal.out.width)))
             case Code():
                 _paragraph(Text(block.caption))
                 edited = (
@@ -77,9 +82,13 @@ def _safe(words: Words, tone: Tone = Tone.PLAIN) -> list[tuple[str, Style]]:
 
 def _lines(lines: Iterable[Words]) -> Iterator[str]:
     """Plain strings, as Rich is too slow for the listing of a large image."""
+    return _painted(map(_safe, lines))
+
+
+def _painted(lines: Iterable[Iterable[tuple[str, Style]]]) -> Iterator[str]:
     colors = ColorSystem.STANDARD if terminal.out.color_system and not terminal.out.no_color else None
     for line in lines:
-        yield "".join(style.render(text, color_system=colors) for text, style in _safe(line)).rstrip() + "\n"
+        yield "".join(style.render(text, color_system=colors) for text, style in line).rstrip() + "\n"
 
 
 def _paragraph(block: Text) -> None:
@@ -88,7 +97,8 @@ def _paragraph(block: Text) -> None:
     width = max(terminal.out.width - label.cell_len, _NARROWEST_TEXT)
     for line in words.wrap(terminal.out, width) if words else ():
         line.rstrip()
-        terminal.out.print(label + line, soft_wrap=True)
+        pieces = [(piece.text, piece.style or Style()) for piece in (label + line).render(terminal.out)]
+        sys.stdout.writelines(_painted([pieces]))
         label = rich.text.Text(" " * label.cell_len)
 
 

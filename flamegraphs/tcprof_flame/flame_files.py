@@ -22,6 +22,13 @@ class Style:
     #: None for tcprof's own SVG.
     renderer: renderers.Renderer | None = None
 
+    def __post_init__(self) -> None:
+        """Refuse before the profile is taken what could not be drawn after it."""
+        if self.renderer:
+            if self.color == "ipc":
+                raise BadInput(f"{self.renderer} cannot colour by IPC", "Leave out --renderer or --color.")
+            renderers.command(self.renderer)
+
 
 @dataclass(frozen=True)
 class FlameFiles:

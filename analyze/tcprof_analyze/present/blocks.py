@@ -106,7 +106,11 @@ class ListedInstruction:
     offset: int
     text: str
     #: The hazards that it is suspected of.
-    marks: Sequence[str]
+    marks: Sequence[str] = ()
+    #: Their places in the list of suspects, which a terminal shows for want of room.
+    mark_numbers: Sequence[int] = ()
+    #: Its bytes in hex, if they are to be shown.
+    code: str = ""
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,8 @@ class DiffRow:
     role: str
     a: ListedInstruction | None
     b: ListedInstruction | None
+    #: Whether it stands for a run of rows that do not differ. Its text then counts them.
+    folded: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,8 @@ class SideBySide:
     a: str
     b: str
     rows: Sequence[DiffRow]
+    #: Whether a terminal shows one column even where it has room for two.
+    unified: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """A report as a summary that reads as well in a plain-text mail as in a pull request."""
 
+import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
+from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import (
     CODE,
     Block,
@@ -28,7 +30,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&]|(?<=\S)~|(?<!\w)_+|_+(?!\w)|^[#+-](?= )")
 def render(report: Report) -> str:
     parts = [f"# {_escaped(report.title)}", *map(_finding, (report.finding, *report.also))]
     for section in (section for section in report.sections if section.in_summary):
-        parts += [f"## {_escaped(section.title)}", *filter(None, map(_block, section.blocks))]
+        parts += [f"## {_escaped(section.title)}", *filter(None, _blocks(section.blocks))]
     if report.left_out:
         parts += ["## What is missing", *(_finding(f"Left out: {each}") for each in report.left_out)]
     return "\n\n".join(parts) + "\n"
@@ -42,8 +44,15 @@ def _escaped(text: str) -> str:
     return _MARKUP.sub(lambda found: "".join(f"\\{character}" for character in found[0]), _plain(text))
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
+def _wrapped(text: str, label: str = "") -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _paragraph(text: str) -> str:
@@ -61,12 +70,25 @@ def _fenced(lines: Iterable[str], language: str = "") -> str:
     return f"{fence}{language}\n{body}\n{fence}"
 
 
+def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
+    """Labels line up only in a fixed width, so each run of labelled paragraphs is fenced."""
+    for labelled, run in itertools.groupby(blocks, lambda each: isinstance(each, Text) and bool(each.label)):
+        if labelled:
+            yield _fenced(line for each in run if isinstance(each, Text) for line in _hanging(each))
+        else:
+            yield from map(_block, run)
+
+
+def _hanging(block: Text) -> list[str]:
+    return _wrapped(plain(block.text), block.label).splitlines()
+
+
 def _block(block: Block) -> str:
     match block:
         case Heading():
             return f"### {_escaped(block.text)}"
         case Text():
-            words = f"{block.label}{plain(block.text)}".strip()
+            words = plain(block.text)
             return _paragraph(f"Warning: {words}" if block.tone is Tone.WARNING else words)
         case Table():
             return "\n\n".join(filter(None, (_paragraph(block.title), _table(block))))
@@ -76,7 +98,7 @@ def _block(block: Block) -> str:
             language = "diff" if any(line.startswith(("-", "+")) for line in block.lines) else ""
             return f"{_paragraph(block.caption)}\n\n{_fenced(block.lines, language)}"
         case SideBySide():
-            return _fenced(_unified(block), "diff")
+            return _fenced(listings.patch(block), "diff")
     return ""
 
 
@@ -93,13 +115,3 @@ def _table(table: Table) -> str:
 
     rule = ["-" * width if index < left else "-" * (width - 1) + ":" for index, width in enumerate(widths)]
     return "\n".join(map(line, (cells[0], rule, *cells[1:])))
-
-
-def _unified(listing: SideBySide) -> Iterator[str]:
-    yield from (f"--- {listing.a}", f"+++ {listing.b}")
-    for row in listing.rows:
-        same = row.status in ("same", "cosmetic")
-        for sign, each in [(" ", row.b or row.a)] if same else [("-", row.a), ("+", row.b)]:
-            if each:
-                suspect = f"; suspect: {', '.join(each.marks)}" if each.marks else ""
-                yield f"{sign} {each.text:<30} ; {row.role}{suspect}"

@@ -4,20 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import (
-    MatchReply,
-    of_kind,
-)
-from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Machine
-
-_FIND: dict[str, Callable[[str], RunnerRequest]] = {
-    "id": requests.FindById,
-    "name": requests.FindByName,
-    "pinned": requests.FindByPin,
-}
 
 
 @dataclass(frozen=True)
@@ -45,8 +33,15 @@ def selector(id: int | None = None, name: str | None = None, pinned: str | None 
 def find_id(machine: Machine, chosen: Selector) -> int:
     """The id of the one program that fits. The machine needs `runner.files()`."""
     from tcprof_bpf.runner import client as runner
+    from tcprof_bpf.runner import requests
+    from tcprof_bpf.runner.replies import MatchReply, of_kind
 
-    replies = runner.execute(machine, [_FIND[chosen.by](chosen.value)], timeout=60)
+    find: dict[str, Callable[[str], requests.RunnerRequest]] = {
+        "id": requests.FindById,
+        "name": requests.FindByName,
+        "pinned": requests.FindByPin,
+    }
+    replies = runner.execute(machine, [find[chosen.by](chosen.value)], timeout=60)
     ids = [reply.id for reply in of_kind(replies, MatchReply)]
     if not ids:
         raise BadInput(

@@ -6,9 +6,9 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import groups, options
+from tcprof.finish import finish
 from tcprof.views import dry_run as dry_run_view
-from tcprof_bpf.objects.choice import NO_OBJECT
-from tcprof_core import files, saved
+from tcprof_core import files
 from tcprof_core.errors import BadInput, CannotMeasure
 
 app = options.new_app()
@@ -44,9 +44,7 @@ def audit(
     dot: Annotated[
         Path | None, typer.Option("--dot", help="Write the graph to this DOT file, or to - alone.")
     ] = None,
-    json: options.Json = False,
-    output: options.Output = None,
-    force: options.Force = False,
+    outputs: groups.Saved,
     access: groups.LiveAccess,
 ) -> None:
     """List your programs' tail calls: which are direct, which are not and why, and where they lead.
@@ -57,56 +55,39 @@ def audit(
       tcprof audit prog.o --kernel debian:bookworm --fail-on-indirect
       sudo tcprof audit --id 42 --duration 5
     """
-    from tcprof.views import audit as view
     from tcprof.workflows import audit as workflow
     from tcprof_analyze.present import call_graph
-    from tcprof_jit.record import calls
+    from tcprof_analyze.present.audit import count, present
 
     if paths:
         choice = dataclasses.replace(choice, object=[*paths, *choice.objects])
     if access.dry_run:
         dry_run_view.show([kernel], access, choice)
         return
-    if selector and choice != NO_OBJECT:
-        raise BadInput(
-            f"{selector} names a loaded program, so an object and its options do not apply", "Give only one."
-        )
-    dot_to_stdout = dot == Path("-")
-    _check_outputs(None if dot_to_stdout else dot, output, both_on_stdout=dot_to_stdout and json, force=force)
+    groups.check_one_subject(selector, choice)
+    only_dot = dot == Path("-")
+    if (only_dot and outputs.json) or (dot and outputs.output and dot.resolve() == outputs.output.resolve()):
+        raise BadInput("the graph and the JSON would go to the same place", "Give --dot a file of its own.")
+    if dot and not only_dot:
+        files.check_writable(dot, overwrite=outputs.force)
 
-    result = workflow.audit(
-        selector or choice,
-        kernel,
-        cost=not (no_cost or dot_to_stdout),
-        duration=duration,
-        access=access,
-        allow_indirect=allow_indirect or (),
+    result = finish(
+        outputs,
+        lambda: workflow.audit(
+            selector or choice,
+            kernel,
+            cost=not (no_cost or only_dot),
+            duration=duration,
+            access=access,
+            allow_indirect=allow_indirect or (),
+        ),
+        lambda result: present(result, on_screen=not (outputs.json or only_dot)),
     )
-    if output:
-        saved.save(output, result, overwrite=force)
-        terminal.note(f"saved {output}")
-    if json:
-        terminal.print_json(result)
-    elif dot_to_stdout:
+    if only_dot:
         print(call_graph.dot(result), end="")
-    else:
-        view.show(result)
-    if dot and not dot_to_stdout:
-        files.write_atomic(dot, call_graph.dot(result).encode(), overwrite=force)
-        terminal.note(f"wrote {dot}")
-    for warning in result.warnings:
-        terminal.warn(warning)
-    if result.not_loaded and (json or dot_to_stdout):
-        terminal.warn(f"{calls.not_loaded_summary(result.not_loaded)}.")
+    elif dot:
+        outputs.write(dot, call_graph.dot(result).encode())
     failing = any(not site.allowed for site in result.indirect)
     if fail_on_indirect and (failing or result.unseen):
-        terminal.note(f"--fail-on-indirect: {view.count(result)}")
+        terminal.note(f"--fail-on-indirect: {count(result)}")
         raise typer.Exit(1 if failing else CannotMeasure.exit_status)
-
-
-def _check_outputs(dot: Path | None, output: Path | None, *, both_on_stdout: bool, force: bool) -> None:
-    if both_on_stdout or (dot and output and dot.resolve() == output.resolve()):
-        raise BadInput("the graph and the JSON would go to the same place", "Give --dot a file of its own.")
-    for path in (dot, output):
-        if path:
-            files.check_writable(path, overwrite=force)

@@ -2,16 +2,12 @@ from typing import Annotated
 
 import typer
 
-from tcprof import terminal
 from tcprof.commands import groups, listing_options, options
-from tcprof.views import diff_jit as view
+from tcprof.finish import finish
 from tcprof.views import dry_run as dry_run_view
-from tcprof.views.listing import Look
 from tcprof.workflows import jit
-from tcprof.workflows.workloads import choose
-from tcprof_bpf.objects.choice import NO_OBJECT
-from tcprof_core import files, saved
-from tcprof_jit.diff import summary
+from tcprof_analyze.present.diff_jit import present
+from tcprof_analyze.present.listings import Look
 from tcprof_jit.x86.text import Syntax
 
 app = options.new_app()
@@ -30,10 +26,8 @@ def diff_jit(
     unified: Annotated[bool, typer.Option("--unified", "-u", help="One column, with - and +.")] = False,
     syntax: listing_options.Syntax = Syntax.INTEL,
     opcodes: listing_options.Opcodes = False,
-    json: options.Json = False,
-    output: options.Output = None,
-    force: options.Force = False,
     *,
+    outputs: groups.Saved,
     choice: groups.Object,
     access: groups.KernelAccess,
 ) -> None:
@@ -47,16 +41,10 @@ def diff_jit(
     if access.dry_run:
         dry_run_view.show([a, b], access, choice)
         return
-    if output:
-        files.check_writable(output, overwrite=force)
-    shape = jit.one_shape(shape)
-    workloads = None if choice == NO_OBJECT else choose(None, choice, any_entry=True)
-    diff = jit.diff_jit(a, b, workloads, access, shape=shape, site=site)
-    if json or output:
-        document = summary.diff_document(diff, only=shape, syntax=syntax, full=full)
-        if output:
-            files.write_atomic(output, saved.to_json(document), overwrite=force)
-        if json:
-            terminal.print_json(document)
-            return
-    view.show(diff, shape, Look(syntax, opcodes, unified, full))
+    shape, look = jit.one_shape(shape), Look(syntax, opcodes, unified, full)
+    finish(
+        outputs,
+        lambda: jit.diff_jit(a, b, jit.chosen_workloads(choice), access, shape=shape, site=site),
+        lambda diff: present(diff, shape, look),
+        to_save=lambda diff: present(diff, shape, look).json(),
+    )

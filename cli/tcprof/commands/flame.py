@@ -1,6 +1,5 @@
 """`tcprof flame`."""
 
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import typer
@@ -8,15 +7,14 @@ import typer
 from tcprof import inputs, terminal
 from tcprof.commands import groups, options
 from tcprof.commands.fold import MergeLinks
+from tcprof.finish import Outputs, show
 from tcprof.views import dry_run
-from tcprof.views import flame as view
-from tcprof.views import fold as fold_view
 from tcprof.workflows import fold
+from tcprof_analyze.present.flame import present
+from tcprof_analyze.present.fold import other_events
 from tcprof_bpf.objects.choice import NO_OBJECT
-from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_core.files import STDIN
-from tcprof_flame import costs, flame_files, renderers
+from tcprof_flame import flame_files
 
 app = options.new_app()
 
@@ -78,9 +76,8 @@ def flame(
         dry_run.show(kernels, access, choice)
         return
     style = flame_files.Style(merge_links, color, None if renderer == "tcprof" else renderer)
-    _check_style(style)
     outputs = flame_files.plan(specs, kernels, output, overwrite=force)
-    from_files = _read_files([spec for spec in specs if spec not in kernels], runs or [], event or [])
+    from_files = fold.for_drawing([spec for spec in specs if spec not in kernels], runs or [], event or [])
     if kernels:
         from tcprof.workflows import flame as workflow
 
@@ -105,50 +102,9 @@ def flame(
         outputs.write_side(side, profiles[-1], style)
     if len(profiles) == 2:
         outputs.write_difference(profiles[0], profiles[1], style)
-    _show_doubts(profiles, style)
-    if json:
-        terminal.print_json(
-            view.document(profiles, outputs.paths(), merge_links=merge_links, annotated=annotate)
-        )
-    else:
-        view.show(profiles, merge_links=merge_links, annotated=annotate)
-    if len(profiles) == 2:
-        view.warn_of_difference(*profiles)
-    view.show_files(outputs.paths())
-
-
-def _check_style(style: flame_files.Style) -> None:
-    if style.renderer:
-        if style.color == "ipc":
-            raise BadInput(f"{style.renderer} cannot colour by IPC", "Leave out --renderer or --color.")
-        renderers.command(style.renderer)
-
-
-def _read_files(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]) -> list[Profile]:
-    if runs and len(runs) != len(specs):
-        raise BadInput(
-            f"the number of --runs, {len(runs)}, is not that of the files, {len(specs)}",
-            "Give it once for each file. A kernel's runs are counted.",
-        )
-    if specs.count(STDIN) > 1:
-        raise BadInput("stdin can be read only once", "Name a file for one side.")
-    profiles: list[Profile] = []
-    for index, spec in enumerate(specs):
-        profile = fold.for_drawing(
-            spec, event=events[0] if events else None, runs=runs[index] if runs else None
-        )
-        if profiles and profiles[0].events[0] in profile.events:
-            profile.events.sort(key=lambda each: each != profiles[0].events[0])
-        profiles.append(profile)
-    return profiles
-
-
-def _show_doubts(profiles: Sequence[Profile], style: flame_files.Style) -> None:
-    for profile in profiles:
-        if profile.method == "file":
-            fold_view.show_other_events(profile)
-        fold_view.show_doubts(profile, f"{profile.kernel}: " if len(profiles) > 1 else "")
-        if style.color == "ipc" and not costs.counter_events(profile):
-            terminal.warn(
-                f"{profile.kernel} is not coloured by IPC, which takes cycles and instructions, with periods"
-            )
+    for note in filter(None, (other_events(each) for each in profiles if each.method == "file")):
+        terminal.note(note)
+    paths = outputs.paths()
+    shown = present(profiles, paths, merge_links=merge_links, annotated=annotate, by_ipc=color == "ipc")
+    show(shown, Outputs(json))
+    terminal.note(f"wrote {', '.join(map(str, paths))}")

@@ -1,13 +1,14 @@
 """`tcprof fold`."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from tcprof import terminal
 from tcprof.commands import options
-from tcprof.views import fold as view
 from tcprof.workflows.fold import fold as fold_file
+from tcprof_analyze.present.fold import document, other_events
 from tcprof_core import files
 from tcprof_core.files import STDIN
 from tcprof_flame import folded, stacks
@@ -44,11 +45,17 @@ def fold(
     if output:
         files.check_writable(output, overwrite=force)
     profile = fold_file(file, event=event, kernel=kernel, strip_tags=strip_tags, merge_links=merge_links)
-    view.show_other_events(profile)
-    view.show_doubts(profile)
+    if note := other_events(profile):
+        terminal.note(note)
+    for doubt in stacks.doubts(profile):
+        terminal.warn(doubt)
     if output:
         files.write_atomic(output, folded.encode(stacks.weights(profile)), overwrite=force)
     if json:
-        terminal.print_json(view.document(profile))
+        terminal.print_json(document(profile))
     elif not output:
-        view.show(profile)
+        # The stacks are data, whose bytes stay as they are unless a terminal would obey them.
+        lines = folded.lines(stacks.weights(profile))
+        if sys.stdout.isatty():
+            lines = (terminal.printable(line.decode(errors="replace")).encode() for line in lines)
+        sys.stdout.buffer.writelines(lines)

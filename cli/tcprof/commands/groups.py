@@ -13,7 +13,8 @@ from tcprof.commands import options
 from tcprof.finish import Outputs
 from tcprof.workflows.resolve import Access
 from tcprof_bpf.objects import loaded
-from tcprof_bpf.objects.choice import OPTIONS, ObjectChoice
+from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, ObjectChoice
+from tcprof_core.errors import BadInput
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,13 @@ _SELECTOR = Group(
 )
 #: A program that is already loaded.
 Loaded = Annotated[loaded.Selector | None, _SELECTOR]
+
+
+def check_one_subject(selector: loaded.Selector | None, choice: ObjectChoice) -> None:
+    if selector and choice != NO_OBJECT:
+        raise BadInput(
+            f"{selector} names a loaded program, so an object and its options do not apply", "Give only one."
+        )
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 import typer
 
 from tcprof import terminal
 from tcprof.commands import options
-from tcprof.views import kernels as view
+from tcprof.finish import Outputs, show
 from tcprof.workflows import kernels, resolve
+from tcprof_analyze.present.blocks import Block, Gap, Heading, Listing, Presentation, Span, Table, Text, Tone
 from tcprof_core.errors import BadInput
 
 app = options.new_app()
@@ -37,10 +39,7 @@ def list_(context: typer.Context, json: options.Json = False) -> None:
       tcprof kernels list --json
     """
     inventory = kernels.inventory()
-    if json or context.obj:
-        terminal.print_json(inventory)
-    else:
-        view.show(inventory)
+    _show(context, json, inventory, _inventory(inventory))
 
 
 @app.command()
@@ -59,10 +58,8 @@ def fetch(
     outcomes = kernels.fetch(names, refresh=refresh)
     fetched = [outcome.value for outcome in outcomes if outcome.value]
     failed = [outcome for outcome in outcomes if outcome.error]
-    if json or context.obj:
-        terminal.print_json({"fetched": fetched, "failed": {each.spec: str(each.error) for each in failed}})
-    elif fetched:
-        view.show_cached(fetched)
+    errors = {each.spec: str(each.error) for each in failed}
+    _show(context, json, {"fetched": fetched, "failed": errors}, [_cached(fetched)])
     for outcome in failed[:-1]:
         assert outcome.error
         terminal.error(outcome.error)
@@ -87,7 +84,29 @@ def remove(
     if bool(names) == all:
         raise BadInput("name the kernels to remove, or else give --all", "`tcprof kernels` lists them.")
     removed = kernels.remove(names) if names else kernels.remove_all()
-    if json or context.obj:
-        terminal.print_json({"removed": removed})
-    else:
-        view.show_removed(removed)
+    lines = [f"removed {entry.name} ({entry.size_bytes / 1e6:.0f} MB)" for entry in removed]
+    _show(context, json, {"removed": removed}, map(Text, lines or ["the cache held no kernel"]))
+
+
+def _show(context: typer.Context, json: bool, document: object, blocks: Iterable[Block]) -> None:
+    """`--json` may stand before the subcommand or after it."""
+    show(Presentation(lambda: document, lambda: blocks), Outputs(json or context.obj))
+
+
+def _inventory(inventory: kernels.Inventory) -> Iterator[Block]:
+    rows = [(each.name, each.release, ", ".join(each.shapes)) for each in inventory.shipped]
+    yield Heading("Shipped recordings, which can be diffed and replayed but not booted")
+    yield Table(("kernel", "release", "shapes"), (), rows)
+    # A path is not wrapped, so that it can be copied.
+    yield Listing(lambda width: [Span(f"Cached in {inventory.cache}", Tone.STRONG)])
+    yield _cached(inventory.cached) if inventory.cached else Text("nothing yet")
+    cached = {each.name for each in inventory.cached}
+    others = [name for name in resolve.DEBIAN_NAMES if name not in cached]
+    yield Gap()
+    yield Text(f"Fetched on first use: {', '.join([*others, 'mainline:vX.Y'])}.")
+    yield Text("Also: host, ssh://user@host:port, a vmlinuz, a .deb or a built source tree.")
+
+
+def _cached(cached: Sequence[kernels.Cached]) -> Table:
+    rows = [(e.name, e.release, e.fetched, f"{e.size_bytes / 1e6:.0f}", str(e.recordings)) for e in cached]
+    return Table(("kernel", "release", "fetched"), ("MB", "recordings"), rows)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcprof import terminal
-from tcprof.views.listing import emit, hanging
+from tcprof import render, terminal
 from tcprof_analyze.present import markdown
-from tcprof_analyze.present.blocks import Report
+from tcprof_analyze.present.blocks import Gap, Report, Text, Tone
 
 
 def show(report: Report, paths: Sequence[Path], *, as_json: bool, as_markdown: bool) -> None:
@@ -19,6 +18,6 @@ def show(report: Report, paths: Sequence[Path], *, as_json: bool, as_markdown: b
     elif as_markdown:
         print(markdown.render(report), end="")
     else:
-        emit(hanging("", report.finding, "bold"))
-        emit(line for sentence in report.also for line in ("", *hanging("", sentence)))
+        also = (block for sentence in report.also for block in (Gap(), Text(sentence)))
+        render.draw([Text(report.finding, Tone.STRONG), *also])
     terminal.note(f"wrote {' and '.join(map(str, paths))}")

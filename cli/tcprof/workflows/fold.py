@@ -1,9 +1,8 @@
 """Folding anyone's profile."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-
-import msgspec
 
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
@@ -35,7 +34,21 @@ def fold(
     return stacks.without_tags(profile) if strip_tags else profile
 
 
-def for_drawing(spec: str, *, event: str | None = None, runs: int | None = None) -> Profile:
-    """A file's profile, without BPF tags. `runs` is how many runs its samples cover."""
-    profile = stacks.as_text(fold(spec, event=event, strip_tags=True))
-    return msgspec.structs.replace(profile, runs=runs or profile.runs)
+def for_drawing(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]) -> list[Profile]:
+    """Each file's profile, without BPF tags. `runs` is how many runs the samples of each cover."""
+    if runs and len(runs) != len(specs):
+        raise BadInput(
+            f"the number of --runs, {len(runs)}, is not that of the files, {len(specs)}",
+            "Give it once for each file. A kernel's runs are counted.",
+        )
+    if specs.count(STDIN) > 1:
+        raise BadInput("stdin can be read only once", "Name a file for one side.")
+    profiles: list[Profile] = []
+    for index, spec in enumerate(specs):
+        profile = stacks.as_text(fold(spec, event=events[0] if events else None, strip_tags=True))
+        if runs:
+            profile.runs = runs[index]
+        if profiles and profiles[0].events[0] in profile.events:
+            profile.events.sort(key=lambda each: each != profiles[0].events[0])
+        profiles.append(profile)
+    return profiles

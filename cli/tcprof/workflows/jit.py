@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from tcprof.workflows import resolve
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
+from tcprof.workflows.workloads import choose
 from tcprof_bpf import chain
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS, Recording
@@ -21,6 +23,11 @@ def one_shape(word: str | None) -> str | None:
     if len(shapes) > 1:
         raise BadInput(f"--shape {word} is more than one shape", f"Name one, such as {shapes[0]}.")
     return shapes[0]
+
+
+def chosen_workloads(choice: ObjectChoice) -> list[Workload] | None:
+    """The user's object, which needs no entry as it is only read. None stands for the reference chain."""
+    return None if choice == NO_OBJECT else choose(None, choice, any_entry=True)
 
 
 def dump_jit(

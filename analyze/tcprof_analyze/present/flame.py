@@ -1,12 +1,20 @@
 """A profile's tables, its annotation, and the difference between two."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.table import Table
-from rich.text import Text
-
-from tcprof import terminal
+from tcprof_analyze.present.blocks import (
+    Block,
+    Gap,
+    Heading,
+    Listing,
+    Presentation,
+    Span,
+    Table,
+    Text,
+    Tone,
+    Words,
+)
 from tcprof_core import packet_path
 from tcprof_core.documents.profiles import Profile
 from tcprof_flame import annotate, costs, graphs, stacks, units
@@ -19,20 +27,44 @@ _WORTH_LISTING = 0.05
 _BAR = 20
 
 
-def _say(text: str, style: str = "") -> None:
-    terminal.out.print(terminal.printable(text), style=style)
+def present(
+    profiles: Sequence[Profile], paths: Sequence[Path], *, merge_links: bool, annotated: bool, by_ipc: bool
+) -> Presentation:
+    """Of one profile, or of two and their difference. `paths` are the files that were drawn."""
+    return Presentation(
+        json=lambda: _document(profiles, paths, merge_links=merge_links, annotated=annotated),
+        blocks=lambda: blocks(profiles, merge_links=merge_links, annotated=annotated),
+        warnings=list(_warnings(profiles, annotated=annotated, by_ipc=by_ipc)),
+    )
 
 
-def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column(headings[0], overflow="fold")
-    for heading in headings[1:]:
-        table.add_column(heading, justify="right", no_wrap=True)
-    return table
+def blocks(profiles: Sequence[Profile], *, merge_links: bool, annotated: bool) -> Iterator[Block]:
+    for profile in profiles:
+        yield from _heading(profile)
+        if len(profiles) == 1:
+            yield from (*_frames(profile, merge_links=merge_links), *_skid(profiles), Gap())
+        yield from _call(profile)
+        if annotated:
+            yield from _annotation(profile)
+    if len(profiles) == 2:
+        yield from difference(profiles[0], profiles[1], merge_links=merge_links)
+
+
+def _warnings(profiles: Sequence[Profile], *, annotated: bool, by_ipc: bool) -> Iterator[str]:
+    for profile in profiles:
+        whose = f"{profile.kernel}: " if len(profiles) > 1 else ""
+        yield from (whose + doubt for doubt in stacks.doubts(profile))
+        if by_ipc and not costs.counter_events(profile):
+            needs = "cycles and instructions, with periods"
+            yield f"{profile.kernel} is not coloured by IPC, which takes {needs}"
+        if annotated and not annotate.site_listings(profile):
+            yield f"{profile.kernel} holds no sampled BPF instructions, so there is nothing to annotate"
+    if len(profiles) == 2:
+        yield from doubts_of_difference(profiles[0], profiles[1])
 
 
 def _name(frame: str) -> str:
-    return terminal.printable(frame.replace(";", " "))
+    return frame.replace(";", " ")
 
 
 def _cell(value: float | None) -> str:
@@ -44,28 +76,32 @@ def _total(values: Sequence[float | None]) -> float | None:
     return sum(known) if known else None
 
 
+def _summing(*cells: str) -> list[Words]:
+    return [Span(cell, Tone.NOTE) for cell in cells]
+
+
 def _shown(worthwhile: Sequence[bool]) -> int:
     """How many rows to show before the one that sums up the rest, which is never a single one."""
     count = max([_FEWEST_ROWS, *(n for n, is_worth in enumerate(worthwhile[:_MOST_ROWS], 1) if is_worth)])
     return len(worthwhile) if len(worthwhile) <= count + 1 else count
 
 
-def _show_heading(profile: Profile) -> None:
-    _say(f"{graphs.title_of(profile)}: {units.source(profile)}", "bold")
+def _heading(profile: Profile) -> Iterator[Block]:
+    yield Heading(f"{graphs.title_of(profile)}: {units.source(profile)}")
     if path := units.path(profile):
-        _say(path)
+        yield Text(path)
     total = stacks.sample_count(profile)
     if total:
         runs = f" over {profile.runs:,} runs" if profile.runs else ""
         calls = f" of {profile.depth} calls" if profile.runs and profile.depth else ""
-        _say(f"Sampled with {units.sampled_with(profile)}{runs}{calls}.")
+        yield Text(f"Sampled with {units.sampled_with(profile)}{runs}{calls}.")
         faults = (
             f"{profile.lost:,} lost, {profile.unresolved:,} unresolved, {profile.empty:,} with no call chain"
         )
-        _say(f"{total:,} samples: {faults}.")
+        yield Text(f"{total:,} samples: {faults}.")
 
 
-def _show_frames(profile: Profile, *, merge_links: bool) -> None:
+def _frames(profile: Profile, *, merge_links: bool) -> Iterator[Block]:
     rows = costs.frame_table(profile, merge_links=merge_links)
     unit = units.unit_of(profile)
     columns = {
@@ -75,29 +111,29 @@ def _show_frames(profile: Profile, *, merge_links: bool) -> None:
     }
     if unit.name not in columns:
         columns = {unit.name: [row.weight for row in rows], **columns}
-    table = _table("frame, per run" if unit.per_run else "frame", "share", *columns, "IPC")
+    table: list[list[Words]] = []
     shown = _shown([row.share >= _WORTH_A_ROW or bool(row.instructions) for row in rows])
     for index, row in enumerate(rows[:shown]):
         cells = (_cell(values[index]) for values in columns.values())
-        table.add_row(_name(row.frame), f"{row.share:.1%}", *cells, _cell(row.ipc))
+        table.append([_name(row.frame), f"{row.share:.1%}", *cells, _cell(row.ipc)])
     for label, start in ((f"{len(rows) - shown:,} other frames", shown), ("all", 0)):
         if rows[start:]:
             cells = (_cell(_total(values[start:])) for values in columns.values())
-            table.add_row(label, f"{sum(row.share for row in rows[start:]):.1%}", *cells, "", style="dim")
-    terminal.out.print()
-    terminal.out.print(table)
+            table.append(_summing(label, f"{sum(row.share for row in rows[start:]):.1%}", *cells, ""))
+    yield Table(["frame, per run" if unit.per_run else "frame"], ["share", *columns, "IPC"], table)
     counted = any(location.executed for location in profile.code) and not costs.counter_events(profile)
-    _say(
-        "- is unavailable." + " Instructions are replay's exact counts, of the chain alone." * counted, "dim"
+    yield Text(
+        "- is unavailable." + " Instructions are replay's exact counts, of the chain alone." * counted,
+        Tone.NOTE,
     )
 
 
-def _show_skid(profiles: Sequence[Profile]) -> None:
+def _skid(profiles: Sequence[Profile]) -> Iterator[Block]:
     if any(profile.code for profile in profiles):
-        _say(annotate.SHORT_SKID_NOTE, "dim")
+        yield Text(annotate.SHORT_SKID_NOTE, Tone.NOTE)
 
 
-def _show_call(profile: Profile) -> None:
+def _call(profile: Profile) -> Iterator[Block]:
     packet = costs.per_packet(profile)
     call = packet or costs.per_call(profile)
     if call is None:
@@ -110,83 +146,65 @@ def _show_call(profile: Profile) -> None:
     if call.ipc:
         facts.append(f"IPC {call.ipc:.2f}")
     if facts and packet:
-        _say(f"Per packet: {', '.join(facts)}.")
-        _say("That is the programs and all that they call, without the loop that runs them.", "dim")
+        yield Text(f"Per packet: {', '.join(facts)}.")
+        yield Text("That is the programs and all that they call, without the loop that runs them.", Tone.NOTE)
     elif facts:
-        _say(f"Per call: {', '.join(facts)}.")
-        _say(f"That is the whole chain, entry and exit included, divided by {profile.depth}.", "dim")
+        yield Text(f"Per call: {', '.join(facts)}.")
+        yield Text(
+            f"That is the whole chain, entry and exit included, divided by {profile.depth}.", Tone.NOTE
+        )
     if call.estimated:
-        _say(f"Cycles and IPC are estimated from time, at {profile.clock_ghz:.2f} GHz.", "dim")
+        yield Text(f"Cycles and IPC are estimated from time, at {profile.clock_ghz:.2f} GHz.", Tone.NOTE)
 
 
-def _show_annotation(profile: Profile) -> None:
+def _annotation(profile: Profile) -> Iterator[Block]:
     listings = annotate.site_listings(profile)
-    if not listings:
-        terminal.warn(f"{profile.kernel} holds no sampled BPF instructions, so there is nothing to annotate")
-        return
     for listing in [each for each in listings if each.share >= _WORTH_LISTING] or listings[:3]:
         more = f" and {len(listing.frames) - 1} more like it" if listing.frames[1:] else ""
-        _say(f"\n{listing.frames[0]}{more}: {listing.share:.1%} of the samples", "bold")
-        for line in listing.lines:
-            share = f"{line.share:6.1%}" if line.samples else " " * 6
-            bar = "#" * round(_BAR * line.share / listing.share)
-            text = f"{share} {line.offset:4x}  {line.part:<9} {terminal.printable(line.text):<34} "
-            terminal.out.print(Text.assemble(text, (bar, "red")) if bar else text.rstrip())
-    _say(f"\n{annotate.SKID_NOTE}", "dim")
+        yield Heading(f"{listing.frames[0]}{more}: {listing.share:.1%} of the samples")
+        yield _sampled(listing)
+    if listings:
+        yield from (Gap(), Text(annotate.SKID_NOTE, Tone.NOTE))
 
 
-def _show_difference(a: Profile, b: Profile, *, merge_links: bool) -> None:
+def _sampled(listing: annotate.SampledListing) -> Listing:
+    lines: list[Words] = []
+    for line in listing.lines:
+        share = f"{line.share:6.1%}" if line.samples else " " * 6
+        bar = Span("#" * round(_BAR * line.share / listing.share), Tone.BAD)
+        lines.append([f"{share} {line.offset:4x}  {line.part:<9} {line.text:<34} ", bar])
+    return Listing(lambda width: lines)
+
+
+def difference(a: Profile, b: Profile, *, merge_links: bool) -> Iterator[Block]:
     rows = costs.difference_table(a, b, merge_links=merge_links)
-    unit = units.common_unit(a, b)
-    table = _table(f"frame, {unit}", "a", "b", "change", "")
+    table: list[list[Words]] = []
     larger = max(sum(row.a for row in rows), sum(row.b for row in rows))
     shown = _shown([abs(row.change) >= _WORTH_A_ROW * larger for row in rows])
     for row in rows[:shown]:
         verdict = "vanished" if not row.b else "new" if not row.a else ""
-        table.add_row(
-            _name(row.frame), amount(row.a), amount(row.b), amount(row.change, signed=True), verdict
+        table.append(
+            [_name(row.frame), amount(row.a), amount(row.b), amount(row.change, signed=True), verdict]
         )
     for label, some in ((f"{len(rows) - shown:,} other frames", rows[shown:]), ("all", rows)):
         if some:
             x, y = sum(row.a for row in some), sum(row.b for row in some)
-            table.add_row(label, amount(x), amount(y), amount(y - x, signed=True), "", style="dim")
-    _say(f"From {a.kernel} (a) to {b.kernel} (b)", "bold")
-    terminal.out.print(table)
-    _show_skid([a, b])
-    _say("Two profiles give no interval. `replay` and `compare` tell if a change is real.", "dim")
+            table.append(_summing(label, amount(x), amount(y), amount(y - x, signed=True), ""))
+    title = f"From {a.kernel} (a) to {b.kernel} (b)"
+    yield Table([f"frame, {units.common_unit(a, b)}"], ["a", "b", "change", ""], table, title)
+    yield from _skid([a, b])
+    yield Text("Two profiles give no interval. `replay` and `compare` tell if a change is real.", Tone.NOTE)
 
 
-def warn_of_difference(a: Profile, b: Profile) -> None:
+def doubts_of_difference(a: Profile, b: Profile) -> Iterator[str]:
     if not units.common_unit(a, b).per_run:
-        terminal.warn(
-            "these are totals, which compare only if both did the same work. --runs makes them per run."
-        )
+        yield ("these are totals, which compare only if both did the same work. --runs makes them per run.")
     if a.path and b.path and (a.path, a.returned) != (b.path, b.returned):
-        terminal.warn("the packet took different paths in the two, so they did different work.")
+        yield ("the packet took different paths in the two, so they did different work.")
     if a.method != b.method:
-        terminal.warn("the two were taken in different ways, so only the chain's own frames compare.")
+        yield ("the two were taken in different ways, so only the chain's own frames compare.")
     elif a.machine and b.machine and a.machine.cpu != b.machine.cpu:
-        terminal.warn(f"the two ran on different CPUs: {a.machine.cpu}, and {b.machine.cpu}.")
-
-
-def show(profiles: Sequence[Profile], *, merge_links: bool, annotated: bool) -> None:
-    for profile in profiles:
-        _show_heading(profile)
-        if len(profiles) == 1:
-            _show_frames(profile, merge_links=merge_links)
-            _show_skid(profiles)
-            terminal.out.print()
-        _show_call(profile)
-        if annotated:
-            _show_annotation(profile)
-        if len(profiles) == 2:
-            terminal.out.print()
-    if len(profiles) == 2:
-        _show_difference(profiles[0], profiles[1], merge_links=merge_links)
-
-
-def show_files(paths: Sequence[Path]) -> None:
-    terminal.note(f"wrote {', '.join(map(str, paths))}")
+        yield (f"the two ran on different CPUs: {a.machine.cpu}, and {b.machine.cpu}.")
 
 
 def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, object]:
@@ -215,7 +233,7 @@ def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, o
     return result | ({"annotation": annotate.site_listings(profile)} if annotated else {})
 
 
-def document(
+def _document(
     profiles: Sequence[Profile], paths: Sequence[Path], *, merge_links: bool, annotated: bool
 ) -> dict[str, object]:
     results = [_result(profile, merge_links, annotated) for profile in profiles]

@@ -1,54 +1,63 @@
-"""Two recordings side by side on the terminal."""
+"""Two recordings side by side."""
 
 import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tcprof.views.dump_jit import count, header, label, patching, shown_site
-from tcprof.views.listing import LEGEND, Columns, Look, emit, hanging, heading, paint
+from tcprof_analyze.present import listings
+from tcprof_analyze.present.blocks import Block, Heading, Listing, Presentation, Text, Tone
+from tcprof_analyze.present.dump_jit import count, header, label, patching, shown_site
+from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import IMPORTED, LOADED, OWN_PROGRAMS
+from tcprof_jit.diff import summary
 from tcprof_jit.diff.align import Status
 from tcprof_jit.diff.changes import Diff, DiffSide, FunctionDiff, ShapeDiff
 from tcprof_jit.hazards.marks import ListingMark, in_diff
 from tcprof_jit.record.calls import counted
-from tcprof_jit.x86.decode import Line
 
 #: Of the sites in a group. `--full` lists all.
 _MOST_LISTED = 2
 
 
-def show(diff: Diff, shape: str | None, look: Look) -> None:
-    emit(_screen(diff, diff.shapes[shape or next(iter(diff.shapes))], look))
+def present(diff: Diff, shape: str | None, look: Look) -> Presentation:
+    return Presentation(
+        json=lambda: summary.diff_document(diff, only=shape, syntax=look.syntax, full=look.full),
+        blocks=lambda: _screen(diff, diff.shapes[shape or next(iter(diff.shapes))], look),
+    )
 
 
-def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[str]:
-    yield from header(diff.a, "A")
-    yield from header(diff.b, "B")
-    yield from heading(f"{shape.name}: {shape.state}")
-    if shape.name in OWN_PROGRAMS:
-        yield from _sites(shape, look.full)
-    yield from _verdict(shape)
-    for note in (*diff.notes, *shape.notes):
-        yield from hanging(label("note"), note, "yellow")
-
+def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[Block]:
+    yield from headers(diff)
+    yield Heading(f"{shape.name}: {shape.state}")
+    if groups := list(site_groups(shape, full=look.full)):
+        yield from (*groups, Heading("One of them (--site N shows another, and --full lists all)"))
+    yield from facts(diff, shape)
     suspects = in_diff(shape)
-    marks: dict[Line, str] = {}
-    for number, suspect in enumerate(suspects, 1):
-        for line in suspect.lines:
-            marks[line] = f"{marks.get(line, ' ')}!{number}"
-    columns = Columns(look, marks)
-    yield from _listings(diff, shape, columns)
+    yield from code(diff, shape, look, suspects)
+    if shape.a.image and shape.b.image:
+        yield listings.legend(look)
+    if not look.full and any(row.status is Status.UNKNOWN for row in shape.path_rows):
+        yield Text("? in a stretch that the other input does not show", Tone.NOTE)
     yield from _suspects(diff, shape, suspects)
-    if shape.a.path or shape.b.path:
-        yield from heading("Patching")
-        yield from patching(shape.a, look, "  A  ")
-        yield from patching(shape.b, look, "  B  ")
+    yield from patch_points(shape, look)
     if len(diff.shapes) > 1:
-        yield from heading("Other shapes (--shape)")
+        yield Heading("Other shapes (--shape)")
     for other in diff.shapes.values():
         if other is not shape:
-            yield from hanging(label(other.name), _one_line(other))
+            yield Text(_one_line(other), label=label(other.name))
+
+
+def headers(diff: Diff) -> Iterator[Block]:
+    yield from header(diff.a, "A")
+    yield from header(diff.b, "B")
+
+
+def patch_points(shape: ShapeDiff, look: Look) -> Iterator[Block]:
+    if shape.a.path or shape.b.path:
+        yield Heading("Patching")
+        yield from patching(shape.a, look, "  A  ")
+        yield from patching(shape.b, look, "  B  ")
 
 
 def _change(a: object, b: object) -> str:
@@ -70,54 +79,52 @@ def _counts(shape: ShapeDiff, *, with_bytes: bool) -> str:
     )
 
 
-def _verdict(shape: ShapeDiff) -> Iterator[str]:
+def facts(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
     for letter, side in (("A", shape.a), ("B", shape.b)):
         if side.rejected is not None:
-            yield from hanging(f"{label('verifier')}{letter}  ", side.rejected, "yellow")
+            yield Text(side.rejected, Tone.DOUBT, f"{label('verifier')}{letter}  ")
     yield from shown_site(shape.a if shape.a.path else shape.b)
     same_kind = _kind(shape.a) == _kind(shape.b)
-    yield from hanging(
-        label("site"), _change(_kind(shape.a), _kind(shape.b)) + (" (both)" if same_kind else "")
+    yield Text(
+        _change(_kind(shape.a), _kind(shape.b)) + (" (both)" if same_kind else ""), label=label("site")
     )
     if shape.a.path or shape.b.path:
-        yield from hanging(label("per call"), _counts(shape, with_bytes=True))
+        yield Text(_counts(shape, with_bytes=True), label=label("per call"))
     a, b = shape.a.aspects, shape.b.aspects
     for aspect in a or b:
         if not (a and b):
-            yield from hanging(label(aspect), (a or b)[aspect])
+            yield Text((a or b)[aspect], label=label(aspect))
         elif a[aspect] == b[aspect]:
-            yield from hanging(label(aspect), f"{a[aspect]} (both)", "dim")
+            yield Text(f"{a[aspect]} (both)", Tone.NOTE, label(aspect))
         elif shape.alike:
             # One input names what the other does not, or an offset has moved.
-            yield from hanging(f"{label(aspect)}A  ", a[aspect], "dim")
-            yield from hanging(f"{label('')}B  ", b[aspect], "dim")
+            yield Text(a[aspect], Tone.NOTE, f"{label(aspect)}A  ")
+            yield Text(b[aspect], Tone.NOTE, f"{label('')}B  ")
         else:
-            yield from hanging(f"{label(aspect)}A  ", a[aspect], "red")
-            yield from hanging(f"{label('')}B  ", b[aspect], "green")
+            yield Text(a[aspect], Tone.BAD, f"{label(aspect)}A  ")
+            yield Text(b[aspect], Tone.GOOD, f"{label('')}B  ")
     if shape.cosmetic:
-        yield from hanging(label("cosmetic"), ", ".join(shape.cosmetic), "dim")
+        yield Text(", ".join(shape.cosmetic), Tone.NOTE, label("cosmetic"))
+    for note in (*diff.notes, *shape.notes):
+        yield Text(note, Tone.DOUBT, label("note"))
 
 
-def _listings(diff: Diff, shape: ShapeDiff, columns: Columns) -> Iterator[str]:
+def code(diff: Diff, shape: ShapeDiff, look: Look, suspects: Sequence[ListingMark]) -> Iterator[Block]:
     path = shape.a.path or shape.b.path
     if path and not (shape.a.image and shape.b.image):
-        what = path.listing.program if columns.look.full else "One call, from landing point to landing point,"
-        yield from heading(f"{what} on {'A' if shape.a.path else 'B'}")
+        what = path.listing.program if look.full else "One call, from landing point to landing point,"
+        yield Heading(f"{what} on {'A' if shape.a.path else 'B'}")
         image = shape.a.image or shape.b.image
         whole = [line for f in image.functions(path.listing.program) for line in f.lines] if image else []
-        yield from columns.single(whole if columns.look.full else [step.line for step in path.steps])
+        yield listings.single(whole if look.full else [step.line for step in path.steps], look)
         return
-    if path and not columns.look.full:
-        yield from heading(f"One call, from {path.listing.program}'s landing point to the next")
-        yield from columns.pair(shape.path_rows, diff.a.name, diff.b.name)
-    for function in _functions_to_list(shape, columns.look.full):
+    if path and not look.full:
+        yield Heading(f"One call, from {path.listing.program}'s landing point to the next")
+        yield listings.pair(diff.a.name, diff.b.name, shape.path_rows, look, suspects)
+    for function in _functions_to_list(shape, look.full):
         names = dict.fromkeys(listing.name for listing in (function.a, function.b) if listing)
-        yield from heading(" and ".join(names) + ("" if columns.look.full else " differs off that path"))
-        yield from columns.pair(function.rows, diff.a.name, diff.b.name)
-    if shape.a.image and not columns.unified:
-        yield paint(LEGEND, "dim")
-    if not columns.look.full and any(row.status is Status.UNKNOWN for row in shape.path_rows):
-        yield paint("? in a stretch that the other input does not show", "dim")
+        yield Heading(" and ".join(names) + ("" if look.full else " differs off that path"))
+        yield listings.pair(diff.a.name, diff.b.name, function.rows, look, suspects)
 
 
 def _functions_to_list(shape: ShapeDiff, full: bool) -> Sequence[FunctionDiff]:
@@ -131,31 +138,31 @@ def _functions_to_list(shape: ShapeDiff, full: bool) -> Sequence[FunctionDiff]:
     return functions if full else [function for function in functions if function.differs][:1]
 
 
-def _suspects(diff: Diff, shape: ShapeDiff, suspects: Sequence[ListingMark]) -> Iterator[str]:
+def _suspects(diff: Diff, shape: ShapeDiff, suspects: Sequence[ListingMark]) -> Iterator[Block]:
     if not suspects:
         return
-    yield from heading("Suspects, not yet tested")
+    yield Heading("Suspects, not yet tested")
     for number, suspect in enumerate(suspects, 1):
-        yield from hanging(f"  !{number} {suspect.side}  ", f"{suspect.hazard}: {suspect.reason}")
+        yield Text(f"{suspect.hazard}: {suspect.reason}", label=f"  !{number} {suspect.side}  ")
     if not {IMPORTED, LOADED} & {*diff.a.shapes, *diff.b.shapes}:
         saved = Path(diff.a.name).is_file() and Path(diff.b.name).is_file()
         option = {"direct": "", "object": "" if saved else " --object ..."}.get(
             shape.name, f" --shape {shape.name}"
         )
-        yield paint(f"  To time each: tcprof explain {shlex.join([diff.a.name, diff.b.name])}{option}", "")
+        command = f"tcprof explain {shlex.join([diff.a.name, diff.b.name])}{option}"
+        yield Listing(lambda width: [f"  To time each: {command}"])
 
 
-def _sites(shape: ShapeDiff, full: bool) -> Iterator[str]:
-    if sum(len(group.calls) for group in shape.site_groups) < 2:
+def site_groups(shape: ShapeDiff, *, full: bool) -> Iterator[Block]:
+    if shape.name not in OWN_PROGRAMS or sum(len(group.calls) for group in shape.site_groups) < 2:
         return
     for group in shape.site_groups:
-        yield from hanging(label(counted(len(group.calls), "site")), str(group.change), "bold")
+        yield Text(str(group.change), Tone.STRONG, label(counted(len(group.calls), "site")))
         named = [f"site {number} at {call.name}" for number, call in group.calls.items()]
         if not full and len(named) > _MOST_LISTED:
             named[1:] = [f"and {len(named) - 1} more"]
         for line in named if full else [", ".join(named)]:
-            yield from hanging(label(""), line, "dim")
-    yield from heading("One of them (--site N shows another, and --full lists all)")
+            yield Text(line, Tone.NOTE, label(""))
 
 
 def _one_line(shape: ShapeDiff) -> str:

@@ -1,44 +1,48 @@
 """The graph, the sites and the time split of `audit`."""
 
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from rich.text import Text
-
-from tcprof import terminal
-from tcprof.terminal import printable
-from tcprof.views.tables import new_table
+from tcprof_analyze.present.blocks import Block, Gap, Heading, Presentation, Span, Table, Text, Tone
 from tcprof_analyze.present.call_graph import open_maps, slot_name
 from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
 from tcprof_jit.record import calls
 from tcprof_jit.record.audit import Audit, AuditedSite, Target
 
-_STYLES = {True: "green", False: "yellow"}
+#: By whether a site is direct.
+_TONES = {True: Tone.GOOD, False: Tone.DOUBT}
+_INDENT = "    "
 
 
-def show(audit: Audit) -> None:
-    _say(f"{audit.subject} on {audit.kernel} ({audit.machine.release})", "bold")
-    _say(count(audit), "bold")
-    _show_sites("Indirect sites", sorted(audit.indirect, key=lambda site: site.allowed))
+def present(audit: Audit, *, on_screen: bool = True) -> Presentation:
+    """Where stdout holds JSON or the graph instead of the screen, what did not load is a warning."""
+    warnings = list(audit.warnings)
+    if audit.not_loaded and not on_screen:
+        warnings.append(f"{calls.not_loaded_summary(audit.not_loaded)}.")
+    return Presentation(lambda: audit, lambda: _blocks(audit) if on_screen else (), warnings)
+
+
+def _blocks(audit: Audit) -> Iterator[Block]:
+    yield Text(f"{audit.subject} on {audit.kernel} ({audit.machine.release})", Tone.STRONG)
+    yield Text(count(audit), Tone.STRONG)
+    yield from _sites("Indirect sites", sorted(audit.indirect, key=lambda site: site.allowed))
     if audit.not_loaded:
-        _heading("Not loaded")
-        for line in calls.not_loaded_reasons(audit.not_loaded):
-            _say(line, "yellow")
-    _show_remedies([site for site in audit.indirect if not site.allowed])
+        yield Heading("Not loaded")
+        yield from (Text(line, Tone.DOUBT) for line in calls.not_loaded_reasons(audit.not_loaded))
+    yield from _remedies([site for site in audit.indirect if not site.allowed])
     if audit.time:
-        _show_time(audit)
+        yield from _time(audit)
     if audit.sites:
-        _heading("Calls")
-        terminal.out.print(Text("\n").join(_graph(audit)))
-    _show_sites("Direct sites", [site for site in audit.sites if site.direct])
+        yield Heading("Calls")
+        yield from _graph(audit)
+    yield from _sites("Direct sites", [site for site in audit.sites if site.direct])
     if any(site.empty_chain_ns for site in audit.sites):
-        terminal.out.print()
-        _say(
+        yield Gap()
+        yield Text(
             "Each cost is that of one call in an empty chain of the same shape, as this kernel compiles it, "
             f"replayed on {audit.replay_cpu or 'this CPU'}. It is not a measurement of your programs.",
-            "dim",
+            Tone.NOTE,
         )
 
 
@@ -53,26 +57,9 @@ def count(audit: Audit) -> str:
     return f"{seen} Another {calls.not_loaded_summary(audit.not_loaded)}."
 
 
-def _heading(text: str) -> None:
-    terminal.out.print()
-    _say(text, "bold underline")
-
-
-def _say(text: str, style: str = "", indent: int = 0) -> None:
-    margin = " " * indent
-    lines = textwrap.fill(
-        printable(text),
-        terminal.out.width,
-        initial_indent=margin,
-        subsequent_indent=margin,
-        break_on_hyphens=False,
-    )
-    terminal.out.print(Text(lines, style))
-
-
-def _graph(audit: Audit) -> Iterator[Text]:
+def _graph(audit: Audit) -> Iterator[Block]:
     """Each program with the slots that it calls, and each array that is called by an unknown key."""
-    branches: dict[str, list[Text]] = defaultdict(list)
+    branches: dict[str, list[list[str | Span]]] = defaultdict(list)
     edges: Counter[tuple[str, bool, str]] = Counter()
     missing = {each.program for each in audit.not_loaded}
     for site in audit.sites:
@@ -80,16 +67,16 @@ def _graph(audit: Audit) -> Iterator[Text]:
             edge = _edge(site, target) + " (did not load)" * (target.program in missing)
             edges[site.program, site.direct, edge] += 1
     for (program, direct, edge), times in edges.items():
-        how = (f"{'direct' if direct else 'indirect':9}", _STYLES[direct])
-        branches[program].append(Text.assemble(how, printable(edge), f", from {times} sites" * (times > 1)))
+        how = Span(f"{'direct' if direct else 'indirect':9}", _TONES[direct])
+        branches[program].append([how, edge, f", from {times} sites" * (times > 1)])
     maps = set(open_maps(audit))
     for slot in audit.slots:
         if slot.map in maps:
-            branches[f"{slot.map}[?]"].append(Text(printable(f"{slot.place} → {slot.program}")))
+            branches[f"{slot.map}[?]"].append([f"{slot.place} → {slot.program}"])
     for name, below in branches.items():
-        yield Text(printable(name), "bold")
+        yield Text(name, Tone.STRONG)
         for number, branch in enumerate(below, 1):
-            yield Text.assemble("└─ " if number == len(below) else "├─ ", branch)
+            yield Text(branch, label="└─ " if number == len(below) else "├─ ")
 
 
 def _edge(site: AuditedSite, target: Target) -> str:
@@ -98,14 +85,14 @@ def _edge(site: AuditedSite, target: Target) -> str:
     return f"{slot_name(target)} → {target.program or '(empty)'}"
 
 
-def _show_sites(title: str, sites: Sequence[AuditedSite]) -> None:
+def _sites(title: str, sites: Sequence[AuditedSite]) -> Iterator[Block]:
     if sites:
-        _heading(title)
+        yield Heading(title)
     for site in sites:
-        _show_site(site)
+        yield from _site(site)
 
 
-def _show_site(site: AuditedSite) -> None:
+def _site(site: AuditedSite) -> Iterator[Block]:
     where = f"instruction {site.instruction}"
     if site.merged and not (site.source and site.source.exact):
         where = " and ".join(line.place for line in site.merged)
@@ -115,39 +102,38 @@ def _show_site(site: AuditedSite) -> None:
     cost = f"; empty chain {with_margin(site.empty_chain_ns)} ns" if site.empty_chain_ns else ""
     how = site.kind if site.direct else f"indirect ({site.kind})" + ", allowed" * site.allowed
     if site.direct and len(site.targets) == 1:
-        how += printable(f" to {site.targets[0].program or slot_name(site.targets[0])}")
-    terminal.out.print(
-        Text.assemble((printable(f"{where} in {function}"), "bold"), ": ", (how, _STYLES[site.direct]), cost)
-    )
+        how += f" to {site.targets[0].program or slot_name(site.targets[0])}"
+    yield Text([Span(f"{where} in {function}", Tone.STRONG), ": ", Span(how, _TONES[site.direct]), cost])
     if site.source and site.source.exact and site.source.text:
-        _say(site.source.text, "dim", 4)
+        yield Text(site.source.text, Tone.NOTE, _INDENT)
     for line in site.merged:
-        _say(f"stands for {line.place}: {line.text}", "dim", 4)
+        yield Text(f"stands for {line.place}: {line.text}", Tone.NOTE, _INDENT)
     if not site.direct:
         if len(site.frames) > 1:
             steps = [f"{each.function} ({PurePosixPath(each.file).name}:{each.line})" for each in site.frames]
-            _say(f"inlined: {' ← '.join(steps)}", "dim", 4)
-        _say(f"through: {', '.join(map(slot_name, site.targets)) or 'an unknown prog array'}", indent=4)
+            yield Text(f"inlined: {' ← '.join(steps)}", Tone.NOTE, _INDENT)
+        yield Text(
+            f"through: {', '.join(map(slot_name, site.targets)) or 'an unknown prog array'}", label=_INDENT
+        )
     for reason in site.reasons:
-        _say(f"likely: {reason.explanation} [{reason.cause}]", indent=4)
+        yield Text(f"likely: {reason.explanation} [{reason.cause}]", label=_INDENT)
 
 
-def _show_remedies(sites: Sequence[AuditedSite]) -> None:
+def _remedies(sites: Sequence[AuditedSite]) -> Iterator[Block]:
     causes: dict[str, dict[str, None]] = defaultdict(dict)
     for reason in (reason for site in sites for reason in site.reasons):
         causes[reason.remedy][reason.cause] = None
     if causes:
-        _heading("Remedies")
+        yield Heading("Remedies")
     for remedy, names in causes.items():
-        _say(f"[{', '.join(names)}] {remedy}")
+        yield Text(f"[{', '.join(names)}] {remedy}")
 
 
-def _show_time(audit: Audit) -> None:
+def _time(audit: Audit) -> Iterator[Block]:
     unit = "emulated ns per run" if audit.machine.emulated else "ns per run"
-    table = new_table("The chain's time, sampled by perf", ["program"], ["samples", "share", unit])
+    rows = []
     for each in audit.time:
         ns = UNAVAILABLE if each.ns_per_run is None else f"{each.ns_per_run:,.1f}"
-        table.add_row(printable(each.program), f"{each.samples:,}", f"{each.share:.1%}", ns)
-    terminal.out.print()
-    terminal.out.print(table)
-    _say("Samples skid, so a call's cost tends to fall on the program that it reaches.", "dim")
+        rows.append([each.program, f"{each.samples:,}", f"{each.share:.1%}", ns])
+    yield Table(["program"], ["samples", "share", unit], rows, "The chain's time, sampled by perf")
+    yield Text("Samples skid, so a call's cost tends to fall on the program that it reaches.", Tone.NOTE)

@@ -1,9 +1,11 @@
-"""One recording on the terminal."""
+"""One recording: the path of a call, and its sites."""
 
 import collections
 from collections.abc import Iterator
 
-from tcprof.views.listing import Columns, Look, emit, hanging, heading, paint
+from tcprof_analyze.present import listings
+from tcprof_analyze.present.blocks import Block, Gap, Heading, Listing, Presentation, Text, Tone
+from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import summary
 from tcprof_jit.diff.changes import DiffSide, side_of
@@ -17,15 +19,19 @@ from tcprof_jit.x86.text import text
 LABEL_WIDTH = 12
 
 
-def show(recording: Recording, shape: str | None, look: Look) -> None:
-    emit(_screen(recording, shape or next(iter(recording.shapes)), look))
+def present(recording: Recording, shape: str | None, look: Look) -> Presentation:
+    return Presentation(
+        json=lambda: summary.dump_document(recording, only=shape, syntax=look.syntax, full=look.full),
+        blocks=lambda: _screen(recording, shape or next(iter(recording.shapes)), look),
+        warnings=[note for held in recording.shapes.values() for note in held.notes],
+    )
 
 
-def header(recording: Recording, letter: str = "") -> Iterator[str]:
+def header(recording: Recording, letter: str = "") -> Iterator[Block]:
     indent = f"{letter}  " if letter else ""
-    yield from hanging(indent, f"{recording.name}: {summary.origin(recording)}", "bold")
+    yield Text(f"{recording.name}: {summary.origin(recording)}", Tone.STRONG, indent)
     for state in summary.mitigations(recording):
-        yield from hanging("   ", state)
+        yield Text(state, label="   ")
 
 
 def count(value: int | None) -> str:
@@ -36,51 +42,52 @@ def label(words: str) -> str:
     return f"  {words:<{LABEL_WIDTH - 2}}"
 
 
-def shown_site(side: DiffSide) -> Iterator[str]:
+def shown_site(side: DiffSide) -> Iterator[Block]:
     """Which of the user's calls the path goes through."""
     if side.image and side.image.name in OWN_PROGRAMS and (call := side.call):
         leads = " -> ".join(filter(None, (call.slot, call.target)))
-        yield from hanging(label("shown"), call.name + f": {leads}" * bool(leads))
+        yield Text(call.name + f": {leads}" * bool(leads), label=label("shown"))
 
 
-def patching(side: DiffSide, look: Look, prefix: str) -> Iterator[str]:
+def patching(side: DiffSide, look: Look, prefix: str) -> Iterator[Block]:
     if not (side.image and side.path):
         return
     points = patch_points(side.image, side.path)
     if not points:
-        yield from hanging(prefix, "none: the site loads its slot on every call")
+        yield Text("none: the site loads its slot on every call", label=prefix)
     for index, point in enumerate(points):
         empty, filled = (
             text(line, look.syntax) if line else "(not seen)" for line in (point.empty, point.filled)
         )
         start = " " * len(prefix) if index else prefix
-        yield paint(f"{start}at {point.offset:<4x} empty: {empty:<11} filled: {filled}", "")
+        yield Text(f"at {point.offset:<4x} empty: {empty:<11} filled: {filled}", label=start)
 
 
-def _screen(recording: Recording, shape: str, look: Look) -> Iterator[str]:
+def _screen(recording: Recording, shape: str, look: Look) -> Iterator[Block]:
     yield from header(recording)
     side = side_of(recording, shape)
-    yield from heading(f"{shape}: {_one_line(side)}")
+    yield Heading(f"{shape}: {_one_line(side)}")
     if side.image:
         if shape in OWN_PROGRAMS:
             for reason in calls.not_loaded_reasons(side.not_loaded):
-                yield from hanging(label("unseen"), reason, "yellow")
+                yield Text(reason, Tone.DOUBT, label("unseen"))
         if side.path:
             yield from _call(side, side.path, look)
         if shape in OWN_PROGRAMS:
-            yield from _sites(side.image)
+            sites = list(_sites(side.image))
+            yield from (Gap(), Listing(lambda width: sites))
         if look.full:
             programs = (
                 side.image.programs if shape in OWN_PROGRAMS or not side.path else [side.path.listing.program]
             )
             for listing in (listing for name in programs for listing in side.image.functions(name)):
-                yield from heading(f"{listing.name}, {listing.size} bytes")
-                yield from Columns(look).single(listing.lines)
+                yield Heading(f"{listing.name}, {listing.size} bytes")
+                yield listings.single(listing.lines, look)
     others = [name for name in (*recording.shapes, *recording.rejected) if name != shape]
     if others:
-        yield from heading("Other shapes (--shape)")
+        yield Heading("Other shapes (--shape)")
     for name in others:
-        yield from hanging(label(name), _one_line(side_of(recording, name)))
+        yield Text(_one_line(side_of(recording, name)), label=label(name))
 
 
 def _one_line(side: DiffSide) -> str:
@@ -98,25 +105,24 @@ def _one_line(side: DiffSide) -> str:
 
 
 def _sites(image: Image) -> Iterator[str]:
-    yield ""
     for number, call in enumerate(calls.of_image(image), 1):
         line = f", {call.place}" if call.place else ""
         where = f"{call.listing.name} at {call.site.offset:x}{line}"
-        yield paint(f"{label(f'site {number}')}{call.site.kind:<17} {where}", "")
+        yield f"{label(f'site {number}')}{call.site.kind:<17} {where}"
     for slot in image.shape.slots:
-        yield paint(f"{label('slot')}{slot.map}[{slot.index}] = {slot.program}", "")
+        yield f"{label('slot')}{slot.map}[{slot.index}] = {slot.program}"
 
 
-def _call(side: DiffSide, path: CallPath, look: Look) -> Iterator[str]:
-    yield from heading(f"One call, from {path.listing.program}'s landing point to the next")
+def _call(side: DiffSide, path: CallPath, look: Look) -> Iterator[Block]:
+    yield Heading(f"One call, from {path.listing.program}'s landing point to the next")
     counts = f"{path.instructions_per_call} instructions, {path.bytes_per_call} bytes"
     yield from shown_site(side)
-    yield from hanging(label("per call"), counts if path.complete else "unavailable")
+    yield Text(counts if path.complete else "unavailable", label=label("per call"))
     for aspect, phrase in side.aspects.items():
-        yield from hanging(label(aspect), phrase)
+        yield Text(phrase, label=label(aspect))
     yield from patching(side, look, label("patching"))
     if not look.full:
-        yield ""
-        yield from Columns(look).single(step.line for step in path.steps)
+        yield Gap()
+        yield listings.single((step.line for step in path.steps), look)
     for note in verdict.caveats(path):
-        yield from hanging("note: ", note, "yellow")
+        yield Text(note, Tone.DOUBT, "note: ")

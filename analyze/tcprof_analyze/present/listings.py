@@ -1,0 +1,175 @@
+"""Instructions as blocks, and their layout in columns of fixed width."""
+
+import functools
+import itertools
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tcprof_analyze.present.blocks import DiffRow, ListedInstruction, Listing, SideBySide, Span, Tone, Words
+from tcprof_jit.diff.align import Row, Status
+from tcprof_jit.hazards.marks import ListingMark
+from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.text import Syntax, text
+
+_ROLE_WIDTH = 14
+_BYTES_WIDTH = 21
+_NARROWEST_SIDE, _WIDEST_SIDE = 26, 44
+#: A column with less room than this beside the bytes has them on a line of their own.
+_BESIDE_BYTES = 34
+_CONTEXT = 3
+_LONG_LISTING = 60
+#: The sign between the sides, and the tone of each.
+_MARKERS: dict[str, tuple[str, Tone, Tone]] = {
+    Status.SAME: (" ", Tone.PLAIN, Tone.PLAIN),
+    Status.COSMETIC: ("~", Tone.NOTE, Tone.NOTE),
+    Status.CHANGED: ("|", Tone.BAD, Tone.GOOD),
+    Status.REMOVED: ("<", Tone.BAD, Tone.PLAIN),
+    Status.ADDED: (">", Tone.PLAIN, Tone.GOOD),
+    Status.UNKNOWN: ("?", Tone.NOTE, Tone.NOTE),
+}
+_DIFFERING = (Status.CHANGED, Status.REMOVED, Status.ADDED)
+_LEGEND = Span("| changed   < only in A   > only in B   ~ cosmetic", Tone.NOTE)
+
+
+@dataclass(frozen=True)
+class Look:
+    syntax: Syntax = Syntax.INTEL
+    opcodes: bool = False
+    unified: bool = False
+    full: bool = False
+
+
+def single(lines: Iterable[Line], look: Look) -> Listing:
+    listed = [(line.role, _listed(line, look)) for line in lines]
+    return Listing(lambda width: (words for each in listed for words in _one_sided(" ", *each, width)))
+
+
+def pair(a: str, b: str, rows: Sequence[Row], look: Look, suspects: Sequence[ListingMark]) -> SideBySide:
+    marks: dict[Line, dict[int, str]] = {}
+    for number, suspect in enumerate(suspects, 1):
+        for line in suspect.lines:
+            marks.setdefault(line, {})[number] = suspect.hazard
+
+    def cell(line: Line | None) -> ListedInstruction | None:
+        return _listed(line, look, marks.get(line)) if line else None
+
+    shown: list[DiffRow] = []
+    for kept, run in [(True, rows)] if look.full else _runs(rows):
+        if kept:
+            shown += (DiffRow(row.status, _role(row), cell(row.a), cell(row.b)) for row in run)
+        else:
+            words = f"... {len(run)} instructions that do not differ"
+            left, right = (ListedInstruction(line.offset, words) for line in (run[0].a, run[0].b) if line)
+            shown.append(DiffRow(Status.SAME, _role(run[0]), left, right, folded=True))
+    return SideBySide(a, b, shown, look.unified)
+
+
+def legend(look: Look) -> Listing:
+    """Of the signs that stand between two columns, if there are two."""
+    return Listing(lambda width: [] if look.unified or _is_narrow(width) else [_LEGEND])
+
+
+def _listed(line: Line, look: Look, marks: dict[int, str] | None = None) -> ListedInstruction:
+    marks, code = marks or {}, line.code.hex() if look.opcodes else ""
+    return ListedInstruction(line.offset, text(line, look.syntax), (*marks.values(),), (*marks,), code)
+
+
+def _role(row: Row) -> str:
+    return next(line.role for line in (row.a, row.b) if line)
+
+
+def _is_plain(row: Row) -> bool:
+    return bool(row.a and row.b and not row.differs and row.a.role.part == "body")
+
+
+def _runs(rows: Sequence[Row]) -> Iterator[tuple[bool, Sequence[Row]]]:
+    """Each with whether to list it. A long listing leaves out the program's own code that does not differ."""
+    notable = (i for i, row in enumerate(rows) if len(rows) <= _LONG_LISTING or not _is_plain(row))
+    kept = {near for index in notable for near in range(index - _CONTEXT, index + _CONTEXT + 1)}
+    for is_kept, indices in itertools.groupby(range(len(rows)), kept.__contains__):
+        run = [rows[index] for index in indices]
+        yield is_kept or len(run) == 1, run
+
+
+def columns(listing: SideBySide, width: int) -> Iterator[Words]:
+    """For a terminal: side by side where there is room, or else with - and +."""
+    if listing.unified or _is_narrow(width):
+        yield from (Span(f"--- A {listing.a}", Tone.BAD), Span(f"+++ B {listing.b}", Tone.GOOD))
+        draw = functools.partial(_unified, width=width)
+    else:
+        has_bytes = any(each and each.code for row in listing.rows for each in (row.a, row.b))
+        side = min(_half(width), _WIDEST_SIDE + _BYTES_WIDTH * has_bytes)
+        a, b = (
+            name if len(name) <= side - 7 else "..." + name[10 - side :] for name in (listing.a, listing.b)
+        )
+        yield Span(f"{'':<{_ROLE_WIDTH}}   A  {a:<{side - 4}}   B  {b}", Tone.STRONG)
+        draw = functools.partial(_side_by_side, width=side)
+    for row in listing.rows:
+        if row.folded and row.a:
+            yield Span(f"{'':<{_ROLE_WIDTH}}      {row.a.text}", Tone.NOTE)
+        else:
+            yield from draw(row)
+
+
+def patch(listing: SideBySide) -> Iterator[str]:
+    """For Markdown: as a patch, with each role and suspect in a comment."""
+    yield from (f"--- {listing.a}", f"+++ {listing.b}")
+    for row in listing.rows:
+        for sign, each, _ in _signed(row):
+            suspect = f"; suspect: {', '.join(each.marks)}" if each.marks else ""
+            yield f"{sign} {each.text:<30} ; {row.role}{suspect}"
+
+
+def _half(width: int) -> int:
+    return (width - _ROLE_WIDTH - 2) // 2
+
+
+def _is_narrow(width: int) -> bool:
+    return _half(width) < _NARROWEST_SIDE
+
+
+def _cell(each: ListedInstruction | None, width: int) -> list[str]:
+    """One instruction, on as many lines as it takes."""
+    if each is None:
+        return []
+    beside = each.code and width >= _BYTES_WIDTH + _BESIDE_BYTES
+    code = each.code.ljust(_BYTES_WIDTH) if beside else ""
+    marks = "".join(f"!{number}" for number in each.mark_numbers)
+    words = f"{each.offset:4x}  {code}{each.text} {marks}".rstrip()
+    lines = [words] if len(words) <= width else textwrap.wrap(words, width, subsequent_indent=" " * 8)
+    return [*lines, f"      {each.code}"] if each.code and not beside else lines
+
+
+def _role_cell(role: str, index: int) -> Span:
+    return Span(("" if index else role).ljust(_ROLE_WIDTH), Tone.LABEL)
+
+
+def _one_sided(
+    sign: str, role: str, each: ListedInstruction, width: int, tone: Tone = Tone.PLAIN
+) -> Iterator[Words]:
+    for index, words in enumerate(_cell(each, width - _ROLE_WIDTH - 2)):
+        yield [Span(f"{sign} ", tone), _role_cell(role, index), Span(words, tone)]
+
+
+def _signed(row: DiffRow) -> list[tuple[str, ListedInstruction, Tone]]:
+    """A row in one column."""
+    if row.status in _DIFFERING:
+        sides = [("-", row.a, Tone.BAD), ("+", row.b, Tone.GOOD)]
+    else:
+        sign, tone, _ = _MARKERS[row.status]
+        sides = [(sign, row.b or row.a, tone)]
+    return [(sign, each, tone) for sign, each, tone in sides if each]
+
+
+def _unified(row: DiffRow, width: int) -> Iterator[Words]:
+    for sign, each, tone in _signed(row):
+        yield from _one_sided(sign, row.role, each, width, tone)
+
+
+def _side_by_side(row: DiffRow, width: int) -> Iterator[Words]:
+    marker, tone_a, tone_b = _MARKERS[row.status]
+    cells = itertools.zip_longest(_cell(row.a, width), _cell(row.b, width), fillvalue="")
+    for index, (a, b) in enumerate(cells):
+        sign = "  " if index else f" {marker}"
+        yield [_role_cell(row.role, index), Span(a.ljust(width), tone_a), sign, Span(b, tone_b)]
