@@ -27,7 +27,7 @@ def parse_shapes(words: Sequence[str] | None, default: Sequence[str] = ("direct"
 
 def workload(shape: str) -> Workload:
     from tcprof_bpf import build
-    from tcprof_bpf.bytecode import bytecode_sha256
+    from tcprof_bpf.bytecode.identity import bytecode_sha256
 
     path = build.compile_bpf(build.PROGRAMS / "chain.bpf.c", [f"-DSHAPE_{shape.upper()}"])
     retvals = {depth: depth for depth in range(MAX_DEPTH + 1)}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tcprof_bpf.objects.arguments import tail_calls
-from tcprof_bpf.objects.instructions import Instruction, is_blinded
+from tcprof_bpf.bytecode.arguments import tail_calls
+from tcprof_bpf.bytecode.instructions import Instruction, is_blinded
 
 
 def op(code, dst=0, src=0, offset=0, imm=0):

@@ -4,7 +4,7 @@ import pytest
 
 from tcprof_analyze.present import call_graph
 from tcprof_bpf import build
-from tcprof_bpf.objects import origins
+from tcprof_bpf.objects.debug_data import origins
 from tcprof_bpf.objects.loaded import Selector, find_id
 from tcprof_bpf.runner import requests
 from tcprof_bpf.workload import DEFAULT_PACKET

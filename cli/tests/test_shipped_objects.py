@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_bpf import build
-from tcprof_bpf.objects import declared
+from tcprof_bpf.objects.preparing import declared
 from tcprof_core import tools
 from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput

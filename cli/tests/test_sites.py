@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from tcprof import main
 from tcprof_bpf import build
-from tcprof_bpf.objects import instructions, origins
+from tcprof_bpf.bytecode import instructions
+from tcprof_bpf.objects.debug_data import origins
 from tcprof_core import saved
 from tcprof_core.documents.recording import NotLoaded, Recording
 

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from tcprof_analyze.present.blocks import Block, Gap, Heading, Presentation, Span, Table, Text, Tone
 from tcprof_analyze.present.call_graph import open_maps, slot_name
 from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
-from tcprof_jit.record import calls
+from tcprof_jit.diff import calls
 from tcprof_jit.record.audit import Audit, AuditedSite, Target
 
 #: By whether a site is direct.

@@ -12,9 +12,9 @@ from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import IMPORTED, LOADED, OWN_PROGRAMS
 from tcprof_jit.diff import summary
 from tcprof_jit.diff.align import Status
+from tcprof_jit.diff.calls import counted
 from tcprof_jit.diff.changes import Diff, DiffSide, FunctionDiff, ShapeDiff
 from tcprof_jit.hazards.marks import ListingMark, in_diff
-from tcprof_jit.record.calls import counted
 
 #: Of the sites in a group. `--full` lists all.
 _MOST_LISTED = 2

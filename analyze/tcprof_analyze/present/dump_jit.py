@@ -7,13 +7,12 @@ from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import Block, Gap, Heading, Listing, Presentation, Text, Tone
 from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
-from tcprof_jit.diff import summary
+from tcprof_jit.diff import calls, summary
 from tcprof_jit.diff.changes import DiffSide, side_of
 from tcprof_jit.image import description as verdict
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.patching import patch_points
 from tcprof_jit.image.path import CallPath
-from tcprof_jit.record import calls
 from tcprof_jit.x86.text import text
 
 LABEL_WIDTH = 12

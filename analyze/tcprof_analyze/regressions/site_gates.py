@@ -4,10 +4,9 @@ import msgspec
 
 from tcprof_analyze.regressions import gates
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
-from tcprof_jit.diff import pairing
+from tcprof_jit.diff import calls, pairing
+from tcprof_jit.diff.calls import Allowed, LocatedSite
 from tcprof_jit.image.listing import Image
-from tcprof_jit.record import calls
-from tcprof_jit.record.calls import Allowed, LocatedSite
 from tcprof_jit.x86.roles import Kind
 
 _WORST_FIRST = (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED, Verdict.UNSEEN, Verdict.PASS)

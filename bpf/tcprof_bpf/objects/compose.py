@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tcprof_bpf import capture
-from tcprof_bpf.objects import context, declared, names, program_types, setup, state
+from tcprof_bpf.objects import names, setup
 from tcprof_bpf.objects.choice import ObjectChoice, words
-from tcprof_bpf.objects.state import Opened
+from tcprof_bpf.objects.contents import context, state
+from tcprof_bpf.objects.contents.state import Opened
+from tcprof_bpf.objects.preparing import declared, program_types
 from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, State, Unsettled, Workload, name_apart
 from tcprof_core import files, packet_path
 from tcprof_core.documents.recording import OBJECT, Slot

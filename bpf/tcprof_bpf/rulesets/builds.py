@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tcprof_bpf import build
-from tcprof_bpf.bytecode import bytecode_sha256
+from tcprof_bpf.bytecode.identity import bytecode_sha256
 from tcprof_bpf.rulesets.rules import PAPER_CASES, Rules, generate
 from tcprof_bpf.workload import Workload
 from tcprof_core import files

@@ -13,7 +13,7 @@ from tcprof_analyze.present.numbers import p_value, percent_range, with_margin
 from tcprof_analyze.regressions.gates import How
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.estimates import Estimate
-from tcprof_jit.record.calls import counted
+from tcprof_jit.diff.calls import counted
 
 if TYPE_CHECKING:
     from tcprof_analyze.calls.impact import Impact

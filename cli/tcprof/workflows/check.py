@@ -18,9 +18,9 @@ from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Series
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
+from tcprof_jit.diff.calls import Allowed, not_loaded_reasons
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import call_path
-from tcprof_jit.record.calls import Allowed, not_loaded_reasons
 
 DEFAULT_LIMIT = 0.05
 

@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 from tcprof.workflows import resolve, results
 from tcprof_bpf import chain
-from tcprof_bpf.objects import loaded, origins, path
+from tcprof_bpf.objects import loaded, path
+from tcprof_bpf.objects.debug_data import origins
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import State, Workload
 from tcprof_core import estimates, progress

@@ -7,13 +7,12 @@ from functools import cached_property
 
 from tcprof_core.documents.recording import OWN_PROGRAMS, NotLoaded, Recording
 from tcprof_core.errors import BadInput
-from tcprof_jit.diff import pairing, site_groups
+from tcprof_jit.diff import calls, pairing, site_groups
 from tcprof_jit.diff.align import Aligner, Cosmetic, Row, Status
 from tcprof_jit.image import description as verdict
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.path import CallPath, first_path, path_through, typical_program
 from tcprof_jit.image.sites import Site
-from tcprof_jit.record import calls
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
 

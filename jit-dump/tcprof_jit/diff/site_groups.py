@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof_jit.diff.align import Aligner
-from tcprof_jit.record.calls import CallPair, LocatedSite, counted
+from tcprof_jit.diff.calls import CallPair, LocatedSite, counted
 from tcprof_jit.x86.roles import Role
 
 

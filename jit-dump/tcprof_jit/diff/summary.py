@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_jit.diff import calls
 from tcprof_jit.diff.align import Row
 from tcprof_jit.diff.changes import Diff, DiffSide, ShapeDiff, side_of
 from tcprof_jit.image import description as verdict
 from tcprof_jit.image.patching import patch_points
-from tcprof_jit.record import calls
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.text import Syntax, text
 

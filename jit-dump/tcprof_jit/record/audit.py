@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import msgspec
 
-from tcprof_bpf.objects import instructions
-from tcprof_bpf.objects.arguments import TailCall, tail_calls
-from tcprof_bpf.objects.sources import Source
-from tcprof_bpf.objects.sources import parse as parse_sources
+from tcprof_bpf.bytecode import instructions
+from tcprof_bpf.bytecode.arguments import TailCall, tail_calls
+from tcprof_bpf.objects.debug_data.sources import Source
+from tcprof_bpf.objects.debug_data.sources import parse as parse_sources
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_core.documents.facts import KernelFacts
@@ -17,9 +17,10 @@ from tcprof_core.documents.recording import NotLoaded, Origin, Slot, SourceFrame
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.estimates import Estimate
 from tcprof_core.saved import Document
+from tcprof_jit.diff import calls
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.sites import Site
-from tcprof_jit.record import calls, reasons
+from tcprof_jit.record import reasons
 from tcprof_jit.record.reasons import Reason
 from tcprof_kernels.machine import Machine
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tcprof_bpf import chain
-from tcprof_bpf.objects import names, origins, path, sources
+from tcprof_bpf.objects import names, path
+from tcprof_bpf.objects.debug_data import origins, sources
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
@@ -14,9 +15,9 @@ from tcprof_bpf.runner.replies import (
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.documents.recording import LOADED, OBJECT, Recording
+from tcprof_jit.diff import calls
 from tcprof_jit.image.listing import Image
 from tcprof_jit.record import audit as auditing
-from tcprof_jit.record import calls
 from tcprof_jit.record import recorder as record
 from tcprof_jit.record.audit import Audit, AuditedSite
 from tcprof_kernels.machine import Kernel, Machine

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tcprof_bpf.objects.arguments import TailCall
-from tcprof_bpf.objects.sources import Source
+from tcprof_bpf.bytecode.arguments import TailCall
+from tcprof_bpf.objects.debug_data.sources import Source
 
 _OWN_SITES = (
     "Give each its own site with bpf_tail_call_static(), which the compiler cannot merge. "

@@ -3,7 +3,8 @@
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
 
-from tcprof_bpf.objects import loaded, origins
+from tcprof_bpf.objects import loaded
+from tcprof_bpf.objects.debug_data import origins
 from tcprof_bpf.objects.path import settle
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests

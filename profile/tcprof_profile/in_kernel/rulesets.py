@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tcprof_bpf.bytecode import instructions
 from tcprof_bpf.capture import Sample
-from tcprof_bpf.objects import instructions
 from tcprof_bpf.rulesets import frames
 from tcprof_bpf.rulesets.builds import LAYOUTS, XDP_DROP, XDP_PASS
 from tcprof_bpf.rulesets.rules import Rules

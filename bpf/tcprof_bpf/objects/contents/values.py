@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tcprof_bpf.bytecode.btf import Btf, BtfKind, Member, Type
 from tcprof_bpf.objects import names
-from tcprof_bpf.objects.btf import Btf, BtfKind, Member, Type
 from tcprof_core.errors import BadInput
 
 _BYTE = re.compile(r"0x[0-9a-f]{2}", re.IGNORECASE)

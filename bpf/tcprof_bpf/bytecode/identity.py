@@ -3,8 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from tcprof_bpf.objects import code
-from tcprof_bpf.objects.elf import Elf
+from tcprof_bpf.bytecode import code
+from tcprof_bpf.bytecode.elf import Elf
 
 
 def bytecode_sha256(path: Path) -> str:

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tcprof_bpf.objects.elf import Elf, add_string, string_at
+from tcprof_bpf.bytecode.elf import Elf, add_string, string_at
 
 POINTER_SIZE = 8
 

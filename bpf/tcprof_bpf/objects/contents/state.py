@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tcprof_bpf.objects import btf, map_dump, names, values
-from tcprof_bpf.objects.declared import Declared
-from tcprof_bpf.objects.elf import Elf
+from tcprof_bpf.bytecode import btf
+from tcprof_bpf.bytecode.elf import Elf
+from tcprof_bpf.objects import names
+from tcprof_bpf.objects.contents import map_dump, values
+from tcprof_bpf.objects.preparing.declared import Declared
 from tcprof_bpf.workload import Global, Object
 from tcprof_core.errors import BadInput
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from tcprof_bpf.bytecode.btf import Btf, BtfKind, Type
 from tcprof_bpf.objects import names
-from tcprof_bpf.objects.btf import Btf, BtfKind, Type
-from tcprof_bpf.objects.values import VariablePart, unsigned
+from tcprof_bpf.objects.contents.values import VariablePart, unsigned
 from tcprof_core.errors import BadInput
 
 # The offset, size and count of each field that a test run takes. The kernel refuses a context in which

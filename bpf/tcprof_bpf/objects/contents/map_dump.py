@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from tcprof_bpf.objects import values
-from tcprof_bpf.objects.btf import Btf
-from tcprof_bpf.objects.declared import DeclaredMap
+from tcprof_bpf.bytecode.btf import Btf
+from tcprof_bpf.objects.contents import values
+from tcprof_bpf.objects.preparing.declared import DeclaredMap
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 

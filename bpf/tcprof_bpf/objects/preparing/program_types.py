@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
-from tcprof_bpf.objects import libbpf
-from tcprof_bpf.objects.btf import Btf, BtfKind
-from tcprof_bpf.objects.code import DeclaredFunction
+from tcprof_bpf.bytecode.btf import Btf, BtfKind
+from tcprof_bpf.bytecode.code import DeclaredFunction
+from tcprof_bpf.objects.preparing import libbpf
 from tcprof_core.errors import BadInput
 
 #: The kernel's names of types, as bpftool prints them, where libbpf's section has another.

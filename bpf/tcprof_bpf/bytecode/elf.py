@@ -49,6 +49,8 @@ class ElfSection:
     #: The size of a section such as .bss, which has no bytes in the file.
     reserved: int = 0
     relocations: list[Relocation] = field(default_factory=list)
+    #: Its place in the file that it was read from.
+    index: int = 0
 
 
 def string_at(table: bytes | bytearray, offset: int) -> str:
@@ -77,7 +79,9 @@ class Elf:
         if any(len(body) != h[5] for h, body in zip(headers, bodies, strict=True) if h[1] != NOBITS):
             raise ValueError("a section ends beyond the end of the file")
         by_index = {
-            n: ElfSection(string_at(bodies[names], name), kind, flags, bytearray(bodies[n]), alignment, entry)
+            n: ElfSection(
+                string_at(bodies[names], name), kind, flags, bytearray(bodies[n]), alignment, entry, index=n
+            )
             for n, (name, kind, flags, *_, alignment, entry) in enumerate(headers)
             if kind in (PROGBITS, NOBITS)
         }

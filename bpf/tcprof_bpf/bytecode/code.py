@@ -4,14 +4,31 @@ import bisect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from tcprof_bpf.objects.elf import EXECUTE, FUNC, GLOBAL, LOCAL, NOTYPE, OBJECT, Elf, ElfSection, ElfSymbol
-from tcprof_bpf.objects.instructions import ALU, ALU64, CALL, JMP, LOAD_64, MOV, decode
+from tcprof_bpf.bytecode.elf import EXECUTE, FUNC, GLOBAL, LOCAL, NOTYPE, OBJECT, Elf, ElfSection, ElfSymbol
+from tcprof_bpf.bytecode.instructions import (
+    ALU,
+    ALU64,
+    CALL,
+    EXIT,
+    JA,
+    JMP,
+    JMP32,
+    LD,
+    LDX,
+    LOAD_64,
+    MOV,
+    Instruction,
+    decode,
+    jumps,
+)
 
 SUBPROGRAMS = ".text"
 
 _SIZE = 8
 _MOVE_CONSTANT = (ALU64 | MOV, ALU | MOV)
+_COPY = ALU64 | MOV | 8
 _PSEUDO_CALL = 1
 _KEY_REGISTER = 3
 
@@ -21,28 +38,58 @@ class DeclaredFunction:
     symbol: ElfSymbol
     #: The name of the section that the object has it in.
     section: str
-    sites: int = 0
+    code: list[Instruction] = field(default_factory=list)
+    #: The offset in `code` of each tail call.
+    sites: list[int] = field(default_factory=list)
     #: For each site, the constant that was last put in the key's register, if any.
     keys: set[int] = field(default_factory=set)
     #: The ids of the helpers that it calls.
     helpers: set[int] = field(default_factory=set)
-    #: The data symbols that it refers to: maps and globals.
-    refers_to: set[ElfSymbol] = field(default_factory=set)
+    #: The data symbols that it refers to, which are maps and globals, by offset in `code`.
+    refers_to: dict[int, ElfSymbol] = field(default_factory=dict)
     #: Callbacks count too.
-    calls: set["DeclaredFunction"] = field(default_factory=set)
+    calls: list["DeclaredFunction"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return self.symbol.name
 
-    def with_callees(self) -> set["DeclaredFunction"]:
-        """Itself and each function that libbpf appends to it."""
-        found, waiting = {self}, [self]
-        while waiting:
-            new = waiting.pop().calls - found
-            found |= new
-            waiting += new
-        return found
+    @property
+    def start(self) -> int:
+        """The number of instructions before it in its section."""
+        return self.symbol.value // _SIZE
+
+    def with_callees(self) -> list["DeclaredFunction"]:
+        """Itself and each function that libbpf appends to it, in libbpf's order, which is depth first."""
+        order: dict[DeclaredFunction, None] = {}
+        pending = [self]
+        while pending:
+            if (function := pending.pop()) not in order:
+                order[function] = None
+                pending += reversed(function.calls)
+        return list(order)
+
+    @cached_property
+    def _jumps(self) -> dict[int, list[int]]:
+        return jumps(self.code)
+
+    def before(self, offset: int) -> list[int]:
+        """The instructions that can run just before this one."""
+        last = offset - (2 if offset > 1 and self.code[offset - 2].code == LOAD_64 else 1)
+        ends = (JMP | JA, JMP32 | JA, JMP | EXIT)
+        falls = [last] if last >= 0 and self.code[last].code not in ends else []
+        return [*falls, *self._jumps.get(offset, ())]
+
+    def setter(self, offset: int, register: int) -> int | None:
+        """The instruction that gives a register its value for this one, if a single path leads from there."""
+        while len(earlier := self.before(offset)) == 1 and earlier[0] < offset:
+            offset = earlier[0]
+            each = self.code[offset]
+            if each.kind in (LD, LDX, ALU, ALU64) and each.dst == register:
+                if each.code != _COPY:
+                    return offset
+                register = each.src
+        return None
 
 
 def code_sections(elf: Elf) -> list[ElfSection]:
@@ -92,7 +139,8 @@ def _scan(
     known: dict[ElfSection, list[DeclaredFunction]],
 ) -> None:
     start, key = function.symbol.value, None
-    for n, each in enumerate(decode(bytes(section.data[start : start + function.symbol.size]))):
+    function.code = decode(bytes(section.data[start : start + function.symbol.size]))
+    for n, each in enumerate(function.code):
         if each.code in _MOVE_CONSTANT and each.dst == _KEY_REGISTER:
             key = each.imm
         if each.code not in (JMP | CALL, LOAD_64):
@@ -101,17 +149,17 @@ def _scan(
         symbol = relocated.get(offset)
         if each.code != LOAD_64 and each.src == _PSEUDO_CALL:
             home, base = (symbol.section, symbol.value) if symbol else (section, offset)
-            function.calls.update(_at(known.get(home) if home else None, base + (each.imm + 1) * _SIZE))
+            function.calls.extend(_at(known.get(home) if home else None, base + (each.imm + 1) * _SIZE))
         elif each.code != LOAD_64:
             if each.is_tail_call:
-                function.sites += 1
+                function.sites.append(n)
                 function.keys.update(() if key is None else (key,))
             function.helpers.add(each.imm)
             key = None
         elif symbol and symbol.section in known:
-            function.calls.update(_at(known[symbol.section], symbol.value + each.imm))
+            function.calls.extend(_at(known[symbol.section], symbol.value + each.imm))
         elif symbol:
-            function.refers_to.add(symbol)
+            function.refers_to[n] = symbol
 
 
 def _at(functions: list[DeclaredFunction] | None, offset: int) -> Iterator[DeclaredFunction]:

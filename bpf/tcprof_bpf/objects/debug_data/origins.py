@@ -6,11 +6,14 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from tcprof_bpf.objects import inlined
-from tcprof_bpf.objects import instructions as bpf
-from tcprof_bpf.objects.instructions import Instruction
-from tcprof_bpf.objects.object_code import CompiledFunction, ObjectCode, jumps
-from tcprof_bpf.objects.sources import Source
+from tcprof_bpf.bytecode import btf_ext
+from tcprof_bpf.bytecode import instructions as bpf
+from tcprof_bpf.bytecode.code import DeclaredFunction
+from tcprof_bpf.bytecode.code import programs as programs_of
+from tcprof_bpf.bytecode.elf import Elf
+from tcprof_bpf.bytecode.instructions import Instruction
+from tcprof_bpf.objects.debug_data import inlined
+from tcprof_bpf.objects.debug_data.sources import Source
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import Origin, SourceFrame, SourceLine
 
@@ -26,26 +29,26 @@ _Keyed = tuple[Instruction, int | None]
 
 class Origins:
     def __init__(self, data: bytes) -> None:
-        self._code = ObjectCode(data)
+        elf = Elf(data)
+        self._linked = {each.name: each.with_callees() for each in programs_of(elf, notes=[])}
         self._frames = inlined.Frames(data)
-        self._lines = self._code.lines()
+        self._lines = btf_ext.source_lines(elf)
         distinct = {line for lines in self._lines.values() for _, line in lines}
         self._texts = {line.place: line.text for line in distinct}
-        self._calls = [_address(f, offset) for f in self._code.functions for offset in f.calls]
+        functions = {each for linked in self._linked.values() for each in linked}
+        self._calls = [_address(f, offset) for f in functions for offset in f.sites]
         self._chains = {at: self._frames.chain(at) for at in self._calls}
         self._sharing = Counter(frame for chain in self._chains.values() for frame in set(chain))
 
     def of(self, program: str, xlated: bytes) -> list[Origin]:
         """One for each tail call that the verifier left. Empty if the object has no such program."""
-        main = next((each for each in self._code.functions if each.name == program), None)
-        if main is None:
+        if not (functions := self._linked.get(program)):
             return []
-        functions = self._code.linked(main)
-        calls = [(function, offset) for function in functions for offset in function.calls]
+        calls = [(function, offset) for function in functions for offset in function.sites]
         kept = survivors([each for function in functions for each in function.code], bpf.decode(xlated))
         return [Origin() if index is None else self._origin(*calls[index]) for index in kept]
 
-    def _origin(self, function: CompiledFunction, offset: int) -> Origin:
+    def _origin(self, function: DeclaredFunction, offset: int) -> Origin:
         at = _address(function, offset)
         chain, map_at, key_at = self._chains[at], function.setter(offset, _MAP), function.setter(offset, _KEY)
         key = None if key_at is None else function.code[key_at]
@@ -54,7 +57,9 @@ class Origins:
             source=self._source(at) if chain else self._btf_line(function, offset),
             frames=tuple(chain),
             merged=self._merged(function, offset),
-            map=function.symbols[map_at].name if map_at is not None and map_at in function.symbols else "",
+            map=function.refers_to[map_at].name
+            if map_at is not None and map_at in function.refers_to
+            else "",
             key=key.imm & 0xFFFFFFFF if key and key.code in _MOVES else None,
         )
 
@@ -70,7 +75,7 @@ class Origins:
             return None
         return self._line(chain, min(depths, key=lambda depth: self._sharing[chain[depth]]))
 
-    def _btf_line(self, function: CompiledFunction, offset: int) -> SourceLine | None:
+    def _btf_line(self, function: DeclaredFunction, offset: int) -> SourceLine | None:
         source = Source(
             functions=[(function.start, function.name)], lines=self._lines.get(function.section, [])
         )
@@ -86,7 +91,7 @@ class Origins:
             frame.file, frame.line, text or (f"{chain[depth - 1].function}(...)" if depth else "")
         )
 
-    def _merged(self, function: CompiledFunction, offset: int) -> tuple[SourceLine, ...]:
+    def _merged(self, function: DeclaredFunction, offset: int) -> tuple[SourceLine, ...]:
         """The calls whose leftover code leads straight into a site that has lost its line.
 
         That code counts only if it is all of one inlined function, or on lines that name the helper.
@@ -138,12 +143,13 @@ def _read(data: bytes) -> Origins | None:
 def _parse(data: bytes) -> Origins | None:
     try:
         return Origins(data)
-    except Exception:  # pyelftools raises many kinds, and a site can do without its origin.
+    except Exception:  # A damaged object raises many kinds, and a site can do without its origin.
         return None
 
 
-def _address(function: CompiledFunction, offset: int) -> int:
-    return inlined.address(function.section, function.start + offset)
+def _address(function: DeclaredFunction, offset: int) -> int:
+    assert function.symbol.section
+    return inlined.address(function.symbol.section.index, function.start + offset)
 
 
 def survivors(compiled: Sequence[Instruction], xlated: Sequence[Instruction]) -> list[int | None]:
@@ -155,7 +161,7 @@ def survivors(compiled: Sequence[Instruction], xlated: Sequence[Instruction]) ->
     before, after = (sum(each.is_tail_call for each in code) for code in (compiled, xlated))
     if before == after:
         return list(range(after))
-    targets = jumps(compiled)
+    targets = bpf.jumps(compiled)
     keys = [None if n in targets else key for n, key in enumerate(_keys(compiled))]
     for is_landmark in _is_stable, _sets_key:
         whole = [x for x in zip(compiled, keys, strict=True) if x[0].is_tail_call or is_landmark(x[0])]

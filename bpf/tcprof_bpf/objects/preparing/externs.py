@@ -2,10 +2,10 @@
 
 import struct
 
-from tcprof_bpf.objects import code
-from tcprof_bpf.objects.btf import Btf, BtfKind, Type
-from tcprof_bpf.objects.elf import LOCAL, Elf, ElfSymbol
-from tcprof_bpf.objects.instructions import LOAD_64
+from tcprof_bpf.bytecode import code
+from tcprof_bpf.bytecode.btf import Btf, BtfKind, Type
+from tcprof_bpf.bytecode.elf import LOCAL, Elf, ElfSymbol
+from tcprof_bpf.bytecode.instructions import LOAD_64
 
 #: libbpf finds what is declared in these sections in the kernel.
 _OF_THE_KERNEL = (".kconfig", ".ksyms")

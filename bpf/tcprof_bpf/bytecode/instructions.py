@@ -1,7 +1,8 @@
-"""BPF instructions, as the kernel shows them once the verifier is done."""
+"""BPF instructions, as an object has them or as the kernel shows them."""
 
 import itertools
 import struct
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -66,3 +67,13 @@ def is_blinded(code: Sequence[Instruction]) -> bool:
         and {first.kind, second.kind} <= {ALU, ALU64}
         for first, second in itertools.pairwise(code)
     )
+
+
+def jumps(code: Sequence[Instruction]) -> dict[int, list[int]]:
+    """The instructions that jump to each offset."""
+    found = defaultdict(list)
+    for offset, each in enumerate(code):
+        if each.kind in (JMP, JMP32) and each.operation not in (CALL, EXIT):
+            far = each.code == JMP32 | JA
+            found[offset + 1 + (each.imm if far else each.offset)].append(offset)
+    return found

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from tcprof_bpf import bytecode
-from tcprof_bpf.objects import btf, code, externs, libbpf, maps, program_types, sections, slots, split_arrays
-from tcprof_bpf.objects.elf import Elf, ElfSymbol
+from tcprof_bpf.bytecode import btf, code, identity
+from tcprof_bpf.bytecode.elf import Elf, ElfSymbol
+from tcprof_bpf.objects.preparing import externs, libbpf, maps, program_types, sections, slots, split_arrays
 from tcprof_bpf.runner.replies import (
     DeclaredMapReply,
     DeclaredProgramReply,
@@ -116,7 +116,7 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
         raise BadInput(
             f"{path} has no BTF, which its maps need", "Compile it with -g, and strip only with -g."
         )
-    digest = bytecode.digest(elf)
+    digest = identity.digest(elf)
     notes: list[str] = []
     types = btf.of_object(elf)
     externs.cut_undefined(elf, types, notes)
@@ -159,7 +159,7 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
         bytecode_sha256=digest,
         prepared=prepared,
         maps=declared_maps,
-        sites={name: sum(each.sites for each in functions) for name, functions in reach.items()},
+        sites={name: sum(len(each.sites) for each in functions) for name, functions in reach.items()},
         uses=uses,
         sections={program.name: program.section for program in programs},
         notes=tuple(notes),
@@ -167,10 +167,10 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
 
 
 def _uses(
-    reach: Mapping[str, set[code.DeclaredFunction]], definitions: Mapping[ElfSymbol, maps.Definition]
+    reach: Mapping[str, Sequence[code.DeclaredFunction]], definitions: Mapping[ElfSymbol, maps.Definition]
 ) -> dict[str, frozenset[str]]:
     return {
-        name: frozenset(s.name for each in functions for s in each.refers_to if s in definitions)
+        name: frozenset(s.name for each in functions for s in each.refers_to.values() if s in definitions)
         for name, functions in reach.items()
     }
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tcprof_bpf.objects import instructions as bpf
-from tcprof_bpf.objects.instructions import Instruction
+from tcprof_bpf.bytecode import instructions as bpf
+from tcprof_bpf.bytecode.instructions import Instruction
 
 
 class Value(NamedTuple):

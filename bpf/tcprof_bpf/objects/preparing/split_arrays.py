@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tcprof_bpf.objects import maps
-from tcprof_bpf.objects.code import DeclaredFunction
-from tcprof_bpf.objects.elf import GLOBAL, OBJECT, Elf, ElfSymbol
+from tcprof_bpf.bytecode.code import DeclaredFunction
+from tcprof_bpf.bytecode.elf import GLOBAL, OBJECT, Elf, ElfSymbol
+from tcprof_bpf.objects.preparing import maps
 from tcprof_core.documents.recording import Slot
 
 
@@ -22,7 +22,7 @@ def split(
     callers, so its references stay too.
     """
     for array in [symbol for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY]:
-        callers = [each for each in programs if array in each.refers_to]
+        callers = [each for each in programs if array in each.refers_to.values()]
         held = [slot.program for slot in filled if slot.map == array.name and slot.program in types]
         kinds = dict.fromkeys(types[name] for name in (*held[:1], *(each.name for each in callers)))
         for kind in list(kinds)[1:]:
@@ -53,4 +53,4 @@ def _redirect(program: DeclaredFunction, old: ElfSymbol, new: ElfSymbol) -> None
     for each in symbol.section.relocations if symbol.section else ():
         if each.symbol is old and symbol.value <= each.offset < symbol.value + symbol.size:
             each.symbol = new
-    program.refers_to = program.refers_to - {old} | {new}
+    program.refers_to = {at: new if each is old else each for at, each in program.refers_to.items()}

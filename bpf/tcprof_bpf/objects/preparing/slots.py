@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from tcprof_bpf.objects import maps
-from tcprof_bpf.objects.btf import POINTER_SIZE, Btf, BtfKind
-from tcprof_bpf.objects.code import DeclaredFunction
-from tcprof_bpf.objects.elf import ElfSymbol
+from tcprof_bpf.bytecode.btf import POINTER_SIZE, Btf, BtfKind
+from tcprof_bpf.bytecode.code import DeclaredFunction
+from tcprof_bpf.bytecode.elf import ElfSymbol
+from tcprof_bpf.objects.preparing import maps
 from tcprof_core.documents.recording import Slot
 
 _NUMBER = r"(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})"

@@ -3,9 +3,9 @@
 import struct
 from dataclasses import dataclass, field, replace
 
-from tcprof_bpf.objects import code
-from tcprof_bpf.objects.btf import POINTER_SIZE, Btf, BtfKind, Member, Type
-from tcprof_bpf.objects.elf import ALLOC, GLOBAL, LOCAL, OBJECT, WRITE, Elf, ElfSection, ElfSymbol
+from tcprof_bpf.bytecode import code
+from tcprof_bpf.bytecode.btf import POINTER_SIZE, Btf, BtfKind, Member, Type
+from tcprof_bpf.bytecode.elf import ALLOC, GLOBAL, LOCAL, OBJECT, WRITE, Elf, ElfSection, ElfSymbol
 
 SECTION = ".maps"
 HASH, PROG_ARRAY = 1, 3

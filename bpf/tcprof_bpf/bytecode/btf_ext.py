@@ -1,0 +1,71 @@
+""".BTF.ext: tables of functions, lines and CO-RE relocations. Each row starts with a code offset."""
+
+import itertools
+import struct
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from tcprof_bpf.bytecode.btf import Btf
+from tcprof_bpf.bytecode.elf import Elf, string_at
+from tcprof_core.documents.recording import SourceLine
+
+#: Where the offsets and sizes of the tables start in the header of .BTF.ext.
+_TABLES = 8
+
+
+def _rows(table: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """For each row, the offset of its section's name among BTF's strings, its code offset, and the rest."""
+    [row_size] = struct.unpack_from("<I", table)
+    if row_size < 4:
+        raise ValueError("its .BTF.ext section has empty rows")
+    row, at = struct.Struct(f"<I{row_size - 4}s"), 4
+    while at < len(table):
+        name, count = struct.unpack_from("<II", table, at)
+        start, at = at + 8, at + 8 + count * row_size
+        yield from ((name, offset, rest) for offset, rest in row.iter_unpack(table[start:at]))
+
+
+def source_lines(elf: Elf) -> dict[str, list[tuple[int, SourceLine]]]:
+    """Each line with its first instruction, by the name of their section."""
+    btf, ext = elf.section(".BTF"), elf.section(".BTF.ext")
+    if not (btf and ext):
+        return {}
+    strings = btf.data[sum(struct.unpack_from("<4xI8xI", btf.data)) :]
+
+    @cache
+    def text(offset: int) -> str:
+        return strings[offset : strings.index(0, offset)].decode(errors="replace").strip()
+
+    header, start, size = struct.unpack_from("<4xI8xII", ext.data)
+    found: dict[str, list[tuple[int, SourceLine]]] = {}
+    for section, offset, rest in _rows(bytes(ext.data[header + start :][:size])) if size else ():
+        file, line, place = struct.unpack_from("<III", rest)
+        found.setdefault(text(section), []).append(
+            (offset // 8, SourceLine(text(file), place >> 10, text(line)))
+        )
+    return found
+
+
+def move_tables(data: bytes, btf: Btf, moves: Mapping[str, tuple[str, int]]) -> bytearray:
+    """`moves` gives a section's new name, and the offset of its code there."""
+    [start] = struct.unpack_from("<I", data, 4)
+    header, body = bytearray(data[:start]), bytearray()
+    for place in range(_TABLES, start - 7, 8):
+        offset, size = struct.unpack_from("<II", data, place)
+        table = _move_table(data[start + offset : start + offset + size], btf, moves) if size else b""
+        struct.pack_into("<II", header, place, len(body), len(table))
+        body += table
+    return header + body
+
+
+def _move_table(table: bytes, btf: Btf, moves: Mapping[str, tuple[str, int]]) -> bytes:
+    rows: dict[str, list[tuple[int, bytes]]] = {}
+    for name, listed in itertools.groupby(_rows(table), key=lambda row: row[0]):
+        old = string_at(btf.strings, name)
+        new, shift = moves.get(old, (old, 0))
+        rows.setdefault(new, []).extend((offset + shift, rest) for _, offset, rest in listed)
+    out = bytearray(table[:4])
+    for new, moved in rows.items():
+        out += struct.pack("<II", btf.offset_of(new), len(moved))
+        out += b"".join(struct.pack("<I", at) + rest for at, rest in sorted(moved, key=lambda each: each[0]))
+    return bytes(out)

@@ -1,0 +1,1 @@
+"""What globals, maps and the context hold when a run starts. Start at `state`."""
