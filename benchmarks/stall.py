@@ -6,7 +6,8 @@ from tcprof_core.estimates import drifting_mean
 from tcprof_jit.image import shipped
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.routines import Place, new_op
-from tcprof_profile.replay import proof, rounds
+from tcprof_profile import rounds
+from tcprof_profile.replay import proof, subjects
 from tcprof_profile.replay.confinement import Conditions
 
 LOAD, STORE = "mov eax, [rbp-4]", "mov [rbp-4], eax"
@@ -27,10 +28,10 @@ def main() -> None:
         changes = {place: [new_op(new) for new in edit[old]] for place, old in texts.items() if old in edit}
         family.append(proof.prove_in(chain.edited(changes), original.surroundings))
         proof.trace_loop(family[-1])
-    conditions = Conditions(rounds.choose_cpu(None))
-    subjects = [rounds.Subject(each, range(1, chain.depth + 1), conditions, family) for each in family]
-    rounds.measure(subjects, 5, "timing")
-    for name, subject in zip(EDITS, subjects, strict=True):
+    conditions = Conditions(subjects.choose_cpu(None))
+    timed = [subjects.Subject(each, range(1, chain.depth + 1), conditions, family) for each in family]
+    rounds.measure(timed, 5, "timing")
+    for name, subject in zip(EDITS, timed, strict=True):
         print(
             f"{name:<40}{with_margin(drifting_mean([each.slope() for each in subject.rounds])):>14} ns a call"
         )

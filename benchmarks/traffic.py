@@ -20,6 +20,7 @@ def main() -> None:
         from tcprof.workflows import egress, xdp
         from tcprof_core import saved
         from tcprof_core.documents.egress import EgressResult
+        from tcprof_profile.rig import egress_job, xdp_job
 
         (run,) = saved.load(path, EgressResult).runs
 
@@ -29,8 +30,14 @@ def main() -> None:
     for name in BPF_FILTERS:
         report(f"load into {name} / ipset restore", seconds[name] / seconds["ipset"], at_most=1)
     report("peak memory of tcprof egress --cidrs 1M, MB", memory, at_most=500)
-    report("traffic of tcprof egress, s", egress.plan()[0].traffic_s, at_most=MOST_TRAFFIC_S)
-    report("traffic of tcprof xdp, with all four methods, s", xdp.plan().traffic_s(), at_most=MOST_TRAFFIC_S)
+    report(
+        "traffic of tcprof egress, s", egress_job.plan(egress.DEFAULTS)[0].traffic_s, at_most=MOST_TRAFFIC_S
+    )
+    report(
+        "traffic of tcprof xdp, with all four methods, s",
+        xdp_job.plan(xdp.DEFAULTS).traffic_s(),
+        at_most=MOST_TRAFFIC_S,
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The public Python API. What this module names keeps working in later releases; the rest may move.
 
-Workflows return data and never print. They raise `BadInput` or `CannotMeasure`.
+Workflows return data and never print. They raise `BadInput` or `CannotMeasure`. Ctrl-C is raised
+as a KeyboardInterrupt: an `Unfinished`, whose `result` holds the finished rounds, if there are any.
 """
 
 from tcprof.workflows.audit import audit
@@ -33,7 +34,7 @@ from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.documents.xdp import XdpResult
-from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
+from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_core.estimates import Estimate
 from tcprof_core.saved import load, save
 from tcprof_flame.graphs import difference_graph, flame_graph
@@ -56,6 +57,7 @@ __all__ = [
     "RunSettings",
     "Sampling",
     "TcprofError",
+    "Unfinished",
     "XdpResult",
     "XdpSettings",
     "audit",

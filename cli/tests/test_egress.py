@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tcprof.commands.traffic_options import amount
-from tcprof.workflows import egress
 from tcprof_core.documents.egress import FILTERS
+from tcprof_profile.rig import egress_job
 
 SAMPLE = Path(__file__).with_name("formats") / "tcprof-egress-1.json"
 SHORT = ("--rounds", "2", "--duration", "0.01")
@@ -132,5 +132,5 @@ def test_amounts(text, value):
 
 
 def test_the_default_sends_for_under_three_minutes():
-    one_size, _ = egress.plan(egress.EgressSettings(cidrs=[10]))
-    assert 100 < one_size.traffic_s * len(egress.DEFAULT_SIZES) <= 180
+    one_size, _ = egress_job.plan(egress_job.EgressSettings(cidrs=[10]))
+    assert 100 < one_size.traffic_s * len(egress_job.DEFAULT_SIZES) <= 180

@@ -16,8 +16,9 @@ from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
+from tcprof_profile import rounds
 from tcprof_profile.experiment import versions
-from tcprof_profile.replay import confinement, rounds
+from tcprof_profile.replay import confinement, subjects
 
 HERE = Path(__file__).parent
 SAMPLE = HERE / "formats" / "tcprof-explanation-1.json"
@@ -27,7 +28,7 @@ QUICK = ("--budget", "0.1", "--depths", "1,33")
 @pytest.fixture
 def suspects_of(monkeypatch):
     """The suspects of an experiment by side and hazard, all edited and proven, and nothing timed."""
-    monkeypatch.setattr(rounds, "measure", lambda *arguments: True)
+    monkeypatch.setattr(rounds, "measure", lambda *arguments, least: None)
 
     def find(a, b, shape="direct"):
         return {(each.side, each.hazard): each for each in explain.explain(a, b, shape=shape).suspects}
@@ -134,7 +135,7 @@ def test_each_edit_is_laid_out_as_its_control_is(monkeypatch):
             yield each
 
     monkeypatch.setattr(Hazard, "candidates", noting)
-    monkeypatch.setattr(rounds, "measure", lambda *arguments: True)
+    monkeypatch.setattr(rounds, "measure", lambda *arguments, least: None)
     explain.explain("v5.4", "v6.12", shape="framed")
     assert len({hazard for hazard, _ in pairs}) == 6
     for hazard, (edited, control) in pairs:
@@ -150,7 +151,7 @@ def test_the_same_instructions_give_no_finding(tcprof):
 def test_every_trial_is_timed_with_ssbd_too_where_that_can_be_had(monkeypatch):
     monkeypatch.setattr(confinement, "_PR_SET_SPECULATION_CTRL", 3)  # PR_GET_DUMPABLE, which any host allows.
     monkeypatch.setattr(
-        rounds, "store_bypass", lambda _, asked: f"thread {'mitigated' if asked.ssbd else 'vulnerable'}"
+        subjects, "store_bypass", lambda _, asked: f"thread {'mitigated' if asked.ssbd else 'vulnerable'}"
     )
     experiment = explain.explain("v5.9", "v5.10", depths=[1, 33], budget_s=0.1)
     assert all(len(trial.ssbd_rounds) == len(trial.rounds) >= 8 for trial in experiment.trials.values())

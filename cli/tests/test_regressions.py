@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tcprof import main
-from tcprof.workflows import replay, results
+from tcprof.workflows import replay
 from tcprof.workflows.bisect import search
 from tcprof_bpf import build
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Batch, Measurement, Round
 from tcprof_jit.image import shipped
+from tcprof_profile import timed_code
 
 FORMATS = Path(__file__).with_name("formats")
 SAMPLE = FORMATS / "tcprof-measurement-1.json"
@@ -43,7 +44,7 @@ def result(tmp_path):
         measurement = saved.load(SAMPLE, Measurement)
         series = measurement.series[0]
         if code:
-            results.keep_recording(measurement, replace(shipped.load(code), name=series.kernel))
+            timed_code.keep_recording(measurement, replace(shipped.load(code), name=series.kernel))
         series.rounds = [
             Round(batches=[Batch(d, 1000, 40 + cost * luck * d) for d in depths], control_ns=control)
             for luck in (0.99, 1.01, 1.0, 0.995, 1.005, 0.992, 1.008, 1.0)
@@ -179,7 +180,7 @@ def test_each_recording_in_a_result_of_several_kernels_is_vetted(ask, result):
     measurement.series.append(replace(measurement.series[0], kernel="v5.9"))
     foreign = shipped.load("v5.9")
     foreign = replace(foreign, kernel=replace(foreign.kernel, arch="aarch64"))
-    results.keep_recording(measurement, foreign)
+    timed_code.keep_recording(measurement, foreign)
     saved.save(path, measurement, overwrite=True)
     status, _, error = ask("check", "--baseline", path, "v5.9", "--measure", "kind")
     assert status == 128 and "aarch64" in error

@@ -1,14 +1,16 @@
 """`tcprof replay`. No test here depends on how a timing comes out."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tcprof import api
 from tcprof.workflows import replay, resolve, workloads
 from tcprof_bpf import build
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import Unreplayable
-from tcprof_profile.replay import rounds
+from tcprof_profile.replay import subjects
 
 PROGRAMS = Path(__file__).with_name("programs")
 QUICK = ("--budget", "0.1", "--depths", "0,1,17,33")
@@ -52,18 +54,27 @@ def test_bad_requests_get_one_message(tcprof, arguments, status, message):
     assert (done.status, done.stderr.count("error:")) == (status, 1) and message in done.stderr, done.stderr
 
 
-def test_an_interruption_keeps_the_rounds_that_all_series_finished(monkeypatch):
-    time_round, calls = rounds.Subject.time_round, []
+@pytest.mark.parametrize(
+    ("work", "kept"),
+    [
+        (partial(api.replay, ["v5.9", "v5.10"]), lambda result: result.series),
+        (partial(api.explain, "v5.9", "v5.10"), lambda result: result.trials.values()),
+    ],
+)
+def test_ctrl_c_reaches_the_caller_with_the_rounds_that_all_series_finished(monkeypatch, work, kept):
+    take, fifth = subjects.Subject.take, []
 
-    def interrupted(*arguments):
-        calls.append(None)
-        if len(calls) == 2 * (3 + 4) + 2:  # The pilot, four rounds, and half of the fifth.
+    def interrupted(subject, turn):
+        fifth.extend([subject] * (turn.number == 4))
+        if len(fifth) == 2:
             raise KeyboardInterrupt
-        return time_round(*arguments)
+        return take(subject, turn)
 
-    monkeypatch.setattr(rounds.Subject, "time_round", interrupted)
-    measurement = replay.replay(["v5.9", "v5.10"], depths=[1, 2], budget_s=0.1)
-    assert (measurement.complete, [len(series.rounds) for series in measurement.series]) == (False, [4, 4])
+    monkeypatch.setattr(subjects.Subject, "take", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        work(depths=[1, 2], budget_s=0.1)
+    assert isinstance(caught.value, api.Unfinished) and not caught.value.result.complete
+    assert {len(each.rounds) for each in kept(caught.value.result)} == {4}
 
 
 def test_validate_times_the_host_both_ways(root, tcprof):

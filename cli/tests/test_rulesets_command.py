@@ -1,9 +1,12 @@
 import dataclasses
+import os
 import struct
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
+from tcprof import api
 from tcprof_analyze.network import rulesets as analysis
 from tcprof_bpf import capture
 from tcprof_bpf.rulesets import builds as rulesets
@@ -13,7 +16,9 @@ from tcprof_core import saved
 from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.host import Host
-from tcprof_profile.in_kernel.rulesets import Builds, RulesetsPlan, measure
+from tcprof_profile import rounds
+from tcprof_profile.in_kernel.rulesets import TimedPairs, checked_pairs
+from tcprof_profile.in_kernel.rulesets_plan import Builds, RulesetsPlan
 
 SMALL = ("--rulesets", "3", "--rules", "7", "--budget", "0.1")
 IPV6 = Fields().frame()[:12] + b"\x86\xdd" + bytes(60)
@@ -96,7 +101,7 @@ def test_builds_that_do_not_do_the_work_are_not_timed(root, fault):
         [Builds(rules, chained, merged)], merged, capture.Sample({1: packet}, 1), "one", "direct", 1, 1, None
     )
     with Host().start(plan.needs()) as machine, pytest.raises(CannotMeasure, match=message):
-        measure(machine, "host", plan, [])
+        checked_pairs(machine, "host", plan)
 
 
 @pytest.mark.parametrize(
@@ -119,3 +124,19 @@ def test_the_first_saved_format_still_loads():
     document = saved.load(Path(__file__).with_name("formats") / "tcprof-rulesets-1.json", RulesetsResult)
     [result] = analysis.summarize(document)
     assert (result.label, result.rounds, result.kind) == ("3 x 2", 5, "direct-jmp")
+
+
+def test_the_cpu_is_kept_awake_and_ctrl_c_keeps_the_finished_rounds(root, monkeypatch):
+    take, awake, cpu_id = TimedPairs.take, [], min(os.sched_getaffinity(0))
+
+    def interrupted(pairs, turn):
+        if turn.number == 3:
+            raise KeyboardInterrupt
+        return take(pairs, turn)
+
+    monkeypatch.setattr(TimedPairs, "take", interrupted)
+    monkeypatch.setattr(rounds, "keep_awake", lambda cpu: nullcontext(awake.append(cpu)))
+    with pytest.raises(api.Unfinished) as caught:
+        api.rulesets(["host"], [(2, 1)], packets=20, budget_s=0.1, cpu_id=cpu_id)
+    [case] = caught.value.result.cases
+    assert (len(case.rounds), caught.value.result.complete, set(awake)) == (3, False, {cpu_id})

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tcprof.workflows import xdp
+from tcprof_profile.rig import xdp_job
 
 SAMPLE = Path(__file__).with_name("formats") / "tcprof-xdp-1.json"
 SHORT = ("--rounds", "2", "--duration", "0.01")
@@ -73,4 +74,4 @@ def test_bad_input_is_refused_before_any_traffic(tcprof, arguments, message):
 
 
 def test_the_default_sends_for_under_three_minutes():
-    assert 100 < xdp.plan().traffic_s() <= 180
+    assert 100 < xdp_job.plan(xdp.DEFAULTS).traffic_s() <= 180

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import itertools
 import os
 import random
 import re
@@ -25,10 +24,12 @@ from tcprof_jit.relink.portable import Unreplayable
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
-from tcprof_profile.replay import confinement, harness, memory, placement, proof, rounds, sandbox, tracing
+from tcprof_profile import rounds
+from tcprof_profile.replay import confinement, harness, memory, placement, proof, sandbox, subjects, tracing
 from tcprof_profile.replay.confinement import Conditions, Event
 from tcprof_profile.replay.memory import Surroundings
 from tcprof_profile.replay.standalone import standalone
+from tcprof_profile.rounds import Turn
 
 CPU = min(os.sched_getaffinity(0))
 #: The ten bytes of `mov rsi, <map>`, which a direct site never reads.
@@ -248,23 +249,23 @@ def test_the_process_is_confined_keeps_store_bypass_and_leaves_nothing():
 
 def test_ssbd_is_either_in_force_or_refused():
     chain = proven(shipped.load("v5.9"))
-    if rounds.store_bypass(chain, Conditions(CPU)).startswith("thread"):
-        assert rounds.store_bypass(chain, Conditions(CPU, ssbd=True)).endswith("mitigated")
+    if subjects.store_bypass(chain, Conditions(CPU)).startswith("thread"):
+        assert subjects.store_bypass(chain, Conditions(CPU, ssbd=True)).endswith("mitigated")
     else:
         with pytest.raises(sandbox.SetupFailed, match="could not disable speculative store bypass"):
-            rounds.store_bypass(chain, Conditions(CPU, ssbd=True))
+            subjects.store_bypass(chain, Conditions(CPU, ssbd=True))
 
 
 def test_a_failed_call_of_the_set_up_is_named():
     with pytest.raises(sandbox.SetupFailed, match=f"{confinement.PIN}: {os.strerror(errno.EINVAL)}"):
-        rounds.store_bypass(proven(shipped.load("v5.9")), Conditions(1023))
+        subjects.store_bypass(proven(shipped.load("v5.9")), Conditions(1023))
 
 
 def test_counters_are_read_around_each_batch(root):
     chain = proven(shipped.load("v5.9"))
     events = [Event("task_clock", 1, 1), Event("page_faults", 1, 2), Event("none", 1, 9999)]
-    subject = rounds.Subject(chain, [1, 33], rounds.with_counters(chain, Conditions(CPU), events))
-    [result] = next(rounds.sweeps([subject]))
+    subject = subjects.Subject(chain, [1, 33], subjects.with_counters(chain, Conditions(CPU), events))
+    [result] = subject.take(Turn(0, 1))
     assert len(result.batches) == 6
     assert all(batch.counters["task_clock"] > 0 == batch.counters["page_faults"] for batch in result.batches)
     assert all("none" not in batch.counters for batch in result.batches)
@@ -272,18 +273,19 @@ def test_counters_are_read_around_each_batch(root):
 
 def test_hardware_counts_the_traced_instructions(counters):
     chain = proven(shipped.load("v5.10"))
-    [result] = next(
-        rounds.sweeps([rounds.Subject(chain, [1, 32], rounds.with_counters(chain, Conditions(CPU)))])
+    [result] = subjects.Subject(chain, [1, 32], subjects.with_counters(chain, Conditions(CPU))).take(
+        Turn(0, 1)
     )
     counted = {batch.depth: batch.counters["instructions"] for batch in result.batches}
     assert (counted[32] - counted[1]) / 31 == pytest.approx(11, abs=0.5)
 
 
 def test_rounds_use_the_recorded_placement_only_where_it_is_known():
-    subjects = [
-        rounds.Subject(proven(shipped.load(name)), [0, 2], Conditions(CPU)) for name in ("v4.19", "v5.9")
+    timed = [
+        subjects.Subject(proven(shipped.load(name)), [0, 2], Conditions(CPU)) for name in ("v4.19", "v5.9")
     ]
-    unknown, known = zip(*itertools.islice(rounds.sweeps(subjects), 4), strict=True)
+    rounds.take(timed, 4, "timing")
+    unknown, known = (each.rounds for each in timed)
     assert [each.placement for each in unknown] == ["random"] * 4
     assert [each.placement for each in known] == ["recorded", "random", "random", "random"]
 
@@ -315,7 +317,7 @@ def test_an_interrupted_batch_is_redone(monkeypatch):
         return report
 
     monkeypatch.setattr(sandbox.Sandbox, "ask", once_interrupted)
-    [result] = next(rounds.sweeps([rounds.Subject(proven(shipped.load("v5.9")), [5], Conditions(CPU))]))
+    [result] = subjects.Subject(proven(shipped.load("v5.9")), [5], Conditions(CPU)).take(Turn(0, 1))
     assert result.discarded >= 3 and len(result.batches) == 3
     assert all(batch.ns * batch.repeats < 10**11 for batch in result.batches)
 

@@ -70,8 +70,6 @@ def _add_costs(result: Audit, reference: Recording) -> None:
     except TcprofError as error:
         result.warnings.append(f"the empty chain's cost is unavailable: {error.message}")
         return
-    if not measurement.complete:
-        raise KeyboardInterrupt
     costs = {series.shape: drifting_mean(series.slopes()) for series in measurement.series}
     result.replay_cpu = measurement.series[0].machine.cpu
     for site in sites:

@@ -8,7 +8,7 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 from tcprof_profile.experiment import trials
-from tcprof_profile.replay import rounds
+from tcprof_profile.replay import subjects
 from tcprof_profile.replay.confinement import Conditions
 
 
@@ -26,12 +26,12 @@ def explain(
     """Replay both kernels' code, and an edit and a control for each suspect, all interleaved.
 
     `tcprof_analyze.explanation.findings.explain` turns the result into findings. An object that cannot be
-    replayed gives its suspects and no timings.
+    replayed gives its suspects and no timings. Ctrl-C raises `Unfinished`.
     """
     run.check_seconds("--budget", budget_s)
     if depths is not None and len(depths) < 2:
         raise BadInput("a time per call takes two or more depths", "Give more --depths.")
-    conditions = Conditions(rounds.choose_cpu(cpu_id))
+    conditions = Conditions(subjects.choose_cpu(cpu_id))
     found = replay.recordings_of([a, b], workloads, access)
     shape = workloads[0].shape if workloads else shape or found[0].default_shape
     return trials.conduct(found, shape, depths, conditions, budget_s)

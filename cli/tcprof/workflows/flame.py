@@ -2,30 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from tcprof.workflows import jit, resolve, workloads
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
-from tcprof_analyze.calls import attribution
+from tcprof_analyze.calls import attribution, samples
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
-from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
-from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_flame import events, stacks, units
+from tcprof_core.errors import BadInput
+from tcprof_flame import units
 from tcprof_kernels.machine import Kernel, Machine, Needs
 from tcprof_profile.sampling import perf_record, sampled
-from tcprof_profile.sampling.perf_record import Capture
 from tcprof_profile.sampling.perf_record import Sampling as Sampling
 
 DEFAULT_SAMPLING = Sampling()
-#: With fewer, a frame with a tenth of the cost is wrong by a quarter or more.
-_FEW_SAMPLES = 600
-#: How far the software clock's samples may be from the CPU time that they stand for.
-_COVERAGE = 0.9, 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +94,7 @@ def profile(
         needs = perf_record.needs(runner.needs([workload]))
         with progress.task(f"profiling {kernel.label}"), kernel.start(needs) as machine:
             taken = sampled.in_kernel(machine, kernel.label, workload, sampling)
-        return _profile(taken, kernel.label, "kernel")
+        return analysed(taken)
     recording = (
         resolve.recording(source, [workload] if workload else None, access)
         if isinstance(source, str)
@@ -109,75 +102,27 @@ def profile(
     )
     label = recording.name
     with progress.task(f"profiling the replay of {label}"):
-        return _profile(sampled.replayed(recording, shape, sampling), label, "replay")
+        return analysed(sampled.replayed(recording, shape, sampling))
 
 
 def watch(machine: Machine, label: str, selector: Selector, sampling: Sampling = DEFAULT_SAMPLING) -> Profile:
     """Profile a loaded program and those that it calls, on a machine that has `watch_needs()`."""
     with progress.task(f"watching {selector} on {label}"):
-        return _profile(sampled.watched(machine, label, selector, sampling), label, "watch")
+        return analysed(sampled.watched(machine, label, selector, sampling))
 
 
 def watch_needs() -> Needs:
     return perf_record.needs(Needs(files=runner.files()))
 
 
-def from_capture(capture: Capture, label: str, facts: KernelFacts, *, runs: int | None = None) -> Profile:
-    """The plain stacks of any command that a `perf_record.Sampler` ran. `runs` makes costs per run."""
-    result = _blank(capture.events, label, facts, "kernel")
-    result.runs = runs or None
-    attribution.add_samples(result, capture.text)
-    return _checked(result)
-
-
-def _blank(
-    asked: Sequence[str], label: str, facts: KernelFacts, method: Literal["kernel", "replay", "watch"]
-) -> Profile:
-    names = list(dict.fromkeys(map(events.base_name, asked)))
-    return Profile(kernel=label, release=facts.release, method=method, machine=facts, events=names, stacks=[])
-
-
-def _profile(taken: sampled.Sampled, label: str, method: Literal["kernel", "replay", "watch"]) -> Profile:
-    result = _blank(taken.capture.events, label, taken.machine, method)
-    result.shape, result.depth = taken.shape, taken.depth or None
-    result.runs, result.cpu_ns, result.clock_ghz = taken.runs, taken.cpu_ns, taken.clock_ghz
-    result.path, result.returned, result.program_type = list(taken.path), taken.returned, taken.program_type
-    result.warnings += taken.notes
+def analysed(taken: sampled.Sampled) -> Profile:
     code = None
     if taken.recording:
-        result.release = taken.recording.kernel.release
         code = attribution.CodeMap(
             taken.recording,
-            taken.shape,
+            taken.profile.shape,
             placed=taken.placed,
             executed=taken.executed,
             programs=taken.programs,
         )
-    attribution.add_samples(result, taken.capture.text, code)
-    return _checked(result)
-
-
-def _checked(result: Profile) -> Profile:
-    """Refuse a profile with nothing to draw, and note what makes one unsound."""
-    first = result.events[0]
-    count = stacks.sample_count(result, first)
-    if not count and result.method == "watch":
-        raise CannotMeasure(
-            f"no sample hit the program on {result.kernel}, which ran {result.runs or 0:,} times meanwhile",
-            "Watch it while it has work, for a longer --duration or at a higher --frequency.",
-        )
-    if not count:
-        raise CannotMeasure(
-            f"perf took no samples of {first} on {result.kernel}",
-            "Sample for a longer --duration, or choose an event that occurs.",
-        )
-    if count < _FEW_SAMPLES:
-        result.warnings.append(f"{count} samples are too few for narrow frames. Use a longer --duration.")
-    if result.cpu_ns and first in events.CLOCKS and count >= _FEW_SAMPLES:
-        covered = sum(stacks.weights(result).values()) / result.cpu_ns
-        if not _COVERAGE[0] < covered < _COVERAGE[1]:
-            result.warnings.append(
-                f"the samples add up to {covered:.0%} of the CPU time that the runs took, so times are off "
-                "by that much. Use a lower --frequency, or a quieter machine."
-            )
-    return result
+    return samples.fill(taken.profile, taken.capture.text, code)

@@ -15,7 +15,7 @@ from tcprof_bpf.workload import Workload
 from tcprof_core import files, saved, tools
 from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.recording import Recording
-from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
+from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_jit.diff.changes import diff
 
 MANIFEST = "investigation.json"
@@ -116,13 +116,13 @@ class _Investigator:
     def attempt(self, name: str, what: str, step: Callable[[], saved.Document]) -> None:
         try:
             document = step()
+        except Unfinished as interruption:
+            self.save(name, interruption.result)
+            raise
         except TcprofError as error:
             self.leave_out(what, error)
             return
         self.save(name, document)
-        # Some steps answer Ctrl-C by returning the rounds that they had finished.
-        if not getattr(document, "complete", True):
-            raise KeyboardInterrupt
 
 
 def _measure(

@@ -1,25 +1,22 @@
 """`rulesets`: the same XDP rules as a chain of programs and as one, on each kernel."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tcprof.workflows import resolve
-from tcprof.workflows.run import check_seconds
-from tcprof_bpf import capture
-from tcprof_bpf.rulesets import builds, frames
+from tcprof.workflows.run import check_seconds, runnable
+from tcprof_bpf.rulesets import builds
 from tcprof_core import progress
-from tcprof_core.documents.rulesets import RulesetsCase, RulesetsResult
+from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.errors import BadInput
-from tcprof_kernels.machine import Kernel
-from tcprof_profile.in_kernel.rulesets import Builds, RulesetsPlan, measure
+from tcprof_profile.in_kernel import rulesets_plan
+from tcprof_profile.in_kernel.rulesets import measure
+from tcprof_profile.in_kernel.rulesets_plan import RulesetsPlan
 
 #: Rulesets and rules: the baseline, and the two cases of Joly and Serman's paper.
 DEFAULT_CASES = ((1, 1), *builds.PAPER_CASES)
 #: Seconds of timing for each kernel.
 DEFAULT_BUDGET_S = 10.0
-GENERATED_PACKETS = 1000
-CAPTURED_PACKETS = 10_000
 
 
 def cases_for(rulesets: int | None, rules: int | None) -> Sequence[tuple[int, int]]:
@@ -44,57 +41,18 @@ def rulesets(
 ) -> RulesetsResult:
     """Time each case of (rulesets, rules) on each kernel, for about `budget_s` seconds in all.
 
-    `packets` is how many to generate, or the most to take from `pcap`. After Ctrl-C, or if only
-    some kernels fail, the result holds what was finished and is not `complete`.
+    `packets` is how many to generate, or the most to take from `pcap`. If only some kernels fail, the
+    result holds what was finished and is not `complete`. Ctrl-C raises `Unfinished`.
     """
     check_seconds("--budget", budget_s)
     if any(rules < 1 for _, rules in cases):
         raise BadInput("a ruleset needs at least one rule", "Give --rules 1 or more.")
-    specs = list(dict.fromkeys(specs))
-    for spec in specs:
-        resolve.runnable(spec, access)
+    kernels = runnable(specs, access)
     drawn = [builds.generate(count, rules, seed) for count, rules in cases]
-    traffic = _traffic(pcap, packets, seed)
+    traffic = rulesets_plan.traffic(pcap, packets, seed)
     with progress.task("compiling the rulesets"):
-        pairs = [_compile(rules, keys) for rules in drawn]
+        pairs = [rulesets_plan.compile_both(rules, keys) for rules in drawn]
         empty = builds.workload(builds.generate(1, 0), "merged", name="empty")
-    each_s = budget_s / len(specs) if budget_s else DEFAULT_BUDGET_S
+    each_s = budget_s / len(kernels) if budget_s else DEFAULT_BUDGET_S
     plan = RulesetsPlan(pairs, empty, traffic, pcap.name if pcap else "generated", keys, seed, each_s, cpu_id)
-    return _measure_all(specs, plan, access)
-
-
-def _traffic(pcap: Path | None, packets: int | None, seed: int) -> capture.Sample:
-    if pcap:
-        with progress.task(f"reading {pcap}"):
-            return capture.sample(pcap, packets or CAPTURED_PACKETS, seed)
-    generated = frames.traffic(packets or GENERATED_PACKETS, seed)
-    return capture.Sample(dict(enumerate(generated, 1)), len(generated))
-
-
-def _compile(rules: builds.Rules, keys: str) -> Builds:
-    size = f"{len(rules)}x{len(rules[0])}"
-    with ThreadPoolExecutor() as pool:
-        both = pool.map(
-            lambda layout: builds.workload(rules, layout, keys, name=f"{layout}-{size}"), builds.LAYOUTS
-        )
-        return Builds(rules, *both)
-
-
-def _measure_all(specs: Sequence[str], plan: RulesetsPlan, access: resolve.Access) -> RulesetsResult:
-    needs = plan.needs()
-    cases: list[RulesetsCase] = []
-
-    def job(kernel: Kernel) -> None:
-        with kernel.start(needs) as machine:
-            measure(machine, kernel.label, plan, cases)
-
-    try:
-        outcomes = resolve.on_each(specs, job, access, timing=True)
-    except KeyboardInterrupt:
-        if not any(len(case.rounds) > 1 for case in cases):
-            raise
-        return RulesetsResult(cases=cases, complete=False)
-    if not any(len(case.rounds) > 1 for case in cases):
-        resolve.values(outcomes)
-    failures = {outcome.spec: str(outcome.error) for outcome in outcomes if outcome.error}
-    return RulesetsResult(cases=cases, failures=failures, complete=not failures)
+    return measure(kernels, plan)

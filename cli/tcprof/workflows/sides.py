@@ -203,8 +203,6 @@ def replay_recordings(a: Recording, b: Recording, shapes: Sequence[str], setting
     depths = None if settings.depths is None else parse_depths(settings.depths, chain.MAX_DEPTH)
     shapes, notes = loadable_shapes(a, b, shapes)
     made = replay([a, b], shapes=shapes, depths=depths, budget_s=settings.budget_s, cpu_id=settings.cpu_id)
-    if not made.complete:
-        raise KeyboardInterrupt
     return Timed(made.series[: len(shapes)], made.series[len(shapes) :], interleaved=True, notes=notes)
 
 

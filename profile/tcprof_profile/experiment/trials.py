@@ -15,8 +15,9 @@ from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import NoPath, Unreplayable
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.roles import Role
+from tcprof_profile import rounds
 from tcprof_profile.experiment.versions import ProvenCode, Versions, abridged
-from tcprof_profile.replay import confinement, proof, rounds, series
+from tcprof_profile.replay import confinement, proof, series, subjects
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.proof import Proven
 from tcprof_profile.replay.sandbox import SetupFailed
@@ -91,29 +92,32 @@ def _time(
     budget_s: float | None,
 ) -> None:
     sample = benches[0].original.proven
-    state = rounds.store_bypass(sample, conditions)
+    state = subjects.store_bypass(sample, conditions)
     experiment.machine = msgspec.structs.replace(experiment.machine, store_bypass=state)
     states = [conditions]
     if not store_bypass_disabled(experiment.machine) and _can_disable_bypass(sample, conditions):
         states.append(replace(conditions, ssbd=True))
-    subjects: dict[int, list[rounds.Subject]] = {}
+    timings: dict[int, list[subjects.Subject]] = {}
     for bench in benches:
         family = [version.proven for version in bench.versions.values()]
         for name, version in bench.versions.items():
             # With one edit in all, that edit's trial has two names.
-            timed = subjects.setdefault(
-                id(version), [rounds.Subject(version.proven, depths, s, family) for s in states]
+            timed = timings.setdefault(
+                id(version), [subjects.Subject(version.proven, depths, s, family) for s in states]
             )
             experiment.trials[name] = Trial(
                 rounds=timed[0].rounds, ssbd_rounds=timed[1].rounds if timed[1:] else []
             )
-    everything = [subject for timed in subjects.values() for subject in timed]
-    experiment.complete = rounds.measure(everything, budget_s or DEFAULT_BUDGET_S, "timing the edits")
+    everything = [subject for timed in timings.values() for subject in timed]
+    with rounds.Filling(experiment, lambda: (each.rounds for each in everything)):
+        rounds.measure(
+            everything, budget_s or DEFAULT_BUDGET_S, "timing the edits", least=subjects.LEAST_ROUNDS
+        )
 
 
 def _can_disable_bypass(proven: Proven, conditions: Conditions) -> bool:
     try:
-        return rounds.store_bypass(proven, replace(conditions, ssbd=True)).endswith("mitigated")
+        return subjects.store_bypass(proven, replace(conditions, ssbd=True)).endswith("mitigated")
     except SetupFailed as failure:
         if failure.purpose != confinement.DISABLE_BYPASS:
             raise

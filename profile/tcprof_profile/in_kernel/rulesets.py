@@ -2,15 +2,12 @@
 
 import random
 import statistics
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprof_bpf.bytecode import instructions
-from tcprof_bpf.capture import Sample
 from tcprof_bpf.rulesets import frames
 from tcprof_bpf.rulesets.builds import LAYOUTS, XDP_DROP, XDP_PASS
-from tcprof_bpf.rulesets.rules import Rules
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
@@ -18,12 +15,12 @@ from tcprof_bpf.runner.replies import (
     of_kind,
 )
 from tcprof_bpf.runner.requests import RunnerRequest
-from tcprof_bpf.workload import Workload, pack_packets
-from tcprof_core import estimates, progress
+from tcprof_core import progress
 from tcprof_core.documents.rulesets import (
     Instructions,
     Packets,
     RulesetsCase,
+    RulesetsResult,
     RulesetsRound,
     Times,
     packet_times,
@@ -31,62 +28,56 @@ from tcprof_core.documents.rulesets import (
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image.listing import Image
 from tcprof_jit.record.recorder import record
-from tcprof_kernels.machine import Machine, Needs
+from tcprof_kernels.machine import Kernel, Machine
+from tcprof_profile import rounds
 from tcprof_profile.in_kernel import timing
+from tcprof_profile.in_kernel.rulesets_plan import TRAFFIC_FILE, Builds, RulesetsPlan
+from tcprof_profile.rounds import Instrument, Turn
 
 #: Each round draws its own, so that the rounds together cover the traffic.
 PACKETS_PER_ROUND = 12
 
 _BATCH_NS = 200_000
-_PILOT_ROUNDS = 2
 _TIMEOUT_S = 900
-_TRAFFIC_FILE = "traffic.packets"
 _VERDICTS = ("XDP_ABORTED", "XDP_DROP", "XDP_PASS")
 
 
-@dataclass(frozen=True)
-class Builds:
-    """Both builds of the same rules."""
+def measure(kernels: Sequence[Kernel], plan: RulesetsPlan) -> RulesetsResult:
+    result = RulesetsResult(cases=[])
 
-    rules: Rules
-    chained: Workload
-    merged: Workload
+    def job(machine: Machine, label: str) -> None:
+        pairs = checked_pairs(machine, label, plan)
+        result.cases += pairs.cases
+        rounds.measure([pairs], plan.budget_s, f"timing the rulesets on {label}")
 
-    @property
-    def builds(self) -> tuple[Workload, Workload]:
-        return self.chained, self.merged
-
-    @property
-    def probes_file(self) -> str:
-        return f"{self.chained.shape}.probes"
+    filling = rounds.Filling(result, lambda: (case.rounds for case in result.cases))
+    filling.on_each(kernels, plan.needs(), job, result.failures.__setitem__)
+    return result
 
 
-@dataclass(frozen=True)
-class RulesetsPlan:
-    pairs: Sequence[Builds]
-    #: A program with no rules, for what a test run costs by itself.
-    empty: Workload
-    traffic: Sample
-    #: The capture's name, or "generated".
-    source: str
-    keys: str
-    seed: int
-    budget_s: float
-    cpu_id: int | None
+@dataclass
+class TimedPairs(Instrument[RulesetsRound]):
+    """All the pairs of a plan, which one script loads and times."""
+
+    machine: Machine
+    plan: RulesetsPlan
+    cases: Sequence[RulesetsCase]
+    #: For each pair, the places in the traffic of the packets that may be timed.
+    passing: Sequence[Sequence[int]]
+
+    def __post_init__(self) -> None:
+        self.awake_cpu = timing.choose_cpu(self.machine, self.plan.cpu_id)[1]
+        self.rng = random.Random(self.plan.seed)
 
     @property
-    def builds(self) -> list[Workload]:
-        return [build for pair in self.pairs for build in pair.builds]
+    def kept(self) -> list[list[RulesetsRound]]:
+        return [case.rounds for case in self.cases]
 
-    def needs(self) -> Needs:
-        packets = pack_packets(self.traffic.packets.values())
-        probes = {pair.probes_file: pack_packets(frames.probes(pair.rules)) for pair in self.pairs}
-        files = runner.files([self.empty, *self.builds]) | probes | {_TRAFFIC_FILE: packets}
-        return Needs(files=files, memory_mib=512 + 4 * (len(packets) >> 20))
+    def take(self, turn: Turn) -> list[RulesetsRound]:
+        return _round(self.machine, self.plan, self.passing, self.rng)
 
 
-def measure(machine: Machine, label: str, plan: RulesetsPlan, cases: list[RulesetsCase]) -> None:
-    """Add a case for each pair to `cases`, and then its rounds one by one, so that Ctrl-C loses none."""
+def checked_pairs(machine: Machine, label: str, plan: RulesetsPlan) -> TimedPairs:
     with progress.task(f"checking the rulesets on {label}"):
         checked = [_check(machine, plan, pair) for pair in plan.pairs]
         mine = [
@@ -102,25 +93,13 @@ def measure(machine: Machine, label: str, plan: RulesetsPlan, cases: list[Rulese
             for pair, (packets, _) in zip(plan.pairs, checked, strict=True)
         ]
         _read_code(machine, label, plan, mine)
-    cases += mine
-    passing = [indexes for _, indexes in checked]
-    rng = random.Random(plan.seed)
-    with progress.task(f"timing the rulesets on {label}", 1) as advance:
-        start = time.monotonic()
-        for _ in range(_PILOT_ROUNDS):
-            _round(machine, plan, passing, rng)
-        spent = time.monotonic() - start
-        count = estimates.plan_rounds([], spent / _PILOT_ROUNDS, plan.budget_s - spent)
-        for _ in range(count):
-            for case, timed in zip(mine, _round(machine, plan, passing, rng), strict=True):
-                case.rounds.append(timed)
-            advance(1 / count)
+    return TimedPairs(machine, plan, mine, [indexes for _, indexes in checked])
 
 
 def _check(machine: Machine, plan: RulesetsPlan, pair: Builds) -> tuple[Packets, list[int]]:
     """What the rules make of the traffic, and the places in it of the packets that may be timed."""
     script = [command for build in pair.builds for command in runner.load_filled(build)]
-    for file in (_TRAFFIC_FILE, pair.probes_file):
+    for file in (TRAFFIC_FILE, pair.probes_file):
         script += [requests.RunPackets(build.shape, build.entry, file) for build in pair.builds]
     replies = runner.execute(machine, script, timeout=_TIMEOUT_S)
     timing.timings(replies)  # Raises if the kernel rejected a build.
@@ -191,7 +170,7 @@ def _round(
     drawn = [rng.choices(indexes, k=PACKETS_PER_ROUND) for indexes in passing]
     timed = [(plan.empty, plan.empty.packet_file)] * 3
     for number, pair in enumerate(plan.pairs):
-        script.append(requests.UnpackPackets(_TRAFFIC_FILE, f"drawn{number}.", drawn[number]))
+        script.append(requests.UnpackPackets(TRAFFIC_FILE, f"drawn{number}.", drawn[number]))
         # Switching programs takes a grace period, so each build runs all its packets in a row.
         for build in rng.sample(pair.builds, 2):
             timed += [(build, f"drawn{number}.{n}") for n in range(PACKETS_PER_ROUND)]

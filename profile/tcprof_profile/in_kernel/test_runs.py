@@ -1,144 +1,100 @@
 """One round inside a kernel: load each workload again, and time its depths in random order."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
-    ProfileReply,
     Reply,
-    of_kind,
 )
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.documents.recording import OBJECT
-from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.machine import Machine
-from tcprof_profile.in_kernel import bpftool, counters, timing
+from tcprof_profile.in_kernel import counters, methods, timing
+from tcprof_profile.in_kernel.methods import TimedDepth
+from tcprof_profile.rounds import Instrument, Turn
 
-Method = Literal["time", "perf", "bpftool", "stats"]
-
-#: bpftool takes far longer to attach than a batch takes to run, so it sees only so many depths.
-PROFILED_DEPTHS = 4
-_PROFILED_BATCH_NS = 2 * timing.BATCH_NS
 _TIMEOUT_S = 1800
 
 
-@dataclass(frozen=True)
-class _TimedDepth:
-    workload: Workload
-    depth: int
-
-    @property
-    def subject(self) -> tuple[str, str, str]:
-        return self.workload.shape, self.workload.entry, self.workload.packet_file
-
-    def profile(self, metrics: Sequence[str]) -> RunnerRequest:
-        return requests.TimeWithBpftool(*self.subject, _PROFILED_BATCH_NS, metrics)
-
-
-def stats_fallback(machine: Machine) -> str:
-    """What may switch statistics on before Linux 5.8. A sysctl could outlive a run, except in a guest."""
-    return "sysctl" if machine.facts.accelerator else "none"
-
-
-class Bench:
-    """Times settled workloads. The machine needs `runner.needs(workloads)`, and any tool of the method."""
+class Bench(Instrument[Round]):
+    """Times settled workloads. The machine needs `runner.needs(workloads)`, and the method's tools."""
 
     def __init__(
         self,
         machine: Machine,
         workloads: Sequence[Workload],
         depths: Mapping[str, Sequence[int]],
-        method: Method,
+        method: str,
         cpu_id: int | None = None,
         events: counters.Events = "hardware",
     ) -> None:
         self.machine = machine
         self.workloads = workloads
         self.depths = depths
-        self.method = method
-        self.events = events
-        self.cpu_id = timing.pinned_cpu(self._execute([requests.PinToCpu(cpu_id)]))
-        if method == "perf":
-            counters.require(machine, events)
-        self.passes = bpftool.passes(self._try_metrics) if method == "bpftool" else []
+        self.rounds: dict[str, list[Round]] = {each.shape: [] for each in workloads}
+        self.cpu_id, self.awake_cpu = timing.choose_cpu(machine, cpu_id)
+        self.method = methods.on(machine, method, events)
+        self.method.prepare(self._attempt)
+
+    @property
+    def kept(self) -> list[list[Round]]:
+        return [self.rounds[each.shape] for each in self.workloads]
+
+    def take(self, turn: Turn) -> list[Round]:
+        return list(self.round().values())
+
+    def headline(self, taken: Round) -> float:
+        slope = taken.slope()
+        return max(taken.times().values()) if slope is None else slope
 
     def round(self) -> dict[str, Round]:
         """A round of each workload, by shape."""
-        steps = [_TimedDepth(each, depth) for each in self.workloads for depth in self.depths[each.shape]]
+        steps = [TimedDepth(each, depth) for each in self.workloads for depth in self.depths[each.shape]]
         random.shuffle(steps)
         replies = self._execute(list(self._script(steps)))
-        timings = iter(timing.timings(replies))
-        outputs = (reply.output for reply in of_kind(replies, ProfileReply))
-        clock, control = timing.clock_ghz(replies), timing.control_ns(replies)
-        rounds = {shape: Round(batches=[], clock_ghz=clock, control_ns=control) for shape in self.depths}
+        timings, readers = iter(timing.timings(replies)), self.method.readers(replies)
+        clock, reference = timing.clock_ghz(replies), timing.control_ns(replies)
+        rounds = {w.shape: Round(batches=[], clock_ghz=clock, control_ns=reference) for w in self.workloads}
         for step in steps:
             result = rounds[step.workload.shape]
-            for command in self._timing_commands(step):
-                found = next(timings)
-                readings = (
-                    bpftool.parse(next(outputs)) if isinstance(command, requests.TimeWithBpftool) else None
-                )
-                what = f"{step.workload.entry} of the {step.workload.shape} shape"
-                batches = found.batches(step.depth, expect=step.workload.retvals.get(step.depth), what=what)
-                result.discarded += found.discarded
-                if isinstance(command, requests.TimeBatches):
-                    result.batches += batches
-                else:
-                    result.instrumented += [_with_counts(batch, readings) for batch in batches]
+            result.batches += _batches(step, next(timings), result)
+            for _ in self._beside(step):
+                result.instrumented += map(next(readers), _batches(step, next(timings), result))
         return rounds
 
     def _execute(self, script: Sequence[RunnerRequest]) -> list[Reply]:
         return runner.execute(self.machine, script, timeout=_TIMEOUT_S)
 
-    def _script(self, steps: Sequence[_TimedDepth]) -> Iterator[RunnerRequest]:
+    def _script(self, steps: Sequence[TimedDepth]) -> Iterator[RunnerRequest]:
         yield requests.PinToCpu(self.cpu_id)
-        if self.method == "perf":
-            yield requests.CountEvents(self.events)
+        yield from self.method.opening()
         slots = {each.shape: _Slots(each) for each in self.workloads}
         for each in random.sample(self.workloads, len(self.workloads)):
             yield from slots[each.shape].load()
         for step in steps:
             yield from slots[step.workload.shape].set_depth(step.depth)
-            yield from self._timing_commands(step)
+            yield timing.time_command(*step.subject)
+            yield from self._beside(step)
             yield requests.MeasureClock()
 
-    def _timing_commands(self, step: _TimedDepth) -> Iterator[RunnerRequest]:
-        yield timing.time_command(*step.subject)
-        if self.method == "stats":
-            yield requests.TimeWithStats(*step.subject, timing.BATCH_NS, 3, stats_fallback(self.machine))
-        if step.depth in _spread(self.depths[step.workload.shape]):
-            yield from (step.profile(group) for group in self.passes)
+    def _beside(self, step: TimedDepth) -> list[RunnerRequest]:
+        return self.method.beside(step, self.depths[step.workload.shape])
 
-    def _try_metrics(self, metrics: Sequence[str]) -> bpftool.Readings:
-        step = _TimedDepth(self.workloads[0], 0)
-        replies = self._execute([*_Slots(step.workload).load(), step.profile(metrics)])
-        timing.timings(replies)
-        return bpftool.parse(of_kind(replies, ProfileReply)[0].output)
+    def _attempt(self, command: Callable[[TimedDepth], RunnerRequest]) -> list[Reply]:
+        step = TimedDepth(self.workloads[0], 0)
+        replies = self._execute([*_Slots(step.workload).load(), command(step)])
+        timing.timings(replies)  # Raises if the kernel rejected it.
+        return replies
 
 
-def _spread(depths: Sequence[int]) -> set[int]:
-    """A few of the depths that the slope is taken over, evenly spaced."""
-    calls = [depth for depth in depths if depth] if len(depths) > 2 else depths
-    return {calls[round(n * (len(calls) - 1) / (PROFILED_DEPTHS - 1))] for n in range(PROFILED_DEPTHS)}
-
-
-def _with_counts(batch: Batch, readings: bpftool.Readings | None) -> Batch:
-    """The batch with what bpftool counted in a run, or with None, what the kernel's statistics did."""
-    runs = readings.runs if readings else batch.counters["run_cnt"]
-    # The statistics also hold any attempt that was interrupted.
-    if runs < batch.repeats or (readings and runs != batch.repeats):
-        raise CannotMeasure(
-            f"{'bpftool' if readings else 'the kernel'} counted {runs} runs of {batch.repeats}",
-            "Its figures would not be of this batch. Try another --method.",
-        )
-    counts = readings.per_run if readings else {"run_time_ns": batch.counters["run_time_ns"] / runs}
-    return Batch(batch.depth, batch.repeats, batch.ns, counts)
+def _batches(step: TimedDepth, found: timing.Timing, result: Round) -> list[Batch]:
+    result.discarded += found.discarded
+    what = f"{step.workload.entry} of the {step.workload.shape} shape"
+    return found.batches(step.depth, expect=step.workload.retvals.get(step.depth), what=what)
 
 
 class _Slots:

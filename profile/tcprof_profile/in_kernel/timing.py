@@ -18,6 +18,8 @@ from tcprof_bpf.runner.replies import (
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core.documents.measurement import Batch
 from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_kernels.host import HostMachine
+from tcprof_kernels.machine import Machine
 
 #: Long enough to drown the system call, and short enough to fit between two timer ticks.
 BATCH_NS = 1_000_000
@@ -59,6 +61,12 @@ def time_command(
 ) -> RunnerRequest:
     """Calibrate, warm up, and time this many batches that nothing interrupted."""
     return requests.TimeBatches(handle, program, packet_file, batch_ns, batches)
+
+
+def choose_cpu(machine: Machine, cpu_id: int | None) -> tuple[int, int | None]:
+    """The CPU that the runner takes, and the same again if it is one of this host's."""
+    chosen = pinned_cpu(runner.execute(machine, [requests.PinToCpu(cpu_id)], timeout=120))
+    return chosen, chosen if isinstance(machine, HostMachine) else None
 
 
 def pinned_cpu(replies: Iterable[Reply]) -> int:

@@ -1,26 +1,46 @@
 """Timing a program that is already loaded, as its real traffic runs it."""
 
-from collections.abc import Sequence
-
+from tcprof_bpf.objects import loaded
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
     WindowReply,
     of_kind,
 )
-from tcprof_core.documents.measurement import Batch, Round
-from tcprof_core.errors import CannotMeasure
-from tcprof_kernels.machine import Machine
-from tcprof_profile.in_kernel import bpftool
-from tcprof_profile.in_kernel.test_runs import stats_fallback
+from tcprof_core import progress
+from tcprof_core.documents.measurement import Batch, Measurement, Round
+from tcprof_core.documents.recording import LOADED
+from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_kernels.machine import Kernel, Machine, Needs
+from tcprof_profile.in_kernel import methods
+from tcprof_profile.in_kernel.measure import new_series
+from tcprof_profile.in_kernel.methods import stats_fallback
 
 #: The duration is cut into so many windows, each of which is a round.
 WINDOWS = 16
-#: How often bpftool attaches for each group of metrics, for a second at a time.
-PROFILED_WINDOWS = 3
 
 
-def watch(machine: Machine, program_id: int, seconds: float) -> list[Round]:
+def watch(kernel: Kernel, chosen: loaded.Selector, seconds: float, method: str) -> Measurement:
+    """The kernel's statistics time it, whatever the method adds."""
+    watching = [name for name, each in methods.METHODS.items() if each.watches]
+    kind = methods.named(watching[0] if method == methods.AUTO else method)
+    if not kind.watches:
+        raise BadInput(
+            f"--method {method} times test runs, and tcprof does not run a program that it only watches",
+            f"Use {' or '.join(f'--method {name}' for name in watching)}.",
+        )
+    with kernel.start(Needs(files=runner.files(), tools=kind.tools)) as machine:
+        program_id = loaded.find_id(machine, chosen)
+        series = new_series(machine, kernel.label, LOADED, kind.name)
+        # The program runs in other tasks and in interrupts, each of which has its own setting.
+        series.ssbd = None
+        with progress.task(f"watching program {program_id} for {seconds:g} s"):
+            series.rounds = _windows(machine, program_id, seconds)
+            kind(machine).after_watching(program_id, series.rounds)
+    return Measurement(series=[series], request={"program_id": program_id, "seconds": seconds})
+
+
+def _windows(machine: Machine, program_id: int, seconds: float) -> list[Round]:
     """A round for each window in which the program ran. Its depth is not known, and is given as 0."""
     span_ms = max(1, round(seconds * 1000 / WINDOWS))
     script = [requests.WatchProgram(program_id, span_ms, WINDOWS, stats_fallback(machine))]
@@ -34,15 +54,3 @@ def watch(machine: Machine, program_id: int, seconds: float) -> list[Round]:
             "entry program: the kernel bills the whole chain to that.",
         )
     return [Round(batches=[Batch(0, each.run_cnt, each.run_time_ns / each.run_cnt)]) for each in windows]
-
-
-def add_profiles(machine: Machine, program_id: int, rounds: Sequence[Round]) -> None:
-    """Give the first rounds bpftool's counts too. Those are taken afterwards, not in the same windows."""
-
-    def profile(metrics: Sequence[str]) -> bpftool.Readings:
-        argv = ["bpftool", "-j", "prog", "profile", "id", str(program_id), "duration", "1", *metrics]
-        return bpftool.parse(machine.run(argv, timeout=300).text)
-
-    for group in bpftool.passes(profile):
-        for each in rounds[:PROFILED_WINDOWS]:
-            each.batches[0].counters = each.batches[0].counters | profile(group).per_run

@@ -1,19 +1,55 @@
 """From recordings to series of replayed rounds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
+from tcprof_core import progress
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.documents.measurement import REPLAY, Series, store_bypass_disabled
+from tcprof_core.documents.measurement import REPLAY, Measurement, Series, store_bypass_disabled
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.relink import portable
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from tcprof_profile.replay import proof
-from tcprof_profile.replay.proof import Counts, Proven
-from tcprof_profile.replay.rounds import Subject
+from tcprof_profile import rounds, timed_code
+from tcprof_profile.replay import proof, subjects
+from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.proof import Proven
+from tcprof_profile.replay.subjects import Subject
+
+#: Seconds of timing in all, however many kernels there are.
+DEFAULT_BUDGET_S = 6.0
+
+
+def measure(
+    found: Sequence[Recording],
+    shapes: Sequence[str],
+    depths: Sequence[int] | None,
+    conditions: Conditions,
+    budget_s: float | None,
+) -> Measurement:
+    """A series for each shape of each recording, or with no `shapes`, for each one's default."""
+    facts = host_facts()
+    # A host that disables store bypass for all processes refuses to be asked.
+    conditions = replace(conditions, ssbd=conditions.ssbd and not store_bypass_disabled(facts))
+    wanted = [(recording, shape) for recording in found for shape in shapes or [recording.default_shape]]
+    # Among several, a shape that a kernel cannot load is left out. By itself, it is an error.
+    left_out = [(r, shape) for r, shape in wanted if shape in r.rejected and set(shapes) - set(r.rejected)]
+    wanted = [each for each in wanted if each not in left_out]
+    with progress.task("checking the code"):
+        proven = [prove(recording, shape) for recording, shape in wanted]
+    conditions = subjects.with_counters(proven[0], conditions)
+    timed = [Subject(each, depths_of(each, depths), conditions) for each in proven]
+    series = [series_of(recording, each, facts) for (recording, _), each in zip(wanted, timed, strict=True)]
+    series[0].notes += [f"{r.name} has no {shape} shape: {r.rejected[shape]}" for r, shape in left_out]
+    measurement = Measurement(series=series)
+    for recording in found:
+        timed_code.keep_recording(measurement, recording)
+    with rounds.Filling(measurement, lambda: (each.rounds for each in series)):
+        rounds.measure(timed, budget_s or DEFAULT_BUDGET_S, "replaying", least=subjects.LEAST_ROUNDS)
+    return measurement
 
 
 def host_facts() -> KernelFacts:
@@ -36,10 +72,13 @@ def depths_of(proven: Proven, asked: Sequence[int] | None) -> Sequence[int]:
     return list(asked or range(deepest + 1))
 
 
-def series_of(recording: Recording, subject: Subject, counted: Counts, facts: KernelFacts) -> Series:
-    code = subject.proven.chain
+def series_of(recording: Recording, subject: Subject, facts: KernelFacts) -> Series:
+    """It shares the subject's rounds, and so grows with them."""
+    code, counted = subject.proven.chain, proof.count(subject.proven)
     recorded = recording.shapes[code.shape]
-    machine = msgspec.structs.replace(facts, store_bypass=subject.store_bypass)
+    machine = msgspec.structs.replace(
+        facts, store_bypass=subjects.store_bypass(subject.proven, subject.conditions)
+    )
     return Series(
         kernel=recording.name,
         release=recording.kernel.release,

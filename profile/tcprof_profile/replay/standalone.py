@@ -12,7 +12,7 @@ from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import CannotMeasure
 from tcprof_jit.relink import portable
 from tcprof_jit.relink.portable import Chain
-from tcprof_profile.replay import confinement, harness, placement, proof, rounds, sandbox, tracing
+from tcprof_profile.replay import confinement, harness, placement, proof, sandbox, subjects, tracing
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.harness import HarnessStatus, SetupCall
 from tcprof_profile.replay.memory import Memory
@@ -80,11 +80,11 @@ def standalone(
     chain, rng = proven.chain, random.Random()
     depth = chain.depth if depth is None else depth
     where = placement.recorded(chain, rng) or placement.shuffled([chain], rng)
-    conditions = Conditions(rounds.choose_cpu(None))
+    conditions = Conditions(subjects.choose_cpu(None))
     with sandbox.start(chain, proven.surroundings, where, conditions) as box:
         steps = tracing.trace(box, depth).checked()
         addresses = {place: address for address, (place, _) in box.memory.ops().items()}
-        each_ns = rounds.run_ns(box, depth, repeats=1000)
+        each_ns = subjects.run_ns(box, depth, repeats=1000)
     runs = runs or max(1, round(seconds * 1e9 / each_ns))
     symbols = [
         Placed(routine.name, routine.program, routine.function, address, routine.size)

@@ -1,7 +1,6 @@
 """Times egress filters. Each round of each filter has a fresh rig, a fresh load and its own proof."""
 
 import gzip
-import random
 import re
 import struct
 from collections.abc import Sequence
@@ -19,13 +18,14 @@ from tcprof_bpf.runner.replies import (
     TrafficReply,
     of_kind,
 )
-from tcprof_core import progress
 from tcprof_core.documents.egress import EgressRound, EgressRun, EgressSeries
 from tcprof_core.errors import CannotMeasure, last_lines
 from tcprof_kernels.machine import Machine, Needs
+from tcprof_profile import rounds
 from tcprof_profile.rig import filters, script
 from tcprof_profile.rig.filters import FilterCase
 from tcprof_profile.rig.script import Script, Traffic
+from tcprof_profile.rounds import Instrument, Turn
 from tcprof_profile.sampling.perf_record import Capture, Sampler
 
 #: Round trips are timed for this share of a window: they are short, and many fit.
@@ -89,23 +89,35 @@ def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> EgressRun:
     return EgressRun(kernel=kernel, machine=machine.facts, tools=versions, series=series)
 
 
+@dataclass
+class _TimedFilter(Instrument[EgressRound]):
+    machine: Machine
+    plan: EgressPlan
+    run: EgressRun
+    case: FilterCase
+    series: EgressSeries
+
+    @property
+    def kept(self) -> list[list[EgressRound]]:
+        return [self.series.rounds]
+
+    def wanted(self) -> bool:
+        return not self.series.not_loaded
+
+    def take(self, turn: Turn) -> list[EgressRound]:
+        try:
+            taken = _time_round(self.machine, self.plan, self.case, self.run)
+        except _ListRefused as reason:
+            _give_up(self.run, self.series, str(reason))
+            return []
+        self.series.blocked = [] if self.case.filter == "none" else self.case.denylist.probes
+        return [taken]
+
+
 def measure(machine: Machine, plan: EgressPlan, run: EgressRun) -> None:
-    """Add each round to `run` as it finishes, so that an interruption loses none."""
-    order = list(zip(plan.cases, run.series, strict=True))
-    shuffler = random.Random(0)
+    timed = [_TimedFilter(machine, plan, run, *pair) for pair in zip(plan.cases, run.series, strict=True)]
     title = f"timing filters on {run.kernel} ({plan.traffic_s:.0f} s of traffic)"
-    with progress.task(title, plan.traffic.rounds * len(order)) as advance:
-        for _ in range(plan.traffic.rounds):
-            for case, series in order:
-                try:
-                    if not series.not_loaded:
-                        series.rounds.append(_time_round(machine, plan, case, run))
-                        series.blocked = [] if case.filter == "none" else case.denylist.probes
-                except _ListRefused as reason:
-                    _give_up(run, series, str(reason))
-                advance(1)
-            # So that no filter always follows the same other.
-            shuffler.shuffle(order)
+    rounds.take(timed, plan.traffic.rounds, title)
 
 
 def sample(sampler: Sampler, plan: EgressPlan, case: FilterCase, run: EgressRun) -> Capture:

@@ -1,7 +1,7 @@
 """The runner's commands that build the rig and send traffic across it. See runner/src/rig.h."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tcprof_bpf.runner import client as runner
@@ -15,9 +15,12 @@ from tcprof_bpf.runner.replies import (
 )
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core import tools
+from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.traffic import Flow, RigRun
+from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_kernels.machine import Files, Machine, Needs
+from tcprof_kernels.machine import Files, Kernel, Machine, Needs
+from tcprof_profile import rounds
 from tcprof_profile.in_kernel import timing
 
 #: In the range that RFC 2544 reserves for benchmarks.
@@ -66,6 +69,21 @@ def needs(files: Files, *, more_tools: Sequence[str] = (), modules: Sequence[str
     return Needs(
         files={**runner.files(), **files}, tools=programs, modules=["veth", *modules], cpus=2, memory_mib=mib
     )
+
+
+def fill(
+    result: XdpResult | EgressResult,
+    kernels: Sequence[Kernel],
+    needs: Needs,
+    job: Callable[[Machine, str], None],
+) -> None:
+    """Run a job that adds to `result` on each kernel. Rounds are long, so even one is worth keeping."""
+    filling = rounds.Filling(result, lambda: (each.rounds for run in result.runs for each in run.series), 1)
+    try:
+        filling.on_each(kernels, needs, job, lambda label, why: result.failures.append(f"{label}: {why}"))
+    finally:
+        labels = [kernel.label for kernel in kernels]
+        result.runs.sort(key=lambda run: labels.index(run.kernel))
 
 
 def versions(machine: Machine, more_tools: Sequence[str] = ()) -> dict[str, str]:

@@ -19,15 +19,16 @@ from tcprof_bpf.runner.replies import (
 )
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
-from tcprof_core import progress
 from tcprof_core.documents.measurement import Batch
 from tcprof_core.documents.traffic import Flow
 from tcprof_core.documents.xdp import LAYOUTS, Polls, XdpRound, XdpRun, XdpSeries, XdpTrial
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.machine import Machine, Needs
+from tcprof_profile import rounds
 from tcprof_profile.in_kernel import timing
 from tcprof_profile.rig import script
 from tcprof_profile.rig.script import Script, Traffic
+from tcprof_profile.rounds import Instrument, Turn
 
 #: The methods that need traffic.
 _METHODS = ("throughput", "timestamps", "stats", "kprobes")
@@ -113,25 +114,38 @@ def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> XdpRun:
     return run
 
 
+@dataclass
+class _Layouts(Instrument[XdpRound]):
+    """Each layout by each method that the machine allows."""
+
+    machine: Machine
+    plan: XdpPlan
+    run: XdpRun
+    methods: Sequence[str]
+
+    @property
+    def kept(self) -> list[list[XdpRound]]:
+        return [series.rounds for series in self.run.series]
+
+    def take(self, turn: Turn) -> list[XdpRound]:
+        # Back and forth, so that a steady drift favours no layout and no method.
+        step = -1 if turn.number % 2 else 1
+        trials: dict[str, dict[str, XdpTrial]] = {layout: {} for layout in LAYOUTS}
+        for method in self.methods[::step]:
+            sent = _send(self.machine, self.plan, self.run, method, LAYOUTS[::step])
+            for layout, readings in zip(LAYOUTS[::step], sent, strict=True):
+                trials[layout][method] = _trial(method, *readings)
+        batches, taken = _test_runs(self.machine, self.plan, self.methods), []
+        for layout in LAYOUTS:
+            own = {method: each for (method, of), each in batches.items() if of == layout}
+            taken.append(XdpRound(test_run=own.pop("throughput"), instrumented=own, trials=trials[layout]))
+        return taken
+
+
 def measure(machine: Machine, plan: XdpPlan, run: XdpRun) -> None:
-    """Add each round to `run` as it finishes, so that an interruption loses none."""
     methods = [method for method in _METHODS if method not in run.unavailable]
     title = f"timing XDP on {run.kernel} ({plan.traffic_s(len(methods)):.0f} s of traffic)"
-    with progress.task(title, plan.traffic.rounds * len(methods)) as advance:
-        for index in range(plan.traffic.rounds):
-            # Back and forth, so that a steady drift favours no layout and no method.
-            step = -1 if index % 2 else 1
-            trials: dict[str, dict[str, XdpTrial]] = {layout: {} for layout in LAYOUTS}
-            for method in methods[::step]:
-                sent = _send(machine, plan, run, method, LAYOUTS[::step])
-                for layout, readings in zip(LAYOUTS[::step], sent, strict=True):
-                    trials[layout][method] = _trial(method, *readings)
-                advance(1)
-            batches = _test_runs(machine, plan, methods)
-            for series in run.series:
-                own = {method: each for (method, layout), each in batches.items() if layout == series.layout}
-                plain = own.pop("throughput")
-                series.rounds.append(XdpRound(test_run=plain, instrumented=own, trials=trials[series.layout]))
+    rounds.take([_Layouts(machine, plan, run, methods)], plan.traffic.rounds, title)
 
 
 def _kprobes(build: Workload) -> RunnerRequest:

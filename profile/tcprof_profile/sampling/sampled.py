@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
 
 from tcprof_bpf.objects import loaded, path
 from tcprof_bpf.runner import client as runner
@@ -19,6 +22,7 @@ from tcprof_bpf.runner.replies import (
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import LOADED, Recording
 from tcprof_core.errors import CannotMeasure, TcprofError
 from tcprof_jit.image.listing import Image
@@ -27,7 +31,7 @@ from tcprof_jit.record import recorder as record
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile.in_kernel import timing
-from tcprof_profile.in_kernel.test_runs import stats_fallback
+from tcprof_profile.in_kernel.methods import stats_fallback
 from tcprof_profile.replay.standalone import StandaloneReplay, standalone
 from tcprof_profile.sampling import perf_record
 from tcprof_profile.sampling.perf_record import Capture, Sampler, Sampling
@@ -37,28 +41,28 @@ _NOW = requests.ReadTime()
 _SLOWDOWN = 10
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Sampled:
+    #: All but its stacks, which analysis makes of the capture.
+    profile: Profile
     capture: Capture
-    machine: KernelFacts
     #: The images of the very load that was sampled. None where the JIT is off, or hides them.
-    recording: Recording | None
-    shape: str
-    runs: int | None
-    depth: int = 0
-    cpu_ns: int | None = None
-    clock_ghz: float | None = None
+    recording: Recording | None = None
     #: For a replay, the addresses that the functions, the thunks and the harness were given, by name.
     placed: Mapping[str, Sequence[range]] | None = None
     #: How often a run executes an instruction, by its function's or thunk's name and its offset.
     executed: Mapping[tuple[str, int], int] = field(default_factory=dict)
     #: The recording's programs that belong to the chain, if not all do.
     programs: Collection[str] | None = None
-    notes: Sequence[str] = ()
-    #: For the user's object, the programs that the packet went through, and what it returned.
-    path: Sequence[str] = ()
-    returned: int | None = None
-    program_type: str = ""
+
+
+def blank(
+    capture: Capture, label: str, facts: KernelFacts, method: Literal["kernel", "replay", "watch"]
+) -> Profile:
+    events = list(capture.events)
+    return Profile(
+        kernel=label, release=facts.release, method=method, machine=facts, events=events, stacks=[]
+    )
 
 
 def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampling) -> Sampled:
@@ -97,21 +101,20 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
                 "the kernel does not reset the packet between the runs of a batch.",
             )
     capture = sampler.collect((start.ns, end.ns))
-    return Sampled(
-        capture=capture,
-        machine=machine.facts,
-        recording=recording,
+    profile = replace(
+        blank(capture, label, machine.facts, "kernel"),
         shape=workload.shape,
         runs=spun.runs,
-        depth=workload.depth,
+        depth=workload.depth or None,
         cpu_ns=end.cpu_ns - start.cpu_ns,
         clock_ghz=None if machine.facts.emulated else timing.clock_ghz(replies),
-        executed=_executed_if_replayable(recording, workload.shape) if recording else {},
-        notes=notes,
-        path=workload.path,
+        warnings=notes,
+        path=list(workload.path),
         returned=workload.returned,
         program_type=workload.program_type,
     )
+    executed = _executed_if_replayable(recording, workload.shape) if recording else {}
+    return Sampled(profile, capture, recording, executed=executed)
 
 
 def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
@@ -122,20 +125,19 @@ def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
             done = machine.run(sampler.wrap([str(word) for word in job.argv]), timeout=_deadline(sampling))
             finished = job.check(done.stdout)
             capture = sampler.collect((finished.start_ns, finished.end_ns))
-            return Sampled(
-                capture=capture,
-                machine=machine.facts,
-                recording=recording,
+            recorded = recording.shape(shape)
+            profile = replace(
+                blank(capture, recording.name, machine.facts, "replay"),
+                release=recording.kernel.release,
                 shape=shape,
                 runs=finished.runs,
-                depth=len(recording.shape(shape).retvals) - 1,
+                depth=len(recorded.retvals) - 1 or None,
                 clock_ghz=_clock_ghz(machine),
-                placed=_placed(job),
-                executed=_executed(job),
-                path=recording.shape(shape).path,
-                returned=recording.shape(shape).returned,
-                program_type=recording.shape(shape).program_type,
+                path=list(recorded.path),
+                returned=recorded.returned,
+                program_type=recorded.program_type,
             )
+            return Sampled(profile, capture, recording, _placed(job), _executed(job))
 
 
 def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sampling) -> Sampled:
@@ -168,15 +170,8 @@ def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sam
     after = record.record_loaded(machine, label, loaded.Selector("id", str(program_id)))
     if after.shapes != recording.shapes:
         notes.append("the chain changed while it was watched: programs that joined it are left out.")
-    return Sampled(
-        capture=capture,
-        machine=machine.facts,
-        recording=recording,
-        shape=LOADED,
-        runs=runs,
-        programs=programs,
-        notes=notes,
-    )
+    profile = replace(blank(capture, label, machine.facts, "watch"), shape=LOADED, runs=runs, warnings=notes)
+    return Sampled(profile, capture, recording, programs=programs)
 
 
 def _milliseconds(sampling: Sampling) -> int:

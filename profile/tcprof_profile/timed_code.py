@@ -1,4 +1,4 @@
-"""The recordings inside saved results."""
+"""What a measurement says of the code that it timed."""
 
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement, Series

@@ -1,24 +1,21 @@
-"""Timing proven chains: every depth of every chain in each round, in random order."""
+"""Timing a proven chain: a fresh process and placement for each round, and its depths in random order."""
 
 import itertools
 import os
 import random
 import statistics
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tcprof_core import estimates, progress
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_profile.awake import keep_awake
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
 from tcprof_profile.replay.confinement import Conditions, Event
 from tcprof_profile.replay.harness import Snapshot
 from tcprof_profile.replay.placement import Placement
 from tcprof_profile.replay.proof import Proven
 from tcprof_profile.replay.sandbox import Sandbox, SetupFailed
+from tcprof_profile.rounds import Instrument, Turn
 
 HARDWARE_EVENTS = (
     Event("cycles", 0, 0),
@@ -28,14 +25,14 @@ HARDWARE_EVENTS = (
 )
 #: Far shorter than a timer tick, so that most batches see no interrupt.
 BATCH_NS = 50_000
+LEAST_ROUNDS = 8
 _WARM_UP, _KEPT = 1, 3
 _MOST_REDOS = 50
-_PILOT_ROUNDS = 3
 _RECORDED_EVERY = 4
 
 
 @dataclass
-class Subject:
+class Subject(Instrument[Round]):
     """One chain to be timed, and its rounds so far."""
 
     proven: Proven
@@ -44,27 +41,37 @@ class Subject:
     #: Chains that differ from this one only by edits, this one included. They share each placement.
     family: Sequence[Proven] = ()
     rounds: list[Round] = field(default_factory=list)
-    #: The Speculation_Store_Bypass line of the process that ran it.
-    store_bypass: str = ""
     _repeats: dict[int, int] = field(default_factory=dict)
 
-    def place(self, seed: int, recorded: bool) -> Placement:
-        rng = random.Random(seed)
-        found = placement.recorded(self.proven.chain, rng) if recorded and not self.family else None
+    def __post_init__(self) -> None:
+        self.awake_cpu = self.conditions.cpu_id
+
+    @property
+    def kept(self) -> list[list[Round]]:
+        return [self.rounds]
+
+    def headline(self, taken: Round) -> float | None:
+        return taken.slope()
+
+    def _place(self, turn: Turn) -> Placement:
+        """By the turn's seed, so that like chains get like placements."""
+        rng = random.Random(turn.seed)
+        recorded = turn.number % _RECORDED_EVERY == 0 and not self.family
+        found = placement.recorded(self.proven.chain, rng) if recorded else None
         return found or placement.shuffled([each.chain for each in self.family or [self.proven]], rng)
 
-    def time_round(self, where: Placement, rng: random.Random) -> Round:
+    def take(self, turn: Turn) -> list[Round]:
+        where = self._place(turn)
         with sandbox.start(self.proven.chain, self.proven.surroundings, where, self.conditions) as box:
             overhead = _overhead(box)
             result = Round(batches=[], placement=where.kind)
             control = _own_work_ns(box, "control", overhead)
-            self.store_bypass = self.store_bypass or box.store_bypass()
-            for depth in rng.sample(self.depths, len(self.depths)):
+            for depth in random.sample(self.depths, len(self.depths)):
                 self._time_depth(box, depth, overhead, result)
             control += _own_work_ns(box, "control", overhead)
             result.control_ns = round(control / 2 / harness.CONTROL_TURNS, 4)
             result.clock_ghz = round(harness.SPIN_CYCLES / _own_work_ns(box, "spin", overhead), 4)
-        return result
+        return [result]
 
     def _time_depth(self, box: Sandbox, depth: int, overhead: float, result: Round) -> None:
         box.memory.set_depth(depth)
@@ -146,47 +153,3 @@ def with_counters(
         else:
             return counting
     return conditions
-
-
-def sweeps(subjects: Sequence[Subject]) -> Iterator[list[Round]]:
-    """Without end, one round of each subject. They share a seed, so like chains get like placements."""
-    rng = random.Random()
-    for number in itertools.count():
-        seed, recorded = rng.getrandbits(64), number % _RECORDED_EVERY == 0
-        rounds = {}
-        for index in rng.sample(range(len(subjects)), len(subjects)):
-            rounds[index] = subjects[index].time_round(subjects[index].place(seed, recorded), rng)
-        yield [rounds[index] for index in range(len(subjects))]
-
-
-def measure(subjects: Sequence[Subject], budget_s: float, description: str, *, least: int = 8) -> bool:
-    """Gives every subject the same number of rounds. False if Ctrl-C cut that short after two or more."""
-    deadline = time.monotonic() + budget_s
-    source = sweeps(subjects)
-    with keep_awake(subjects[0].conditions.cpu_id), progress.task(description, 1.0) as advance:
-        pilot = []
-        for _ in range(_PILOT_ROUNDS):
-            start = time.monotonic()
-            pilot.append(next(source))
-        now = time.monotonic()
-        planned = max(
-            estimates.plan_rounds(
-                [slope for each in rounds if (slope := each.slope()) is not None],
-                now - start,
-                deadline - now,
-                least=least,
-            )
-            for rounds in zip(*pilot, strict=True)
-        )
-        with suppress(KeyboardInterrupt):
-            for _ in range(planned):
-                for subject, result in zip(subjects, next(source), strict=True):
-                    subject.rounds.append(result)
-                advance(1 / planned)
-            return True
-    finished = min(len(subject.rounds) for subject in subjects)
-    if finished < 2:
-        raise KeyboardInterrupt
-    for subject in subjects:
-        del subject.rounds[finished:]
-    return False

@@ -1,0 +1,183 @@
+"""What a call costs inside running kernels: a run that can be saved as it goes, and resumed."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tcprof_bpf import chain
+from tcprof_bpf.objects import path
+from tcprof_bpf.objects.debug_data import origins
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.measurement import Measurement, Series, parse_depths, store_bypass_disabled
+from tcprof_core.documents.recording import OBJECT, Recording
+from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_jit.record.recorder import record
+from tcprof_kernels import parallel
+from tcprof_kernels.machine import Kernel, Machine
+from tcprof_profile import rounds, timed_code
+from tcprof_profile.in_kernel import counters, methods
+from tcprof_profile.in_kernel.test_runs import Bench
+
+#: Seconds of timing for each kernel and shape.
+DEFAULT_BUDGET_S = 10.0
+
+_MOST_ROUNDS = 1000
+_CHECKPOINT_S = 2
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    #: As `--depths` takes them. None is all.
+    depths: str | None = None
+    #: A key of `methods.METHODS`. "auto" is "perf" where there are counters, and else "time".
+    method: str = methods.AUTO
+    #: Seconds of timing in all. Booting and compiling come on top.
+    budget_s: float | None = None
+    cpu_id: int | None = None
+    #: Rounds to take however small the budget.
+    least_rounds: int = 5
+    events: counters.Events = "hardware"
+
+
+def measure(
+    kernels: Sequence[Kernel],
+    measurement: Measurement,
+    workloads: Sequence[Workload],
+    settings: RunSettings,
+    checkpoint: Callable[[Measurement], None] | None,
+) -> None:
+    """Add the rounds that `measurement` lacks, on the kernels of its request."""
+    job = _Job(measurement, workloads, settings, checkpoint)
+    try:
+        with rounds.Filling(measurement, lambda: (each.rounds for each in measurement.series)):
+            parallel.values(parallel.on_each(kernels, job.measure, timing=True))
+    except BaseException:
+        job.save(now=True)
+        raise
+
+
+class _Job:
+    def __init__(
+        self,
+        measurement: Measurement,
+        workloads: Sequence[Workload],
+        settings: RunSettings,
+        checkpoint: Callable[[Measurement], None] | None,
+    ) -> None:
+        self.measurement = measurement
+        self.workloads = workloads
+        self.settings = settings
+        self.checkpoint = checkpoint
+        self.kernels: list[str] = measurement.request["kernels"]
+        self.save_at = time.monotonic() + _CHECKPOINT_S
+        self.tools = methods.named(settings.method).tools
+
+    def save(self, *, now: bool = False) -> None:
+        with rounds.LOCK:
+            start = time.monotonic()
+            due = now or start > self.save_at
+            if self.checkpoint and due and any(series.rounds for series in self.measurement.series):
+                self.checkpoint(self.measurement)
+                # A long run's file is large, and saving it must stay a small part of the time.
+                self.save_at = start + max(_CHECKPOINT_S, 20 * (time.monotonic() - start))
+
+    def measure(self, kernel: Kernel) -> None:
+        series = [each for each in self.measurement.series if each.kernel == kernel.label]
+        if series and not _rounds_left(series[0]):
+            return
+        # The indirect shape tells whether the kernel uses retpolines, whichever shape is timed.
+        shapes = {workload.shape for workload in self.workloads}
+        extra = [] if shapes & {OBJECT, "indirect"} else [chain.workload("indirect")]
+        needs = runner.needs([*self.workloads, *extra], self.tools)
+        with kernel.start(needs) as machine:
+            origins.read_ahead(self.workloads)
+            workloads = [path.settle(machine, workload, "path") for workload in self.workloads]
+            if series:
+                _check_same_machine(series[0], machine)
+                timed = {each.shape for each in series}
+                bench = self._bench(machine, [each for each in workloads if each.shape in timed])
+            else:
+                bench, series = self._begin(machine, kernel.label, workloads, extra)
+            bench.rounds = {each.shape: each.rounds for each in series}
+            rounds.take([bench], _rounds_left(series[0]), f"timing {kernel.label}", self.save)
+
+    def _bench(self, machine: Machine, workloads: Sequence[Workload]) -> Bench:
+        depths = {each.shape: parse_depths(self.settings.depths, each.depth) for each in workloads}
+        return Bench(
+            machine, workloads, depths, self.settings.method, self.settings.cpu_id, self.settings.events
+        )
+
+    def _begin(
+        self, machine: Machine, label: str, workloads: Sequence[Workload], extra: Sequence[Workload]
+    ) -> tuple[Bench, list[Series]]:
+        """Read the kernel's code, and decide on the number of rounds."""
+        recorded = [*map(_whole, workloads, self.workloads), *extra]
+        recording, notes = _try_recording(machine, label, recorded)
+        rejected = recording.rejected if recording else {}
+        # If the kernel takes none of them, the first round says why.
+        workloads = [each for each in workloads if each.shape not in rejected] or workloads
+        notes += [f"{label} rejected the {shape} shape: {reason}" for shape, reason in rejected.items()]
+        bench = self._bench(machine, workloads)
+        total, least = self.settings.budget_s, self.settings.least_rounds
+        budget_s = total / len(self.kernels) if total else DEFAULT_BUDGET_S * len(workloads)
+        planned = rounds.plan([bench], budget_s, f"timing {label}", least=least, most=_MOST_ROUNDS)
+        series = [new_series(machine, label, each.shape, bench.method.name) for each in workloads]
+        for each, workload in zip(series, workloads, strict=True):
+            each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
+            each.planned_rounds, each.notes = planned, [*notes, *workload.notes, *bench.method.notes]
+            each.path, each.returned = list(workload.path), workload.returned
+            each.program_type = workload.program_type
+            if recording:
+                timed_code.describe_code(each, recording)
+        with rounds.LOCK:
+            self.measurement.series += series
+            self.measurement.series.sort(key=lambda each: self.kernels.index(each.kernel))
+            if recording:
+                timed_code.keep_recording(self.measurement, recording)
+        return bench, series
+
+
+def _rounds_left(series: Series) -> int:
+    return max((series.planned_rounds or 0) - len(series.rounds), 0)
+
+
+def new_series(machine: Machine, label: str, shape: str, method: str) -> Series:
+    facts = machine.facts
+    ssbd = store_bypass_disabled(facts)
+    return Series(
+        kernel=label, release=facts.release, shape=shape, method=method, machine=facts, rounds=[], ssbd=ssbd
+    )
+
+
+def _whole(settled: Workload, asked: Workload) -> Workload:
+    """With every program, for a later `check`, unless an emulator would have to verify them."""
+    if settled.kept or not settled.objects:
+        return settled
+    slots = tuple(dict.fromkeys((*settled.slots, *asked.slots)))
+    # Short of its full depth, a packet may fall back on one of the other slots.
+    return replace(settled, slots=slots, only=None, retvals={settled.depth: settled.retvals[settled.depth]})
+
+
+def _try_recording(
+    machine: Machine, label: str, workloads: Sequence[Workload]
+) -> tuple[Recording | None, list[str]]:
+    """A kernel can be timed even if it has no image to show, or hides it."""
+    try:
+        return record(machine, label, workloads), []
+    except CannotMeasure as error:
+        interpreted = machine.facts.sysctls.get("net.core.bpf_jit_enable") == "0"
+        return None, [] if interpreted else [
+            f"no instructions were traced, as {error.message}. {error.remedy}"
+        ]
+
+
+def _check_same_machine(series: Series, machine: Machine) -> None:
+    for fact in ("release", "cpu", "accelerator", "vulnerabilities", "sysctls", "governor"):
+        before, now = getattr(series.machine, fact), getattr(machine.facts, fact)
+        if before != now:
+            raise BadInput(
+                f"cannot resume: the {fact} of {series.kernel} changed since the run was interrupted",
+                "Start again with --force, or with another -o.",
+                detail=f"then: {before}\nnow:  {now}",
+            )

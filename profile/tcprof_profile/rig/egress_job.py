@@ -1,0 +1,143 @@
+"""From the settings of `egress` to its result."""
+
+import difflib
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tcprof_core import progress
+from tcprof_core.documents.egress import FILTERS, HASH_FILTERS, EgressResult, EgressRun
+from tcprof_core.documents.profiles import Profile
+from tcprof_core.errors import BadInput
+from tcprof_kernels.machine import Kernel, Machine
+from tcprof_profile.rig import cidr_file, denylist, script
+from tcprof_profile.rig import egress as rig
+from tcprof_profile.rig.denylist import Denylist
+from tcprof_profile.rig.filters import FilterCase
+from tcprof_profile.rig.script import Traffic
+from tcprof_profile.sampling import perf_record
+from tcprof_profile.sampling.sampled import Sampled, blank
+
+DEFAULT_SIZES = (10, 100, 1000, 10_000, 100_000, 1_000_000)
+#: Turns what perf captured on a kernel into a profile, which is analysis.
+ToProfile = Callable[[Sampled], Profile]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EgressSettings:
+    """The options of `tcprof egress`."""
+
+    filters: Sequence[str] = FILTERS
+    #: The sizes of the list. With none: `DEFAULT_SIZES`, or the whole of `cidr_file`.
+    cidrs: Sequence[int] = ()
+    cidr_file: Path | None = None
+    seed: int = 1
+    #: The entries that each hash map has room for. Each size is timed. With none: twice what it holds.
+    map_sizes: Sequence[int] = ()
+    #: Bits per second at which CPU use is measured.
+    bandwidth: int = 500_000_000
+    #: Seconds that iptables may take to load a list.
+    load_limit_s: float = 10
+    flame: bool = False
+    rounds: int = 5
+    duration_s: float = 0.25
+    length: int | None = None
+    cpu_id: int | None = None
+
+
+def _check(settings: EgressSettings) -> None:
+    for name in settings.filters or [""]:
+        if name not in FILTERS:
+            hint = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(name, FILTERS, n=1))
+            raise BadInput(f"there is no filter {name!r}", f"{hint}The filters are {', '.join(FILTERS)}.")
+    if settings.map_sizes and not set(settings.filters) & set(HASH_FILTERS):
+        raise BadInput("none of these filters has hash maps", "Add tc-hash to --filters, or drop --map-size.")
+    if not 1e6 <= settings.bandwidth <= 1e12:
+        raise BadInput(
+            f"cannot pace traffic at {settings.bandwidth:,} bit/s", "Give --bandwidth from 1M to 1000G."
+        )
+    if not 0.001 <= settings.load_limit_s <= 3600:
+        raise BadInput(
+            f"cannot wait {settings.load_limit_s:g} s for a load", "Give --load-limit from 0.001 to 3600."
+        )
+
+
+def _lists(settings: EgressSettings) -> tuple[list[Denylist], list[str]]:
+    """The lists, smallest first, and what to tell the user about them."""
+    if settings.cidr_file is None:
+        return denylist.generate(settings.cidrs or DEFAULT_SIZES, settings.seed), []
+    whole, notes = cidr_file.read(settings.cidr_file)
+    sizes = sorted(set(settings.cidrs or [len(whole)]))
+    for size in sizes:
+        if not 1 <= size <= len(whole):
+            raise BadInput(
+                f"cannot take {size:,} CIDRs from the {len(whole):,} of {settings.cidr_file}",
+                f"Give --cidrs from 1 to {len(whole)}, or leave it out.",
+            )
+    return [Denylist(whole.cidrs[:size]) for size in sizes], notes
+
+
+def plan(settings: EgressSettings) -> tuple[rig.EgressPlan, list[str]]:
+    """What the settings ask for, and notes on the list. Raises BadInput if they make no sense."""
+    _check(settings)
+    sending = Traffic(
+        rounds=settings.rounds, duration_s=settings.duration_s, length=settings.length, cpu_id=settings.cpu_id
+    )
+    lists, notes = _lists(settings)
+    map_sizes: Sequence[int | None] = sorted(set(settings.map_sizes), reverse=True)
+    cases = [
+        FilterCase(name, each, map_size)
+        for each in lists
+        for name in dict.fromkeys(settings.filters)
+        for map_size in (map_sizes if map_sizes and name in HASH_FILTERS else [None])
+    ]
+    planned = rig.EgressPlan(
+        cases=cases,
+        traffic=sending,
+        allowed=lists[-1].allowed(),
+        bandwidth=settings.bandwidth,
+        load_limit_s=settings.load_limit_s,
+    )
+    return planned, notes
+
+
+def measure(kernels: Sequence[Kernel], settings: EgressSettings, to_profile: ToProfile) -> EgressResult:
+    with progress.task("preparing the lists"):
+        planned, notes = plan(settings)
+        needs = perf_record.needs(planned.needs()) if settings.flame else planned.needs()
+    result = EgressResult(
+        denylist=settings.cidr_file.name if settings.cidr_file else f"seed {settings.seed}",
+        denylist_sha256=hashlib.sha256(planned.cases[-1].denylist.text).hexdigest(),
+        allowed=planned.allowed,
+        bandwidth=settings.bandwidth,
+        length=settings.length,
+        duration_s=settings.duration_s,
+        notes=notes,
+    )
+
+    def job(machine: Machine, label: str) -> None:
+        # Made first, so that a perf that cannot sample says so before the long part.
+        sampler = perf_record.Sampler(machine, perf_record.Sampling()) if settings.flame else None
+        result.runs.append(run := rig.start_run(machine, label, planned))
+        rig.measure(machine, planned, run)
+        if sampler:
+            _profile(sampler, planned, run, to_profile)
+
+    script.fill(result, kernels, needs, job)
+    return result
+
+
+def _profile(
+    sampler: perf_record.Sampler, planned: rig.EgressPlan, run: EgressRun, to_profile: ToProfile
+) -> None:
+    """Give each filter's series with the largest list that it loaded a profile of the client."""
+    pairs = zip(planned.cases, run.series, strict=True)
+    largest = {series.filter: (case, series) for case, series in pairs if not series.not_loaded}
+    with progress.task(f"profiling filters on {run.kernel}", len(largest)) as advance:
+        for case, series in largest.values():
+            capture = rig.sample(sampler, planned, case, run)
+            series.profile = to_profile(Sampled(blank(capture, run.kernel, run.machine, "kernel"), capture))
+            # A sample in user mode has no kernel stack, which is no fault: it is iperf3's own time.
+            series.profile.empty = 0
+            advance(1)

@@ -1,0 +1,80 @@
+"""From the settings of `xdp` to its result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tcprof_bpf.rulesets import builds as rulesets
+from tcprof_core import progress
+from tcprof_core.documents.xdp import XdpResult
+from tcprof_core.errors import BadInput
+from tcprof_kernels.machine import Kernel, Machine
+from tcprof_profile.rig import script
+from tcprof_profile.rig import xdp as rig
+from tcprof_profile.rig.script import Traffic
+
+PROTOCOLS = ("tcp", "udp")
+
+
+@dataclass(frozen=True, kw_only=True)
+class XdpSettings:
+    """The options of `tcprof xdp`."""
+
+    rulesets: int = 20
+    rules: int = 1
+    keys: str = "direct"
+    seed: int = 1
+    protocol: str = "tcp"
+    #: Polls are averaged apart below and above this many microseconds.
+    threshold_us: float = 16
+    rounds: int = 24
+    duration_s: float = 0.5
+    length: int | None = None
+    cpu_id: int | None = None
+
+
+def plan(settings: XdpSettings) -> rig.XdpPlan:
+    """What the settings ask for. Raises BadInput if they make no sense."""
+    if settings.rulesets < 2:
+        raise BadInput(f"a chain of {settings.rulesets} has no tail call", "Give --rulesets 2 or more.")
+    if settings.protocol.lower() not in PROTOCOLS:
+        raise BadInput(f"cannot send {settings.protocol!r}", f"Give --protocol {' or '.join(PROTOCOLS)}.")
+    if not 0.001 <= settings.threshold_us <= 1e6:
+        raise BadInput(
+            f"cannot part the polls at {settings.threshold_us:g} µs",
+            "Give --threshold from 0.001 to 1000000.",
+        )
+    return rig.XdpPlan(
+        rules=rulesets.generate(settings.rulesets, settings.rules, settings.seed),
+        keys=settings.keys,
+        traffic=Traffic(
+            rounds=settings.rounds,
+            duration_s=settings.duration_s,
+            length=settings.length,
+            cpu_id=settings.cpu_id,
+        ),
+        protocol=settings.protocol.lower(),
+        threshold_ns=round(settings.threshold_us * 1000),
+    )
+
+
+def measure(kernels: Sequence[Kernel], settings: XdpSettings) -> XdpResult:
+    planned = plan(settings)
+    with progress.task("compiling the rulesets"):
+        needs = planned.needs()
+    result = XdpResult(
+        rulesets=settings.rulesets,
+        rules=settings.rules,
+        keys=settings.keys,
+        seed=settings.seed,
+        protocol=planned.protocol,
+        threshold_ns=planned.threshold_ns,
+        length=settings.length,
+        duration_s=settings.duration_s,
+    )
+
+    def job(machine: Machine, label: str) -> None:
+        result.runs.append(run := rig.start_run(machine, label, planned))
+        rig.measure(machine, planned, run)
+
+    script.fill(result, kernels, needs, job)
+    return result
