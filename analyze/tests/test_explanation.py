@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tcprof_analyze.explanation.findings import explain
-from tcprof_analyze.present import explanation_text
+from tcprof_analyze.present import explanation as explanation_text
 from tcprof_analyze.stats import significance
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, Suspect, Trial
 from tcprof_core.documents.facts import KernelFacts

@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 
 from tcprof_analyze.calls import impact, published
 from tcprof_analyze.calls.summary import summarize, summarize_all
-from tcprof_analyze.present import plots, plotting, remarks, tables
+from tcprof_analyze.present import measurement as shown
+from tcprof_analyze.present import spreadsheet
 from tcprof_analyze.present.numbers import with_margin
+from tcprof_analyze.present.plots import costs as plots
+from tcprof_analyze.present.plots import plotting
 from tcprof_analyze.regressions import gates
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import (
@@ -42,13 +45,13 @@ def series(kernel="k", counters=None, costs=(5, 5, 5), facts=None, **fields):
 
 def test_without_counters_cycles_are_estimated_and_marked():
     result = summarize(series(instructions_per_call=12))
-    assert remarks.per_call_row(result) == ["k", "direct", "5.00 ± 0.00", "~15.0 ± 0.0", "12", "~0.80"]
+    assert shown.per_call_row(result) == ["k", "direct", "5.00 ± 0.00", "~15.0 ± 0.0", "12", "~0.80"]
     assert (result.ns_per_run.value, result.cycles_source, result.warnings) == (205, "estimated", [])
 
 
 def test_counters_take_the_place_of_estimates():
     result = summarize(series(counters={"cycles": 20, "instructions": 10, "branch_misses": 1}))
-    assert remarks.per_call_row(result)[3:] == ["20.0 ± 0.0", "10", "0.50"]
+    assert shown.per_call_row(result)[3:] == ["20.0 ± 0.0", "10", "0.50"]
     assert (result.cycles_source, result.instructions_source) == ("counted", "counted")
     assert result.counters_per_run["branch_misses"].value == 133
 
@@ -63,7 +66,7 @@ def test_an_instrument_is_taken_out_by_the_slope_and_its_overhead_stated():
 
 def test_emulation_gives_no_cycles():
     result = summarize(series(counters={"cycles": 20}, facts={"accelerator": "tcg"}, instructions_per_call=8))
-    assert remarks.per_call_row(result) == [
+    assert shown.per_call_row(result) == [
         "k (emulated)",
         "direct",
         "5.00 ± 0.00",
@@ -113,7 +116,7 @@ def with_control(costs, cycles, clocks=(3,) * 12):
 def test_rounds_that_shared_the_core_are_shown_apart():
     result = with_control([7, 11, 9] * 4, [43, 67, 52] * 4)
     assert result.ns_per_call.value == pytest.approx(9)
-    assert list(remarks.findings(result)) == [
+    assert [each.text for each in shown.findings(result)] == [
         "k, direct, ns by SMT sibling: idle 7.00 ± 0.00 (4 rounds); busy 11.0 ± 0.0 (4)"
     ]
 
@@ -152,7 +155,7 @@ def test_a_margin_is_never_rounded_down():
 
 
 def test_csv_holds_each_depth_and_no_formula():
-    text = tables.depths_csv([summarize(series('=cmd|"x",y'))]).decode()
+    text = spreadsheet.depths_csv([summarize(series('=cmd|"x",y'))]).decode()
     rows = list(csv.DictReader(io.StringIO(text)))
     assert [(row["depth"], row["ns"]) for row in rows] == [
         ("0", "40"),

@@ -1,7 +1,9 @@
 import pytest
 
 from tcprof_analyze.network import rulesets as analysis
-from tcprof_analyze.present import plotting
+from tcprof_analyze.present.plots import plotting
+from tcprof_analyze.present.plots.network import rulesets_figure
+from tcprof_analyze.present.rulesets import verdict
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.rulesets import (
     Instructions,
@@ -49,7 +51,7 @@ def test_a_call_costs_the_difference_over_the_calls():
     assert (result.chained_ns.value, result.merged_ns.value, result.ns_per_rule.value) == (140, 100, 8)
     # Student's t for two degrees of freedom is 4.303, and the rounds gave 9, 10 and 11.
     assert (result.ns_per_call.value, result.ns_per_call.margin) == (10, pytest.approx(4.303 / 3**0.5, 1e-3))
-    assert (result.call_visible, analysis.verdict(result), result.warnings) == (True, "", [])
+    assert (result.call_visible, verdict(result), result.warnings) == (True, "", [])
     assert (result.spread["merged"].p5, result.spread["merged"].median, result.spread["merged"].p95) == (
         90,
         100,
@@ -63,12 +65,12 @@ def test_a_call_costs_the_difference_over_the_calls():
 def test_a_cost_that_cannot_be_seen_is_said_to_be_so(gaps, why):
     [result] = summary(case(gaps))
     assert result.call_visible is False
-    assert "cannot be seen" in analysis.verdict(result) and why in analysis.verdict(result)
+    assert "cannot be seen" in verdict(result) and why in verdict(result)
 
 
 def test_one_ruleset_makes_no_call_and_one_round_makes_no_result():
     [result] = summary(case([0, 1], rulesets=1), case([3]))
-    assert (result.ns_per_call, analysis.verdict(result)) == (None, "")
+    assert (result.ns_per_call, verdict(result)) == (None, "")
 
 
 def test_unequal_or_unknown_work_draws_a_warning():
@@ -89,7 +91,7 @@ def test_compare_gets_a_sample_for_each_round():
 
 
 def test_emulated_bars_never_share_an_axis_with_real_ones():
-    figure = analysis.plot(summary(case([36, 44]), case([400, 400], kernel="guest", accelerator="tcg")))
+    figure = rulesets_figure(summary(case([36, 44]), case([400, 400], kernel="guest", accelerator="tcg")))
     real, emulated = figure.axes
     assert [[bar.get_height() for bar in axes.patches] for axes in (real, emulated)] == [
         [140, 100],

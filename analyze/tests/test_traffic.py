@@ -6,7 +6,10 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from tcprof_analyze.network import egress, xdp
-from tcprof_analyze.present import traffic_plots, xdp_tables
+from tcprof_analyze.present.blocks import Table, Text
+from tcprof_analyze.present.egress import present as present_egress
+from tcprof_analyze.present.plots.network import egress_figure, xdp_figure
+from tcprof_analyze.present.xdp import present as present_xdp
 from tcprof_analyze.stats.significance import difference
 from tcprof_core import saved
 from tcprof_core.documents.egress import EgressResult, EgressRound, EgressRun, EgressSeries, quantities
@@ -97,9 +100,10 @@ def test_one_round_has_a_value_but_no_interval_and_no_test():
         "low": None,
         "high": None,
     }
-    throughput = xdp_tables.tables(result)[0]
-    assert throughput.rows[0][1] == "250.0 ± ?" and "too few for a t-test" in throughput.notes[0]
-    assert len(traffic_plots.xdp_figure(result).axes) == 3
+    throughput, note, *_ = present_xdp(result).blocks()
+    assert isinstance(throughput, Table) and isinstance(note, Text)
+    assert throughput.rows[0][1] == "250.0 ± ?" and "too few for a t-test" in note.text
+    assert len(xdp_figure(result).axes) == 3
 
 
 @given(st.lists(st.tuples(st.integers(1, 1000), st.integers(1, 1000)), min_size=2, max_size=8))
@@ -129,10 +133,11 @@ def test_cpu_use_is_withheld_where_the_bandwidth_was_not_reached():
     assert (kept.cpu_percent.value, kept.packets_per_s.value, kept.tcp_bits_per_s.value) == (25, 5e5, 2.5e8)
     assert slow.cpu_percent is None and slow.paced_bits_per_s.value == 5e7
     assert [each.label for each in quantities(result) if "CPU" in each.label] == ["ipset, 1,000 CIDRs, CPU"]
-    (table,) = egress.tables(result)
+    table, note, *_ = present_egress(result).blocks()
+    assert isinstance(table, Table) and isinstance(note, Text)
     assert table.rows[1][4] == "too slow"
-    assert table.notes[0] == "iptables did not load 1,000,000 CIDRs: over the time limit."
-    udp, cpu, *_ = traffic_plots.egress_figure(result).axes
+    assert note.text == "iptables did not load 1,000,000 CIDRs: over the time limit."
+    udp, cpu, *_ = egress_figure(result).axes
     assert udp.get_legend_handles_labels()[1] == ["ipset", "iptables"]
     assert cpu.get_legend_handles_labels()[1] == ["ipset"]
 
@@ -153,7 +158,7 @@ def test_a_filters_share_takes_in_its_hook_and_what_it_calls():
 
 def test_a_client_that_had_to_wait_for_its_cpu_draws_a_warning():
     result = egress_result()
-    assert egress.warnings(result) == []
+    assert present_egress(result).warnings == []
     result.runs[0].series[0].rounds[0].udp.client_waited_ns = 1_000_000
-    (warning,) = egress.warnings(result)
+    (warning,) = present_egress(result).warnings
     assert warning.startswith("host: the client waited for its CPU 25% of the time")

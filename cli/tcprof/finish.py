@@ -59,7 +59,13 @@ def finish(
     if outputs.output:
         content = saved.to_json(to_save(result)) if to_save else saved.encode(cast(saved.Document, result))
         outputs.write(outputs.output, content, "saved")
-    show(present(result), outputs)
+    try:
+        show(present(result), outputs)
+    except BadInput as error:
+        # Too little was finished to show, which must not hide the interruption.
+        if not interruption:
+            raise
+        terminal.error(error)
     if interruption:
         raise interruption
     return result
@@ -75,6 +81,8 @@ def show(shown: Presentation, outputs: Outputs) -> None:
     if outputs.csv and shown.csv:
         outputs.write(outputs.csv, shown.csv())
     if outputs.plot and shown.plot:
-        from tcprof_analyze.present import plotting
+        from tcprof_analyze.present.plots import plotting
 
         outputs.write(outputs.plot, plotting.render(shown.plot(), outputs.plot.suffix[1:].lower()), "drew")
+    for path, svg in shown.drawings.items():
+        outputs.write(path, svg().encode(), "drew")

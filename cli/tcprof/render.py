@@ -35,7 +35,7 @@ _STYLES = {
 }
 _EDIT_TONES = {"-": Tone.BAD, "+": Tone.GOOD}
 _NARROWEST_TEXT = 20
-_CODE_MARGIN = "    "
+_CODE_MARGIN = " " * 4
 
 
 def draw(blocks: Iterable[Block]) -> None:

@@ -1,21 +1,14 @@
-"""What a saved `rulesets` run says: estimates, table rows, sentences and the plot."""
+"""A `rulesets` result as estimates."""
 
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from tcprof_analyze.calls import advice
-from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.stats.significance import difference
 from tcprof_core.documents.rulesets import Instructions, Packets, RulesetsCase, RulesetsResult, packet_times
 from tcprof_core.estimates import Estimate, drifting_mean
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-COLUMNS = ("rulesets x rules", "chained", "merged", "per call", "per rule")
 
 
 class Spread(msgspec.Struct, frozen=True):
@@ -119,81 +112,3 @@ def _warnings(case: RulesetsCase) -> Iterator[str]:
             f"stores, sums and tests when chained, and {merged.work} when merged. "
             "Their difference is not the calls alone; try another --seed or clang."
         )
-
-
-def verdict(result: RulesetsSummary) -> str:
-    """Why a call's cost cannot be seen in this result, or nothing if it can."""
-    if result.ns_per_call is None or result.call_visible:
-        return ""
-    if result.ns_per_call.includes_zero:
-        return "the call's cost cannot be seen: its interval includes zero"
-    return "the call's cost cannot be seen: the chain was the faster, so noise or placement outweighs it"
-
-
-def row(result: RulesetsSummary) -> list[str]:
-    """The cells under `COLUMNS`, in ns."""
-    per_call = with_margin(result.ns_per_call) if result.ns_per_call else "no call"
-    return [
-        result.label,
-        with_margin(result.chained_ns),
-        with_margin(result.merged_ns),
-        f"({per_call})" if verdict(result) else per_call,
-        with_margin(result.ns_per_rule),
-    ]
-
-
-def findings(results: Sequence[RulesetsSummary]) -> Iterator[str]:
-    """Sentences on the results of one kernel."""
-    yield from (f"{result.label}: {verdict(result)}." for result in results if verdict(result))
-    packets = results[0].packets
-    among = "generated packets" if packets.source == "generated" else f"packets of {packets.source}"
-    sample = f" drawn from the {packets.total:,}" if packets.checked < packets.total - packets.unfit else ""
-    yield f"Both builds gave the same verdict on each of {packets.checked:,}{sample} {among}."
-    if packets.unfit:
-        yield f"Left out {packets.unfit:,} that are too short or too long for a test run."
-    if packets.skipped:
-        yield f"Left out {packets.skipped:,} that meet no rule, being short or not IPv4."
-    for result in results:
-        yield (
-            f"{result.label}: left out {result.packets.dropped:,} that a rule drops; "
-            f"timed {result.timed_packets:,} of the {result.packets.passed:,} that pass."
-        )
-
-
-def provenance(result: RulesetsSummary) -> Iterator[str]:
-    if result.emulated:
-        yield f"{result.kernel} ({result.release}) ran under emulation: its times say nothing about hardware."
-    else:
-        yield f"Timed by test runs inside {result.release} on {result.cpu or 'an unknown CPU'}."
-    yield f"± is a 95% interval over {result.rounds} rounds."
-
-
-def plot(results: Sequence[RulesetsSummary]) -> "Figure":
-    """A panel for each case, with a chained and a merged bar for each kernel."""
-    from tcprof_analyze.present import plotting
-
-    return plotting.styled(_draw)(results)
-
-
-def _draw(results: Sequence[RulesetsSummary]) -> "Figure":
-    from tcprof_analyze.present import plotting
-
-    labels = list(dict.fromkeys(result.label for result in results))
-    # Emulated times are no hardware cost, so they never share an axis with one.
-    rows = sorted({result.emulated for result in results})
-    figure, panels = plotting.new_figure(columns=len(labels), rows=len(rows))
-    figure.set_size_inches(max(3.6 * len(labels), 6), 3.8 * len(rows))
-    for axes, (emulated, label) in zip(panels, ((e, each) for e in rows for each in labels), strict=True):
-        shown = [result for result in results if (result.emulated, result.label) == (emulated, label)]
-        if not shown:
-            axes.set_visible(False)
-            continue
-        bars = {"chained": [each.chained_ns for each in shown], "merged": [each.merged_ns for each in shown]}
-        plotting.grouped_bars(axes, [f"{each.kernel}\n{each.kind or ''}" for each in shown], bars)
-        axes.set_title(f"{_count(shown[0].rulesets, 'ruleset')} of {_count(shown[0].rules, 'rule')}")
-        axes.set_ylabel("emulated ns per packet (not a hardware cost)" if emulated else "ns per packet")
-    return figure
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

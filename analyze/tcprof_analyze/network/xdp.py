@@ -5,7 +5,6 @@ from itertools import zip_longest
 
 import msgspec
 
-from tcprof_analyze.network import traffic
 from tcprof_analyze.network.traffic import mean, mean_or_none
 from tcprof_analyze.stats.significance import difference, minus
 from tcprof_core.documents.xdp import FIRST_BUCKET_NS, LAYOUTS, METHODS, XdpResult, XdpRun, XdpSeries
@@ -205,12 +204,3 @@ def summarize(result: XdpResult) -> list[Summary]:
         for run in result.runs
         if (series := _layouts(run))
     ]
-
-
-def warnings(result: XdpResult) -> list[str]:
-    found = list(traffic.result_warnings(result))
-    for each in summarize(result):
-        flows = [one.flow for series in each.run.series for one in series.rounds]
-        throughputs = [each.chained.packets_per_s, each.merged.packets_per_s]
-        found += traffic.run_warnings(each.run, flows, throughputs)
-    return found

@@ -1,15 +1,16 @@
 """What every screen and report is made of. Text is plain, and each format escapes it in its own way."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from tcprof_core.estimates import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from tcprof_core.estimates import Estimate
 
 #: Splits a finding into plain text and code, by turns.
 CODE = re.compile(r"`([^`]+)`")
@@ -138,7 +139,7 @@ class Bars:
 
     unit: str
     kernels: Sequence[str]
-    by_depth: dict[int, Sequence["Estimate | None"]]
+    by_depth: dict[int, Sequence[Estimate | None]]
 
 
 @dataclass(frozen=True)
@@ -161,10 +162,16 @@ class Presentation:
     warnings: Sequence[str] = ()
     csv: Callable[[], bytes] | None = None
     plot: "Callable[[], Figure] | None" = None
+    #: Further SVG files to write.
+    drawings: Mapping[Path, Callable[[], str]] = field(default_factory=dict)
 
     def on_page(self) -> list[Block]:
         """What a terminal shows on its two streams, for a report."""
-        return [*self.blocks(), *(Text(each, Tone.WARNING) for each in dict.fromkeys(self.warnings))]
+        return [*self.blocks(), *warned(self.warnings)]
+
+
+def warned(warnings: Iterable[str]) -> list[Text]:
+    return [Text(each, Tone.WARNING) for each in dict.fromkeys(warnings)]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import jinja2
 
 from tcprof_analyze.present.blocks import CODE, Bars, Report, plain, spans
 from tcprof_analyze.present.numbers import with_margin
-from tcprof_analyze.present.plotting import COLORS
+from tcprof_analyze.present.plots.plotting import COLORS
 
 
 def _bars_data(bars: Bars) -> dict[str, object]:

@@ -96,7 +96,7 @@ def _block(block: Block) -> str:
             return _fenced(map(plain, block.lines(_LISTING_WIDTH)))
         case Code():
             language = "diff" if any(line.startswith(("-", "+")) for line in block.lines) else ""
-            return f"{_paragraph(block.caption)}\n\n{_fenced(block.lines, language)}"
+            return f"{_paragraph(block.caption)}\n\n{_fenced(block.lines, language)}".lstrip()
         case SideBySide():
             return _fenced(listings.patch(block), "diff")
     return ""

@@ -5,6 +5,11 @@ import math
 from tcprof_core.estimates import Estimate
 
 UNAVAILABLE = "unavailable"
+INCOMPLETE = "this run is not complete, and has fewer rounds or kernels than were asked for."
+
+
+def count(number: int | None) -> str:
+    return UNAVAILABLE if number is None else str(number)
 
 
 def _decimals(estimate: Estimate) -> int:

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from tcprof import terminal
-from tcprof.commands import groups, options
+from tcprof.commands import dry_run, groups, options
 from tcprof.finish import finish
-from tcprof.views import dry_run as dry_run_view
 from tcprof_core import files
 from tcprof_core.errors import BadInput, CannotMeasure
 
@@ -62,7 +61,7 @@ def audit(
     if paths:
         choice = dataclasses.replace(choice, object=[*paths, *choice.objects])
     if access.dry_run:
-        dry_run_view.show([kernel], access, choice)
+        dry_run.show([kernel], access, choice)
         return
     groups.check_one_subject(selector, choice)
     only_dot = dot == Path("-")

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from tcprof import terminal
-from tcprof.commands import deliver, groups, options
+from tcprof.commands import dry_run, groups, options
 from tcprof.commands.check import Measure
+from tcprof.finish import show
+from tcprof_analyze.present.blocks import Presentation
 from tcprof_core.errors import CannotMeasure
 
 app = options.new_app()
@@ -23,13 +24,13 @@ def bisect(
         str | None, typer.Option("--min-change", metavar="PERCENT", help=_MIN_CHANGE)
     ] = None,
     shape: options.Shapes = None,
-    depths: deliver.Depths = None,
+    depths: options.Depths = None,
     budget: Annotated[
         float | None, typer.Option("--budget", metavar="SECONDS", help="How long to time each step.")
     ] = None,
-    cpu_id: deliver.CpuId = None,
-    json: options.Json = False,
+    cpu_id: options.CpuId = None,
     *,
+    outputs: groups.Printed,
     access: groups.KernelAccess,
 ) -> None:
     """Find the first kernel of an ordered list that differs from the one at its start.
@@ -40,24 +41,18 @@ def bisect(
     Example:
       tcprof bisect v5.5 v5.9 v5.10 debian:bookworm --measure instructions
     """
-    from tcprof.views import compare as view
-    from tcprof.views import dry_run as dry
     from tcprof.workflows import bisect as workflow
     from tcprof.workflows import check, run, workloads
+    from tcprof_analyze.present import gates
 
     least = None if min_change is None else check.parse_share("--min-change", min_change)
     if access.dry_run:
-        dry.show(kernels, access)
+        dry_run.show(kernels, access)
         return
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     result = workflow.bisect(
         kernels, measure, least, workloads.choose(shape) if shape else None, settings, access
     )
-    if json:
-        terminal.print_json(result)
-    else:
-        view.show_bisection(result)
-    for warning in result.warnings:
-        terminal.warn(warning)
+    show(Presentation(lambda: result, lambda: gates.bisection_blocks(result), result.warnings), outputs)
     if result.undecided:
         raise typer.Exit(CannotMeasure.exit_status)

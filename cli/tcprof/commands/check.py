@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from tcprof import inputs, terminal
-from tcprof.commands import deliver, groups, options
+from tcprof import inputs
+from tcprof.commands import dry_run, groups, options
+from tcprof.finish import show
+from tcprof_analyze.present.blocks import Presentation
 from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.errors import CannotMeasure
 
@@ -41,12 +43,12 @@ def check(
     ] = "pass",
     allow_indirect: options.AllowIndirect = None,
     shape: options.Shapes = None,
-    depths: deliver.Depths = None,
-    budget: deliver.Budget = None,
-    cpu_id: deliver.CpuId = None,
+    depths: options.Depths = None,
+    budget: options.Budget = None,
+    cpu_id: options.CpuId = None,
     *,
     choice: groups.Object,
-    json: options.Json = False,
+    outputs: groups.Printed,
     access: groups.KernelAccess,
 ) -> None:
     """Fail if a kernel has regressed from a baseline: a gate for CI and `git bisect run`.
@@ -59,15 +61,14 @@ def check(
       tcprof check --baseline v5.9 v5.10 --max-regression 5%
       tcprof check --baseline old.o --object new.o debian:trixie --measure kind
     """
-    from tcprof.views import compare as view
-    from tcprof.views import dry_run as dry
     from tcprof.workflows import check as workflow
     from tcprof.workflows import run, workloads
+    from tcprof_analyze.present import gates
 
     limit = workflow.parse_share("--max-regression", max_regression)
     is_build = inputs.is_object(baseline)
     if access.dry_run:
-        dry.show([kernel] if is_build else [baseline, kernel], access, choice)
+        dry_run.show([kernel] if is_build else [baseline, kernel], access, choice)
         return
     named = shape or choice != NO_OBJECT
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
@@ -76,12 +77,7 @@ def check(
     result = workflow.check(
         before, kernel, measure, limit, chosen, settings, access, allow_indirect=allow_indirect or ()
     )
-    if json:
-        terminal.print_json(result)
-    else:
-        view.show_check(result)
-    for warning in result.warnings:
-        terminal.warn(warning)
+    show(Presentation(lambda: result, lambda: gates.check_blocks(result), result.warnings), outputs)
     if result.regression:
         raise typer.Exit(REGRESSION)
     if result.unseen or (result.inconclusive and inconclusive == "skip"):

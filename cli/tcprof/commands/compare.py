@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from tcprof import terminal
-from tcprof.commands import deliver, groups, options
+from tcprof.commands import dry_run, groups, options
+from tcprof.finish import show
+from tcprof_analyze.present.blocks import Presentation
 
 app = options.new_app()
 
@@ -18,11 +19,11 @@ def compare(
     a: Annotated[str, typer.Argument(help=_SIDE)],
     b: Annotated[str | None, typer.Argument(help=f"{_SIDE} Default: the other kernels in A.")] = None,
     shape: options.Shapes = None,
-    depths: deliver.Depths = None,
-    budget: deliver.Budget = None,
-    cpu_id: deliver.CpuId = None,
-    json: options.Json = False,
+    depths: options.Depths = None,
+    budget: options.Budget = None,
+    cpu_id: options.CpuId = None,
     *,
+    outputs: groups.Printed,
     access: groups.KernelAccess,
 ) -> None:
     """Tell whether two results, or two kernels, really differ.
@@ -34,19 +35,15 @@ def compare(
     Example:
       tcprof compare before.json after.json
     """
-    from tcprof.views import compare as view
-    from tcprof.views import dry_run as dry
     from tcprof.workflows import compare as workflow
     from tcprof.workflows import run, workloads
+    from tcprof_analyze.present import comparison
 
     if access.dry_run:
-        dry.show([a, b] if b else [a], access)
+        dry_run.show([a, b] if b else [a], access)
         return
     chosen = workloads.choose(shape) if shape else None
     report = workflow.compare(a, b, chosen, run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id), access)
-    if json:
-        terminal.print_json(report)
-    else:
-        view.show_comparisons(report.comparisons)
-    for warning in report.warnings:
-        terminal.warn(warning)
+    show(
+        Presentation(lambda: report, lambda: comparison.blocks(report.comparisons), report.warnings), outputs
+    )

@@ -2,9 +2,8 @@ from typing import Annotated
 
 import typer
 
-from tcprof.commands import groups, listing_options, options
+from tcprof.commands import dry_run, groups, listing_options, options
 from tcprof.finish import finish
-from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows import jit
 from tcprof_analyze.present.diff_jit import present
 from tcprof_analyze.present.listings import Look
@@ -39,7 +38,7 @@ def diff_jit(
       tcprof diff-jit debian:bookworm debian:bookworm@mitigations=off --shape indirect
     """
     if access.dry_run:
-        dry_run_view.show([a, b], access, choice)
+        dry_run.show([a, b], access, choice)
         return
     shape, look = jit.one_shape(shape), Look(syntax, opcodes, unified, full)
     finish(

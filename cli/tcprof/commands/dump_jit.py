@@ -1,6 +1,5 @@
-from tcprof.commands import groups, listing_options, options
+from tcprof.commands import dry_run, groups, listing_options, options
 from tcprof.finish import finish
-from tcprof.views import dry_run as dry_run_view
 from tcprof.workflows import jit
 from tcprof_analyze.present.dump_jit import present
 from tcprof_analyze.present.listings import Look
@@ -32,7 +31,7 @@ def dump_jit(
       tcprof dump-jit pasted-from-bpftool.txt
     """
     if access.dry_run:
-        dry_run_view.show([kernel], access, choice)
+        dry_run.show([kernel], access, choice)
         return
     shape = jit.one_shape(shape)
     groups.check_one_subject(selector, choice)

@@ -7,10 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tcprof import terminal
-from tcprof.commands import deliver, groups, options, traffic_options
+from tcprof.commands import dry_run, groups, options, traffic_options
 from tcprof.commands.traffic_options import amount, listed
-from tcprof.views import dry_run as dry_run_view
+from tcprof.finish import finish
 from tcprof.workflows import egress as workflow
 from tcprof.workflows.egress import DEFAULTS
 from tcprof_core import files
@@ -65,11 +64,8 @@ def egress(
     cpu_id: traffic_options.ClientCpu = None,
     flame: Flame = False,
     flame_dir: FlameDir = None,
-    json: options.Json = False,
-    output: options.Output = None,
-    plot: options.Plot = None,
-    force: options.Force = False,
     *,
+    outputs: groups.Plotted,
     access: groups.LiveAccess,
 ) -> None:
     """Compare iptables, ipset and BPF as egress filters, under iperf3's traffic over a veth pair.
@@ -83,12 +79,12 @@ def egress(
       sudo tcprof egress --cidr-file drop.txt --filters ipset,tc-lpm --flame
       tcprof egress debian:bookworm debian:bookworm@bpf_jit_enable=0 --cidrs 1k
     """
+    from tcprof_analyze.present.egress import present
+
     specs = kernels or ["host"]
     if access.dry_run:
-        dry_run_view.show(specs, access)
+        dry_run.show(specs, access)
         return
-    outputs = deliver.Outputs(json=json, output=output, plot=plot, force=force)
-    outputs.check()
     folder = flame_dir or (Path("egress-flames") if flame else None)
     settings = workflow.EgressSettings(
         filters=listed(filters) or FILTERS,
@@ -110,11 +106,14 @@ def egress(
     labels = [run.kernel for run in shown.runs] if shown else list(dict.fromkeys(specs))
     graphs = _graph_paths(folder, labels, settings.filters) if folder else {}
     for path in graphs.values():
-        files.check_writable(path, overwrite=force)
-    result = shown or workflow.egress(specs, settings, access)
-    _deliver(result, outputs, graphs)
+        files.check_writable(path, overwrite=outputs.force)
+    result = finish(
+        outputs,
+        lambda: shown or workflow.egress(specs, settings, access),
+        lambda found: present(found, graphs),
+    )
     if not shown:
-        traffic_options.end_if_cut_short(result)
+        traffic_options.end_if_failed(result)
 
 
 def _graph_paths(folder: Path, kernels: Sequence[str], filters: Sequence[str]) -> dict[tuple[str, str], Path]:
@@ -124,31 +123,3 @@ def _graph_paths(folder: Path, kernels: Sequence[str], filters: Sequence[str]) -
         own = folder / f"{number}-{re.sub(r'[^A-Za-z0-9.=]+', '-', kernel)[-80:]}" if kernels[1:] else folder
         paths |= {(kernel, name): own / f"{name}.svg" for name in filters if name in FILTERS}
     return paths
-
-
-def _deliver(result: EgressResult, outputs: deliver.Outputs, graphs: dict[tuple[str, str], Path]) -> None:
-    from tcprof.views import traffic as view
-    from tcprof_analyze.network import egress as analysis
-
-    traffic_options.save(result, outputs)
-    if outputs.json:
-        terminal.print_json(
-            {
-                "results": analysis.summarize(result),
-                "not_loaded": analysis.not_loaded(result),
-                **traffic_options.settings_of(result),
-            }
-        )
-    else:
-        view.show(analysis.tables(result))
-    view.warn(analysis.warnings(result))
-    if outputs.plot:
-        from tcprof_analyze.present import plotting, traffic_plots
-
-        plotting.save(traffic_plots.egress_figure(result), outputs.plot, overwrite=outputs.force)
-        terminal.note(f"drew {outputs.plot}")
-    for run, series, profile in analysis.profiles(result):
-        if path := graphs.get((run.kernel, series.filter)):
-            graph = analysis.flame_graph(run, series, profile)
-            files.write_atomic(path, graph.encode(), overwrite=outputs.force)
-            terminal.note(f"drew {path}")

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from tcprof import inputs, terminal
-from tcprof.commands import groups, options
+from tcprof.commands import dry_run, groups, options
 from tcprof.commands.fold import MergeLinks
 from tcprof.finish import Outputs, show
-from tcprof.views import dry_run
 from tcprof.workflows import fold
 from tcprof_analyze.present.flame import present
 from tcprof_analyze.present.fold import other_events

@@ -2,10 +2,12 @@
 
 from typing import Annotated
 
+import msgspec
 import typer
 
-from tcprof import terminal
 from tcprof.commands import options
+from tcprof.finish import Outputs, show
+from tcprof_analyze.present.blocks import Presentation
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 
@@ -32,8 +34,8 @@ def impact(
     Example:
       tcprof impact --saving 20ns --calls 4 --rate 754Mpps
     """
-    from tcprof.views import compare as view
     from tcprof_analyze.calls import impact as analysis
+    from tcprof_analyze.present import comparison
 
     if (saving is None) == (not results):
         raise BadInput(
@@ -48,10 +50,9 @@ def impact(
         from tcprof.workflows.compare import saving_per_call
 
         saving_ns, source, warnings = saving_per_call(results or [], shape)
-    result = analysis.impact(saving_ns, calls, packets_per_s)
-    if json:
-        terminal.print_json(result)
-    else:
-        view.show_impact(result, source)
-    for warning in warnings:
-        terminal.warn(warning)
+    result = msgspec.structs.replace(
+        analysis.impact(saving_ns, calls, packets_per_s), source=source, warnings=warnings
+    )
+    show(
+        Presentation(lambda: result, lambda: comparison.impact_blocks(result), result.warnings), Outputs(json)
+    )

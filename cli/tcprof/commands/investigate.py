@@ -3,9 +3,8 @@ from typing import Annotated
 
 import typer
 
-from tcprof.commands import groups, options
-from tcprof.commands.report import Format
-from tcprof.views import dry_run as dry_run_view
+from tcprof.commands import dry_run, groups, options
+from tcprof.commands.report import Format, show_report
 from tcprof.workflows.workloads import choose
 from tcprof_bpf.objects.choice import NO_OBJECT
 
@@ -36,12 +35,11 @@ def investigate(
       tcprof investigate v5.9 v5.10
       tcprof investigate v5.4 v5.9 v5.10 -o report --format md
     """
-    from tcprof.views import report as view
     from tcprof.workflows import investigate as workflow
     from tcprof.workflows import jit, report
 
     if access.dry_run:
-        dry_run_view.show(kernels, access, choice)
+        dry_run.show(kernels, access, choice)
         return
     shape = jit.one_shape(shape)
     workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)
@@ -63,6 +61,6 @@ def investigate(
     if format == "md":
         paths.append(folder / "report.md")
         report.write(built, paths[1], "md", overwrite=True)
-    view.show(built, paths, as_json=json, as_markdown=format == "md")
+    show_report(built, paths, json=json, format=format)
     if not done.complete:
         raise KeyboardInterrupt

@@ -56,3 +56,11 @@ AllowIndirect = Annotated[
 ]
 
 Pcap = Annotated[Path | None, typer.Option("--pcap", help="Take packets from this pcap or pcapng capture.")]
+
+Depths = Annotated[
+    str | None, typer.Option("--depths", metavar="LIST", help="Such as 0,1,8-33. Default: every depth.")
+]
+Budget = Annotated[
+    float | None, typer.Option("--budget", metavar="SECONDS", help="How long to spend timing, in all.")
+]
+CpuId = Annotated[int | None, typer.Option("--cpu-id", min=0, max=1023, help="The CPU to time on.")]

@@ -1,11 +1,14 @@
 """`tcprof replay`"""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tcprof.commands import deliver, groups, options
+from tcprof.commands import dry_run, groups, options
+from tcprof.commands.cost_options import Costs
+from tcprof.finish import finish
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_core.errors import BadInput
 
@@ -25,20 +28,14 @@ Validate = Annotated[
 def replay(
     kernels: options.KernelsOrHost = None,
     shape: options.Shapes = None,
-    depths: deliver.Depths = None,
-    budget: deliver.Budget = None,
-    cpu_id: deliver.CpuId = None,
+    depths: options.Depths = None,
+    budget: options.Budget = None,
+    cpu_id: options.CpuId = None,
     ssbd: Ssbd = False,
     validate: Validate = False,
     *,
     choice: groups.Object,
-    json: options.Json = False,
-    output: options.Output = None,
-    csv: deliver.Csv = None,
-    plot: options.Plot = None,
-    plot_depth: deliver.PlotDepth = None,
-    published: deliver.Published = False,
-    force: options.Force = False,
+    outputs: Costs,
     access: groups.KernelAccess,
 ) -> None:
     """Time the JIT code of any kernels natively on this CPU, at each depth of a chain.
@@ -50,31 +47,36 @@ def replay(
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
     from tcprof.workflows import replay as workflow
-    from tcprof_core.documents.measurement import parse_depths
+    from tcprof_core.documents.measurement import Measurement, parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
     specs = list(dict.fromkeys(kernels or ["host"]))
     if access.dry_run:
-        from tcprof.views import dry_run as view
-
-        view.show(specs, access, choice)
+        dry_run.show(specs, access, choice)
         return
-    outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
-    outputs.check()
     chosen = None if depths is None else parse_depths(depths, CALL_LIMIT)
     outputs.check_depth(chosen or range(CALL_LIMIT + 1))
     if validate:
         if specs != ["host"] or ssbd:
             raise BadInput("--validate times the host as it is", "Leave out --ssbd, and any other KERNEL.")
-        _validate(shape, choice, chosen, budget, cpu_id, outputs)
+        from tcprof.workflows import validate as validation
+        from tcprof.workflows import workloads
+
+        timed = functools.partial(workloads.choose, shape, choice, validation.DEFAULT_SHAPES)
+        finish(
+            outputs,
+            lambda: validation.validate(timed(), depths=chosen, budget_s=budget, cpu_id=cpu_id)[0],
+            functools.partial(outputs.present, validated=True),
+        )
         return
-    shapes, own = shapes_or_object(shape, choice)
-    measurement = workflow.replay(
-        specs, own, shapes=shapes, depths=chosen, budget_s=budget, ssbd=ssbd, cpu_id=cpu_id, access=access
-    )
-    deliver.deliver(measurement, outputs)
-    if not measurement.complete:
-        raise KeyboardInterrupt
+
+    def work() -> Measurement:
+        shapes, own = shapes_or_object(shape, choice)
+        return workflow.replay(
+            specs, own, shapes=shapes, depths=chosen, budget_s=budget, ssbd=ssbd, cpu_id=cpu_id, access=access
+        )
+
+    finish(outputs, work, outputs.present)
 
 
 def shapes_or_object(
@@ -91,21 +93,3 @@ def shapes_or_object(
     if choice != NO_OBJECT:
         return [OBJECT], workloads.choose(shapes, choice)
     return [OBJECT] if shapes == [OBJECT] else chain.parse_shapes(shapes) if shapes else [], None
-
-
-def _validate(
-    shapes: Sequence[str] | None,
-    choice: ObjectChoice,
-    depths: Sequence[int] | None,
-    budget: float | None,
-    cpu_id: int | None,
-    outputs: deliver.Outputs,
-) -> None:
-    from tcprof.views.replay import show_agreement
-    from tcprof.workflows import validate, workloads
-
-    chosen = workloads.choose(shapes, choice, validate.DEFAULT_SHAPES)
-    measurement, agreements = validate.validate(chosen, depths=depths, budget_s=budget, cpu_id=cpu_id)
-    deliver.deliver(measurement, outputs, {"validation": agreements})
-    if not outputs.json:
-        show_agreement(agreements)

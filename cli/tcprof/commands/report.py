@@ -1,9 +1,13 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from tcprof import terminal
 from tcprof.commands import options
+from tcprof.finish import Outputs, show
+from tcprof_analyze.present.blocks import Report
 from tcprof_core import files
 
 app = options.new_app()
@@ -31,7 +35,6 @@ def report(
       tcprof report tcprof-v5.9-v5.10
       tcprof report tcprof-v5.9-v5.10 --format md
     """
-    from tcprof.views import report as view
     from tcprof.workflows import report as workflow
 
     if output:
@@ -39,4 +42,11 @@ def report(
     built = workflow.load(folder)
     path = output or folder / f"report.{format}"
     workflow.write(built, path, format, overwrite=force or not output)
-    view.show(built, [path], as_json=json, as_markdown=format == "md")
+    show_report(built, [path], json=json, format=format)
+
+
+def show_report(built: Report, paths: Sequence[Path], *, json: bool, format: str) -> None:
+    from tcprof_analyze.present.report.compose import present
+
+    show(present(built, paths, as_markdown=format == "md"), Outputs(json))
+    terminal.note(f"wrote {' and '.join(map(str, paths))}")

@@ -1,13 +1,11 @@
+import functools
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tcprof import terminal
-from tcprof.commands import deliver, groups, options, traffic_options
-from tcprof.views import dry_run as dry_run_view
-from tcprof_core import saved
+from tcprof.commands import dry_run, groups, options, traffic_options
+from tcprof.finish import finish
 from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.errors import CannotMeasure
 
@@ -46,13 +44,10 @@ def rulesets(
             help="How many to generate (1,000), or the most to take from --pcap (10,000).",
         ),
     ] = None,
-    budget: deliver.Budget = None,
-    cpu_id: deliver.CpuId = None,
-    json: options.Json = False,
-    output: options.Output = None,
-    plot: options.Plot = None,
-    force: options.Force = False,
+    budget: options.Budget = None,
+    cpu_id: options.CpuId = None,
     *,
+    outputs: groups.Plotted,
     access: groups.LiveAccess,
 ) -> None:
     """Time the same XDP drop rules as a chain of tail calls, and merged into one program.
@@ -65,14 +60,15 @@ def rulesets(
       sudo tcprof rulesets --rulesets 8 --rules 10 --keys indirect --pcap edge.pcap
     """
     from tcprof.workflows import rulesets as workflow
+    from tcprof_analyze.present.rulesets import failures, present
 
     specs = kernels or ["host"]
     if access.dry_run:
-        dry_run_view.show(specs, access)
+        dry_run.show(specs, access)
         return
-    deliver.Outputs(output=output, plot=plot, force=force).check()
     shown = traffic_options.saved_result(context, specs, RulesetsResult)
-    document = shown or workflow.rulesets(
+    work = functools.partial(
+        workflow.rulesets,
         specs,
         workflow.cases_for(count, rules),
         keys=keys.value,
@@ -83,41 +79,6 @@ def rulesets(
         cpu_id=cpu_id,
         access=access,
     )
-    _deliver(document, json, output, plot, force, measured=not shown)
-
-
-def _deliver(
-    document: RulesetsResult,
-    json: bool,
-    output: Path | None,
-    plot: Path | None,
-    force: bool,
-    *,
-    measured: bool,
-) -> None:
-    from tcprof.views import rulesets as view
-    from tcprof_analyze.network import rulesets as analysis
-
-    if output:
-        saved.save(output, document, overwrite=force)
-        terminal.note(f"saved {output}")
-    results = analysis.summarize(document)
-    if json:
-        terminal.print_json(
-            {"results": results, "complete": document.complete, "failures": document.failures}
-        )
-    else:
-        view.show(results)
-    for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
-        terminal.warn(warning)
-    if plot:
-        from tcprof_analyze.present import plotting
-
-        plotting.save(analysis.plot(results), plot, overwrite=force)
-        terminal.note(f"drew {plot}")
-    if document.failures and measured:
-        raise CannotMeasure("\n".join(f"{kernel} failed: {why}" for kernel, why in document.failures.items()))
-    if not document.complete:
-        terminal.warn("this run was interrupted, and has fewer rounds or kernels than were asked for.")
-        if measured:
-            raise KeyboardInterrupt
+    document = finish(outputs, lambda: shown or work(), present)
+    if document.failures and not shown:
+        raise CannotMeasure("\n".join(failures(document)))

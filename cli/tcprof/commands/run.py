@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from tcprof import inputs, terminal
-from tcprof.commands import deliver, groups, options
+from tcprof.commands import dry_run, groups, options
+from tcprof.commands.cost_options import CostOutputs, Costs
+from tcprof.finish import Outputs, finish, show
 from tcprof_core import files, saved
 from tcprof_core.documents.measurement import Measurement, merge
 from tcprof_core.errors import BadInput, TcprofError
@@ -37,22 +39,16 @@ Duration = Annotated[
 def run(
     kernels: options.KernelsOrHost = None,
     shape: options.Shapes = None,
-    depths: deliver.Depths = None,
+    depths: options.Depths = None,
     method: Method = "auto",
-    budget: deliver.Budget = None,
-    cpu_id: deliver.CpuId = None,
+    budget: options.Budget = None,
+    cpu_id: options.CpuId = None,
     jit: Jit = "on",
     *,
     choice: groups.Object,
     selector: groups.Loaded,
     duration: Duration = None,
-    json: options.Json = False,
-    output: options.Output = None,
-    csv: deliver.Csv = None,
-    plot: options.Plot = None,
-    plot_depth: deliver.PlotDepth = None,
-    published: deliver.Published = False,
-    force: options.Force = False,
+    outputs: Costs,
     access: groups.LiveAccess,
 ) -> None:
     """Time a tail call inside a running kernel, at each depth of a chain.
@@ -66,34 +62,29 @@ def run(
     from tcprof.workflows import run as workflow
     from tcprof.workflows import workloads
 
-    outputs = deliver.Outputs(json, output, csv, plot, plot_depth, published, force)
     specs = kernels or ["host"]
     shown = {spec: found for spec in specs if (found := inputs.document(spec, Measurement))}
     live = [spec for spec in specs if spec not in shown]
     if jit == "off":
         live = [workflow.without_jit(spec, access) for spec in live]
     if access.dry_run:
-        from tcprof.views import dry_run as view
-
-        view.show(live, access, choice)
+        dry_run.show(live, access, choice)
         return
 
     timing = {"--shape": shape, "--depths": depths, "--budget": budget, "--cpu-id": cpu_id}
     timing |= dict(choice.options())
-    if chosen := selector:
-        _refuse(timing, f"{chosen} only watches a program")
+    if selector:
+        _refuse(timing, f"{selector} only watches a program")
         if shown or len(live) != 1:
-            raise BadInput(f"{chosen} is a program of one running kernel", "Name host, or one ssh:// host.")
-        outputs.check()
+            raise BadInput(f"{selector} is a program of one running kernel", "Name host, or one ssh:// host.")
         seconds = workflow.DEFAULT_DURATION_S if duration is None else duration
-        deliver.deliver(workflow.watch(live[0], chosen, seconds, method, access), outputs)
+        finish(outputs, lambda: workflow.watch(live[0], selector, seconds, method, access), outputs.present)
         return
 
     _refuse({"--duration": duration}, "no program is being watched: --budget sets how long a run takes")
     if not live:
         _refuse(timing, "a saved result is shown as it was measured")
-        outputs.check()
-        deliver.deliver(merge(shown), outputs)
+        finish(outputs, lambda: merge(shown), outputs.present)
         return
     settings = workflow.RunSettings(depths, method, budget, cpu_id)
     _measure(live, workloads.choose(shape, choice), settings, access, outputs, shown)
@@ -110,7 +101,7 @@ def _measure(
     workloads: Sequence["Workload"],
     settings: "RunSettings",
     access: "Access",
-    outputs: deliver.Outputs,
+    outputs: CostOutputs,
     earlier: Mapping[str, Measurement],
 ) -> None:
     from tcprof.workflows import run as workflow
@@ -131,9 +122,10 @@ def _measure(
 
     try:
         measurement = workflow.run(specs, workloads, settings, access, resume=resume, checkpoint=checkpoint)
-    except (KeyboardInterrupt, TcprofError) as error:
-        if kept and isinstance(error, TcprofError) and any(len(s.rounds) > 1 for s in kept[0].series):
-            deliver.deliver(kept[0], deliver.Outputs(json=outputs.json))
+    except (KeyboardInterrupt, TcprofError):
+        # Only shown: a file written now would be in the way of the same command, which resumes.
+        if kept and any(len(series.rounds) > 1 for series in kept[0].series):
+            show(outputs.present(kept[0]), Outputs(json=outputs.json))
         if kept:
             how = "Repeat the command" + ("" if outputs.output else f" with -o {keep}")
             terminal.note(f"The finished rounds are in {keep}. {how} to resume.")
@@ -144,10 +136,10 @@ def _measure(
         terminal.note(f"saved {outputs.output}")
     elif kept:
         keep.unlink(missing_ok=True)
-    deliver.deliver(whole, dataclasses.replace(outputs, output=None))
+    show(outputs.present(whole), outputs)
 
 
-def _resumable(outputs: deliver.Outputs, asked: dict[str, object]) -> Measurement | None:
+def _resumable(outputs: Outputs, asked: dict[str, object]) -> Measurement | None:
     """The interrupted run of this same request that -o names, if it names one."""
 
     path: Path | None = outputs.output

@@ -1,4 +1,4 @@
-"""The options and the last step that `xdp` and `egress` share."""
+"""The options that `xdp` and `egress` share."""
 
 import re
 from collections.abc import Sequence
@@ -6,17 +6,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
-from tcprof import inputs, terminal
-from tcprof.commands.deliver import Outputs
+from tcprof import inputs
 from tcprof_core import saved
 from tcprof_core.documents.traffic import RigResult
 from tcprof_core.errors import BadInput, CannotMeasure
-
-INTERRUPTED = 130
-
 
 Rounds = Annotated[int, typer.Option("--rounds", help="How many times to measure each thing.")]
 Duration = Annotated[float, typer.Option("--duration", metavar="SECONDS", help="Of each timed window.")]
@@ -53,21 +48,9 @@ def listed(values: Sequence[str] | None) -> list[str]:
     return [item.strip().lower() for value in values or [] for item in value.split(",")]
 
 
-def save(result: RigResult, outputs: Outputs) -> None:
-    """Before anything else, so that nothing that goes wrong later can lose it."""
-    if outputs.output:
-        saved.save(outputs.output, result, overwrite=outputs.force)
-        terminal.note(f"saved {outputs.output}")
-
-
-def settings_of(result: RigResult) -> dict[str, object]:
-    """For `--json`: all of the result but its raw rounds."""
-    return {key: value for key, value in msgspec.structs.asdict(result).items() if key != "runs"}
-
-
-def end_if_cut_short(result: RigResult) -> None:
-    if not result.complete:
-        raise typer.Exit(CannotMeasure.exit_status if result.failures else INTERRUPTED)
+def end_if_failed(result: RigResult) -> None:
+    if result.failures:
+        raise typer.Exit(CannotMeasure.exit_status)
 
 
 def saved_result(context: typer.Context, specs: Sequence[str], kind: type[saved.D]) -> saved.D | None:

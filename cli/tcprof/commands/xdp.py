@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tcprof import terminal
-from tcprof.commands import deliver, groups, options, traffic_options
-from tcprof.views import dry_run as dry_run_view
+from tcprof.commands import dry_run, groups, options, traffic_options
+from tcprof.finish import finish
 from tcprof.workflows import xdp as workflow
 from tcprof.workflows.xdp import DEFAULTS
 from tcprof_core.documents.xdp import XdpResult
@@ -36,11 +35,8 @@ def xdp(
     rounds: traffic_options.Rounds = DEFAULTS.rounds,
     duration: traffic_options.Duration = DEFAULTS.duration_s,
     cpu_id: traffic_options.ClientCpu = None,
-    json: options.Json = False,
-    output: options.Output = None,
-    plot: options.Plot = None,
-    force: options.Force = False,
     *,
+    outputs: groups.Plotted,
     access: groups.LiveAccess,
 ) -> None:
     """Time XDP rulesets, chained and merged, under iperf3's traffic over a veth pair.
@@ -53,12 +49,12 @@ def xdp(
       sudo tcprof xdp -o xdp.json --plot xdp.svg
       tcprof xdp debian:bookworm --rounds 4
     """
+    from tcprof_analyze.present.xdp import present
+
     specs = kernels or ["host"]
     if access.dry_run:
-        dry_run_view.show(specs, access)
+        dry_run.show(specs, access)
         return
-    outputs = deliver.Outputs(json=json, output=output, plot=plot, force=force)
-    outputs.check()
     settings = workflow.XdpSettings(
         rulesets=rulesets,
         rules=rules,
@@ -72,32 +68,6 @@ def xdp(
         cpu_id=cpu_id,
     )
     shown = traffic_options.saved_result(context, specs, XdpResult)
-    result = shown or workflow.xdp(specs, settings, access)
-    _deliver(result, outputs)
+    result = finish(outputs, lambda: shown or workflow.xdp(specs, settings, access), present)
     if not shown:
-        traffic_options.end_if_cut_short(result)
-
-
-def _deliver(result: XdpResult, outputs: deliver.Outputs) -> None:
-    from tcprof.views import traffic as view
-    from tcprof_analyze.network import xdp as analysis
-    from tcprof_analyze.present import xdp_tables
-
-    traffic_options.save(result, outputs)
-    if outputs.json:
-        summaries = analysis.summarize(result)
-        terminal.print_json(
-            {
-                "results": [layout for each in summaries for layout in (each.chained, each.merged)],
-                "comparisons": [each.comparison for each in summaries],
-                **traffic_options.settings_of(result),
-            }
-        )
-    else:
-        view.show(xdp_tables.tables(result))
-    view.warn(analysis.warnings(result))
-    if outputs.plot:
-        from tcprof_analyze.present import plotting, traffic_plots
-
-        plotting.save(traffic_plots.xdp_figure(result), outputs.plot, overwrite=outputs.force)
-        terminal.note(f"drew {outputs.plot}")
+        traffic_options.end_if_failed(result)

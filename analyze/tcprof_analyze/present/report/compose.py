@@ -2,13 +2,24 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from tcprof_analyze.calls import summary
-from tcprof_analyze.explanation import findings as explanation
-from tcprof_analyze.explanation.findings import Explanation
-from tcprof_analyze.present.blocks import Report, Section
+from tcprof_analyze.explanation.findings import Explanation, explain
+from tcprof_analyze.present import explanation, markdown
+from tcprof_analyze.present.blocks import (
+    Block,
+    Gap,
+    Heading,
+    Listing,
+    Presentation,
+    Report,
+    Section,
+    Text,
+    Tone,
+)
 from tcprof_analyze.present.numbers import with_margin
-from tcprof_analyze.present.report import benchmarks, code, costs, experiments, flames, method
+from tcprof_analyze.present.report import benchmarks, code, costs, flames, method
 from tcprof_analyze.present.report.folder import Results
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import REPLAY, Measurement
@@ -20,13 +31,13 @@ from tcprof_jit.diff.changes import Diff, ShapeDiff, diff
 def compose(results: Results) -> Report:
     asked = results.investigation
     runs = [summary.summarize_all(each) for each in results.all(Measurement)]
-    explanations = [explanation.explain(each) for each in results.all(Experiment)]
+    explanations = [explain(each) for each in results.all(Experiment)]
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
     sections = [
-        *costs.sections(runs),
+        *costs.sections(results.all(Measurement)),
         Section("JIT code", [block for each in diffs for block in code.blocks(*each)]),
-        Section("Experiments", [block for each in explanations for block in experiments.blocks(each)]),
+        Section("Experiments", list(_experiments(explanations))),
         Section("Flame graphs", list(flames.blocks(profiles)) if profiles else [], in_summary=False),
         *benchmarks.sections(results),
         Section("Method and machine", list(method.blocks(results))),
@@ -40,6 +51,30 @@ def compose(results: Results) -> Report:
         left_out.append("whatever the investigation had not finished when it stopped.")
     title = f"BPF tail calls: {', '.join(asked.kernels)}" if asked else "BPF tail calls"
     return Report(title, finding, also, left_out, sections)
+
+
+def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Presentation:
+    """What a terminal shows of a report that was written to `paths`."""
+
+    def blocks() -> Iterator[Block]:
+        if as_markdown:
+            yield Listing(lambda width: markdown.render(report).splitlines())
+            return
+        yield Text(report.finding, Tone.STRONG)
+        for sentence in report.also:
+            yield from (Gap(), Text(sentence))
+
+    return Presentation(
+        lambda: {"finding": report.finding, "also": report.also, "left_out": report.left_out, "files": paths},
+        blocks,
+        [f"left out {sentence}" for sentence in report.left_out],
+    )
+
+
+def _experiments(explanations: Sequence[Explanation]) -> Iterator[Block]:
+    for each in explanations:
+        yield Heading(f"{each.a.kernel} against {each.b.kernel}")
+        yield from explanation.present(each).on_page()
 
 
 def _diffs(recordings: Sequence[Recording], shape: str | None) -> Iterator[tuple[Diff, ShapeDiff]]:
@@ -56,7 +91,7 @@ def _findings(
     """The largest regression comes first, then any other change, then what could not be explained."""
     timed = sorted((each for each in explanations if each.costs), key=_importance, reverse=True)
     explained = {(each.a.kernel, each.b.kernel) for each in timed}
-    findings = [experiments.finding(each) for each in timed]
+    findings = [explanation.headline(each) for each in timed]
     findings += [_from_code(*each) for each in diffs if (each[0].a.name, each[0].b.name) not in explained]
     if not timed:
         findings += [_from_times(results) for results in runs if results]

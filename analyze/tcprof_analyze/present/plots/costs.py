@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.summary import Result
-from tcprof_analyze.present.plotting import COLORS, grouped_bars, label, new_figure, styled
+from tcprof_analyze.present.plots.plotting import COLORS, grouped_bars, label, new_figure, styled
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate

@@ -1,4 +1,4 @@
-"""Plots of `xdp` and `egress` results. Each kernel has panels of its own."""
+"""Plots of `rulesets`, `xdp` and `egress` results."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from tcprof_analyze.network import egress, traffic, xdp
-from tcprof_analyze.present.plotting import COLORS, grouped_bars, label, new_figure, styled
+from tcprof_analyze.network import egress, xdp
+from tcprof_analyze.network.rulesets import RulesetsSummary
+from tcprof_analyze.network.traffic import is_bounded
+from tcprof_analyze.present import traffic
+from tcprof_analyze.present.plots.plotting import COLORS, grouped_bars, label, new_figure, styled
 from tcprof_core.documents.egress import FILTERS, EgressResult, EgressRun
 from tcprof_core.documents.xdp import FIRST_BUCKET_NS, METHODS, XdpResult
 from tcprof_core.estimates import Estimate
+from tcprof_jit.diff.calls import counted
 
 #: A filter keeps its colour from plot to plot. "none" is grey.
 _FILTER_COLORS = dict(
@@ -49,7 +53,7 @@ def _against_size(axes: Axes, result: EgressResult, run: EgressRun, key: str, fa
         axes.errorbar(
             [size * shift for size in points],
             [point.value for point in points.values()],
-            [point.margin if traffic.is_bounded(point) else 0 for point in points.values()],
+            [point.margin if is_bounded(point) else 0 for point in points.values()],
             label=label(name),
             color=_FILTER_COLORS.get(kind),
             linestyle=("-", "--", ":", "-.")[earlier % 4],
@@ -105,7 +109,7 @@ def _say_unavailable(axes: Axes) -> None:
 
 
 def _drawable(estimate: Estimate | None) -> Estimate | None:
-    if estimate is None or traffic.is_bounded(estimate):
+    if estimate is None or is_bounded(estimate):
         return estimate
     return Estimate(estimate.value, estimate.value, estimate.value)
 
@@ -123,3 +127,23 @@ def _poll_histogram(axes: Axes, layouts: Sequence[xdp.LayoutSummary], threshold_
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(_PLAIN_NUMBER)
     axes.legend()
+
+
+@styled
+def rulesets_figure(results: Sequence[RulesetsSummary]) -> Figure:
+    """A panel for each case, with a chained and a merged bar for each kernel."""
+    labels = list(dict.fromkeys(result.label for result in results))
+    # Emulated times are no hardware cost, so they never share an axis with one.
+    rows = sorted({result.emulated for result in results})
+    figure, panels = new_figure(columns=len(labels), rows=len(rows))
+    figure.set_size_inches(max(3.6 * len(labels), 6), 3.8 * len(rows))
+    for axes, (emulated, case) in zip(panels, ((e, each) for e in rows for each in labels), strict=True):
+        shown = [result for result in results if (result.emulated, result.label) == (emulated, case)]
+        if not shown:
+            axes.set_visible(False)
+            continue
+        bars = {"chained": [each.chained_ns for each in shown], "merged": [each.merged_ns for each in shown]}
+        grouped_bars(axes, [f"{each.kernel}\n{each.kind or ''}" for each in shown], bars)
+        axes.set_title(f"{counted(shown[0].rulesets, 'ruleset')} of {counted(shown[0].rules, 'rule')}")
+        axes.set_ylabel("emulated ns per packet (not a hardware cost)" if emulated else "ns per packet")
+    return figure

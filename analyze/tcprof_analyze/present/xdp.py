@@ -1,11 +1,24 @@
-"""An `xdp` result as tables."""
+"""The result of `xdp`."""
 
-from tcprof_analyze.network import traffic, xdp
-from tcprof_analyze.network.traffic import Cell, Table, cell
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tcprof_analyze.network import xdp
 from tcprof_analyze.network.xdp import PollTimes, Summary
+from tcprof_analyze.present import traffic
+from tcprof_analyze.present.blocks import (
+    Block,
+    Presentation,
+    Table,
+    Text,
+)
 from tcprof_analyze.present.numbers import p_value, percent_range
+from tcprof_analyze.present.traffic import cell
 from tcprof_analyze.stats.significance import ALPHA
 from tcprof_core.documents.xdp import FIRST_BUCKET_NS, METHODS, XdpResult
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PARTS = {
     "rules": "the rules, in a test run",
@@ -17,14 +30,43 @@ _PARTS = {
 _BAR_WIDTH = 18
 
 
-def tables(result: XdpResult) -> list[Table]:
-    found = []
-    for each in xdp.summarize(result):
-        found += [_throughput(result, each), _methods(result, each), _breakdown(each)]
-        chained, merged = each.chained.veth_poll, each.merged.veth_poll
-        if chained and merged:
-            polls = {"chained": chained, "merged": merged}
-            found += [_polls(result, each, polls), _histogram(each, polls)]
+def present(result: XdpResult) -> Presentation:
+    summaries = xdp.summarize(result)
+
+    def plot() -> "Figure":
+        from tcprof_analyze.present.plots.network import xdp_figure
+
+        return xdp_figure(result)
+
+    return Presentation(
+        lambda: {
+            "results": [layout for each in summaries for layout in (each.chained, each.merged)],
+            "comparisons": [each.comparison for each in summaries],
+            **traffic.settings(result),
+        },
+        lambda: (block for each in summaries for block in _blocks(result, each)),
+        _warnings(result, summaries),
+        plot=plot,
+    )
+
+
+def _blocks(result: XdpResult, summary: Summary) -> Iterator[Block]:
+    yield from _throughput(result, summary)
+    yield from _methods(result, summary)
+    yield _breakdown(summary)
+    chained, merged = summary.chained.veth_poll, summary.merged.veth_poll
+    if chained and merged:
+        polls = {"chained": chained, "merged": merged}
+        yield _polls(result, summary, polls)
+        yield _histogram(summary, polls)
+
+
+def _warnings(result: XdpResult, summaries: Sequence[Summary]) -> list[str]:
+    found = list(traffic.result_warnings(result))
+    for each in summaries:
+        flows = [one.flow for series in each.run.series for one in series.rounds]
+        throughputs = [each.chained.packets_per_s, each.merged.packets_per_s]
+        found += traffic.run_warnings(each.run, flows, throughputs)
     return found
 
 
@@ -39,8 +81,8 @@ def verdict(summary: Summary) -> str:
     )
 
 
-def _throughput(result: XdpResult, summary: Summary) -> Table:
-    rows: list[list[Cell]] = [
+def _throughput(result: XdpResult, summary: Summary) -> Iterator[Block]:
+    rows = [
         [
             each.layout,
             cell(each.packets_per_s, 1e-3),
@@ -57,12 +99,13 @@ def _throughput(result: XdpResult, summary: Summary) -> Table:
         f"{traffic.title(summary.run)}: {result.protocol.upper()} through {result.rulesets} x {result.rules} "
         f"rules, {result.keys} keys"
     )
-    return Table(title, ["layout"], ["kpackets/s", "Gbit/s", "entered", "passed", "dropped"], rows, notes)
+    yield Table(["layout"], ["kpackets/s", "Gbit/s", "entered", "passed", "dropped"], rows, title)
+    yield from map(Text, notes)
 
 
-def _methods(result: XdpResult, summary: Summary) -> Table:
+def _methods(result: XdpResult, summary: Summary) -> Iterator[Block]:
     comparison = summary.comparison
-    rows: list[list[Cell]] = [
+    rows = [
         [
             name,
             *(
@@ -81,29 +124,30 @@ def _methods(result: XdpResult, summary: Summary) -> Table:
         *(f"{METHODS.get(key, key)} is unavailable: {why}." for key, why in comparison.unavailable.items()),
     ]
     numbers = ["chained", "merged", "empty", "per call", "overhead"]
-    return Table(f"{traffic.title(summary.run)}: ns per packet, by method", ["method"], numbers, rows, notes)
+    yield Table(["method"], numbers, rows, f"{traffic.title(summary.run)}: ns per packet, by method")
+    yield from map(Text, notes)
 
 
 def _breakdown(summary: Summary) -> Table:
     parts = summary.comparison.breakdown_ns
     whole = sum(part.value for part in parts.values())
-    rows: list[list[Cell]] = [
+    rows = [
         [_PARTS[name], cell(part), f"{part.value / whole:.1%}" if whole else ""]
         for name, part in parts.items()
     ]
     return Table(
-        f"{traffic.title(summary.run)}: where a chained packet's time goes", ["part"], ["ns", "share"], rows
+        ["part"], ["ns", "share"], rows, f"{traffic.title(summary.run)}: where a chained packet's time goes"
     )
 
 
 def _polls(result: XdpResult, summary: Summary, polls: dict[str, PollTimes]) -> Table:
     threshold = f"{result.threshold_ns / 1000:g} µs"
-    rows: list[list[Cell]] = [
+    rows = [
         [
             layout,
             cell(each.packets_per_poll),
             f"{each.short_polls / each.polls:.1%}",
-            *(cell(mean, 1e-3) or "no polls" for mean in (each.below_ns, each.above_ns, each.overall_ns)),
+            *(cell(mean, 1e-3, "no polls") for mean in (each.below_ns, each.above_ns, each.overall_ns)),
         ]
         for layout, each in polls.items()
     ]
@@ -114,7 +158,7 @@ def _polls(result: XdpResult, summary: Summary, polls: dict[str, PollTimes]) -> 
         "mean\nfrom there",
         "mean\nof all",
     ]
-    return Table(f"{traffic.title(summary.run)}: µs per veth_poll", ["layout"], numbers, rows)
+    return Table(["layout"], numbers, rows, f"{traffic.title(summary.run)}: µs per veth_poll")
 
 
 def _histogram(summary: Summary, polls: dict[str, PollTimes]) -> Table:
@@ -126,4 +170,4 @@ def _histogram(summary: Summary, polls: dict[str, PollTimes]) -> Table:
         for count in (column.get(start, 0) for column in counts):
             row.append(f"{count:,} {'█' * round(_BAR_WIDTH * count / most):·<{_BAR_WIDTH}}")
         rows.append(row)
-    return Table(f"{traffic.title(summary.run)}: polls by duration", ["µs"], list(polls), rows)
+    return Table(["µs"], list(polls), rows, f"{traffic.title(summary.run)}: polls by duration")

@@ -4,14 +4,12 @@ import functools
 import io
 import math
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tcprof_core import files
 from tcprof_core.estimates import Estimate
 
 #: Okabe and Ito's palette, which colour-blind readers can tell apart, without its yellow.
@@ -110,8 +108,3 @@ def to_svg(figure: Figure) -> str:
     """One <svg> element, for a page."""
     text = render(figure, "svg").decode()
     return text[text.index("<svg") :]
-
-
-def save(figure: Figure, path: Path, *, overwrite: bool = False) -> None:
-    """As SVG or PNG, by the path's suffix."""
-    files.write_atomic(path, render(figure, path.suffix[1:].lower()), overwrite=overwrite)

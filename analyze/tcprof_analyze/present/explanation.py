@@ -1,13 +1,103 @@
-"""The sentences and cells of an explanation, for the terminal and the report. Nothing here is escaped."""
+"""The result of `explain`."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
 
 from tcprof_analyze.explanation.findings import LEAST_SHARE, Explanation, Finding, Reason
-from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
+from tcprof_analyze.present.blocks import (
+    Block,
+    Code,
+    Gap,
+    Presentation,
+    Table,
+    Text,
+    Tone,
+)
+from tcprof_analyze.present.numbers import UNAVAILABLE, count, with_margin
+from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.estimates import Estimate
 
-SIDE_COLUMNS = ("kernel", "site", "ns", "instructions", "taken branches")
-SUSPECT_COLUMNS = ("suspect", "in", "verdict", "recovers, ns", "of the gap", "control, ns")
 #: A finding that recovers less is not called the cause.
 _MOST_OF_GAP = 0.75
+#: A control that recovers more of the gap weakens the claim, so the conclusion names it.
+_NOTABLE_CONTROL = 0.1
+_MOST_NAMED = 3
+
+
+def present(explanation: Explanation) -> Presentation:
+    cut_short = (
+        [] if explanation.complete else ["this run was interrupted, and has fewer rounds than were planned."]
+    )
+    return Presentation(
+        lambda: {"conclusion": conclusion(explanation), **msgspec.structs.asdict(explanation)},
+        lambda: _blocks(explanation),
+        [*cut_short, *explanation.notes],
+    )
+
+
+def _blocks(explanation: Explanation) -> Iterator[Block]:
+    yield Text(conclusion(explanation), Tone.STRONG)
+    numbers = ["ns", "instructions", "taken branches"]
+    yield Table(["kernel", "site"], numbers, side_rows(explanation), f"Per call, {explanation.shape} shape")
+    if rows := suspect_rows(explanation):
+        yield Table(
+            ["suspect", "in", "verdict"], ["recovers, ns", "of the gap", "control, ns"], rows, "Suspects"
+        )
+    for number, each in enumerate(explanation.findings, 1):
+        yield from _suspect(f"{number}. {each.hazard} in {each.kernel}", each)
+        yield Code("The edit, which removes it:", each.edit)
+        yield Code("The control, an edit of the same size that leaves it in:", each.control)
+        yield from (Text(line) for line in evidence(each))
+    for each in explanation.untested:
+        yield from _suspect(f"Untested: {each.hazard} in {each.kernel}, as {each.reason}", each)
+    yield Gap()
+    yield from (Text(f"Ruled out: {each.hazard}, as {each.reason}.") for each in explanation.cleared)
+    if left := remainder(explanation):
+        yield Text(left)
+    yield from (Text(line, Tone.NOTE) for line in provenance(explanation))
+
+
+def _suspect(title: str, finding: Finding) -> Iterator[Block]:
+    yield Gap()
+    yield Text(title, Tone.STRONG)
+    yield Text(finding.why)
+    if finding.instructions:
+        yield Code("", finding.instructions)
+
+
+def headline(explanation: Explanation) -> str:
+    """The conclusion for the top of a report, which has no table beside it to give both costs."""
+    costs = explanation.costs
+    if not (costs and explanation.slower and explanation.findings):
+        return conclusion(explanation)
+    sides = [(explanation.a.kernel, costs.a_ns), (explanation.b.kernel, costs.b_ns)]
+    (faster, less), (slower, more) = sides if explanation.slower == "b" else sides[::-1]
+    named = explanation.findings[0].instructions
+    where = f" (`{'; '.join(named)}`)" if 0 < len(named) <= _MOST_NAMED else ""
+    what = (
+        "A tail call, with the work of the program that it reaches,"
+        if explanation.shape in OWN_PROGRAMS
+        else f"A tail call ({explanation.shape} shape)"
+    )
+    return (
+        f"{what} costs {with_margin(more)} ns with {slower}'s code and "
+        f"{with_margin(less)} ns with {faster}'s, both replayed on {explanation.cpu or 'one CPU'}. "
+        + _cause(explanation.findings, costs.gap_ns, where)
+    )
+
+
+def _cause(findings: Sequence[Finding], gap: Estimate, where: str = "") -> str:
+    first, *others = findings
+    whole = not others and first.recovered_share and first.recovered_share.value >= _MOST_OF_GAP
+    cause = "The cause" if whole else "The largest cause found"
+    after = f"once {first.after} is gone, " if first.after else ""
+    against = ""
+    if first.control_ns and first.control_ns.low > _NOTABLE_CONTROL * gap.value:
+        against = f", against {first.control_ns.value / gap.value:.0%} for its control"
+    also = f" Also found: {' and '.join(each.hazard for each in others)}." if others else ""
+    recovers = f"removing it recovers {share(first.recovered_share)} of the gap"
+    return f"{cause} is {first.hazard}{where}: {after}{recovers}{against}.{also}"
 
 
 def share(estimate: Estimate | None) -> str:
@@ -32,13 +122,7 @@ def conclusion(explanation: Explanation) -> str:
     slower, faster = (a, b) if explanation.slower == "a" else (b, a)
     gap = f"{slower} is {with_margin(costs.gap_ns)} ns a call slower than {faster}."
     if explanation.findings:
-        first, *others = explanation.findings
-        also = f" Also found: {' and '.join(each.hazard for each in others)}." if others else ""
-        recovers = share(first.recovered_share)
-        whole = not others and first.recovered_share and first.recovered_share.value >= _MOST_OF_GAP
-        cause = "The cause" if whole else "The largest cause found"
-        after = f"once {first.after} is gone, " if first.after else ""
-        return f"{gap} {cause} is {first.hazard}: {after}removing it recovers {recovers} of the gap.{also}"
+        return f"{gap} {_cause(explanation.findings, costs.gap_ns)}"
     if explanation.same_instructions:
         return f"{gap} That is unexplained: they run the same instructions, and differ only in layout."
     if any(each.reason is Reason.TOO_NOISY for each in explanation.untested):
@@ -49,17 +133,15 @@ def conclusion(explanation: Explanation) -> str:
 
 
 def side_rows(explanation: Explanation) -> list[list[str]]:
-    """What a call costs and does on each side, under `SIDE_COLUMNS`."""
+    """What a call costs and does on each side."""
     costs = explanation.costs
     return [
         [
             side.kernel,
             side.kind,
             with_margin(ns),
-            *(
-                UNAVAILABLE if n is None else str(n)
-                for n in (side.instructions_per_call, side.taken_branches_per_call)
-            ),
+            count(side.instructions_per_call),
+            count(side.taken_branches_per_call),
         ]
         for side, ns in (
             (explanation.a, costs.a_ns if costs else None),
@@ -69,7 +151,6 @@ def side_rows(explanation: Explanation) -> list[list[str]]:
 
 
 def suspect_rows(explanation: Explanation) -> list[list[str]]:
-    """Every suspect, under `SUSPECT_COLUMNS`."""
     verdicts = {
         "cause": explanation.findings,
         "ruled out": explanation.cleared,

@@ -1,0 +1,144 @@
+"""The results of `check` and `bisect`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from tcprof_analyze.present.blocks import (
+    Block,
+    Gap,
+    Span,
+    Table,
+    Text,
+    Tone,
+    Words,
+)
+from tcprof_analyze.present.numbers import percent_range, with_margin
+from tcprof_analyze.regressions.bisection import Bisection
+from tcprof_analyze.regressions.checking import Check
+from tcprof_analyze.regressions.gates import How, Judgement, Verdict
+from tcprof_core.documents.recording import OBJECT
+from tcprof_core.estimates import Estimate
+from tcprof_jit.diff.calls import counted
+
+_TONES = {
+    Verdict.REGRESSION: Tone.BAD,
+    Verdict.IMPROVEMENT: Tone.GOOD,
+    Verdict.INCONCLUSIVE: Tone.DOUBT,
+    Verdict.UNSEEN: Tone.DOUBT,
+}
+_UNITS = {"time": "ns", "instructions": "instructions", "kind": "site kind"}
+
+
+def _verdict(verdict: Verdict) -> Span:
+    return Span(verdict, _TONES.get(verdict, Tone.PLAIN))
+
+
+def _figures(each: Judgement, measure: str) -> list[str]:
+    """Both sides' values and, unless they are kinds of site, the change."""
+    values = [with_margin(v) if isinstance(v, Estimate) else str(v) for v in (each.baseline, each.candidate)]
+    if measure == "kind":
+        return values
+    ends = dict.fromkeys((each.change.low, each.change.high) if each.change else ())
+    return [*values, " to ".join(f"{end:+.1%}" for end in ends)]
+
+
+def _tables(
+    measure: str,
+    names: Sequence[str],
+    sides: Sequence[str],
+    last: str,
+    rows: Iterable[tuple[How, Sequence[Words]]],
+) -> Iterator[Table]:
+    """A table for each way in which figures were obtained."""
+    grouped: dict[How, list[Sequence[Words]]] = defaultdict(list)
+    for how, row in rows:
+        grouped[how].append(row)
+    numbers = [*sides, *([] if measure == "kind" else ["change"]), last]
+    return (Table(names, numbers, own, f"{_UNITS[measure]}, {how}") for how, own in grouped.items())
+
+
+def _sites(judgements: Sequence[Judgement]) -> Iterator[Block]:
+    """Each site that did not simply pass, under a line for those that changed alike."""
+    groups: dict[tuple[Verdict, str], list[str]] = defaultdict(list)
+    for each in sorted(judgements, key=lambda each: each.verdict is not Verdict.REGRESSION):
+        if each.site and each.verdict is not Verdict.PASS:
+            groups[each.verdict, f"{each.baseline} -> {each.candidate}"].append(each.site)
+    for (verdict, change), sites in groups.items():
+        yield Text([_verdict(verdict), f": {change}"])
+        yield from (Text(site, label="  ") for site in sites)
+    if passed := sum(bool(each.site) and each.verdict is Verdict.PASS for each in judgements):
+        yield Text(f"pass: {counted(passed, 'site')}")
+    yield Gap()
+
+
+def check_blocks(check: Check) -> Iterator[Block]:
+    rows: list[tuple[How, Sequence[Words]]] = [
+        (each.how, [each.label, *_figures(each, check.measure), _verdict(each.verdict)])
+        for each in check.checks
+        if each.site is None
+    ]
+    yield from _tables(check.measure, ["shape"], ["baseline", "now"], "verdict", rows)
+    yield from _sites(check.checks)
+    if drift := next((each.drift for each in check.checks if each.drift), None):
+        yield Text(f"The change allows for the machine's own drift of {percent_range(drift)}.")
+    if same := [each.shape for each in check.checks if each.same_code]:
+        yield Text(f"Both sides ran identical JIT code: {', '.join(same)}.")
+    yield Text(_conclusion(check), Tone.STRONG)
+
+
+def _conclusion(check: Check) -> str:
+    limit = "" if check.measure == "kind" else f" beyond {check.max_regression * 100:g}%"
+    if check.regression:
+        second = all(each.how is How.SECOND for each in check.checks if each.verdict is Verdict.REGRESSION)
+        how = ", by replay of their code" if second else ""
+        return f"Regression{limit}: {check.kernel} is worse than {check.baseline}{how}."
+    if check.unseen:
+        return f"No verdict: some programs did not load. The others show no regression{limit}."
+    if not check.inconclusive:
+        return f"No regression{limit} from {check.baseline} to {check.kernel}."
+    replayed = {
+        each.label
+        for each in check.checks
+        if each.how is How.SECOND and each.verdict is not Verdict.INCONCLUSIVE
+    }
+    left = [
+        each
+        for each in check.checks
+        if each.verdict is Verdict.INCONCLUSIVE and not each.same_code and each.label not in replayed
+    ]
+    if not left:
+        return f"No regression{limit} in the JIT code. The times are too noisy to rule one out elsewhere."
+    in_kernel = all(each.how is How.IN_KERNEL for each in left)
+    own = all(each.shape == OBJECT for each in left)
+    other = "--measure instructions" if own else "a recording as the baseline"
+    remedy = f"use a quieter machine, or {other}" if in_kernel else "raise --budget"
+    return f"No regression{limit} was shown, nor ruled out. For a tighter answer, {remedy}."
+
+
+def bisection_blocks(result: Bisection) -> Iterator[Block]:
+    rows = []
+    for step in result.steps:
+        word = {True: "changed", False: "same", None: "skipped"}[step.changed]
+        for each in (each for each in step.checks if each.site is None):
+            # Of a kernel's several rows, only those that show the change are marked with it.
+            mark = word if each.differs or not step.changed else ""
+            rows.append((each.how, [step.kernel, each.shape, *_figures(each, result.measure), mark]))
+    yield from _tables(result.measure, ["kernel", "shape"], [result.kernels[0], "this kernel"], "", rows)
+    for step in result.steps:
+        if step.kernel == result.first_changed:
+            yield from _sites(step.checks)
+        if step.changed is None:
+            yield Text(f"Skipped {step.kernel}: {step.reason}")
+    yield Text(_finding(result), Tone.STRONG)
+    if result.started:
+        yield Text(f"Kernels that were needed live: {', '.join(result.started)}.")
+
+
+def _finding(result: Bisection) -> str:
+    if result.first_changed and not result.undecided:
+        return f"The first change is at {result.first_changed}, after {result.last_unchanged}."
+    if result.first_changed:
+        return f"The first change is at one of {', '.join([*result.undecided, result.first_changed])}."
+    size = f" beyond {result.min_change * 100:g}%" if result.min_change and result.measure != "kind" else ""
+    rest = f", but {', '.join(result.undecided)} could not be judged" if result.undecided else ""
+    return f"No change{size} was found from {result.kernels[0]} to {result.last_unchanged}{rest}."

@@ -1,0 +1,76 @@
+"""What the screens of `xdp` and `egress` share."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from tcprof_analyze.calls import advice
+from tcprof_analyze.network.traffic import is_bounded
+from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, with_margin
+from tcprof_core.documents.traffic import Flow, RigResult, RigRun
+from tcprof_core.estimates import Estimate
+
+#: The relative half-width of a throughput's interval from which there is a warning.
+_WIDE = 0.15
+#: The same for the share of the time that the client waited for its CPU.
+_CROWDED = 0.10
+
+
+def cell(estimate: Estimate | None, factor: float = 1, missing: str = UNAVAILABLE) -> str:
+    """The estimate in a column's unit."""
+    if estimate is None:
+        return missing
+    return (
+        with_margin(estimate.scaled(factor))
+        if is_bounded(estimate)
+        else f"{estimate.value * factor:,.1f} ± ?"
+    )
+
+
+def settings(result: RigResult) -> dict[str, object]:
+    """For `--json`: all of the result but its raw rounds."""
+    return {key: value for key, value in msgspec.structs.asdict(result).items() if key != "runs"}
+
+
+def title(run: RigRun) -> str:
+    return run.kernel + (" (emulated)" if run.emulated else "")
+
+
+def provenance(run: RigRun, result: RigResult, rounds: int) -> str:
+    where = f"on {run.machine.cpu or 'an unknown CPU'}"
+    if run.emulated:
+        where = "under emulation, so these times say nothing about hardware"
+    return (
+        f"Timed inside {run.machine.release} {where}. The client ran on CPU {run.client_cpu}. "
+        f"± is a 95% interval over {rounds} round{'s' * (rounds != 1)} of {result.duration_s:g} s."
+    )
+
+
+def result_warnings(result: RigResult) -> Iterator[str]:
+    yield from result.notes
+    yield from result.failures
+    if not result.complete:
+        yield INCOMPLETE
+
+
+def run_warnings(run: RigRun, flows: Sequence[Flow], throughputs: Sequence[Estimate]) -> Iterator[str]:
+    found = advice.kernel_warnings(run.machine)
+    if run.jitted is False and run.machine.sysctls.get("net.core.bpf_jit_enable") != "0":
+        found.append("the JIT is off for these programs, so this is the interpreter's cost.")
+    if run.client_cpu is not None and run.client_cpu == run.server_cpu:
+        found.append(f"client and server had to share CPU {run.client_cpu}. Allow tcprof two CPUs.")
+    waited = sum(flow.client_waited_ns for flow in flows) / max(sum(flow.ns for flow in flows), 1)
+    if waited > _CROWDED:
+        found.append(
+            f"the client waited for its CPU {waited:.0%} of the time, so throughputs are too low. "
+            "Stop other work, or choose an idle CPU with --cpu-id."
+        )
+    wide = [each for each in throughputs if is_bounded(each) and each.margin > _WIDE * each.value]
+    if not run.emulated:
+        found += advice.governor_warnings(run.machine)
+        if wide:
+            found.append(
+                f"{len(wide)} of {len(throughputs)} throughputs are known to no better than ±{_WIDE:.0%}. "
+                "Stop other work on the machine, or raise --rounds."
+            )
+    return (f"{run.kernel}: {warning}" for warning in found)

@@ -1,1 +1,0 @@
-"""Terminal output. Views never measure."""
