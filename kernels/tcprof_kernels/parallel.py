@@ -18,7 +18,7 @@ _MOST_GUESTS = 8
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[T]):
+class JobOutcome(Generic[T]):
     """What a job gave on one kernel, or why it failed there."""
 
     spec: str
@@ -29,12 +29,12 @@ class Outcome(Generic[T]):
 class Interrupted(KeyboardInterrupt, Generic[T]):
     """Ctrl-C, with the outcomes of the jobs that had ended."""
 
-    def __init__(self, outcomes: list[Outcome[T]]) -> None:
+    def __init__(self, outcomes: list[JobOutcome[T]]) -> None:
         super().__init__()
         self.outcomes = outcomes
 
 
-def values(outcomes: Sequence[Outcome[T]]) -> list[T]:
+def values(outcomes: Sequence[JobOutcome[T]]) -> list[T]:
     """Every value, or else the first error."""
     for outcome in outcomes:
         if outcome.error:
@@ -42,12 +42,12 @@ def values(outcomes: Sequence[Outcome[T]]) -> list[T]:
     return [cast(T, outcome.value) for outcome in outcomes]
 
 
-def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bool) -> list[Outcome[T]]:
+def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bool) -> list[JobOutcome[T]]:
     """The outcomes, in the order of `kernels`.
 
     Kernels of one computer take turns if the job is `timing` something. Different computers never wait.
     """
-    outcomes: dict[int, Outcome[T]] = {}
+    outcomes: dict[int, JobOutcome[T]] = {}
     crashes: list[Exception] = []
     stopping = threading.Event()
 
@@ -58,9 +58,9 @@ def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bo
             except queue.Empty:
                 return
             try:
-                outcomes[index] = Outcome(kernels[index].label, job(kernels[index]))
+                outcomes[index] = JobOutcome(kernels[index].label, job(kernels[index]))
             except TcprofError as error:
-                outcomes[index] = Outcome(kernels[index].label, error=error)
+                outcomes[index] = JobOutcome(kernels[index].label, error=error)
 
     def work_in_thread(waiting: "queue.SimpleQueue[int]", ended: threading.Event) -> None:
         try:

@@ -48,7 +48,7 @@ def inventory() -> Inventory:
     )
 
 
-def fetch(specs: Sequence[str], *, refresh: bool = False) -> list[resolve.Outcome[Cached]]:
+def fetch(specs: Sequence[str], *, refresh: bool = False) -> list[resolve.JobOutcome[Cached]]:
     """Put kernels into the cache. With `refresh`, replace those that are there by what the site has now."""
     stored = {spec: _stored(spec) for spec in specs}
 

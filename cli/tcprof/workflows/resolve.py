@@ -18,7 +18,7 @@ from tcprof_jit.image import shipped
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.parallel import Interrupted as Interrupted
-from tcprof_kernels.parallel import Outcome as Outcome
+from tcprof_kernels.parallel import JobOutcome as JobOutcome
 from tcprof_kernels.parallel import values as values
 from tcprof_kernels.spec import no_settings, open_kernel, split_settings
 
@@ -67,7 +67,7 @@ def runnable(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel:
 
 def on_each(
     specs: Sequence[str], job: Callable[[Kernel], T], access: Access = DEFAULT_ACCESS, *, timing: bool
-) -> list[Outcome[T]]:
+) -> list[JobOutcome[T]]:
     """Run a job on each kernel, and keep the other results if one fails. Ctrl-C raises `Interrupted`.
 
     If the job is `timing` something, guests and the host take turns. SSH hosts always run side by side.
@@ -91,10 +91,12 @@ def recordings(
 
 def recording_outcomes(
     specs: Sequence[str], workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
-) -> list[Outcome[Recording]]:
+) -> list[JobOutcome[Recording]]:
     """`recordings`, for a caller that can go on without a kernel that failed. Bad names raise at once."""
     kernels = {spec: kernel_or_none(spec, access) for spec in specs}
-    outcomes = {spec: Outcome(spec, _from_disk(spec)) for spec, kernel in kernels.items() if kernel is None}
+    outcomes = {
+        spec: JobOutcome(spec, _from_disk(spec)) for spec, kernel in kernels.items() if kernel is None
+    }
     if running := {spec: kernel for spec, kernel in kernels.items() if kernel}:
         from tcprof_jit.record import cache
 

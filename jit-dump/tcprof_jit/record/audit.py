@@ -21,7 +21,7 @@ from tcprof_jit.diff import calls
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.sites import Site
 from tcprof_jit.record import reasons
-from tcprof_jit.record.reasons import Reason
+from tcprof_jit.record.reasons import IndirectReason
 from tcprof_kernels.machine import Machine
 
 _TIMEOUT_S = 600
@@ -50,7 +50,7 @@ class AuditedSite(msgspec.Struct, kw_only=True):
     direct: bool
     targets: list[Target]
     #: Why an indirect site is likely to be so.
-    reasons: list[Reason]
+    reasons: list[IndirectReason]
     #: The shape of the reference chain that is most like it, and what a call of that costs by replay.
     shape: str
     empty_chain_ns: Estimate | None = None

@@ -30,7 +30,7 @@ _REMEDIES = {
 _MOST_LISTED = 6
 
 
-class Reason(msgspec.Struct, frozen=True):
+class IndirectReason(msgspec.Struct, frozen=True):
     #: A key of `_REMEDIES`.
     cause: str
     explanation: str
@@ -43,7 +43,7 @@ class KernelTraits:
     hardened: bool
 
 
-def find(call: TailCall, source: Source, kernel: KernelTraits, *, blinded: bool) -> list[Reason]:
+def find(call: TailCall, source: Source, kernel: KernelTraits, *, blinded: bool) -> list[IndirectReason]:
     """At least one reason. Each is enough by itself, so all must be dealt with."""
     hardened = blinded or kernel.hardened
     found = list(_in_the_program(call, source, hardened=hardened))
@@ -55,7 +55,9 @@ def find(call: TailCall, source: Source, kernel: KernelTraits, *, blinded: bool)
         "the key looks constant, but the verifier did not prove it: it may pass through the stack or "
         "into a global function, or the program was loaded without privilege"
     )
-    return [Reason(cause, text, _REMEDIES[cause]) for cause, text in found or [("unproven-key", unproven)]]
+    return [
+        IndirectReason(cause, text, _REMEDIES[cause]) for cause, text in found or [("unproven-key", unproven)]
+    ]
 
 
 def _in_the_program(call: TailCall, source: Source, *, hardened: bool) -> Iterator[tuple[str, str]]:
