@@ -11,6 +11,8 @@ from scipy import stats
 
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison, gates
+from tcprof_analyze.regressions.comparison import Outcome
+from tcprof_analyze.regressions.gates import Verdict
 from tcprof_analyze.stats import regimes
 from tcprof_analyze.stats.significance import difference, mann_whitney
 from tcprof_core import estimates
@@ -183,6 +185,47 @@ def test_the_gate_on_a_steady_machine(factor, verdict):
         quantity(values, reference_ns=control), quantity(values * factor, reference_ns=control)
     )
     assert gates.by_time(found, 0.05).verdict == verdict
+
+
+@pytest.mark.parametrize("interleaved", [True, False])
+def test_compare_and_check_never_contradict_each_other(interleaved):
+    random, seen = np.random.default_rng(12), set()
+    for _ in range(300):
+        count, cost = random.choice([2, 3, 5, 8, 21]), random.choice([0, 7, 7, 7])
+        speed = 1 + wandering(random, count, random.choice([0, 0.02, 0.15]), 0.3)
+        a, b = (
+            quantity(
+                (cost + added) * speed + random.normal(0, random.choice([0.02, 0.3]), count),
+                reference_ns=list(12 * random.normal(random.normal(1, 0.03), 0.01, count)),
+            )
+            for added in (0, random.normal(0, 0.7))
+        )
+        found = comparison.compare_one(a, b, interleaved=interleaved)
+        strict, lenient = (gates.by_time(found, limit).verdict for limit in (0, 0.05))
+        # With no allowance they are one verdict, and an allowance can only excuse.
+        for verdict, outcome in (Verdict.REGRESSION, Outcome.SLOWER), (Verdict.IMPROVEMENT, Outcome.FASTER):
+            assert (strict is verdict) == (found.verdict is outcome)
+            assert lenient is not verdict or strict is verdict
+        if found.relative:
+            assert found.relative.includes_zero == found.difference.includes_zero
+        seen.add(lenient)
+    assert seen == {Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.PASS, Verdict.INCONCLUSIVE}
+
+
+def test_pairs_show_a_change_that_the_machines_speed_hides_from_separate_runs():
+    speed = np.array([1, 1.4, 1.1, 1.5, 1.0, 1.3, 1.2, 1.45])
+    a, b = quantity(10 * speed), quantity(11 * speed)
+    assert comparison.compare_one(a, b).verdict is Outcome.SAME
+    found = comparison.compare_one(a, b, interleaved=True)
+    assert (found.verdict, gates.by_time(found, 0.05).verdict) == (Outcome.SLOWER, Verdict.REGRESSION)
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_the_interval_of_a_change_covers_the_truth(paired):
+    random = np.random.default_rng(4)
+    runs = ((list(random.normal(10, 1, 16)), list(random.normal(15, 1.5, 16))) for _ in range(600))
+    changes = [difference(a, b, paired=paired).relative for a, b in runs]
+    assert 0.925 <= statistics.fmean(each.low <= 0.5 <= each.high for each in changes) <= 0.975
 
 
 def test_more_throughput_is_faster():

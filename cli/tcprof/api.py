@@ -12,6 +12,7 @@ from tcprof.workflows.egress import EgressSettings, egress
 from tcprof.workflows.explain import explain
 from tcprof.workflows.flame import Sampling, profile
 from tcprof.workflows.fold import fold
+from tcprof.workflows.impact import impact
 from tcprof.workflows.investigate import investigate
 from tcprof.workflows.jit import diff_jit, dump_jit, dump_loaded
 from tcprof.workflows.replay import replay
@@ -20,10 +21,11 @@ from tcprof.workflows.report import write as write_report
 from tcprof.workflows.resolve import Access
 from tcprof.workflows.rulesets import rulesets
 from tcprof.workflows.run import RunSettings, run
+from tcprof.workflows.summarize import summarize
+from tcprof.workflows.validate import validate
 from tcprof.workflows.workloads import ObjectChoice
 from tcprof.workflows.workloads import choose as workloads
 from tcprof.workflows.xdp import XdpSettings, xdp
-from tcprof_analyze.calls.summary import summarize_all as summarize
 from tcprof_analyze.explanation.findings import explain as findings
 from tcprof_bpf.objects.loaded import selector
 from tcprof_core import pipes
@@ -76,6 +78,7 @@ __all__ = [
     "findings",
     "flame_graph",
     "fold",
+    "impact",
     "investigate",
     "load",
     "load_report",
@@ -86,6 +89,7 @@ __all__ = [
     "save",
     "selector",
     "summarize",
+    "validate",
     "workloads",
     "write_report",
     "xdp",

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tcprof import main
-from tcprof.workflows import replay
-from tcprof.workflows.bisect import search
+from tcprof import api, main
+from tcprof.workflows import replay, run
+from tcprof_analyze.regressions.bisection import search
 from tcprof_bpf import build
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Batch, Measurement, Round
+from tcprof_core.errors import Unfinished
 from tcprof_jit.image import shipped
 from tcprof_profile import timed_code
 
@@ -103,6 +104,17 @@ def test_compare_refuses_unlike_timings_and_warns_of_unlike_machines(ask, result
     assert "differ in depths" in ask("compare", real, result(8, depths=(1, 2)))[2]
 
 
+def test_compare_and_check_take_the_same_depths_of_a_curve_that_bends(ask, result):
+    baseline, deeper = result(8, depths=(1, 17)), result(8)
+    measurement = saved.load(deeper, Measurement)
+    for each in measurement.series[0].rounds:
+        each.batches[-1].ns *= 2
+    saved.save(deeper, measurement, overwrite=True)
+    _, report, error = ask("compare", baseline, deeper)
+    assert report["comparisons"][0]["verdict"] == "no significant difference" and "only the 2" in error
+    assert ask("check", "--baseline", baseline, deeper)[1]["checks"][0]["verdict"] == "pass"
+
+
 def test_compare_holds_one_shape_against_another(ask, result):
     [found] = ask("compare", result(8), result(24, shape="indirect"))[1]["comparisons"]
     assert (found["label"], found["verdict"]) == ("direct, per call / indirect, per call", "slower")
@@ -121,6 +133,7 @@ def test_compare_replays_kernels_and_reads_a_replay_of_two(ask, tmp_path):
     assert (found["method"], found["a_kernel"], found["b_kernel"]) == ("replay", "v5.9", "v5.10")
     a, b = ask("replay", "v5.4", "v5.5", *SHORT, "-o", tmp_path / "both.json")[1]["results"]
     [found] = ask("compare", tmp_path / "both.json")[1]["comparisons"]
+    assert found["significant"] == (found["paired_p"] < 0.05)
     assert (found["a"], found["b"]) == (a["ns_per_call"], b["ns_per_call"])
 
 
@@ -208,13 +221,44 @@ def test_check_compares_only_the_depths_that_both_sides_timed(ask, result):
     assert ask("check", "--baseline", result(8), result(8, depths=(2, 3)))[0] == 128
 
 
-def test_check_times_the_host_as_the_baseline_was_timed(root, ask, result):
-    cpu = ask("run", *SHORT)[1]["results"][0]["cpu"]
-    # No machine makes a call in a femtosecond, whatever its drift.
-    status, report, _ = ask("check", "--baseline", result(1e-6, machine={"cpu": cpu}), "--budget", "0.1")
-    [found] = report["checks"]
-    assert (found["how"], found["baseline"]["value"]) == ("in the kernel", pytest.approx(1e-6))
-    assert status == (found["verdict"] == "regression") and found["verdict"] in ("regression", "inconclusive")
+@pytest.mark.parametrize(
+    ("cost", "status", "verdict"), [(8, 0, "pass"), (12, 1, "regression"), (4, 0, "improvement")]
+)
+def test_check_times_the_host_as_the_baseline_was_timed(ask, result, monkeypatch, cost, status, verdict):
+    asked = []
+
+    def made_up(specs, workloads, settings, access):
+        asked.append((specs, [each.shape for each in workloads], settings.depths))
+        return saved.load(result(cost, shape="indirect"), Measurement)
+
+    monkeypatch.setattr(run, "run", made_up)
+    found, report, _ = ask("check", "--baseline", result(8, shape="indirect"))
+    [judged] = report["checks"]
+    assert (found, judged["how"], judged["verdict"]) == (status, "in the kernel", verdict)
+    assert asked == [(["host"], ["indirect"], "1,17,33")]
+
+
+@pytest.mark.parametrize("command", [["compare"], ["check", "--baseline"], ["bisect"]])
+def test_an_interrupted_replay_gives_no_verdict(ask, monkeypatch, command):
+    def interrupted(*arguments, **options):
+        raise Unfinished(replace(saved.load(SAMPLE, Measurement), complete=False))
+
+    monkeypatch.setattr(replay, "replay", interrupted)
+    assert ask(*command, "v5.9", "v5.10")[:2] == (130, None)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "status", "verdict", "outcome"),
+    [
+        (("v5.9", "v5.10"), 1, "regression", "slower"),
+        (("v5.10", "v5.9"), 0, "improvement", "faster"),
+        (("v5.5", "v5.9"), 0, "pass", "no significant difference"),
+    ],
+)
+def test_replayed_kernels_get_one_verdict(ask, replayed_costs, kernels, status, verdict, outcome):
+    found, report, _ = ask("check", "--baseline", *kernels, *SHORT)
+    assert (found, [each["verdict"] for each in report["checks"]]) == (status, [verdict])
+    assert ask("compare", *kernels, *SHORT)[1]["comparisons"][0]["verdict"] == outcome
 
 
 @pytest.mark.parametrize("machine", [{"accelerator": "tcg"}, {"cpu": "Another"}])
@@ -330,3 +374,30 @@ def test_impact(tcprof, ask, result):
     emulated = result(25, machine={"accelerator": "tcg"})
     for words in [], ["--saving", "20", SAMPLE], [emulated, emulated], ["--saving", "20", "--calls", "0"]:
         assert ask("impact", *traffic, *words)[0] == 2
+
+
+def test_impact_from_python(result):
+    assert api.impact(4, 754e6, saving_ns=20).cores.value == pytest.approx(60.32)
+    found = api.impact(4, 754e6, results=[str(result(5)), str(result(25))])
+    assert found.cores.value == pytest.approx(-60.32) and "direct, per call" in found.source
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "field"),
+    [
+        ("measurement", api.Measurement, "ns_per_call"),
+        ("rulesets", api.RulesetsResult, "chained_ns"),
+        ("xdp", api.XdpResult, "comparison"),
+        ("egress", api.EgressResult, "packets_per_s"),
+        ("explanation", api.Experiment, "findings"),
+        ("profile", api.Profile, "frame"),
+    ],
+)
+def test_each_saved_result_is_summarized(name, kind, field):
+    assert getattr(api.summarize(api.load(FORMATS / f"tcprof-{name}-1.json", kind))[0], field)
+
+
+def test_a_recording_is_summarized_and_a_path_is_not():
+    assert api.summarize(shipped.load("v5.9"))[0]["sites"]
+    with pytest.raises(api.BadInput, match="no result"):
+        api.summarize(SAMPLE)

@@ -1,6 +1,6 @@
 """The quantities that a series of `run` or `replay` offers for comparison."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -52,6 +52,12 @@ def quantity(series: Series) -> Quantity:
         conditions=tuple(conditions),
         reference_ns=reference if len(reference) == len(samples) else None,
     )
+
+
+def common_depths(series: Sequence[Series], among: Collection[int] | None = None) -> list[int]:
+    """Those that all timed. The curve is no line, so slopes over different depths cannot be compared."""
+    timed = [set(each.curves()[0]) for each in series] + ([set(among)] if among else [])
+    return sorted(set.intersection(*timed)) if timed else []
 
 
 def at_depths(series: Series, depths: Collection[int]) -> Series:

@@ -2,14 +2,11 @@
 
 from typing import Annotated
 
-import msgspec
 import typer
 
 from tcprof.commands import options
 from tcprof.finish import Outputs, show
 from tcprof_analyze.present.blocks import Presentation
-from tcprof_core.errors import BadInput
-from tcprof_core.estimates import Estimate
 
 app = options.new_app()
 
@@ -34,25 +31,12 @@ def impact(
     Example:
       tcprof impact --saving 20ns --calls 4 --rate 754Mpps
     """
-    from tcprof_analyze.calls import impact as analysis
+    from tcprof.workflows import impact as workflow
+    from tcprof_analyze.calls.impact import parse_ns, parse_rate
     from tcprof_analyze.present import comparison
 
-    if (saving is None) == (not results):
-        raise BadInput(
-            "the saving must be given in one way", "Give --saving 20ns, or else two saved results."
-        )
-    packets_per_s = analysis.parse_rate(rate)
-    warnings: list[str] = []
-    if saving is not None:
-        ns = analysis.parse_ns(saving)
-        saving_ns, source = Estimate(ns, ns, ns), ""
-    else:
-        from tcprof.workflows.compare import saving_per_call
-
-        saving_ns, source, warnings = saving_per_call(results or [], shape)
-    result = msgspec.structs.replace(
-        analysis.impact(saving_ns, calls, packets_per_s), source=source, warnings=warnings
-    )
+    ns = None if saving is None else parse_ns(saving)
+    result = workflow.impact(calls, parse_rate(rate), saving_ns=ns, results=results or (), shape=shape)
     show(
         Presentation(lambda: result, lambda: comparison.impact_blocks(result), result.warnings), Outputs(json)
     )
