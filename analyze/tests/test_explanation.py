@@ -124,6 +124,11 @@ def test_equal_sides_never_give_a_finding():
         assert (result.slower, result.findings, result.unexplained) == (None, [], None)
 
 
+def test_a_small_gap_that_compare_would_show_is_not_denied():
+    result = explain(experiment({"a": 10, "b": 10.1}))
+    assert result.slower is None and "differ too little" in explanation_text.conclusion(result)
+
+
 def test_trials_that_disagree_are_refused():
     made = experiment({"a": 2, "b": 10, "b, no fence": 2}, [suspect("fence")])
     with pytest.raises(BadInput, match="corrupt"):

@@ -39,8 +39,8 @@ def series(kernel="k", counters=None, costs=(5, 5, 5), facts=None, **fields):
 
     rounds = [Round(batches=[batch(depth, cost) for depth in (0, 1, 2, 33)], clock_ghz=3) for cost in costs]
     machine = KernelFacts(release="6.1", cpu="Some CPU", **(facts or {}))
-    fields = {"shape": "direct", "method": "time", **fields}
-    return Series(kernel=kernel, release="6.1", machine=machine, rounds=rounds, **fields)
+    fields = {"shape": "direct", "method": "time", "release": "6.1", **fields}
+    return Series(kernel=kernel, machine=machine, rounds=rounds, **fields)
 
 
 def test_without_counters_cycles_are_estimated_and_marked():
@@ -172,6 +172,23 @@ def test_bars_put_retpoline_on_beside_off():
     assert [label.get_text() for label in axes.get_xticklabels()] == ["v5.4"]
     assert [bar.get_height() for bar in axes.patches] == [50, 44]
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["retpoline on", "retpoline off"]
+
+
+@pytest.mark.parametrize(
+    ("name", "release", "labels"), [("b", "6.1", ["6.1"]), ("a-noretpoline", "5.4", ["a", "a-noretpoline"])]
+)
+def test_bars_are_paired_by_release_whatever_their_names(name, release, labels):
+    made = [series("a", retpoline=True), series(name, release=release, retpoline=False)]
+    [axes] = plots.cost_at_depth([summarize(each) for each in made], depth=2).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == labels
+
+
+def test_a_published_curve_is_found_by_release_and_retpolines():
+    found = published.curve_of("5.10.7-custom", retpoline=False)
+    assert (found.kernel, found.retpoline) == ("v5.10", False)
+    assert (
+        published.curve_of("5.1.0", retpoline=False) is published.curve_of("5.10.7", retpoline=None) is None
+    )
 
 
 def test_real_emulated_and_published_times_get_a_panel_each_and_names_stay_text():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tcprof_analyze.calls import figures
+from tcprof_analyze.calls.agreement import agreement
 from tcprof_analyze.regressions import comparison, gates
 from tcprof_analyze.regressions.comparison import Outcome
 from tcprof_analyze.regressions.gates import Verdict
@@ -226,6 +227,13 @@ def test_the_interval_of_a_change_covers_the_truth(paired):
     runs = ((list(random.normal(10, 1, 16)), list(random.normal(15, 1.5, 16))) for _ in range(600))
     changes = [difference(a, b, paired=paired).relative for a, b in runs]
     assert 0.925 <= statistics.fmean(each.low <= 0.5 <= each.high for each in changes) <= 0.975
+
+
+def test_a_replays_error_is_the_change_that_compare_finds():
+    random = np.random.default_rng(2)
+    inside, replayed = simulated(random, 20, 0), simulated(random, 20, 0)
+    found = comparison.compare_one(figures.quantity(inside), figures.quantity(replayed), interleaved=True)
+    assert found.change and agreement(inside, replayed).error == found.change
 
 
 def test_more_throughput_is_faster():

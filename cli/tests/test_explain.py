@@ -143,9 +143,21 @@ def test_each_edit_is_laid_out_as_its_control_is(monkeypatch):
         assert same == (hazard.name != "instructions"), hazard.name
 
 
-def test_the_same_instructions_give_no_finding(tcprof):
-    document = tcprof("explain", "v5.5", "v5.9", *QUICK, "--json").json
-    assert (document["findings"], document["untested"], document["same_instructions"]) == ([], [], True)
+def made_to_cost(experiment, cost):
+    """Its findings, once a call costs `cost(trial, ssbd)` ns in every round."""
+    for name, trial in experiment.trials.items():
+        for ssbd, taken in (False, trial.rounds), (True, trial.ssbd_rounds):
+            for batch in (batch for each in taken for batch in each.batches):
+                batch.ns = 20 + cost(name, ssbd) * batch.depth
+    return explanation.explain(experiment)
+
+
+def test_the_same_instructions_give_no_finding_even_where_their_times_differ():
+    experiment = explain.explain("v5.5", "v5.9", depths=[1, 33], budget_s=0.1)
+    assert made_to_cost(experiment, lambda *_: 2).slower is None
+    result = made_to_cost(experiment, lambda trial, _: 2 if trial == "a" else 5)
+    assert (result.slower, result.findings, result.untested, result.same_instructions) == ("b", [], [], True)
+    assert result.unexplained.share.value == pytest.approx(1)
 
 
 def test_every_trial_is_timed_with_ssbd_too_where_that_can_be_had(monkeypatch):
@@ -155,8 +167,12 @@ def test_every_trial_is_timed_with_ssbd_too_where_that_can_be_had(monkeypatch):
     )
     experiment = explain.explain("v5.9", "v5.10", depths=[1, 33], budget_s=0.1)
     assert all(len(trial.ssbd_rounds) == len(trial.rounds) >= 8 for trial in experiment.trials.values())
-    result = explanation.explain(experiment)
-    assert result.ssbd_costs and all(each.ssbd for each in result.findings + result.cleared)
+    [stall] = [each for each in experiment.suspects if each.hazard == "store-forwarding"]
+    costs = {("a", False): 2, ("a", True): 2, (stall.trials[1], False): 2, (stall.trials[1], True): 6}
+    result = made_to_cost(experiment, lambda *trial: costs.get(trial, 10))
+    [finding] = result.findings
+    assert finding.hazard == "store-forwarding"
+    assert (finding.recovered_share.value, finding.ssbd.recovered_share.value) == pytest.approx((1, 0.5))
 
 
 def test_a_result_is_saved_and_shown_again(tcprof, tmp_path):

@@ -77,6 +77,12 @@ def test_ctrl_c_reaches_the_caller_with_the_rounds_that_all_series_finished(monk
     assert {len(each.rounds) for each in kept(caught.value.result)} == {4}
 
 
+def test_validate_from_python(root):
+    measurement, [agreement] = api.validate(api.workloads(["direct"]), depths=[1, 33], budget_s=0.1)
+    inside, replayed = api.summarize(measurement)
+    assert (agreement.kernel_ns, agreement.replay_ns) == (inside.ns_per_call, replayed.ns_per_call)
+
+
 def test_validate_times_the_host_both_ways(root, tcprof):
     document = tcprof("replay", "--validate", "--shape", "indirect", *QUICK, "--json").json
     [agreement], (inside, replayed) = document["validation"], document["results"]

@@ -1,6 +1,7 @@
 """The published cost of a chain, to draw beside ours."""
 
 import csv
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,3 +33,10 @@ def curves() -> list[PublishedCurve]:
             curve = found.setdefault((row["kernel"], row["retpoline"] == "on"), {})
             curve[int(row["tail_calls"])] = float(row["mean_ns"])
     return [PublishedCurve(kernel, retpoline, ns) for (kernel, retpoline), ns in found.items()]
+
+
+def curve_of(release: str, retpoline: bool | None) -> PublishedCurve | None:
+    """The curve of the series that a release such as 5.10.7 belongs to, if there is one."""
+    series = re.match(r"\d+\.\d+", release)
+    wanted = series and (f"v{series[0]}", retpoline)
+    return next((each for each in curves() if (each.kernel, each.retpoline) == wanted), None)

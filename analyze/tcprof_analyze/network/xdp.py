@@ -60,6 +60,8 @@ class LayoutComparison(msgspec.Struct, kw_only=True):
     #: Chained less merged, and the p of a paired t-test.
     packets_per_s: Estimate
     p: float | None
+    #: The same as a share of merged. None if that cannot be told from zero.
+    change: Estimate | None
     #: By method: chained less merged, over the calls in the chain.
     ns_per_call: dict[str, Estimate | None]
     #: By method: how much longer each packet of the traffic took while the method was watching.
@@ -169,6 +171,7 @@ def _compare_layouts(result: XdpResult, run: XdpRun, series: dict[str, XdpSeries
         emulated=run.emulated,
         packets_per_s=found.absolute if found else mean(minus(rates[1], rates[0])),
         p=found.p if found else None,
+        change=found.relative if found else None,
         ns_per_call={
             method: mean_or_none(
                 [gap / calls for gap in _less(chained.ns_per_packet(method), merged.ns_per_packet(method))]

@@ -118,7 +118,8 @@ def conclusion(explanation: Explanation) -> str:
     if explanation.slower is None:
         same = " They run the same instructions." if explanation.same_instructions else ""
         gap = with_margin(costs.gap_ns, sign=True)
-        return f"There is nothing to explain: {a} and {b} do not differ measurably ({gap} ns a call).{same}"
+        differ = "do not differ measurably" if costs.gap_ns.includes_zero else "differ too little to matter"
+        return f"There is nothing to explain: {a} and {b} {differ} ({gap} ns a call).{same}"
     slower, faster = (a, b) if explanation.slower == "a" else (b, a)
     gap = f"{slower} is {with_margin(costs.gap_ns)} ns a call slower than {faster}."
     if explanation.findings:

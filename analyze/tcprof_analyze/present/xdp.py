@@ -12,7 +12,7 @@ from tcprof_analyze.present.blocks import (
     Table,
     Text,
 )
-from tcprof_analyze.present.numbers import p_value, percent_range
+from tcprof_analyze.present.numbers import p_value, percent_range, with_margin
 from tcprof_analyze.present.traffic import cell
 from tcprof_analyze.stats.significance import ALPHA
 from tcprof_core.documents.xdp import FIRST_BUCKET_NS, METHODS, XdpResult
@@ -74,9 +74,10 @@ def verdict(summary: Summary) -> str:
     p = summary.comparison.p
     if p is None:
         return "One round is too few for a t-test."
-    change = summary.comparison.packets_per_s.scaled(1 / summary.merged.packets_per_s.value)
+    share, gap = summary.comparison.change, summary.comparison.packets_per_s
+    change = percent_range(share) if share else f"{with_margin(gap, sign=True)} packets/s"
     return (
-        f"Chaining changes throughput by {percent_range(change)}, "
+        f"Chaining changes throughput by {change}, "
         f"which is {'significant' if p < ALPHA else 'not significant'} (paired t-test, {p_value(p)})."
     )
 

@@ -58,10 +58,10 @@ class GuestMachine(AgentMachine):
                 raise self.failure("did not boot") from None
             else:
                 return
-        raise self.failure(f"did not boot within {timeout:g} s")
+        raise self.failure(f"did not boot within {timeout:g} s", slow=True)
 
-    def failure(self, what: str) -> TcprofError:
-        return diagnosis.explain(self.label, what, _tail(self._console), _tail(self._qemu_errors))
+    def failure(self, what: str, *, slow: bool = False) -> TcprofError:
+        return diagnosis.explain(self.label, what, _tail(self._console), _tail(self._qemu_errors), slow=slow)
 
     def describe(self) -> KernelFacts:
         chosen = self._processor

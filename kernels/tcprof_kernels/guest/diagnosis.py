@@ -58,8 +58,8 @@ def has_stopped(console: str) -> bool:
     return bool(re.search(r"-- System halted|Unable to boot - |---\[ end Kernel panic", console))
 
 
-def explain(label: str, what: str, console: str, qemu_errors: str) -> TcprofError:
-    """`what` happened to the guest, as in "hung while it ran perf"."""
+def explain(label: str, what: str, console: str, qemu_errors: str, *, slow: bool = False) -> TcprofError:
+    """`what` happened to the guest, as in "hung while it ran perf". If `slow`, its boot timed out."""
     console = console.replace("\r", "")
     complaints = "\n".join(line for line in qemu_errors.splitlines() if "warning:" not in line)
     if re.search(r"unable to find CPU model|Property '.*-cpu\..*' not found|Expected key=value", complaints):
@@ -73,7 +73,7 @@ def explain(label: str, what: str, console: str, qemu_errors: str) -> TcprofErro
     if complaints:
         return CannotMeasure(f"{label} {what}: QEMU failed", "--dry-run shows its command.", detail=detail)
     remedy = _SETTINGS_REMEDY
-    if what.startswith("did not boot within"):
+    if slow:
         remedy += " A slow host may need more seconds in TCPROF_BOOT_TIMEOUT."
     if not console.strip():
         return CannotMeasure(

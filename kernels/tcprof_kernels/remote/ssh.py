@@ -39,11 +39,13 @@ class SshMachine(agent.AgentMachine):
         super().__init__(host.label, line)
         self._host = host
         self._errors = errors
+        self._connected = False
 
     def greet(self) -> None:
         with self._in_step("on connecting"):
             self._line.write(agent.SCRIPT.read_bytes() + _MAIN.read_bytes(), _CONNECT_S)
             self._line.answer(_CONNECT_S)
+        self._connected = True
 
     def failure(self, what: str) -> CannotMeasure:
         said = last_lines(os.pread(self._errors.fileno(), 1 << 20, 0))
@@ -51,9 +53,7 @@ class SshMachine(agent.AgentMachine):
             remedy = "Let that user run sudo with no password, or log in as root and leave out --sudo."
             return CannotMeasure(f"sudo failed on {self.label}", remedy, detail=said)
         login = " ".join(["ssh", *self._host.destination, "true"])
-        message = (
-            f"cannot connect to {self.label}" if what.endswith("on connecting") else f"{self.label} {what}"
-        )
+        message = f"{self.label} {what}" if self._connected else f"cannot connect to {self.label}"
         return CannotMeasure(message, f"Check that `{login}` works, and asks no question.", detail=said)
 
     def install(self, names: list[str]) -> None:

@@ -1,6 +1,5 @@
 """The plots of `run` and `replay`. Emulated and published times never share a panel with this CPU's."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,14 +15,12 @@ from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 
 _RETPOLINE = {True: "retpoline on", False: "retpoline off", None: "retpoline not known"}
-# What tells two builds or boots of one kernel apart only by their retpolines.
-_RETPOLINE_SUFFIX = re.compile(r"-noretpoline$|@(mitigations|spectre_v2|nospectre_v2)\b[^@]*")
 
 
 @dataclass(frozen=True)
 class _PlotLine:
     name: str
-    #: The name without what switches retpolines on or off.
+    #: Shared by two that are one release, with retpolines and without.
     group: str
     retpoline: bool | None
     ns: dict[int, Estimate]
@@ -68,13 +65,25 @@ def _panels(results: Sequence[Result], published: bool) -> list[_Panel]:
     sources: dict[str, list[_PlotLine]] = {}
     for result in results:
         shape = f", {result.shape}" if several_shapes else ""
-        group = _RETPOLINE_SUFFIX.sub("", result.kernel) + shape
+        group = _group(result, results) + shape
         line = _PlotLine(
             result.kernel + shape, group, result.retpoline, {d.depth: d.ns for d in result.depths}
         )
         sources.setdefault(_source(result, several_shapes), []).append(line)
     panels = [_Panel(source, lines) for source, lines in sources.items()]
     return [*panels, _published_panel()] if published else panels
+
+
+def _group(result: Result, results: Sequence[Result]) -> str:
+    """The kernel's name, or one for it and its twin: the same release, with retpolines the other way."""
+    alike = [each for each in results if (each.release, each.shape) == (result.release, result.shape)]
+    on, off = (
+        next((each.kernel for each in alike if each.retpoline is state), "") for state in (True, False)
+    )
+    if not (on and off and result.release) or result.kernel not in (on, off):
+        return result.kernel
+    short, long = sorted((on, off), key=len)
+    return short if short in long else result.release
 
 
 def _source(result: Result, several_shapes: bool) -> str:

@@ -65,12 +65,10 @@ def _plot(results: Sequence[Result]) -> str:
 
 
 def _published(results: Sequence[Result]) -> Iterator[Block]:
-    slopes = {(curve.kernel, curve.retpoline): curve.ns_per_call for curve in published.curves()}
     figures = [
-        f"{slopes[key]:.1f} ns for {result.kernel}"
+        f"{curve.ns_per_call:.1f} ns for {curve.kernel} {'with' if curve.retpoline else 'without'} retpolines"
         for result in results
-        if result.shape == "direct"
-        and (key := (result.kernel.removesuffix("-noretpoline"), bool(result.retpoline))) in slopes
+        if result.shape == "direct" and (curve := published.curve_of(result.release, result.retpoline))
     ]
     if listed := ", ".join(dict.fromkeys(figures)):
         yield Text(f"For comparison, on an {published.CPU}: {listed}. From {published.CREDIT}.", Tone.NOTE)
