@@ -19,8 +19,8 @@ from tcprof_analyze.stats.significance import difference, mann_whitney
 from tcprof_core import estimates
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Batch, Round, Series
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.errors import BadInput
-from tcprof_core.quantities import Quantity
 
 MACHINE = KernelFacts(release="6.1", cpu="Some CPU")
 DEPTHS = np.arange(34)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from tcprof_core import packet_path
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
-from tcprof_core.quantities import Quantity
 
 _SYSCTLS = ("net.core.bpf_jit_enable", "net.core.bpf_jit_harden", "kernel.bpf_stats_enabled")
 

@@ -7,9 +7,9 @@ import msgspec
 
 from tcprof_analyze.stats.significance import ALPHA, Difference, difference, mann_whitney
 from tcprof_core.documents.measurement import REPLAY
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
-from tcprof_core.quantities import Quantity
 
 
 class Outcome(StrEnum):

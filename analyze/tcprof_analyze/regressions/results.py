@@ -9,10 +9,10 @@ from tcprof_analyze.regressions import comparison
 from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_core.documents import egress, rulesets, xdp
 from tcprof_core.documents.measurement import MERGED, REPLAY, Measurement
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
-from tcprof_core.quantities import Quantity
 
 #: The saved results that hold rounds to compare.
 Comparable = Measurement | rulesets.RulesetsResult | xdp.XdpResult | egress.EgressResult

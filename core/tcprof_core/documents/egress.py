@@ -7,8 +7,8 @@ from typing import ClassVar
 import msgspec
 
 from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.documents.traffic import Count, Flow, Positive, RigResult, RigRun
-from tcprof_core.quantities import Quantity
 
 FILTERS = ("none", "iptables", "ipset", "tc-lpm", "tc-hash", "cgroup")
 #: Those that keep a hash map for each prefix length.

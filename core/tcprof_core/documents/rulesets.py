@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 import msgspec
 
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.quantities import Quantity
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.saved import Document
 
 #: For each packet of a round, the ns per run of each of its batches.

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 import msgspec
 
 from tcprof_core.documents.measurement import Batch
+from tcprof_core.documents.quantities import Quantity
 from tcprof_core.documents.traffic import Count, Flow, Positive, RigResult, RigRun
-from tcprof_core.quantities import Quantity
 
 #: "empty" is one program without rules. What a method reads for it is not the rulesets' doing.
 LAYOUTS = ("chained", "merged", "empty")
