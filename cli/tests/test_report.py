@@ -13,6 +13,7 @@ import pytest
 from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
+from tcprof import api
 from tcprof.workflows import report
 from tcprof_bpf import build
 from tcprof_core import saved, tools
@@ -20,6 +21,7 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_jit.image import shipped
+from tcprof_profile.replay.subjects import Subject
 
 FORMATS = Path(__file__).with_name("formats")
 QUICK = ("--budget", "0.3")
@@ -247,3 +249,18 @@ def test_zoom_and_search_work_in_each_graph_alone(page):
     share = float(re.search(r"([\d.]+)%", first.find_element(By.CLASS_NAME, "matched").text)[1])
     assert share == pytest.approx(100 * frame(first, "a&b;c").rect["width"] / whole, abs=0.5)
     assert second.find_element(By.CLASS_NAME, "matched").text == ""
+
+
+def test_ctrl_c_leaves_an_investigation_with_its_finished_rounds(monkeypatch, tmp_path):
+    take = Subject.take
+
+    def interrupted(subject, turn):
+        if turn.number == 3:
+            raise KeyboardInterrupt
+        return take(subject, turn)
+
+    monkeypatch.setattr(Subject, "take", interrupted)
+    with pytest.raises(api.Unfinished) as caught:
+        api.investigate(["v5.9", "v5.10"], tmp_path, budget_s=0.1)
+    assert (caught.value.result.complete, caught.value.result.files[-1]) == (False, "replay.json")
+    assert [len(each.rounds) for each in api.load(tmp_path / "replay.json", api.Measurement).series] == [3, 3]

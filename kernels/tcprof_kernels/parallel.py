@@ -26,14 +26,6 @@ class JobOutcome(Generic[T]):
     error: TcprofError | None = None
 
 
-class Interrupted(KeyboardInterrupt, Generic[T]):
-    """Ctrl-C, with the outcomes of the jobs that had ended."""
-
-    def __init__(self, outcomes: list[JobOutcome[T]]) -> None:
-        super().__init__()
-        self.outcomes = outcomes
-
-
 def values(outcomes: Sequence[JobOutcome[T]]) -> list[T]:
     """Every value, or else the first error."""
     for outcome in outcomes:
@@ -76,21 +68,18 @@ def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bo
     # Events, because a Thread.join that Ctrl-C breaks into can take a running thread for ended.
     threads: dict[threading.Thread, threading.Event] = {}
     try:
-        try:
-            for waiting in others:
-                ended = threading.Event()
-                thread = threading.Thread(target=work_in_thread, args=(waiting, ended), daemon=True)
-                threads[thread] = ended
-                thread.start()
-            for waiting in own:
-                work(waiting)
-            for ended in threads.values():
-                ended.wait()
-        finally:
-            stopping.set()
-            _stop(threads)
-    except KeyboardInterrupt:
-        raise Interrupted([outcomes[index] for index in sorted(outcomes)]) from None
+        for waiting in others:
+            ended = threading.Event()
+            thread = threading.Thread(target=work_in_thread, args=(waiting, ended), daemon=True)
+            threads[thread] = ended
+            thread.start()
+        for waiting in own:
+            work(waiting)
+        for ended in threads.values():
+            ended.wait()
+    finally:
+        stopping.set()
+        _stop(threads)
     if crashes:
         raise crashes[0]
     return [outcomes[index] for index in range(len(kernels))]

@@ -7,6 +7,7 @@ from tcprof.commands import dry_run, groups, options
 from tcprof.commands.report import Format, show_report
 from tcprof.workflows.workloads import choose
 from tcprof_bpf.objects.choice import NO_OBJECT
+from tcprof_core.errors import Unfinished
 
 app = options.new_app()
 
@@ -36,7 +37,7 @@ def investigate(
       tcprof investigate v5.4 v5.9 v5.10 -o report --format md
     """
     from tcprof.workflows import investigate as workflow
-    from tcprof.workflows import jit, report
+    from tcprof.workflows import jit
 
     if access.dry_run:
         dry_run.show(kernels, access, choice)
@@ -45,16 +46,26 @@ def investigate(
     workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)
     folder = output or workflow.fresh_folder(kernels)
     given = [*choice.options(), *((f"--{k}", v) for k, v in (("shape", shape), ("cpu", access.cpu)) if v)]
-    done = workflow.investigate(
-        kernels,
-        folder,
-        workloads,
-        shape=shape,
-        budget_s=budget,
-        access=access,
-        overwrite=force,
-        options=[word for option in given for word in option],
-    )
+    try:
+        workflow.investigate(
+            kernels,
+            folder,
+            workloads,
+            shape=shape,
+            budget_s=budget,
+            access=access,
+            overwrite=force,
+            options=[word for option in given for word in option],
+        )
+    except Unfinished:
+        _report(folder, json, format)
+        raise
+    _report(folder, json, format)
+
+
+def _report(folder: Path, json: bool, format: Format) -> None:
+    from tcprof.workflows import report
+
     built = report.load(folder)
     paths = [folder / "report.html"]
     report.write(built, paths[0], overwrite=True)
@@ -62,5 +73,3 @@ def investigate(
         paths.append(folder / "report.md")
         report.write(built, paths[1], "md", overwrite=True)
     show_report(built, paths, json=json, format=format)
-    if not done.complete:
-        raise KeyboardInterrupt

@@ -16,6 +16,7 @@ from tcprof.finish import Outputs, finish, show
 from tcprof_core import files, saved
 from tcprof_core.documents.measurement import Measurement, merge
 from tcprof_core.errors import BadInput, TcprofError
+from tcprof_profile.in_kernel.methods import MethodName
 
 if TYPE_CHECKING:
     from tcprof.workflows.resolve import Access
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 app = options.new_app()
 
 Method = Annotated[
-    Literal["auto", "perf", "bpftool", "stats", "time"],
+    MethodName,
     typer.Option("--method", help="What to count besides time. auto: perf where there are counters."),
 ]
 Jit = Annotated[Literal["on", "off"], typer.Option("--jit", help="off times the interpreter, in a guest.")]

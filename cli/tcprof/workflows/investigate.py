@@ -42,7 +42,7 @@ def investigate(
     """Save each step's result into `folder` as it is finished, for `report.load`.
 
     A step that cannot run here is named in `left_out`, and the others still run. `budget_s` is the seconds
-    of timing for each step. After Ctrl-C, the result is not `complete`. `options` are the words that
+    of timing for each step. Ctrl-C raises `Unfinished`, with the manifest. `options` are the words that
     the report's command for repeating it needs beside the kernels.
     """
     if len(specs) < 2:
@@ -78,7 +78,9 @@ def investigate(
         job.manifest.complete = True
     except KeyboardInterrupt:
         job.manifest.left_out.append("all that came after the interruption.")
-    job.save_manifest()
+        raise Unfinished(job.manifest) from None
+    finally:
+        job.save_manifest()
     return job.manifest
 
 

@@ -17,7 +17,6 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel
-from tcprof_kernels.parallel import Interrupted as Interrupted
 from tcprof_kernels.parallel import JobOutcome as JobOutcome
 from tcprof_kernels.parallel import values as values
 from tcprof_kernels.spec import no_settings, open_kernel, split_settings
@@ -68,7 +67,7 @@ def runnable(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel:
 def on_each(
     specs: Sequence[str], job: Callable[[Kernel], T], access: Access = DEFAULT_ACCESS, *, timing: bool
 ) -> list[JobOutcome[T]]:
-    """Run a job on each kernel, and keep the other results if one fails. Ctrl-C raises `Interrupted`.
+    """Run a job on each kernel, and keep the other results if one fails.
 
     If the job is `timing` something, guests and the host take turns. SSH hosts always run side by side.
     """

@@ -30,8 +30,8 @@ _CHECKPOINT_S = 2
 class RunSettings:
     #: As `--depths` takes them. None is all.
     depths: str | None = None
-    #: A key of `methods.METHODS`. "auto" is "perf" where there are counters, and else "time".
-    method: str = methods.AUTO
+    #: "auto" is "perf" where there are counters, and else "time".
+    method: methods.MethodName = methods.AUTO
     #: Seconds of timing in all. Booting and compiling come on top.
     budget_s: float | None = None
     cpu_id: int | None = None

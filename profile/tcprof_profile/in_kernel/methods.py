@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Final, Literal
 
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import ProfileReply, Reply, of_kind
@@ -14,7 +14,7 @@ from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_kernels.machine import Machine
 from tcprof_profile.in_kernel import bpftool, counters, timing
 
-AUTO = "auto"
+AUTO: Final = "auto"
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,8 @@ class BpftoolMethod(Method):
 
 
 METHODS = {each.name: each for each in (Method, PerfMethod, StatsMethod, BpftoolMethod)}
+#: What `--method` takes.
+MethodName = Literal["auto", "perf", "bpftool", "stats", "time"]
 
 
 def named(name: str) -> type[Method]:
