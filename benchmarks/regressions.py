@@ -21,7 +21,7 @@ REAL_CHANGES = 20
 SHORT = run.RunSettings(depths="1,12,22,33", budget_s=0.4)
 
 
-def without_control(series: Series) -> None:
+def without_reference_loop(series: Series) -> None:
     for each in series.rounds:
         each.control_ns = None
 
@@ -64,7 +64,8 @@ def main() -> None:
         print(f"{found.total()} checks against baselines {age:.0f} s old: {dict(found)}")
         report("false alarms, %", alarms(found), at_most=5)
         report(
-            "false alarms if drift were ignored, %", alarms(verdicts(paths, edited(paths, without_control)))
+            "false alarms if drift were ignored, %",
+            alarms(verdicts(paths, edited(paths, without_reference_loop))),
         )
         report(
             "alarms when the later times are multiplied by 1.5, %",

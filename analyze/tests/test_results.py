@@ -106,7 +106,7 @@ def test_the_clock_of_one_machine_gets_one_warning():
     assert warning.startswith("host: the core clock moved between 2.00 and 3.00 GHz")
 
 
-def with_control(costs, cycles, clocks=(3,) * 12):
+def with_reference_loop(costs, cycles, clocks=(3,) * 12):
     made = series(costs=costs)
     for each, count, ghz in zip(made.rounds, cycles, clocks, strict=True):
         each.control_ns, each.clock_ghz = count / ghz, ghz
@@ -114,7 +114,7 @@ def with_control(costs, cycles, clocks=(3,) * 12):
 
 
 def test_rounds_that_shared_the_core_are_shown_apart():
-    result = with_control([7, 11, 9] * 4, [43, 67, 52] * 4)
+    result = with_reference_loop([7, 11, 9] * 4, [43, 67, 52] * 4)
     assert result.ns_per_call.value == pytest.approx(9)
     assert [each.text for each in shown.findings(result)] == [
         "k, direct, ns by SMT sibling: idle 7.00 ± 0.00 (4 rounds); busy 11.0 ± 0.0 (4)"
@@ -122,10 +122,10 @@ def test_rounds_that_shared_the_core_are_shown_apart():
 
 
 def test_only_the_reference_loop_tells_that_the_core_was_shared():
-    assert with_control([7, 11] * 6, [43] * 12).shared_core is None
-    assert with_control([7, 11] * 6, [43] * 12, clocks=[3, 2] * 6).shared_core is None
-    assert with_control([7, 7, 11, 11] * 3, [43, 67] * 6).shared_core is None
-    assert with_control([7] * 3 + [11] * 9, [43] * 3 + [67] * 9).shared_core is None
+    assert with_reference_loop([7, 11] * 6, [43] * 12).shared_core is None
+    assert with_reference_loop([7, 11] * 6, [43] * 12, clocks=[3, 2] * 6).shared_core is None
+    assert with_reference_loop([7, 7, 11, 11] * 3, [43, 67] * 6).shared_core is None
+    assert with_reference_loop([7] * 3 + [11] * 9, [43] * 3 + [67] * 9).shared_core is None
 
 
 def test_rounds_of_different_depths_are_refused():

@@ -159,19 +159,19 @@ def drifting_run(random, cost):
     return quantity(times, reference_ns=list(12 * (1 + 0.9 * busy)))
 
 
-def alarms(cost, *, control=True):
+def alarms(cost, *, reference=True):
     random = np.random.default_rng(3)
     count = 0
     for _ in range(100):
         a, b = drifting_run(random, 7), drifting_run(random, cost)
-        found = comparison.compare_one(a, b if control else dataclasses.replace(b, reference_ns=None))
+        found = comparison.compare_one(a, b if reference else dataclasses.replace(b, reference_ns=None))
         count += gates.by_time(found, 0.05).verdict == "regression"
     return count
 
 
 def test_drift_between_runs_is_no_regression_but_a_real_one_shows_through_it():
     assert alarms(7) == 0
-    assert alarms(7, control=False) > 15
+    assert alarms(7, reference=False) > 15
     assert alarms(12) == 100
 
 
@@ -181,9 +181,9 @@ def test_drift_between_runs_is_no_regression_but_a_real_one_shows_through_it():
 )
 def test_the_gate_on_a_steady_machine(factor, verdict):
     values = np.array([99, 101, 100, 100.5, 99.5, 100, 101, 99])
-    control = [12.0] * 8
+    reference = [12.0] * 8
     found = comparison.compare_one(
-        quantity(values, reference_ns=control), quantity(values * factor, reference_ns=control)
+        quantity(values, reference_ns=reference), quantity(values * factor, reference_ns=reference)
     )
     assert gates.by_time(found, 0.05).verdict == verdict
 

@@ -95,5 +95,5 @@ __all__ = [
     "xdp",
 ]
 
-# A pipe that a call looks at several times is read once, and the next call reads it afresh.
+# A pipe that a call looks at several times is read once, and the next call reads it again.
 globals().update({name: pipes.job()(globals()[name]) for name in __all__ if name.islower()})

@@ -41,13 +41,13 @@ def ask(capsys):
 def result(tmp_path):
     """Saves the sample with made-up rounds of so many ns a call, give or take 1%."""
 
-    def make(cost, *, control=12, depths=(1, 17, 33), machine=None, code=None, **fields):
+    def make(cost, *, reference=12, depths=(1, 17, 33), machine=None, code=None, **fields):
         measurement = saved.load(SAMPLE, Measurement)
         series = measurement.series[0]
         if code:
             timed_code.keep_recording(measurement, replace(shipped.load(code), name=series.kernel))
         series.rounds = [
-            Round(batches=[Batch(d, 1000, 40 + cost * luck * d) for d in depths], control_ns=control)
+            Round(batches=[Batch(d, 1000, 40 + cost * luck * d) for d in depths], control_ns=reference)
             for luck in (0.99, 1.01, 1.0, 0.995, 1.005, 0.992, 1.008, 1.0)
         ]
         for owner, changes in (series, fields), (series.machine, machine or {}):
@@ -89,7 +89,7 @@ def test_compare_says_when_there_is_no_difference(tcprof, result):
 
 
 def test_compare_does_not_take_drift_for_a_difference(ask, result):
-    [found] = ask("compare", result(8), result(10, control=20))[1]["comparisons"]
+    [found] = ask("compare", result(8), result(10, reference=20))[1]["comparisons"]
     assert not found["significant"] and "drift" in found["verdict"]
 
 
@@ -154,7 +154,7 @@ def test_check_gates_on_time(ask, result, cost, options, status, verdict):
 
 
 def test_check_says_that_the_code_is_identical_where_drift_hides_the_answer(capsys, result):
-    sides = str(result(8, code="v5.9")), str(result(12, control=20, code="v5.9"))
+    sides = str(result(8, code="v5.9")), str(result(12, reference=20, code="v5.9"))
     assert main.execute(["check", "--baseline", *sides]) == 0
     output = " ".join(capsys.readouterr().out.split())
     assert "identical JIT code: direct." in output and "too noisy to rule one out elsewhere" in output
@@ -166,7 +166,7 @@ def test_check_says_that_the_code_is_identical_where_drift_hides_the_answer(caps
 def test_a_second_judgement_by_replay_can_fail_the_gate(
     ask, result, replayed_costs, code, shape, instructions
 ):
-    sides = result(8, code="v5.9"), result(12, control=20, code=code, shape=shape)
+    sides = result(8, code="v5.9"), result(12, reference=20, code=code, shape=shape)
     found, report, _ = ask("check", "--baseline", *sides, "--budget", "0.1")
     first, second = report["checks"]
     assert (first["how"], first["verdict"], first["same_code"]) == ("in the kernel", "inconclusive", False)
@@ -175,14 +175,18 @@ def test_a_second_judgement_by_replay_can_fail_the_gate(
 
 
 def test_a_second_judgement_clears_nothing_and_is_asked_only_in_doubt(ask, result, replayed_costs):
-    baseline, doubtful = result(8, code="v5.10"), result(12, control=20, code="v5.9")
+    baseline, doubtful = result(8, code="v5.10"), result(12, reference=20, code="v5.9")
     status, report, _ = ask("check", "--baseline", baseline, doubtful, "--inconclusive", "skip", *SHORT)
     assert (status, [each["verdict"] for each in report["checks"]]) == (125, ["inconclusive", "improvement"])
     assert len(ask("check", "--baseline", baseline, result(8, code="v5.9"))[1]["checks"]) == 1
 
 
 def test_bisect_takes_a_second_judgement_and_owns_up_to_doubt(ask, result, replayed_costs):
-    paths = result(8, code="v5.9"), result(12, control=20, code="v5.9"), result(8, control=20, code="v5.10")
+    paths = (
+        result(8, code="v5.9"),
+        result(12, reference=20, code="v5.9"),
+        result(8, reference=20, code="v5.10"),
+    )
     _, found, error = ask("bisect", *paths, *SHORT)
     assert found["first_changed"] == str(paths[2]) and "Its JIT code is identical" in error
 
@@ -209,7 +213,7 @@ def test_a_validation_is_a_baseline_by_its_times_in_the_kernel(ask, result):
 
 
 def test_replays_that_were_merged_are_not_taken_for_interleaved(ask, result, tmp_path):
-    parts = result(8, method="replay"), result(10, control=20, method="replay")
+    parts = result(8, method="replay"), result(10, reference=20, method="replay")
     assert ask("run", *parts, "-o", tmp_path / "merged.json")[0] == 0
     [found] = ask("compare", tmp_path / "merged.json")[1]["comparisons"]
     assert "drift" in found["verdict"]

@@ -89,7 +89,7 @@ def streamed(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def job() -> Iterator[None]:
-    """One command or API call. Afterwards, a named pipe is read afresh."""
+    """One command or API call. Afterwards, a named pipe is read again."""
     global _jobs
     with _lock:
         _jobs += 1

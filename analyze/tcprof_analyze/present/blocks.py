@@ -108,7 +108,7 @@ class ListedInstruction:
     text: str
     #: The hazards that it is suspected of.
     marks: Sequence[str] = ()
-    #: Their places in the list of suspects, which a terminal shows for want of room.
+    #: Their places in the list of suspects, which a terminal shows because it has too little room.
     mark_numbers: Sequence[int] = ()
     #: Its bytes in hex, if they are to be shown.
     code: str = ""

@@ -114,7 +114,7 @@ def _intact(name: str) -> KernelImage | None:
 
 @contextmanager
 def _locked(name: str) -> Iterator[Path]:
-    """Exclude other runs from this entry, and give a path for scratch work that is cleared afterwards."""
+    """Exclude other runs from this entry, and give a path for scratch work that is removed afterwards."""
     stem = files.cache_dir("kernels") / f".{folder_of(name).name}"
     scratch = Path(f"{stem}.part")
     try:

@@ -28,7 +28,7 @@ MOST_COUNTERS = 4
 #: Standard error is the shared memory at the start. Once that is closed, the counters get its number.
 MEMORY_FD = COUNTERS_FD = 2
 SPIN_CYCLES = 80_000
-CONTROL_TURNS = 1000
+REFERENCE_TURNS = 1000
 
 #: As the kernel saves them for a signal handler. The instruction pointer follows.
 LOGGED_REGISTERS = tuple(
@@ -158,7 +158,7 @@ _NAMES = {
     "SETUP": _SETUP,
     "STEP_SIZE": STEP.size,
     "SPIN_TURNS": SPIN_CYCLES // 8,
-    "CONTROL_TURNS": CONTROL_TURNS,
+    "REFERENCE_TURNS": REFERENCE_TURNS,
     # The kernel's interface.
     "CLOCK_MONOTONIC": 1,
     "SIGTRAP": signal.SIGTRAP.value,

@@ -163,12 +163,12 @@ spin_turn:
 	ret
 
 # The reference loop, as control_ns() in the runner's cpu.h. It slows when the SMT sibling is busy.
-control:
-	mov	ecx, CONTROL_TURNS
-control_turn:
+reference_loop:
+	mov	ecx, REFERENCE_TURNS
+reference_turn:
 	.rept	256
 	xor	eax, eax
 	.endr
 	sub	ecx, 1
-	jnz	control_turn
+	jnz	reference_turn
 	ret

@@ -30,7 +30,7 @@ UNTRUSTWORTHY = "The sandbox stopped it, and nothing was harmed. The recording i
 class SetupFailed(CannotMeasure):
     def __init__(self, call: SetupCall, number: int) -> None:
         remedies = {
-            confinement.DISABLE_BYPASS: "This CPU or kernel has no such control. Leave out --ssbd.",
+            confinement.DISABLE_BYPASS: "This CPU or kernel does not support that. Leave out --ssbd.",
             confinement.PIN: "Choose another CPU with --cpu-id.",
         }
         super().__init__(

@@ -65,11 +65,11 @@ class Subject(Instrument[Round]):
         with sandbox.start(self.proven.chain, self.proven.surroundings, where, self.conditions) as box:
             overhead = _overhead(box)
             result = Round(batches=[], placement=where.kind)
-            control = _own_work_ns(box, "control", overhead)
+            reference = _own_work_ns(box, "reference_loop", overhead)
             for depth in random.sample(self.depths, len(self.depths)):
                 self._time_depth(box, depth, overhead, result)
-            control += _own_work_ns(box, "control", overhead)
-            result.control_ns = round(control / 2 / harness.CONTROL_TURNS, 4)
+            reference += _own_work_ns(box, "reference_loop", overhead)
+            result.control_ns = round(reference / 2 / harness.REFERENCE_TURNS, 4)
             result.clock_ghz = round(harness.SPIN_CYCLES / _own_work_ns(box, "spin", overhead), 4)
         return [result]
 
