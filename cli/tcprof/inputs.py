@@ -44,11 +44,12 @@ def is_profile(spec: str) -> bool:
     """Whether an argument is a file of samples, and not a KERNEL."""
     from tcprof_core.documents.profiles import Profile
     from tcprof_flame import fold, sources
+    from tcprof_kernels.fetch import image
 
     if _file(spec) is None:
         return spec == STDIN
     start = _start(spec)
-    if start.startswith((b"MZ", b"\x7fELF", b"!<arch>")) or start[0x202:0x206] == b"HdrS":
+    if start.startswith((b"\x7fELF", b"!<arch>")) or image.is_image(start[: image.HEAD_SIZE]):
         return False
     if start.startswith((sources.GZIP_MAGIC, *sources.PERF_DATA_MAGIC)):
         return True
