@@ -28,7 +28,8 @@ def present(diff: Diff, shape: str | None, look: Look) -> Presentation:
 
 
 def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[Block]:
-    yield from headers(diff)
+    yield from header(diff.a, "A")
+    yield from header(diff.b, "B")
     yield Heading(f"{shape.name}: {shape.state}")
     if groups := list(site_groups(shape, full=look.full)):
         yield from (*groups, Heading("One of them (--site N shows another, and --full lists all)"))
@@ -46,11 +47,6 @@ def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[Block]:
     for other in diff.shapes.values():
         if other is not shape:
             yield Text(_one_line(other), label=label(other.name))
-
-
-def headers(diff: Diff) -> Iterator[Block]:
-    yield from header(diff.a, "A")
-    yield from header(diff.b, "B")
 
 
 def patch_points(shape: ShapeDiff, look: Look) -> Iterator[Block]:

@@ -10,8 +10,7 @@ from tcprof_jit.hazards import marks
 
 
 def blocks(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
-    yield Heading(f"{diff.a.name} to {diff.b.name}: {shape.state}")
-    yield from diff_jit.headers(diff)
+    yield Heading(f"{diff.a.name} (A) to {diff.b.name} (B): {shape.state}")
     yield from diff_jit.site_groups(shape, full=False)
     yield from diff_jit.facts(diff, shape)
     if not shape.alike:
