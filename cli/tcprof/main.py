@@ -1,5 +1,6 @@
 """The `tcprof` command: finds the subcommand, and turns errors into messages and exit statuses."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -28,6 +29,8 @@ COMMANDS = tuple(name for names in QUESTIONS.values() for name in names)
 INTERNAL_ERROR = 70
 #: `git bisect run` would take 2, or a crash, as "bad". From 128 up, it stops.
 STOP_BISECTION = 128
+#: New objects between collections. At Python's 700, collecting among imports is a tenth of a quick command.
+_COLLECT_EVERY = 100_000
 
 
 class _LazyCommands(MutableMapping[str, Any]):
@@ -155,4 +158,8 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     streams.guard()
-    sys.exit(execute(sys.argv[1:]))
+    gc.set_threshold(_COLLECT_EVERY)
+    status = execute(sys.argv[1:])
+    # Or else Python walks every module once more as it exits.
+    gc.freeze()
+    sys.exit(status)
