@@ -83,6 +83,20 @@ def test_validate_from_python(root):
     assert (agreement.kernel_ns, agreement.replay_ns) == (inside.ns_per_call, replayed.ns_per_call)
 
 
+def test_a_verdict_does_not_pass_its_rounds_off_as_a_result(monkeypatch):
+    take = subjects.Subject.take
+
+    def interrupted(subject, turn):
+        if turn.number == 3:
+            raise KeyboardInterrupt
+        return take(subject, turn)
+
+    monkeypatch.setattr(subjects.Subject, "take", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        api.compare("v5.9", "v5.10", settings=api.RunSettings("1,2", budget_s=0.1))
+    assert caught.type is KeyboardInterrupt
+
+
 def test_validate_times_the_host_both_ways(root, tcprof):
     document = tcprof("replay", "--validate", "--shape", "indirect", *QUICK, "--json").json
     [agreement], (inside, replayed) = document["validation"], document["results"]

@@ -1,5 +1,7 @@
 """The errors that users see. Each says what failed, on which value, and what to do next."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -36,6 +38,15 @@ class Unfinished(KeyboardInterrupt):
     def __init__(self, result: Any) -> None:
         super().__init__()
         self.result = result
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """Around a step of a larger job, whose caller must not take the step's rounds for the job's result."""
+    try:
+        yield
+    except Unfinished:
+        raise KeyboardInterrupt from None
 
 
 def last_lines(text: str | bytes, count: int = 12) -> str:

@@ -3,7 +3,7 @@
 import msgspec
 
 from tcprof_analyze.stats.significance import difference
-from tcprof_core.documents.measurement import Series
+from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.estimates import Estimate
 
 
@@ -19,3 +19,8 @@ def agreement(in_kernel: Series, replayed: Series) -> Agreement:
     """Of two series whose rounds were taken turn about."""
     found = difference(in_kernel.slopes(), replayed.slopes(), paired=True)
     return Agreement(shape=replayed.shape, kernel_ns=found.a, replay_ns=found.b, error=found.relative)
+
+
+def agreements(validated: Measurement) -> list[Agreement]:
+    """Of a measurement in which each series from the kernel is followed by its replay."""
+    return list(map(agreement, validated.series[::2], validated.series[1::2]))

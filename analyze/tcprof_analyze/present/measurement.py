@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tcprof_analyze.calls import published as literature
-from tcprof_analyze.calls.agreement import Agreement, agreement
+from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, summarize_all
 from tcprof_analyze.present import spreadsheet
 from tcprof_analyze.present.blocks import (
@@ -38,12 +38,12 @@ def present(
     results = summarize_all(measurement)
     if not results:
         raise BadInput("the result holds no series with two finished rounds", "Resume it, or measure again.")
-    agreements = list(map(agreement, measurement.series[::2], measurement.series[1::2])) if validated else []
+    compared = agreements(measurement) if validated else []
 
     def document() -> dict[str, object]:
         found: dict[str, object] = {"results": results, "complete": measurement.complete}
-        if agreements:
-            found["validation"] = agreements
+        if compared:
+            found["validation"] = compared
         if published:
             found["published"] = {
                 "credit": literature.CREDIT,
@@ -56,7 +56,7 @@ def present(
         yield from by_depth(results)
         yield from costs(results)
         yield from _published() if published else ()
-        yield from _validation(agreements) if agreements else ()
+        yield from _validation(compared) if compared else ()
 
     def plot() -> "Figure":
         from tcprof_analyze.present.plots.costs import overview
@@ -140,7 +140,7 @@ def _published() -> Iterator[Block]:
     yield Text(f"From {literature.CREDIT}, on an {literature.CPU}.", Tone.NOTE)
 
 
-def _validation(agreements: Sequence[Agreement]) -> Iterator[Block]:
+def _validation(compared: Sequence[Agreement]) -> Iterator[Block]:
     rows = [
         [
             each.shape,
@@ -148,7 +148,7 @@ def _validation(agreements: Sequence[Agreement]) -> Iterator[Block]:
             with_margin(each.replay_ns),
             percent_range(each.error) if each.error else UNAVAILABLE,
         ]
-        for each in agreements
+        for each in compared
     ]
     yield Table(
         ["shape"], ["in the kernel", "replay", "error"], rows, "Replay against the kernel, ns per call"

@@ -9,7 +9,7 @@ from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
-from tcprof_core.errors import BadInput, TcprofError
+from tcprof_core.errors import BadInput, TcprofError, all_or_nothing
 from tcprof_jit.record import audit_job
 from tcprof_jit.record.audit import Audit
 
@@ -66,7 +66,8 @@ def _add_costs(result: Audit, reference: Recording) -> None:
     if not shapes:
         return
     try:
-        measurement = replay([reference], shapes=shapes, budget_s=_COST_BUDGET_S * len(shapes))
+        with all_or_nothing():
+            measurement = replay([reference], shapes=shapes, budget_s=_COST_BUDGET_S * len(shapes))
     except TcprofError as error:
         result.warnings.append(f"the empty chain's cost is unavailable: {error.message}")
         return

@@ -1,8 +1,7 @@
 """KERNEL arguments as the sides of `compare`, `check` and `bisect`."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
@@ -14,7 +13,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
 from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
-from tcprof_core.errors import BadInput, CannotMeasure, Unfinished
+from tcprof_core.errors import BadInput, CannotMeasure, all_or_nothing
 from tcprof_jit.image.importing import opened
 
 
@@ -53,7 +52,7 @@ class KernelSide(Side):
         budget_s = self.settings.budget_s and self.settings.budget_s * share
         listed = self.settings.depths or (",".join(map(str, depths)) if depths else None)
         settings = dataclasses.replace(self.settings, depths=listed, budget_s=budget_s)
-        with _whole():
+        with all_or_nothing():
             self.measurement = run.run([self.spec], self.workloads, settings, self.access)
         self.series = self.measurement.series
 
@@ -72,22 +71,13 @@ class HostMeter:
         from tcprof.workflows.replay import replay
 
         budget_s, cpu_id = self.settings.budget_s, self.settings.cpu_id
-        with _whole():
+        with all_or_nothing():
             return replay(recordings, shapes=shapes, depths=depths, budget_s=budget_s, cpu_id=cpu_id).series
 
     def instructions_per_run(self, recording: Recording, shape: str) -> int:
         from tcprof.workflows.replay import instructions_per_run
 
         return instructions_per_run(recording, shape)
-
-
-@contextlib.contextmanager
-def _whole() -> Iterator[None]:
-    """Part of one side's rounds is no part of a verdict."""
-    try:
-        yield
-    except Unfinished:
-        raise KeyboardInterrupt from None
 
 
 def of_builds(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tcprof.workflows import run
-from tcprof_analyze.calls.agreement import Agreement, agreement
+from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement
@@ -29,7 +29,3 @@ def validate(
     workloads = workloads or [chain.workload(shape) for shape in DEFAULT_SHAPES]
     measurement = validation.measure(workloads, depths, budget_s, cpu_id)
     return measurement, agreements(measurement)
-
-
-def agreements(measurement: Measurement) -> list[Agreement]:
-    return list(map(agreement, measurement.series[::2], measurement.series[1::2]))
