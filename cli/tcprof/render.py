@@ -13,7 +13,7 @@ from tcprof_analyze.present.blocks import (
     Code,
     Gap,
     Heading,
-    Listing,
+    Preformatted,
     SideBySide,
     Span,
     Table,
@@ -42,7 +42,7 @@ def draw(blocks: Iterable[Block]) -> None:
     """Blocks that only a page can show are left out."""
     last: Block | None = None
     for block in blocks:
-        if not isinstance(block, Heading | Text | Gap | Table | Listing | SideBySide | Code):
+        if not isinstance(block, Heading | Text | Gap | Table | Preformatted | SideBySide | Code):
             continue
         if last and not isinstance(block, Gap) and _stand_apart(last, block):
             sys.stdout.write("\n")
@@ -56,7 +56,7 @@ def draw(blocks: Iterable[Block]) -> None:
             case Table():
                 _paragraph(Text(block.title, Tone.STRONG))
                 _table(block)
-            case Listing():
+            case Preformatted():
                 sys.stdout.writelines(_lines(block.lines(terminal.out.width)))
             case SideBySide():
                 from tcprof_analyze.present.listings import columns

@@ -81,7 +81,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Listing:
+class Preformatted:
     """Lines of fixed width that are never wrapped, laid out for the number of columns that there are."""
 
     lines: Callable[[int], Iterable[Words]]
@@ -150,7 +150,7 @@ class Details:
     blocks: Sequence["Block"]
 
 
-Block = Heading | Text | Gap | Table | Listing | Picture | Code | SideBySide | Bars | Details
+Block = Heading | Text | Gap | Table | Preformatted | Picture | Code | SideBySide | Bars | Details
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tcprof_analyze.present import listings
-from tcprof_analyze.present.blocks import Block, Heading, Listing, Presentation, Text, Tone
+from tcprof_analyze.present.blocks import Block, Heading, Preformatted, Presentation, Text, Tone
 from tcprof_analyze.present.dump_jit import count, header, label, patching, shown_site
 from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import IMPORTED, LOADED, OWN_PROGRAMS
@@ -146,7 +146,7 @@ def _suspects(diff: Diff, shape: ShapeDiff, suspects: Sequence[ListingMark]) -> 
             shape.name, f" --shape {shape.name}"
         )
         command = f"tcprof explain {shlex.join([diff.a.name, diff.b.name])}{option}"
-        yield Listing(lambda width: [f"  To time each: {command}"])
+        yield Preformatted(lambda width: [f"  To time each: {command}"])
 
 
 def site_groups(shape: ShapeDiff, *, full: bool) -> Iterator[Block]:

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from tcprof_analyze.present import listings
-from tcprof_analyze.present.blocks import Block, Gap, Heading, Listing, Presentation, Text, Tone
+from tcprof_analyze.present.blocks import Block, Gap, Heading, Preformatted, Presentation, Text, Tone
 from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls, summary
@@ -74,7 +74,7 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[Block]:
             yield from _call(side, side.path, look)
         if shape in OWN_PROGRAMS:
             sites = list(_sites(side.image))
-            yield from (Gap(), Listing(lambda width: sites))
+            yield from (Gap(), Preformatted(lambda width: sites))
         if look.full:
             programs = (
                 side.image.programs if shape in OWN_PROGRAMS or not side.path else [side.path.listing.program]

@@ -7,7 +7,7 @@ from tcprof_analyze.present.blocks import (
     Block,
     Gap,
     Heading,
-    Listing,
+    Preformatted,
     Presentation,
     Span,
     Table,
@@ -167,13 +167,13 @@ def _annotation(profile: Profile) -> Iterator[Block]:
         yield from (Gap(), Text(annotate.SKID_NOTE, Tone.NOTE))
 
 
-def _sampled(listing: annotate.SampledListing) -> Listing:
+def _sampled(listing: annotate.SampledListing) -> Preformatted:
     lines: list[Words] = []
     for line in listing.lines:
         share = f"{line.share:6.1%}" if line.samples else " " * 6
         bar = Span("#" * round(_BAR * line.share / listing.share), Tone.BAD)
         lines.append([f"{share} {line.offset:4x}  {line.part:<9} {line.text:<34} ", bar])
-    return Listing(lambda width: lines)
+    return Preformatted(lambda width: lines)
 
 
 def difference(a: Profile, b: Profile, *, merge_links: bool) -> Iterator[Block]:

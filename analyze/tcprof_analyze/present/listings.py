@@ -6,7 +6,15 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tcprof_analyze.present.blocks import DiffRow, ListedInstruction, Listing, SideBySide, Span, Tone, Words
+from tcprof_analyze.present.blocks import (
+    DiffRow,
+    ListedInstruction,
+    Preformatted,
+    SideBySide,
+    Span,
+    Tone,
+    Words,
+)
 from tcprof_jit.diff.align import Row, Status
 from tcprof_jit.hazards.marks import ListingMark
 from tcprof_jit.x86.decode import Line
@@ -40,9 +48,9 @@ class Look:
     full: bool = False
 
 
-def single(lines: Iterable[Line], look: Look) -> Listing:
+def single(lines: Iterable[Line], look: Look) -> Preformatted:
     listed = [(line.role, _listed(line, look)) for line in lines]
-    return Listing(lambda width: (words for each in listed for words in _one_sided(" ", *each, width)))
+    return Preformatted(lambda width: (words for each in listed for words in _one_sided(" ", *each, width)))
 
 
 def pair(a: str, b: str, rows: Sequence[Row], look: Look, suspects: Sequence[ListingMark]) -> SideBySide:
@@ -65,9 +73,9 @@ def pair(a: str, b: str, rows: Sequence[Row], look: Look, suspects: Sequence[Lis
     return SideBySide(a, b, shown, look.unified)
 
 
-def legend(look: Look) -> Listing:
+def legend(look: Look) -> Preformatted:
     """Of the signs that stand between two columns, if there are two."""
-    return Listing(lambda width: [] if look.unified or _is_narrow(width) else [_LEGEND])
+    return Preformatted(lambda width: [] if look.unified or _is_narrow(width) else [_LEGEND])
 
 
 def _listed(line: Line, look: Look, marks: dict[int, str] | None = None) -> ListedInstruction:

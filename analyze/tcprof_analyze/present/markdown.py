@@ -11,7 +11,7 @@ from tcprof_analyze.present.blocks import (
     Block,
     Code,
     Heading,
-    Listing,
+    Preformatted,
     Report,
     SideBySide,
     Table,
@@ -92,7 +92,7 @@ def _block(block: Block) -> str:
             return _paragraph(f"Warning: {words}" if block.tone is Tone.WARNING else words)
         case Table():
             return "\n\n".join(filter(None, (_paragraph(block.title), _table(block))))
-        case Listing():
+        case Preformatted():
             return _fenced(map(plain, block.lines(_LISTING_WIDTH)))
         case Code():
             language = "diff" if any(line.startswith(("-", "+")) for line in block.lines) else ""

@@ -7,7 +7,17 @@ from tcprof import terminal
 from tcprof.commands import options
 from tcprof.finish import Outputs, show
 from tcprof.workflows import kernels, resolve
-from tcprof_analyze.present.blocks import Block, Gap, Heading, Listing, Presentation, Span, Table, Text, Tone
+from tcprof_analyze.present.blocks import (
+    Block,
+    Gap,
+    Heading,
+    Preformatted,
+    Presentation,
+    Span,
+    Table,
+    Text,
+    Tone,
+)
 from tcprof_core.errors import BadInput
 
 app = options.new_app()
@@ -98,7 +108,7 @@ def _inventory(inventory: kernels.Inventory) -> Iterator[Block]:
     yield Heading("Shipped recordings, which can be diffed and replayed but not booted")
     yield Table(("kernel", "release", "shapes"), (), rows)
     # A path is not wrapped, so that it can be copied.
-    yield Listing(lambda width: [Span(f"Cached in {inventory.cache}", Tone.STRONG)])
+    yield Preformatted(lambda width: [Span(f"Cached in {inventory.cache}", Tone.STRONG)])
     yield _cached(inventory.cached) if inventory.cached else Text("nothing yet")
     cached = {each.name for each in inventory.cached}
     others = [name for name in resolve.DEBIAN_NAMES if name not in cached]

@@ -11,7 +11,7 @@ from tcprof_analyze.present.blocks import (
     Block,
     Gap,
     Heading,
-    Listing,
+    Preformatted,
     Presentation,
     Report,
     Section,
@@ -58,7 +58,7 @@ def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Pres
 
     def blocks() -> Iterator[Block]:
         if as_markdown:
-            yield Listing(lambda width: markdown.render(report).splitlines())
+            yield Preformatted(lambda width: markdown.render(report).splitlines())
             return
         yield Text(report.finding, Tone.STRONG)
         for sentence in report.also:
