@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tcprof_analyze.calls import impact, published
 from tcprof_analyze.calls.summary import summarize, summarize_all
 from tcprof_analyze.present import measurement as shown
-from tcprof_analyze.present import spreadsheet
+from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.plots import costs as plots
 from tcprof_analyze.present.plots import plotting

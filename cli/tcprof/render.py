@@ -73,7 +73,9 @@ def draw(blocks: Iterable[Block]) -> None:
 def _stand_apart(above: Block, below: Block) -> bool:
     if isinstance(above, Heading):
         return isinstance(below, Heading) or (isinstance(below, Table) and bool(below.title))
-    return isinstance(above, Gap | Table) or isinstance(below, Heading | Table)
+    # A table without headers is a list, which the next line may continue.
+    closed = isinstance(above, Gap) or (isinstance(above, Table) and any(above.headers))
+    return closed or isinstance(below, Heading | Table)
 
 
 def _safe(words: Words, tone: Tone = Tone.PLAIN) -> list[tuple[str, Style]]:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, summarize_all
-from tcprof_analyze.present import spreadsheet
 from tcprof_analyze.present.blocks import (
     Block,
     Presentation,
@@ -14,6 +13,7 @@ from tcprof_analyze.present.blocks import (
     Text,
     Tone,
 )
+from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, count, percent_range, with_margin
 from tcprof_core import packet_path
 from tcprof_core.documents.measurement import REPLAY, Measurement

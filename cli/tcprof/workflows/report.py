@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from tcprof_analyze.present import html, markdown
 from tcprof_analyze.present.blocks import Report
+from tcprof_analyze.present.formats import html, markdown
 from tcprof_analyze.present.report.compose import compose
 from tcprof_analyze.present.report.folder import read_folder
 from tcprof_core import files

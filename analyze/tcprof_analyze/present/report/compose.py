@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tcprof_analyze.calls import summary
 from tcprof_analyze.explanation.findings import Explanation, explain
-from tcprof_analyze.present import explanation, markdown
+from tcprof_analyze.present import explanation
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
@@ -18,6 +18,7 @@ from tcprof_analyze.present.blocks import (
     Text,
     Tone,
 )
+from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.report import benchmarks, code, costs, flames, method
 from tcprof_analyze.present.report.folder import Results

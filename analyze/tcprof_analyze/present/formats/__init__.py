@@ -1,0 +1,1 @@
+"""Blocks as HTML and as Markdown, and figures as CSV. `tcprof.render` draws blocks on a terminal."""
