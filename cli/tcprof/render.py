@@ -20,6 +20,7 @@ from tcprof_analyze.present.blocks import (
     Text,
     Tone,
     Words,
+    plain,
     spans,
 )
 
@@ -84,11 +85,17 @@ def _safe(words: Words, tone: Tone = Tone.PLAIN) -> list[tuple[str, Style]]:
 
 def _lines(lines: Iterable[Words]) -> Iterator[str]:
     """Plain strings, as Rich is too slow for the listing of a large image."""
-    return _painted(map(_safe, lines))
+    if _colors():
+        return _painted(map(_safe, lines))
+    return (terminal.printable(plain(line)).rstrip() + "\n" for line in lines)
+
+
+def _colors() -> ColorSystem | None:
+    return ColorSystem.STANDARD if terminal.out.color_system and not terminal.out.no_color else None
 
 
 def _painted(lines: Iterable[Iterable[tuple[str, Style]]]) -> Iterator[str]:
-    colors = ColorSystem.STANDARD if terminal.out.color_system and not terminal.out.no_color else None
+    colors = _colors()
     for line in lines:
         yield "".join(style.render(text, color_system=colors) for text, style in line).rstrip() + "\n"
 

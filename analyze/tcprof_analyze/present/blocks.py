@@ -45,7 +45,8 @@ def spans(words: Words, tone: Tone = Tone.PLAIN) -> list[Span]:
 
 
 def plain(words: Words) -> str:
-    return "".join(span.text for span in spans(words))
+    pieces = words if isinstance(words, list) else [words]
+    return "".join([piece if isinstance(piece, str) else piece.text for piece in pieces])
 
 
 @dataclass(frozen=True)
