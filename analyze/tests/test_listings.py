@@ -5,8 +5,9 @@ import re
 import pytest
 from iced_x86 import Decoder
 
-from tcprof_analyze.present import diff_jit, html, listings, markdown
+from tcprof_analyze.present import diff_jit, listings
 from tcprof_analyze.present.blocks import Report, Section, SideBySide, Text, plain
+from tcprof_analyze.present.formats import html, markdown
 from tcprof_analyze.present.listings import Look
 from tcprof_analyze.present.report import code
 from tcprof_jit.diff.align import Row, Status

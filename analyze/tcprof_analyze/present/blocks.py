@@ -103,7 +103,8 @@ class Code:
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
+# A large image has many of these two, and a frozen dataclass is slow to make.
+@dataclass(slots=True)
 class ListedInstruction:
     offset: int
     text: str
@@ -115,7 +116,7 @@ class ListedInstruction:
     code: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class DiffRow:
     status: str
     role: str

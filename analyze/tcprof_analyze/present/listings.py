@@ -84,7 +84,8 @@ def _listed(line: Line, look: Look, marks: dict[int, str] | None = None) -> List
 
 
 def _role(row: Row) -> str:
-    return next(line.role for line in (row.a, row.b) if line)
+    line = row.a or row.b
+    return line.role if line else ""
 
 
 def _is_plain(row: Row) -> bool:
@@ -143,12 +144,14 @@ def _cell(each: ListedInstruction | None, width: int) -> list[str]:
         return []
     beside = each.code and width >= _BYTES_WIDTH + _BESIDE_BYTES
     code = each.code.ljust(_BYTES_WIDTH) if beside else ""
-    marks = "".join(f"!{number}" for number in each.mark_numbers)
-    words = f"{each.offset:4x}  {code}{each.text} {marks}".rstrip()
+    words = f"{each.offset:4x}  {code}{each.text}"
+    if each.mark_numbers:
+        words += " " + "".join(f"!{number}" for number in each.mark_numbers)
     lines = [words] if len(words) <= width else textwrap.wrap(words, width, subsequent_indent=" " * 8)
     return [*lines, f"      {each.code}"] if each.code and not beside else lines
 
 
+@functools.cache
 def _role_cell(role: str, index: int) -> Span:
     return Span(("" if index else role).ljust(_ROLE_WIDTH), Tone.LABEL)
 
