@@ -16,7 +16,7 @@ from tcprof_bpf.runner import requests
 from tcprof_core import tools
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Needs
-from tcprof_profile.in_kernel import bpftool, watch
+from tcprof_profile.in_kernel import bpftool, methods
 
 pytestmark = pytest.mark.guest
 
@@ -70,7 +70,7 @@ def test_the_real_bpftool_counts_all_six_metrics(one_boot):
 
 
 def test_bpftool_watches_a_loaded_program(machine, one_boot, monkeypatch, keep_busy):
-    monkeypatch.setattr(watch, "PROFILED_WINDOWS", 1)
+    monkeypatch.setattr(methods.BpftoolMethod, "WINDOWS", 1)
     monkeypatch.setattr(bpftool, "METRICS", ("cycles",))
     script = [
         requests.LoadObject("x", "direct.o"),
