@@ -9,7 +9,7 @@ import pytest
 
 from tcprof import main, render, terminal
 from tcprof.workflows import report
-from tcprof_analyze.present.blocks import Code, Gap, Heading, Listing, Picture, Span, Table, Text, Tone
+from tcprof_analyze.present.blocks import Code, Gap, Heading, Picture, Preformatted, Span, Table, Text, Tone
 from tcprof_core import saved
 from tcprof_core.documents.experiment import Experiment
 
@@ -92,7 +92,7 @@ def test_no_block_lets_text_steer_the_terminal(capsys, columns):
             Text([name, Span(name, Tone.BAD)], label=name),
             Table([name], [name], [[name, Span(name)]], name),
             Code(name, [name]),
-            Listing(lambda width: [name]),
+            Preformatted(lambda width: [name]),
         ]
     )
     shown = capsys.readouterr().out
