@@ -29,7 +29,7 @@ while read -r name value; do
 	echo "$value" >"/proc/sys/$name" || give_up "it refuses the value $value for the sysctl $name"
 done </etc/sysctls
 
-# shellcheck source=agent.sh
+# shellcheck source=../agent.sh
 . /agent.sh
 
 # The window is a stretch of memory that the kernel leaves alone and that tcprof shares. See guest.py.
