@@ -17,6 +17,7 @@ Argv = Sequence[str | Path]
 
 # The Debian package behind each tool whose name differs from it.
 _PACKAGES = {
+    "as": "binutils",
     "busybox": "busybox-static",
     "cc": "gcc",
     "flamegraph.pl": "libdevel-nytprof-perl",

@@ -150,6 +150,11 @@ class Recording(Document, kw_only=True):
     provenance: dict[str, str] = {}
 
     @property
+    def reconstructed(self) -> str:
+        """If the code was assembled from a listing without bytes, what that leaves uncertain."""
+        return self.provenance.get("reconstructed", "")
+
+    @property
     def default_shape(self) -> str:
         """The direct shape, unless this holds only others, as a recording of an object does."""
         return "direct" if "direct" in (*self.shapes, *self.rejected) else next(iter(self.shapes), "direct")

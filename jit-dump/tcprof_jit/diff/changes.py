@@ -168,6 +168,7 @@ def diff(a: Recording, b: Recording, *, shape: str | None = None, site: int | No
         if left_out
         else []
     )
+    notes += [f"{side.name}: {side.reconstructed}" for side in (a, b) if side.reconstructed]
     return Diff(a, b, shapes, notes)
 
 

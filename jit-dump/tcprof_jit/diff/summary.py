@@ -21,7 +21,8 @@ def origin(recording: Recording) -> str:
     """Such as "5.9.1, recorded under QEMU (tcg, Haswell-noTSX)"."""
     facts = recording.kernel
     if recording.source == "imported":
-        return "release unknown, imported from bpftool"
+        how = "reconstructed from a listing without bytes" if recording.reconstructed else "imported"
+        return f"release unknown, {how}"
     guest = f" under QEMU ({facts.accelerator}, {facts.guest_cpu})" if facts.accelerator else ""
     return f"{facts.release}, {recording.source}{guest}"
 
@@ -40,7 +41,8 @@ def mitigations(recording: Recording) -> list[str]:
 
 def _kernel(recording: Recording) -> Json:
     facts = msgspec.structs.asdict(recording.kernel)
-    return {"name": recording.name, "source": recording.source, **facts, "provenance": recording.provenance}
+    source = {"source": recording.source, "reconstructed": bool(recording.reconstructed)}
+    return {"name": recording.name, **source, **facts, "provenance": recording.provenance}
 
 
 def _line(line: Line | None, syntax: Syntax) -> Json | None:

@@ -45,7 +45,7 @@ def _format(line: Line, syntax: Syntax, label: str) -> str:
 
 def text(line: Line, syntax: Syntax = Syntax.INTEL) -> str:
     """For people: branches show a name, or an offset in their own function."""
-    local = line.label == "<local>"
+    local, syntax = line.label == "<local>", Syntax(syntax)
     return _format(line, syntax, line.symbol or (f".{line.target_offset:x}" if local else line.label))
 
 
