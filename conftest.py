@@ -1,11 +1,16 @@
 """Fixtures that every package's tests share, the rule on skips, and the choice of the quick tests."""
 
+import getpass
 import json
 import os
 import re
+import shlex
 import signal
+import socket
 import sys
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -124,3 +129,55 @@ def tcprof(pytestconfig):
         return outcome
 
     return invoke
+
+
+@dataclass
+class Server:
+    spec: str
+    tmp: Path
+    closed_port: int
+    #: Holds the keys `user` and `host`, and `known_hosts`.
+    folder: Path
+    port: int
+
+
+@pytest.fixture(scope="module")
+def sshd(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sshd")
+    (folder / "tmp").mkdir()
+    for key in ("host", "user"):
+        tools.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], timeout=30).check()
+    # Bound but not listening, so that nothing else can answer there.
+    closed = socket.socket()
+    closed.bind(("127.0.0.1", 0))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"PidFile {folder}/pid\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
+        f"SetEnv TMPDIR={folder}/tmp\n"
+    )
+    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    (folder / "ssh_config").write_text(
+        f"Host *\nHostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\n"
+        f"IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\n"
+    )
+    client = folder / "ssh"
+    client.write_text(f'#!/bin/sh\nexec ssh -F {shlex.quote(str(folder / "ssh_config"))} "$@"\n')
+    client.chmod(0o755)
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    argv = [tools.require("sshd", "test SSH"), "-D", "-f", folder / "sshd_config", "-E", folder / "log"]
+    with closed, tools.spawn(argv), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TCPROF_SSH", str(client))
+        deadline = time.monotonic() + 60
+        while not (folder / "pid").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        yield Server(
+            f"ssh://{getpass.getuser()}@127.0.0.1:{port}",
+            folder / "tmp",
+            closed.getsockname()[1],
+            folder,
+            port,
+        )

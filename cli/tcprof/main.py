@@ -110,6 +110,7 @@ def _root(
       mainline:v5.9          Ubuntu's mainline build, booted under QEMU
       a vmlinuz, .deb or built source tree, booted under QEMU
       ssh://user@host:port   the kernel running there
+      ansible:hosts.ini:lab  that of each host of an inventory, or of a group
       a saved recording or result, or `bpftool prog dump jited` output
 
     \b

@@ -42,7 +42,10 @@ class HostMachine(Machine):
 
 
 class Host(Kernel):
-    label = "host"
+    is_host = True
+
+    def __init__(self, label: str = "host") -> None:
+        self.label = label
 
     @contextmanager
     def start(self, needs: Needs) -> Iterator[HostMachine]:

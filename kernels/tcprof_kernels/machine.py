@@ -60,11 +60,24 @@ class Machine(ABC):
         return self.describe()
 
 
+@dataclass(frozen=True)
+class Member:
+    """A kernel's place in a fleet, where a host that fails does not fail the job."""
+
+    #: Its name in the inventory.
+    name: str
+    #: How many of the fleet's hosts may be at work at once.
+    forks: int
+
+
 class Kernel(ABC):
     """A kernel that can be run on, not yet started."""
 
     #: The KERNEL argument that named it.
     label: str
+    member: Member | None = None
+    #: Whether it is the one that tcprof runs on.
+    is_host = False
 
     @abstractmethod
     def start(self, needs: Needs) -> AbstractContextManager[Machine]:

@@ -37,11 +37,13 @@ def values(outcomes: Sequence[JobOutcome[T]]) -> list[T]:
 def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bool) -> list[JobOutcome[T]]:
     """The outcomes, in the order of `kernels`.
 
-    Kernels of one computer take turns if the job is `timing` something. Different computers never wait.
+    Kernels of one computer take turns if the job is `timing` something. Different computers work at once,
+    those of a fleet up to its limit.
     """
     outcomes: dict[int, JobOutcome[T]] = {}
     crashes: list[Exception] = []
     stopping = threading.Event()
+    attempt = _within_forks(kernels, job)
 
     def work(waiting: "queue.SimpleQueue[int]") -> None:
         while not stopping.is_set():
@@ -50,7 +52,7 @@ def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bo
             except queue.Empty:
                 return
             try:
-                outcomes[index] = JobOutcome(kernels[index].label, job(kernels[index]))
+                outcomes[index] = JobOutcome(kernels[index].label, attempt(kernels[index]))
             except TcprofError as error:
                 outcomes[index] = JobOutcome(kernels[index].label, error=error)
 
@@ -85,6 +87,21 @@ def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bo
     return [outcomes[index] for index in range(len(kernels))]
 
 
+def _within_forks(kernels: Sequence[Kernel], job: Callable[[Kernel], T]) -> Callable[[Kernel], T]:
+    forks = threading.Semaphore(min((each.member.forks for each in kernels if each.member), default=1))
+
+    def limited(kernel: Kernel) -> T:
+        while not forks.acquire(timeout=cancel.POLL_S):
+            cancel.check()
+        try:
+            cancel.check()
+            return job(kernel)
+        finally:
+            forks.release()
+
+    return lambda kernel: limited(kernel) if kernel.member else job(kernel)
+
+
 def _stop(threads: dict[threading.Thread, threading.Event]) -> None:
     for thread in threads:
         cancel.interrupt(thread)
@@ -108,6 +125,6 @@ def _queues(
         if kernel.remote:
             remote.setdefault(kernel.remote, queue.SimpleQueue()).put(index)
         else:
-            (host if kernel.label == "host" and not timing else local).put(index)
+            (host if kernel.is_host and not timing else local).put(index)
     width = min(local.qsize() + host.qsize(), max(2, len(os.sched_getaffinity(0))), _MOST_GUESTS)
     return [host, local], [*remote.values(), *[local] * (0 if timing else width - 1)]

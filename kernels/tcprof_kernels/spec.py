@@ -4,6 +4,7 @@ Most arguments name recordings, so each kind of kernel is imported only once it 
 """
 
 import os.path
+from collections.abc import Iterable
 
 from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Kernel
@@ -12,9 +13,13 @@ from tcprof_kernels.machine import Kernel
 def open_kernel(spec: str, *, cpu: str | None = None, sudo: bool = False) -> Kernel | None:
     """The kernel that `spec` names, or None if it names none that can run, as a recording cannot."""
     if spec.lower().startswith("ssh:"):
-        from tcprof_kernels.remote.ssh import SshHost
+        from tcprof_kernels.remote.ssh import open_address
 
-        return SshHost(spec, sudo=sudo)
+        return open_address(spec, sudo=sudo)
+    if _is_fleet(spec):
+        from tcprof_kernels.remote.ansible import open_host
+
+        return open_host(spec, sudo=sudo)
     name, words = split_settings(spec)
     if name == "host":
         from tcprof_kernels.host import Host
@@ -35,6 +40,23 @@ def open_kernel(spec: str, *, cpu: str | None = None, sudo: bool = False) -> Ker
     from tcprof_kernels.guest.boot import Guest
 
     return Guest(spec, source, settings.parse(words, spec), cpu)
+
+
+def expand(specs: Iterable[str]) -> list[str]:
+    """The arguments, with one for each host in place of a fleet."""
+    expanded: list[str] = []
+    for spec in specs:
+        if _is_fleet(spec):
+            from tcprof_kernels.remote.ansible import hosts
+
+            expanded += hosts(spec)
+        else:
+            expanded.append(spec)
+    return expanded
+
+
+def _is_fleet(spec: str) -> bool:
+    return spec.lower().startswith("ansible:") and not _exists(spec)
 
 
 def split_settings(spec: str) -> tuple[str, list[str]]:

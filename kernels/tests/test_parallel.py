@@ -7,6 +7,7 @@ import pytest
 
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels import cancel, parallel
+from tcprof_kernels.machine import Member
 from tcprof_kernels.spec import open_kernel
 
 
@@ -30,6 +31,24 @@ def test_timed_jobs_of_one_computer_take_turns():
     threads = parallel.values(on_each(specs, lambda kernel: threading.current_thread(), True))
     assert threads[:3] == [threading.current_thread()] * 3
     assert threads[3] is threads[4] is not threads[0]
+
+
+def test_a_fleet_works_on_as_many_hosts_as_it_has_forks_and_no_more():
+    kernels = [open_kernel(f"ssh://lab{number}") for number in range(6)]
+    for kernel in kernels:
+        kernel.member = Member(kernel.label, forks=3)
+    trio, working = threading.Barrier(3, timeout=60), set()
+
+    def job(kernel):
+        working.add(kernel)
+        trio.wait()
+        time.sleep(0.05)
+        count = len(working)
+        trio.wait()
+        working.remove(kernel)
+        return count
+
+    assert parallel.values(parallel.on_each(kernels, job, timing=True)) == [3] * 6
 
 
 def test_a_failure_keeps_its_place_and_a_bug_is_raised():

@@ -25,6 +25,8 @@ class Result(msgspec.Struct, kw_only=True):
 
     kernel: str
     release: str
+    #: Its name in an Ansible inventory, if it has one.
+    host: str = ""
     shape: str
     method: str
     emulated: bool
@@ -98,6 +100,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
     return Result(
         kernel=series.kernel,
         release=series.release,
+        host=series.host,
         shape=series.shape,
         method=series.method,
         emulated=series.emulated,

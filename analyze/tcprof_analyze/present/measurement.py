@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, summarize_all
+from tcprof_analyze.present import fleet
 from tcprof_analyze.present.blocks import (
     Block,
     Presentation,
@@ -16,7 +17,7 @@ from tcprof_analyze.present.blocks import (
 from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, count, percent_range, with_margin
 from tcprof_core import packet_path
-from tcprof_core.documents.measurement import REPLAY, Measurement
+from tcprof_core.documents.measurement import REPLAY, FailedHost, Measurement
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
 
@@ -42,6 +43,8 @@ def present(
 
     def document() -> dict[str, object]:
         found: dict[str, object] = {"results": results, "complete": measurement.complete}
+        if measurement.failures:
+            found["failures"] = measurement.failures
         if compared:
             found["validation"] = compared
         if published:
@@ -53,8 +56,8 @@ def present(
         return found
 
     def blocks() -> Iterator[Block]:
-        yield from by_depth(results)
-        yield from costs(results)
+        yield from () if fleet.is_one(results, measurement.failures) else by_depth(results)
+        yield from costs(results, measurement.failures)
         yield from _published() if published else ()
         yield from _validation(compared) if compared else ()
 
@@ -70,7 +73,8 @@ def present(
 
 def warnings(measurement: Measurement, results: Sequence[Result]) -> list[str]:
     return [
-        *([] if measurement.complete else [INCOMPLETE]),
+        *([] if measurement.complete or measurement.failures else [INCOMPLETE]),
+        *(f"{each.host} failed: {each.reason}" for each in measurement.failures),
         *(each for result in results for each in result.warnings),
     ]
 
@@ -92,8 +96,12 @@ def by_depth(results: Sequence[Result]) -> Iterator[Table]:
     yield Table(["as far as"] if path else [], headers, rows, "ns per run")
 
 
-def costs(results: Sequence[Result]) -> Iterator[Block]:
+def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Iterator[Block]:
     """What a packet, a call or a run costs, what that figure hides, and how it was obtained."""
+    if fleet.is_one(results, failures):
+        yield from map(Text, paths(results))
+        yield from fleet.table(results, failures)
+        return
     if objects := [result for result in results if is_object(result)]:
         yield from map(Text, paths(objects))
         yield Table(["kernel"], ["calls", "ns"], list(map(per_packet_row, objects)), "Per packet")

@@ -19,19 +19,30 @@ def _complete_kernel(incomplete: str) -> list[str]:
     return [name for name in known if name.startswith(incomplete)]
 
 
+def _each_host(specs: list[str] | None) -> list[str]:
+    from tcprof_kernels.spec import expand
+
+    return expand(specs or [])
+
+
 def _complete_shape(incomplete: str) -> list[str]:
     from tcprof_core.documents.recording import SHAPES
 
     return [shape for shape in SHAPES if shape.startswith(incomplete)]
 
 
-_KERNEL_HELP = "v5.9, host, debian:SUITE, mainline:TAG, ssh://HOST or a file."
+_KERNEL_HELP = "v5.9, host, debian:SUITE, mainline:TAG, ssh://HOST, ansible:INVENTORY or a file."
 _SHAPE_HELP = "direct, indirect, framed or subprog"
 
 Kernel = Annotated[str, typer.Argument(help=_KERNEL_HELP, autocompletion=_complete_kernel)]
-Kernels = Annotated[list[str], typer.Argument(help=_KERNEL_HELP, autocompletion=_complete_kernel)]
+Kernels = Annotated[
+    list[str], typer.Argument(help=_KERNEL_HELP, autocompletion=_complete_kernel, callback=_each_host)
+]
 KernelsOrHost = Annotated[
-    list[str] | None, typer.Argument(help=f"{_KERNEL_HELP} Default: host.", autocompletion=_complete_kernel)
+    list[str] | None,
+    typer.Argument(
+        help=f"{_KERNEL_HELP} Default: host.", autocompletion=_complete_kernel, callback=_each_host
+    ),
 ]
 Shape = Annotated[str | None, typer.Option("--shape", help=f"{_SHAPE_HELP}.", autocompletion=_complete_shape)]
 Shapes = Annotated[

@@ -15,7 +15,7 @@ from tcprof.commands.cost_options import CostOutputs, Costs
 from tcprof.finish import Outputs, finish, show
 from tcprof_core import files, saved
 from tcprof_core.documents.measurement import Measurement, merge
-from tcprof_core.errors import BadInput, TcprofError
+from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_profile.in_kernel.methods import MethodName
 
 if TYPE_CHECKING:
@@ -110,7 +110,10 @@ def _measure(
     asked = workflow.request(specs, workloads, settings, access)
     outputs.check_depth(asked["depths"])
     resume = _resumable(outputs, asked)
-    dataclasses.replace(outputs, output=None if resume else outputs.output).check()
+    again = bool(resume and resume.failures)
+    dataclasses.replace(
+        outputs, output=None if resume else outputs.output, force=outputs.force or again
+    ).check()
     if resume:
         terminal.note(f"resuming {outputs.output}, which holds {len(resume.series[-1].rounds)} rounds")
     stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
@@ -137,7 +140,10 @@ def _measure(
         terminal.note(f"saved {outputs.output}")
     elif kept:
         keep.unlink(missing_ok=True)
-    show(outputs.present(whole), outputs)
+    # A run that went on without some hosts has written its plot and its CSV before.
+    show(outputs.present(whole), dataclasses.replace(outputs, force=outputs.force or again))
+    if measurement.failures:
+        raise typer.Exit(CannotMeasure.exit_status)
 
 
 def _resumable(outputs: Outputs, asked: dict[str, object]) -> Measurement | None:

@@ -23,6 +23,7 @@ def bisect(
     access: resolve.Access = resolve.DEFAULT_ACCESS,
 ) -> Bisection:
     """Find the first of the ordered kernels that differs from the first, for better or for worse."""
+    specs = resolve.expand(specs)
     if len(specs) < 2:
         raise BadInput("there is nothing to bisect in one kernel", "Name two or more, in order.")
     run.check_seconds("--budget", settings.budget_s)

@@ -45,6 +45,7 @@ def investigate(
     of timing for each step. Ctrl-C raises `Unfinished`, with the manifest. `options` are the words that
     the report's command for repeating it needs beside the kernels.
     """
+    specs = resolve.expand(specs)
     if len(specs) < 2:
         raise BadInput(
             "investigate compares kernels, and needs at least two", "Try: tcprof investigate v5.9 v5.10"

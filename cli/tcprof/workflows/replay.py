@@ -18,6 +18,9 @@ def recordings_of(
 ) -> list[Recording]:
     """Reads or records each KERNEL argument among the sources."""
     sandbox.check_platform()
+    sources = [
+        one for each in sources for one in (resolve.expand([each]) if isinstance(each, str) else [each])
+    ]
     made = iter(resolve.recordings([each for each in sources if isinstance(each, str)], workloads, access))
     found = [next(made) if isinstance(each, str) else each for each in sources]
     jit.check_loaded_object(found, workloads)

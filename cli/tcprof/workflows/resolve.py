@@ -19,6 +19,7 @@ from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.parallel import JobOutcome as JobOutcome
 from tcprof_kernels.parallel import values as values
+from tcprof_kernels.spec import expand as expand
 from tcprof_kernels.spec import no_settings, open_kernel, split_settings
 
 T = TypeVar("T")

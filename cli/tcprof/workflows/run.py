@@ -30,7 +30,7 @@ def check_seconds(option: str, seconds: float | None) -> None:
 
 def runnable(specs: Sequence[str], access: resolve.Access) -> list[Kernel]:
     """Each kernel once. Raises for one that cannot run."""
-    return [resolve.runnable(spec, access) for spec in dict.fromkeys(specs)]
+    return [resolve.runnable(spec, access) for spec in dict.fromkeys(resolve.expand(specs))]
 
 
 def without_jit(spec: str, access: resolve.Access = resolve.DEFAULT_ACCESS) -> str:
@@ -88,6 +88,7 @@ def run(
     """
     check_seconds("--budget", settings.budget_s)
     workloads = workloads or [chain.workload("direct")]
+    specs = resolve.expand(specs)
     asked = request(specs, workloads, settings, access)
     if resume and resume.request != asked:
         raise BadInput("the interrupted run was of something else", "Repeat its command to resume it.")

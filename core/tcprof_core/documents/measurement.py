@@ -73,6 +73,8 @@ class Series(msgspec.Struct, kw_only=True):
     #: The KERNEL argument, and the release of the kernel whose code ran.
     kernel: str
     release: str
+    #: Its name in an Ansible inventory, if it has one.
+    host: str = ""
     shape: str
     #: "time", "perf", "bpftool" or "stats" inside a kernel, or "replay".
     method: str
@@ -116,12 +118,21 @@ class Series(msgspec.Struct, kw_only=True):
         return [slope for each in self.rounds if (slope := each.slope()) is not None]
 
 
+class FailedHost(msgspec.Struct):
+    """A host of a fleet that could not be measured to the end."""
+
+    kernel: str
+    host: str
+    reason: str
+
+
 class Measurement(Document, kw_only=True):
     FORMAT: ClassVar[str] = "tcprof-measurement"
 
     series: list[Series]
-    #: False if the run was interrupted.
+    #: False if the run was interrupted, or a host failed.
     complete: bool = True
+    failures: list[FailedHost] = []
     #: What was asked for. Only the same request resumes an interrupted run.
     request: dict[str, Any] = {}
     #: The code that was timed, by kernel, as `saved.pack` gives a recording.
@@ -152,6 +163,7 @@ def merge(parts: Mapping[str, Measurement]) -> Measurement:
     for name, part in parts.items():
         names = {kernel: f"{kernel} ({name})" for kernel, count in uses.items() if count > 1}
         whole.series += [replace(each, kernel=names.get(each.kernel, each.kernel)) for each in part.series]
+        whole.failures += part.failures
         whole.recordings |= {names.get(kernel, kernel): body for kernel, body in part.recordings.items()}
     return whole
 

@@ -2,9 +2,10 @@
 
 import os
 import re
+import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -49,10 +50,12 @@ class SshMachine(agent.AgentMachine):
 
     def failure(self, what: str) -> CannotMeasure:
         said = last_lines(os.pread(self._errors.fileno(), 1 << 20, 0))
-        if re.search(r"^sudo:|sudo: (command )?not found|not in the sudoers", said, re.MULTILINE):
-            remedy = "Let that user run sudo with no password, or log in as root and leave out --sudo."
+        if re.search(
+            r"^(sudo|doas):|(sudo|doas): (command )?not found|not in the sudoers", said, re.MULTILINE
+        ):
+            remedy = "Let that user run sudo with no password, or log in as root without --sudo or become."
             return CannotMeasure(f"sudo failed on {self.label}", remedy, detail=said)
-        login = " ".join(["ssh", *self._host.destination, "true"])
+        login = shlex.join(["ssh", *self._host.destination, "true"])
         message = f"{self.label} {what}" if self._connected else f"cannot connect to {self.label}"
         return CannotMeasure(message, f"Check that `{login}` works, and asks no question.", detail=said)
 
@@ -81,22 +84,13 @@ class SshMachine(agent.AgentMachine):
 
 
 class SshHost(Kernel):
-    def __init__(self, spec: str, *, sudo: bool) -> None:
-        found = _ADDRESS.fullmatch(spec)
-        if not found or not 0 < int(found["port"] or 22) < 65536:
-            raise BadInput(
-                f"{spec} is not an SSH address",
-                "Write it as ssh://host or ssh://user@host:port. Only a guest takes @ settings.",
-            )
-        self.label = spec
-        self._sudo = sudo
-        self._host = found["host"] or found["ipv6"]
+    def __init__(self, label: str, host: str, options: Sequence[str], become: Sequence[str]) -> None:
+        """`options` are ssh's. `become` is the command, if any, that the far side's shell runs under."""
+        self.label = label
+        self._host = host
+        self.become = become
         #: ssh's arguments that say where to log in.
-        self.destination = [
-            *(["-l", found["user"]] if found["user"] else []),
-            *(["-p", found["port"]] if found["port"] else []),
-            self._host,
-        ]
+        self.destination = [*options, *(["--"] if host.startswith("-") else []), host]
 
     @property
     def remote(self) -> str | None:
@@ -106,8 +100,14 @@ class SshHost(Kernel):
     @contextmanager
     def start(self, needs: Needs) -> Iterator[SshMachine]:
         options = [word for option in _OPTIONS for word in ("-o", option)]
-        shell = ["sudo", "-n", "sh"] if self._sudo else ["sh"]
-        argv = [tools.require("ssh", f"reach {self.label}"), "-T", *options, *self.destination, *shell]
+        shell = [shlex.quote(word) for word in (*self.become, "sh")]
+        argv: tools.Argv = [
+            tools.require("ssh", f"reach {self.label}"),
+            "-T",
+            *options,
+            *self.destination,
+            *shell,
+        ]
         pipe = subprocess.PIPE
         with (
             tempfile.TemporaryFile() as errors,
@@ -126,3 +126,17 @@ class SshHost(Kernel):
                 # At the end of its input, the agent tidies up and exits.
                 with suppress(subprocess.TimeoutExpired):
                     process.communicate(timeout=_LEAVE_S)
+
+
+def open_address(spec: str, *, sudo: bool) -> SshHost:
+    found = _ADDRESS.fullmatch(spec)
+    if not found or not 0 < int(found["port"] or 22) < 65536:
+        raise BadInput(
+            f"{spec} is not an SSH address",
+            "Write it as ssh://host or ssh://user@host:port. Only a guest takes @ settings.",
+        )
+    options = [
+        *(["-l", found["user"]] if found["user"] else []),
+        *(["-p", found["port"]] if found["port"] else []),
+    ]
+    return SshHost(spec, found["host"] or found["ipv6"], options, ["sudo", "-n"] if sudo else [])

@@ -9,7 +9,13 @@ from tcprof_bpf.objects import path
 from tcprof_bpf.objects.debug_data import origins
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
-from tcprof_core.documents.measurement import Measurement, Series, parse_depths, store_bypass_disabled
+from tcprof_core.documents.measurement import (
+    FailedHost,
+    Measurement,
+    Series,
+    parse_depths,
+    store_bypass_disabled,
+)
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.record.recorder import record
@@ -47,11 +53,26 @@ def measure(
     settings: RunSettings,
     checkpoint: Callable[[Measurement], None] | None,
 ) -> None:
-    """Add the rounds that `measurement` lacks, on the kernels of its request."""
+    """Add the rounds that `measurement` lacks, on the kernels of its request.
+
+    A fleet's hosts that fail are listed in it. Their errors are raised only if nothing was measured.
+    """
     job = _Job(measurement, workloads, settings, checkpoint)
+    filling = rounds.Filling(measurement, lambda: (each.rounds for each in measurement.series))
     try:
-        with rounds.Filling(measurement, lambda: (each.rounds for each in measurement.series)):
-            parallel.values(parallel.on_each(kernels, job.measure, timing=True))
+        with filling:
+            outcomes = parallel.on_each(kernels, job.measure, timing=True)
+            measurement.failures = [
+                FailedHost(kernel.label, kernel.member.name, str(outcome.error))
+                for kernel, outcome in zip(kernels, outcomes, strict=True)
+                if kernel.member and outcome.error
+            ]
+            if not filling.usable and len(measurement.failures) > 1:
+                reasons = "\n".join(each.reason for each in measurement.failures)
+                raise CannotMeasure("no host could be measured", detail=reasons)
+            spared = {each.kernel for each in measurement.failures if filling.usable}
+            parallel.values([each for each in outcomes if each.spec not in spared])
+        measurement.complete = not measurement.failures
     except BaseException:
         job.save(now=True)
         raise
@@ -98,7 +119,7 @@ class _Job:
                 timed = {each.shape for each in series}
                 bench = self._bench(machine, [each for each in workloads if each.shape in timed])
             else:
-                bench, series = self._begin(machine, kernel.label, workloads, extra)
+                bench, series = self._begin(machine, kernel, workloads, extra)
             bench.rounds = {each.shape: each.rounds for each in series}
             rounds.take([bench], _rounds_left(series[0]), f"timing {kernel.label}", self.save)
 
@@ -109,9 +130,10 @@ class _Job:
         )
 
     def _begin(
-        self, machine: Machine, label: str, workloads: Sequence[Workload], extra: Sequence[Workload]
+        self, machine: Machine, kernel: Kernel, workloads: Sequence[Workload], extra: Sequence[Workload]
     ) -> tuple[Bench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
+        label = kernel.label
         recorded = [*map(_whole, workloads, self.workloads), *extra]
         recording, notes = _try_recording(machine, label, recorded)
         rejected = recording.rejected if recording else {}
@@ -127,7 +149,7 @@ class _Job:
             each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
             each.planned_rounds, each.notes = planned, [*notes, *workload.notes, *bench.method.notes]
             each.path, each.returned = list(workload.path), workload.returned
-            each.program_type = workload.program_type
+            each.program_type, each.host = workload.program_type, kernel.member.name if kernel.member else ""
             if recording:
                 timed_code.describe_code(each, recording)
         with rounds.LOCK:

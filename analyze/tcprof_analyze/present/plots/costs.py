@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.summary import Result
+from tcprof_analyze.present import fleet
 from tcprof_analyze.present.plots.plotting import COLORS, grouped_bars, label, new_figure, styled
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import BadInput
@@ -63,15 +64,19 @@ def _figure(panels: Sequence[_Panel], drawings: Sequence[Callable[[Axes, _Panel]
 def _panels(results: Sequence[Result], published: bool) -> list[_Panel]:
     several_shapes = len({result.shape for result in results}) > 1
     sources: dict[str, list[_PlotLine]] = {}
-    for result in results:
+    for result in fleet.in_order(results) if fleet.is_one(results) else results:
         shape = f", {result.shape}" if several_shapes else ""
         group = _group(result, results) + shape
         line = _PlotLine(
-            result.kernel + shape, group, result.retpoline, {d.depth: d.ns for d in result.depths}
+            _name(result) + shape, group, result.retpoline, {d.depth: d.ns for d in result.depths}
         )
         sources.setdefault(_source(result, several_shapes), []).append(line)
     panels = [_Panel(source, lines) for source, lines in sources.items()]
     return [*panels, _published_panel()] if published else panels
+
+
+def _name(result: Result) -> str:
+    return f"{result.release}, {result.host}" if result.host else result.kernel
 
 
 def _group(result: Result, results: Sequence[Result]) -> str:
@@ -80,8 +85,8 @@ def _group(result: Result, results: Sequence[Result]) -> str:
     on, off = (
         next((each.kernel for each in alike if each.retpoline is state), "") for state in (True, False)
     )
-    if not (on and off and result.release) or result.kernel not in (on, off):
-        return result.kernel
+    if result.host or not (on and off and result.release) or result.kernel not in (on, off):
+        return _name(result)
     short, long = sorted((on, off), key=len)
     return short if short in long else result.release
 

@@ -32,7 +32,11 @@ def sections(measurements: Sequence[Measurement]) -> Iterator[Section]:
         kernels = ", ".join(dict.fromkeys(result.kernel for result in results))
         heading = [Heading(f"{how}: {kernels}")] if len(runs) > 1 else []
         curves += [*heading, *_curves(results)]
-        costs += [*heading, *measurement.costs(results), *warned(measurement.warnings(each, results))]
+        costs += [
+            *heading,
+            *measurement.costs(results, each.failures),
+            *warned(measurement.warnings(each, results)),
+        ]
     if runs:
         yield Section("Cost against depth", curves, in_summary=False)
         objects = all(measurement.is_object(result) for _, results in runs for result in results)
