@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tcprof_core.documents.profiles import Location, Profile
-from tcprof_flame import stacks
+from tcprof_core.documents.profiles import Attribution, Location, Profile
+from tcprof_flame import names, stacks, units
 
-SKID_NOTE = (
-    "Samples skid: an interrupt is taken after the instruction that was slow, so its cost shows on "
-    "one of the next, which after a jump is in the next program. Read shares by neighbourhood."
-)
-SHORT_SKID_NOTE = "Samples skid, so a slow instruction can show in the part after its own."
+_NOTES = {
+    Attribution.RAW: "Samples skid: each is shown where it landed, just after the instruction that was slow.",
+    Attribution.PREVIOUS: "Each sample is charged to the instruction that ran before it, which undoes skid.",
+    Attribution.PRECISE: "Samples are precise: the CPU named each one's instruction.",
+}
 #: A longer stretch of a program's own work is shown as its ends and one line between them.
 _LONGEST_BODY = 9
 _BODY_ENDS = 3
@@ -33,6 +33,63 @@ class SampledListing(msgspec.Struct, kw_only=True):
     frames: list[str]
     lines: list[SampledLine]
     share: float
+
+
+class InstructionChange(msgspec.Struct, kw_only=True):
+    """The cost of one instruction in two profiles, in their unit. Like ones of all links are added up."""
+
+    frame: str
+    part: str
+    text: str
+    a: float
+    b: float
+    change: float
+
+
+def attribution_note(*profiles: Profile) -> str:
+    """Which attribution is shown. Nothing where no profile knows its instructions."""
+    notes = {each.kernel: _NOTES[each.attribution] for each in profiles if each.code}
+    if len(set(notes.values())) > 1:
+        return " ".join(f"{kernel}: {note}" for kernel, note in notes.items())
+    return next(iter(notes.values()), "")
+
+
+def instruction_changes(a: Profile, b: Profile) -> list[InstructionChange]:
+    """The largest change comes first. Empty unless both know their instructions.
+
+    What the JIT adds is matched by part and mnemonic, because its operands differ between kernels.
+    """
+    if not (a.code and b.code):
+        return []
+    costs: dict[tuple[str, str, str], list[float]] = {}
+    texts: dict[tuple[str, str, str], tuple[float, str]] = {}
+    for side, profile in enumerate((a, b)):
+        event = profile.events[0]
+        per_sample = sum(stacks.weights_per_run(profile).values()) / (
+            stacks.sample_count(profile, event) or 1
+        )
+        for location in profile.code:
+            if cost := location.samples.get(event, 0) * per_sample:
+                frame = names.merge_link(location.frame)
+                own = location.part == "body" and frame != names.LINK
+                key = frame, location.part, location.text if own else location.text.partition(" ")[0]
+                costs.setdefault(key, [0, 0])[side] += cost
+                texts[key] = max(texts.get(key, (0, "")), (cost, location.text))
+    changes = [
+        InstructionChange(frame=key[0], part=key[1], text=texts[key][1], a=x, b=y, change=y - x)
+        for key, (x, y) in costs.items()
+    ]
+    return sorted(changes, key=lambda each: (-abs(each.change), each.frame, each.text))
+
+
+def largest_change(a: Profile, b: Profile) -> str:
+    """A sentence that names the instruction. Nothing where skid would name the wrong one."""
+    changes = instruction_changes(a, b)
+    if not changes or Attribution.RAW in (a.attribution, b.attribution):
+        return ""
+    first = changes[0]
+    change = f"{units.amount(first.change, signed=True)} {units.common_unit(a, b)}"
+    return f"The instruction that changed most is `{first.text}` ({first.frame} {first.part}): {change}."
 
 
 def site_listings(profile: Profile) -> list[SampledListing]:

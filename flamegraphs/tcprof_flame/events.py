@@ -27,6 +27,12 @@ def modes(event: str) -> set[str]:
     return (set(suffix[1]) if suffix else set()) & {"u", "k"} or {"u", "k"}
 
 
+def is_precise(event: str) -> bool:
+    """Whether its samples have no skid, as with `cycles:pp`. A clock takes that modifier and ignores it."""
+    suffix = re.search(r"[:/]([A-Za-z]*)$", event)
+    return bool(suffix and suffix[1].count("p") >= 2) and base_name(event) not in CLOCKS
+
+
 def find(events: Sequence[str], *bases: str) -> str | None:
     return next((event for event in events if base_name(event) in bases), None)
 

@@ -21,6 +21,8 @@ class Style:
     color: graphs.Color = "kind"
     #: None for tcprof's own SVG.
     renderer: renderers.Renderer | None = None
+    #: Whether samples are drawn where they landed. The saved profile has both attributions either way.
+    raw: bool = False
 
     def __post_init__(self) -> None:
         """Refuse before the profile is taken what could not be drawn after it."""
@@ -28,6 +30,9 @@ class Style:
             if self.color == "ipc":
                 raise BadInput(f"{self.renderer} cannot colour by IPC", "Leave out --renderer or --color.")
             renderers.command(self.renderer)
+
+    def attributed(self, profile: Profile) -> Profile:
+        return stacks.as_landed(profile) if self.raw else profile
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class FlameFiles:
         """Save a profile as soon as it is taken, so that a failure of the other side loses nothing."""
         if self.inputs[side] is None:
             self._write(self.path(".json", side), saved.encode(profile))
+        profile = style.attributed(profile)
         shown = stacks.with_links_merged(profile) if style.merge_links else profile
         self._write(self.path(".folded", side), folded.encode(stacks.weights(shown)))
         if style.renderer:
@@ -72,6 +78,7 @@ class FlameFiles:
         self._write(self.path(".svg", side), picture)
 
     def write_difference(self, a: Profile, b: Profile, style: Style) -> None:
+        a, b = style.attributed(a), style.attributed(b)
         sides = graphs.comparable(a, b, merge_links=style.merge_links)
         self._write(self.path(".folded"), folded.encode(*map(stacks.weights_per_run, sides)))
         if style.renderer:

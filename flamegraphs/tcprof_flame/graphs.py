@@ -69,7 +69,7 @@ def flame_graph(
             f"Width is {unit}. Sampled with {units.sampled_with(profile)}, {units.source(profile)}.",
             *units.paths(profile),
         ],
-        note=annotate.SHORT_SKID_NOTE if profile.code else "",
+        note=annotate.attribution_note(profile),
         keys=_ipc_keys() if color == "ipc" else _kind_keys(shown),
     )
 
@@ -131,8 +131,9 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
         subtitles=[
             f"Change in {unit}; width is the larger cost. Sampled with {sampled}, {sources}.",
             *units.paths(a, b),
+            *filter(None, [annotate.largest_change(a, b)]),
         ],
-        note=annotate.SHORT_SKID_NOTE if a.code or b.code else "",
+        note=annotate.attribution_note(a, b),
         keys=[
             Key(colors.by_change(1), f"costs more in {b.kernel}"),
             Key(colors.by_change(0), "the same"),

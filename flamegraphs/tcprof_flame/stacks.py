@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from tcprof_core.documents.profiles import BPF_PREFIX, Profile
+from tcprof_core.documents.profiles import BPF_PREFIX, Attribution, Profile
 from tcprof_flame import names
 
 OUTSIDE = "[outside the chain]"
@@ -25,6 +25,15 @@ def as_text(profile: Profile) -> Profile:
 
 def without_tags(profile: Profile) -> Profile:
     return _renamed(profile, names.strip_tag)
+
+
+def as_landed(profile: Profile) -> Profile:
+    """With each sample where it landed, and not on the instruction before."""
+    if not profile.raw_stacks:
+        return profile
+    replace = msgspec.structs.replace
+    code = [replace(location, samples=location.raw_samples, raw_samples={}) for location in profile.code]
+    return replace(profile, stacks=profile.raw_stacks, raw_stacks=[], code=code, attribution=Attribution.RAW)
 
 
 def with_links_merged(profile: Profile) -> Profile:

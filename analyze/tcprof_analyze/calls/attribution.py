@@ -1,12 +1,14 @@
 """From sampled addresses to a chain's programs, parts and instructions."""
 
 import bisect
+import functools
 import io
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tcprof_core.documents.profiles import BPF_PREFIX, Location, Profile, Stack
+from tcprof_analyze.calls.skid import Predecessors
+from tcprof_core.documents.profiles import BPF_PREFIX, Attribution, Location, Profile, Stack
 from tcprof_core.documents.recording import Recording
 from tcprof_flame import events, names, perf_script, sources
 from tcprof_flame.perf_script import Frame
@@ -114,37 +116,75 @@ def plain_hit(frame: Frame) -> Hit:
     return Hit(names.as_text(names.strip_tag(names.frame_name(frame))))
 
 
-def add_samples(profile: Profile, script_text: bytes, code: CodeMap | None = None) -> None:
+class _AlikeSamples(NamedTuple):
+    #: As perf printed it.
+    event: str
+    command: str
+    #: The innermost comes first.
+    frames: Sequence[Frame]
+    weight: float
+    samples: int
+
+
+def add_samples(
+    profile: Profile, script_text: bytes, code: CodeMap | None = None, path: Sequence[int] = ()
+) -> None:
     """Fill in a profile's stacks, code and losses from the output of `perf script`.
 
-    Of a watched profile's samples, which are the whole machine's, only the chain's are kept.
+    With the `path` of a replay, which is the addresses that one run executes, each sample is charged to
+    the instruction that ran before it. Of a watched profile's samples, which are the whole machine's,
+    only the chain's are kept.
     """
     with sources.text_blocks(io.BytesIO(script_text), "perf's output") as blocks:
-        samples = perf_script.read(blocks, code.hit if code else plain_hit)
-    profile.code = code.locations if code else []
-    profile.lost = samples.lost
+        read = perf_script.read(blocks, lambda frame: frame)
+    profile.code, profile.lost = code.locations if code else [], read.lost
+    landed = [
+        _AlikeSamples(event, command, frames, weight, count)
+        for event, tallies in read.tallies.items()
+        for (command, frames), (weight, count) in tallies.items()
+    ]
+    _count(profile, landed, code)
+    drawn = [event for event in read.tallies if events.base_name(event) == profile.events[0]]
+    if drawn and all(map(events.is_precise, drawn)):
+        profile.attribution = Attribution.PRECISE
+    elif path:
+        profile.attribution, profile.raw_stacks = Attribution.PREVIOUS, profile.stacks
+        for location in profile.code:
+            location.raw_samples, location.samples = location.samples, {}
+        _count(profile, _charged(landed, Predecessors(path)), code)
+
+
+def _charged(landed: Iterable[_AlikeSamples], before: Predecessors) -> Iterator[_AlikeSamples]:
+    for each in landed:
+        if not each.frames or events.is_precise(each.event):
+            yield each
+            continue
+        for address, count in before.charge(each.frames[0].address, each.samples).items():
+            frames = [each.frames[0]._replace(address=address), *each.frames[1:]]
+            yield each._replace(frames=frames, weight=each.weight * count / each.samples, samples=count)
+
+
+def _count(profile: Profile, found: Iterable[_AlikeSamples], code: CodeMap | None) -> None:
+    hit_of = functools.cache(code.hit if code else plain_hit)
     stacks: dict[tuple[str, ...], Stack] = {}
-    shared_thunk = 0
-    for printed, tallies in samples.tallies.items():
+    profile.empty = profile.unresolved = shared_thunk = 0
+    for printed, command, sampled, weight, count in found:
         # A hybrid CPU has a cycles event for each kind of core.
-        event = events.base_name(printed)
-        for (command, hits), (weight, count) in tallies.items():
-            if profile.method == "watch" and not any(
-                hit.part and hit.name.startswith(BPF_PREFIX) for hit in hits
-            ):
-                shared_thunk += count if hits and hits[0].part else 0
-                continue
-            frames = _frames(profile, command, hits)
-            stack = stacks.setdefault(
-                (event, *frames), Stack(frames=frames, event=event, samples=0, weight=0)
-            )
-            stack.samples += count
-            stack.weight += weight
-            profile.empty += 0 if hits else count
-            profile.unresolved += count if hits and hits[0].name.startswith("[") else 0
-            if hits and hits[0].location is not None:
-                at = profile.code[hits[0].location].samples
-                at[event] = at.get(event, 0) + count
+        event, hits = events.base_name(printed), list(map(hit_of, sampled))
+        if profile.method == "watch" and not any(
+            hit.part and hit.name.startswith(BPF_PREFIX) for hit in hits
+        ):
+            shared_thunk += count if hits and hits[0].part else 0
+            continue
+        frames = _frames(profile, command, hits)
+        stack = stacks.setdefault((event, *frames), Stack(frames=frames, event=event, samples=0, weight=0))
+        stack.samples += count
+        stack.weight += weight
+        profile.empty += 0 if hits else count
+        profile.unresolved += count if hits and hits[0].name.startswith("[") else 0
+        if hits and hits[0].location is not None:
+            at = profile.code[hits[0].location].samples
+            at[event] = at.get(event, 0) + count
     profile.stacks = [stacks[key] for key in sorted(stacks)]
     if shared_thunk:
         profile.warnings.append(

@@ -1,5 +1,7 @@
 """From what perf printed to a profile, with a warning of what makes it unsound."""
 
+from collections.abc import Sequence
+
 from tcprof_analyze.calls import attribution
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import CannotMeasure
@@ -11,10 +13,12 @@ _FEW_SAMPLES = 600
 _COVERAGE = 0.9, 1.1
 
 
-def fill(result: Profile, text: bytes, code: attribution.CodeMap | None = None) -> Profile:
+def fill(
+    result: Profile, text: bytes, code: attribution.CodeMap | None = None, path: Sequence[int] = ()
+) -> Profile:
     """Give a blank profile its stacks. One with nothing to draw is refused."""
     result.events = list(dict.fromkeys(map(events.base_name, result.events)))
-    attribution.add_samples(result, text, code)
+    attribution.add_samples(result, text, code, path)
     first = result.events[0]
     count = stacks.sample_count(result, first)
     if not count and result.method == "watch":

@@ -129,8 +129,8 @@ def _frames(profile: Profile, *, merge_links: bool) -> Iterator[Block]:
 
 
 def _skid(profiles: Sequence[Profile]) -> Iterator[Block]:
-    if any(profile.code for profile in profiles):
-        yield Text(annotate.SHORT_SKID_NOTE, Tone.NOTE)
+    if note := annotate.attribution_note(*profiles):
+        yield Text(note + " --raw shows where they landed." * any(p.raw_stacks for p in profiles), Tone.NOTE)
 
 
 def _call(profile: Profile) -> Iterator[Block]:
@@ -164,7 +164,7 @@ def _annotation(profile: Profile) -> Iterator[Block]:
         yield Heading(f"{listing.frames[0]}{more}: {listing.share:.1%} of the samples")
         yield _sampled(listing)
     if listings:
-        yield from (Gap(), Text(annotate.SKID_NOTE, Tone.NOTE))
+        yield from (Gap(), Text(annotate.attribution_note(profile), Tone.NOTE))
 
 
 def _sampled(listing: annotate.SampledListing) -> Preformatted:
@@ -192,6 +192,8 @@ def difference(a: Profile, b: Profile, *, merge_links: bool) -> Iterator[Block]:
             table.append(_summing(label, amount(x), amount(y), amount(y - x, signed=True), ""))
     title = f"From {a.kernel} (a) to {b.kernel} (b)"
     yield Table([f"frame, {units.common_unit(a, b)}"], ["a", "b", "change", ""], table, title)
+    if largest := annotate.largest_change(a, b):
+        yield Text(largest, Tone.STRONG)
     yield from _skid([a, b])
     yield Text("Two profiles give no interval. `replay` and `compare` tell if a change is real.", Tone.NOTE)
 
@@ -214,6 +216,7 @@ def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, o
         "release": profile.release or None,
         "shape": profile.shape or None,
         "method": profile.method,
+        "attribution": profile.attribution,
         "events": [event for event in profile.events if event],
         "unit": str(units.unit_of(profile)),
         "runs": profile.runs,
@@ -240,4 +243,5 @@ def _document(
     body: dict[str, object] = {"results": results, "files": paths}
     if len(profiles) == 2:
         body["difference"] = costs.difference_table(profiles[0], profiles[1], merge_links=merge_links)
+        body["instruction_difference"] = annotate.instruction_changes(profiles[0], profiles[1])
     return body

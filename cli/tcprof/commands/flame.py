@@ -29,6 +29,7 @@ Runs = Annotated[
     typer.Option("--runs", min=1, max=1 << 62, help="How many runs a file covers. Once for each file."),
 ]
 Annotate = Annotated[bool, typer.Option("--annotate", help="List the instructions with their samples.")]
+Raw = Annotated[bool, typer.Option("--raw", help="Show a replay's samples where they landed, with skid.")]
 Color = Annotated[Literal["kind", "ipc"], typer.Option("--color", help="What frames are coloured by.")]
 Renderer = Annotated[
     Literal["tcprof", "flamegraph.pl", "inferno"], typer.Option("--renderer", help="What draws the SVG.")
@@ -42,6 +43,7 @@ def flame(
     shape: options.Shape = None,
     merge_links: MergeLinks = False,
     annotate: Annotate = False,
+    raw: Raw = False,
     color: Color = "kind",
     renderer: Renderer = "tcprof",
     duration: Duration = None,
@@ -74,7 +76,7 @@ def flame(
     if access.dry_run:
         dry_run.show(kernels, access, choice)
         return
-    style = flame_files.Style(merge_links, color, None if renderer == "tcprof" else renderer)
+    style = flame_files.Style(merge_links, color, None if renderer == "tcprof" else renderer, raw)
     outputs = flame_files.plan(specs, kernels, output, overwrite=force)
     from_files = fold.for_drawing([spec for spec in specs if spec not in kernels], runs or [], event or [])
     if kernels:
@@ -103,7 +105,7 @@ def flame(
         outputs.write_difference(profiles[0], profiles[1], style)
     for note in filter(None, (other_events(each) for each in profiles if each.method == "file")):
         terminal.note(note)
-    paths = outputs.paths()
+    paths, profiles = outputs.paths(), list(map(style.attributed, profiles))
     shown = present(profiles, paths, merge_links=merge_links, annotated=annotate, by_ipc=color == "ipc")
     show(shown, Outputs(json))
     terminal.note(f"wrote {', '.join(map(str, paths))}")

@@ -125,4 +125,4 @@ def analysed(taken: sampled.Sampled) -> Profile:
             executed=taken.executed,
             programs=taken.programs,
         )
-    return samples.fill(taken.profile, taken.capture.text, code)
+    return samples.fill(taken.profile, taken.capture.text, code, taken.path)

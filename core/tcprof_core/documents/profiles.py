@@ -1,5 +1,6 @@
 """The raw result of `flame`: sampled stacks, the code that they hit, and how many runs they cover."""
 
+from enum import StrEnum
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -15,6 +16,17 @@ MAX_FRAMES = 4096
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+
+
+class Attribution(StrEnum):
+    """Which instruction a sample is charged to."""
+
+    #: The one whose address the interrupt saved, which is after the one that took the time.
+    RAW = "raw"
+    #: The one that ran before that, on a path that is known.
+    PREVIOUS = "previous"
+    #: The one that the CPU itself named.
+    PRECISE = "precise"
 
 
 class Stack(msgspec.Struct, kw_only=True):
@@ -34,8 +46,10 @@ class Location(msgspec.Struct, kw_only=True, omit_defaults=True):
     offset: int
     text: str
     part: str
-    #: Samples at this address, by event.
+    #: The samples that are charged to it, by event.
     samples: dict[str, Count] = {}
+    #: Those that landed on it, if the profile has `raw_stacks`.
+    raw_samples: dict[str, Count] = {}
     #: How often one run executes it, where that was counted exactly.
     executed: Count | None = None
 
@@ -55,6 +69,9 @@ class Profile(Document, kw_only=True):
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
     stacks: list[Stack]
     code: list[Location] = []
+    attribution: Attribution = Attribution.RAW
+    #: Where the samples landed, if they are charged to the previous instruction.
+    raw_stacks: list[Stack] = []
     #: The runs that the samples cover, and the calls in each.
     runs: Annotated[int, msgspec.Meta(gt=0, le=1 << 62)] | None = None
     depth: Count | None = None

@@ -50,7 +50,9 @@ batch:
 run:
 	mov	rdi, [rip + REQUEST_CONTEXT]
 	lfence					# a run must not overlap the one before it
+calling:
 	call	qword ptr [rip + REQUEST_ENTRY]
+called:
 	sub	qword ptr [rip + REMAINING], 1
 	jnz	run
 	mov	[rip + REPORT_VALUE], rax

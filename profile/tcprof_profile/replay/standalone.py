@@ -47,6 +47,8 @@ class StandaloneReplay:
     symbols: Sequence[Placed]
     #: How often one run executes the instruction at each address.
     counts: Mapping[int, int]
+    #: The addresses that one run executes, from the harness's call to the instruction after it.
+    path: Sequence[int]
     _chain: Chain
     _depth: int
     _calls: Sequence[SetupCall]
@@ -102,5 +104,6 @@ def standalone(
             *confinement.calls(memory.regions, conditions, cpu_seconds),
         ]
         program = stack.enter_context(sandbox.memory_file("tcprof-harness", harness.executable(calls)))
-        counts = Counter(addresses[step.place] for step in steps)
-        yield StandaloneReplay([_path(program)], runs, symbols, counts, chain, depth, calls)
+        ran, labels = [addresses[step.place] for step in steps], harness.program()[1]
+        path = [labels["calling"], *ran, labels["called"]]
+        yield StandaloneReplay([_path(program)], runs, symbols, Counter(ran), path, chain, depth, calls)

@@ -1,7 +1,9 @@
 """Sampling a chain with perf: run in a kernel, replayed, or run by someone else."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -39,6 +41,9 @@ from tcprof_profile.sampling.perf_record import Capture, Sampler, Sampling
 _NOW = requests.ReadTime()
 #: How much longer than the CPU time asked for a busy machine may take.
 _SLOWDOWN = 10
+#: Whether the core's own PMU samples without skid, as Intel's PEBS does. AMD's IBS is another PMU, and
+#: would not do: it picks an instruction at dispatch, which is not the one that holds up retirement.
+_HAS_PRECISE_EVENTS = "grep -qs '[23]' /sys/bus/event_source/devices/cpu*/caps/max_precise"
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,19 @@ class Sampled:
     executed: Mapping[tuple[str, int], int] = field(default_factory=dict)
     #: The recording's programs that belong to the chain, if not all do.
     programs: Collection[str] | None = None
+    #: For a replay, the addresses that one run executes, in order.
+    path: Sequence[int] = ()
+
+
+def best_sampler(machine: Machine, sampling: Sampling, scope: perf_record.Scope = "kernel") -> Sampler:
+    """With precise events where they can be sampled, unless the user chose the events."""
+    if not (sampling.events or machine.facts.emulated) and (
+        machine.run(["sh", "-c", _HAS_PRECISE_EVENTS], timeout=60).status == 0
+    ):
+        precise = [f"{event}:pp" for event in perf_record.COUNTERS]
+        with suppress(CannotMeasure):
+            return Sampler(machine, dataclasses.replace(sampling, events=precise), scope)
+    return Sampler(machine, sampling, scope)
 
 
 def blank(
@@ -68,7 +86,7 @@ def blank(
 def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampling) -> Sampled:
     """Test-run a workload. The machine needs `perf_record.needs` of `runner.needs([workload])`."""
     workload = path.settle(machine, workload, "run")
-    sampler = Sampler(machine, sampling)
+    sampler = best_sampler(machine, sampling)
     spin = requests.Spin(workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
     script = [
         requests.PinToCpu(),
@@ -120,7 +138,7 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
 def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
     """Replay a recording on this host, which takes no privilege."""
     with Host().start(perf_record.needs(Needs())) as machine:
-        sampler = Sampler(machine, sampling, "user")
+        sampler = best_sampler(machine, sampling, "user")
         with standalone(recording, shape, seconds=sampling.duration) as job:
             done = machine.run(sampler.wrap([str(word) for word in job.argv]), timeout=_deadline(sampling))
             finished = job.check(done.stdout)
@@ -137,14 +155,14 @@ def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
                 returned=recorded.returned,
                 program_type=recorded.program_type,
             )
-            return Sampled(profile, capture, recording, _placed(job), _executed(job))
+            return Sampled(profile, capture, recording, _placed(job), _executed(job), path=job.path)
 
 
 def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sampling) -> Sampled:
     """Sample every CPU while a loaded program does its work. Needs what `in_kernel` does."""
     recording = record.record_loaded(machine, label, chosen)
     program_id = recording.shape(LOADED).filled[0].id or 0
-    sampler = Sampler(machine, sampling, "system")
+    sampler = best_sampler(machine, sampling, "system")
     runs, notes = None, []
     try:
         image = Image(recording, LOADED)
