@@ -56,6 +56,19 @@ def test_counters_take_the_place_of_estimates():
     assert result.counters_per_run["branch_misses"].value == 133
 
 
+def test_counters_that_never_count_are_unavailable_and_not_zero():
+    made = series(instructions_per_call=12)
+    for batch in (batch for each in made.rounds for batch in each.batches):
+        batch.counters = dict.fromkeys(("cycles", "instructions", "branches", "branch_misses"), 0)
+    result = summarize(made)
+    assert (result.cycles_source, result.cycles_per_call.value) == ("estimated", 15)
+    assert (result.counters_per_call, result.counters_per_run) == ({}, {})
+    assert "unavailable: cycles, instructions, branches, branch_misses" in result.warnings[0]
+    working = {"cycles": 9, "branches": 2, "branch_misses": 0}
+    assert Batch(1, 1, 3, working).counts() == working
+    assert "throttled" in summarize(series(method="perf")).warnings[0]
+
+
 def test_an_instrument_is_taken_out_by_the_slope_and_its_overhead_stated():
     made = series(method="bpftool")
     for each in made.rounds:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tcprof_core import packet_path
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import events
@@ -73,7 +74,7 @@ def source(profile: Profile) -> str:
     if profile.method == "file":
         return "read from a file"
     if profile.method == "replay":
-        return f"replayed on {(profile.machine and profile.machine.cpu) or 'this CPU'}"
+        return f"replayed on {cpu_name(profile.machine, short=True) if profile.machine else 'this CPU'}"
     where = "watched in the kernel" if profile.method == "watch" else "in the kernel"
     return f"{where}, UNDER EMULATION: not a hardware cost" if profile.emulated else where
 

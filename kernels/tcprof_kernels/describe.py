@@ -1,8 +1,10 @@
 """Reads the output of describe.sh."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
-from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.facts import CpuIdentity, KernelFacts
+from tcprof_kernels import microarchitectures
 
 SCRIPT = Path(__file__).with_suffix(".sh")
 
@@ -26,9 +28,29 @@ def parse(text: str) -> KernelFacts:
         # What follows " -- " is for init, and can hold anything.
         cmdline=values.get("/proc/cmdline", "").partition(" -- ")[0],
         cpu=values.get("model name", ""),
+        cpu_identity=_cpu_identity(values),
         cpu_count=sum(key == "model name" for key, _ in pairs) or None,
         vulnerabilities=below("/sys/devices/system/cpu/vulnerabilities/"),
         sysctls=sysctls,
         governor=values.get("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", ""),
         store_bypass=values.get("Speculation_Store_Bypass", ""),
+    )
+
+
+def _cpu_identity(values: Mapping[str, str]) -> CpuIdentity | None:
+    """None on other architectures, whose /proc/cpuinfo has other keys."""
+    family, model, stepping = (
+        int(text) if (text := values.get(key, "")).isdecimal() else None
+        for key in ("cpu family", "model", "stepping")
+    )
+    vendor = values.get("vendor_id")
+    if not vendor or family is None or model is None:
+        return None
+    return CpuIdentity(
+        vendor=vendor,
+        family=family,
+        model=model,
+        stepping=stepping,
+        microcode=values.get("microcode", ""),
+        microarchitecture=microarchitectures.name(vendor, family, model, stepping),
     )

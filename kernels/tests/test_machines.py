@@ -109,6 +109,7 @@ def test_commands_do_not_start_with_sigint_ignored(machine):
 def test_it_describes_itself(machine):
     assert machine.facts.release == shell(machine, "uname -r").strip()
     assert machine.facts.arch == "x86_64"
+    assert machine.facts.cpu_identity.vendor in shell(machine, "cat /proc/cpuinfo")
     assert "spectre_v2" in machine.facts.vulnerabilities
 
 

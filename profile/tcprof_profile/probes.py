@@ -12,7 +12,7 @@ from pathlib import Path
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
-from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.errors import CannotMeasure, TcprofError
 from tcprof_jit.record.recorder import record
 from tcprof_kernels.guest import qemu
@@ -80,7 +80,7 @@ def _probes(facts: KernelFacts) -> Iterator[tuple[str, str, Callable[[], str]]]:
 
 
 def _platform(facts: KernelFacts) -> str:
-    found = f"{platform.system()} {facts.release} on {facts.arch}, {facts.cpu}"
+    found = f"{platform.system()} {facts.release} on {facts.arch}, {cpu_name(facts)}"
     if (platform.system(), facts.arch) != ("Linux", "x86_64"):
         raise CannotMeasure(found, "Use an x86-64 Linux machine, directly or as ssh://HOST.")
     return found

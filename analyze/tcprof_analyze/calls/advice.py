@@ -20,6 +20,7 @@ def warnings(series: Series, beside: Sequence[Series] = ()) -> list[str]:
     return [
         *series.notes,
         *settings,
+        *_unavailable_counters(series),
         *_noise(series),
         *_clock(series, beside),
         *governor_warnings(series.machine),
@@ -55,6 +56,21 @@ def governor_warnings(facts: KernelFacts) -> list[str]:
         f"the frequency governor is {facts.governor}, so the clock may change during a run. "
         "Fix it with `cpupower frequency-set -g performance`."
     ]
+
+
+def _unavailable_counters(series: Series) -> Iterator[str]:
+    batches = [batch for each in series.rounds for batch in (*each.batches, *each.instrumented)]
+    opened = dict.fromkeys(name for batch in batches for name in batch.counters)
+    if dead := [name for name in opened if not any(name in batch.counts() for batch in batches)]:
+        yield (
+            f"these counters are unavailable: {', '.join(dead)}. They could be opened, but never counted, "
+            "as happens under some hypervisors."
+        )
+    elif series.method == "perf" and batches and not opened:
+        yield (
+            "the counters are unavailable: they never ran for a whole batch, because they were throttled or "
+            "shared. Stop other users of the PMU, such as perf or the NMI watchdog."
+        )
 
 
 def _noise(series: Series) -> Iterator[str]:

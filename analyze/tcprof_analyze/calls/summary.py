@@ -9,6 +9,7 @@ import msgspec
 from tcprof_analyze.calls import advice, sharing
 from tcprof_analyze.stats import regimes
 from tcprof_core import estimates, packet_path
+from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import Measurement, Round, Series, medians
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.estimates import Estimate
@@ -32,6 +33,7 @@ class Result(msgspec.Struct, kw_only=True):
     emulated: bool
     #: The CPU that did the timing.
     cpu: str
+    cpu_identity: CpuIdentity | None = None
     ssbd: bool | None
     retpoline: bool | None
     kind: str | None
@@ -105,6 +107,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         method=series.method,
         emulated=series.emulated,
         cpu=series.machine.cpu,
+        cpu_identity=series.machine.cpu_identity,
         ssbd=series.ssbd,
         retpoline=series.retpoline,
         kind=series.kind,
@@ -147,7 +150,7 @@ def _mean(values: Iterable[float | None]) -> Estimate | None:
 def _counters(rounds: Sequence[Round]) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
     batches = [[*each.batches, *each.instrumented] for each in rounds]
     per_call, per_run = {}, {}
-    for name in dict.fromkeys(name for each in batches for batch in each for name in batch.counters):
+    for name in dict.fromkeys(name for each in batches for batch in each for name in batch.counts()):
         curves = [medians(each, name) for each in batches]
         deepest = max(depth for curve in curves for depth in curve)
         if slope := _mean(map(estimates.slope, curves)):

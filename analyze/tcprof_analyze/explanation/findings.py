@@ -11,6 +11,7 @@ import msgspec
 
 from tcprof_analyze.stats.significance import difference, minus, ratio
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideName, Suspect, all_edits
+from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import REPLAY, store_bypass_disabled
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate, drifting_mean
@@ -99,6 +100,7 @@ class Explanation(msgspec.Struct, kw_only=True):
     b: ExperimentSide
     method: str = REPLAY
     cpu: str
+    cpu_identity: CpuIdentity | None = None
     rounds: int = 0
     #: Whether the host disables store bypass for every process, so that all figures are with SSBD.
     ssbd_always: bool
@@ -184,6 +186,7 @@ def explain(experiment: Experiment) -> Explanation:
         a=experiment.a,
         b=experiment.b,
         cpu=experiment.machine.cpu,
+        cpu_identity=experiment.machine.cpu_identity,
         ssbd_always=bool(store_bypass_disabled(experiment.machine)),
         same_instructions=experiment.same_instructions,
         notes=experiment.notes,

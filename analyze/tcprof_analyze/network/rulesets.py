@@ -7,6 +7,7 @@ import msgspec
 
 from tcprof_analyze.calls import advice
 from tcprof_analyze.stats.significance import difference
+from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.rulesets import Instructions, Packets, RulesetsCase, RulesetsResult, packet_times
 from tcprof_core.estimates import Estimate, drifting_mean
 
@@ -28,6 +29,7 @@ class RulesetsSummary(msgspec.Struct, kw_only=True):
     kernel: str
     release: str
     cpu: str
+    cpu_identity: CpuIdentity | None = None
     emulated: bool
     rulesets: int
     rules: int
@@ -69,6 +71,7 @@ def _summarize(case: RulesetsCase) -> RulesetsSummary:
         kernel=case.kernel,
         release=case.machine.release,
         cpu=case.machine.cpu,
+        cpu_identity=case.machine.cpu_identity,
         emulated=case.machine.emulated,
         rulesets=case.rulesets,
         rules=case.rules,

@@ -41,7 +41,7 @@ def _blocks(audit: Audit) -> Iterator[Block]:
         yield Gap()
         yield Text(
             "Each cost is that of one call in an empty chain of the same shape, as this kernel compiles it, "
-            f"replayed on {audit.replay_cpu or 'this CPU'}. It is not a measurement of your programs.",
+            f"replayed on {audit.replay_cpu_name or 'this CPU'}. It is not a measurement of your programs.",
             Tone.NOTE,
         )
 

@@ -15,6 +15,7 @@ from tcprof_analyze.present.blocks import (
     Tone,
 )
 from tcprof_analyze.present.numbers import UNAVAILABLE, count, with_margin
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.estimates import Estimate
 
@@ -82,7 +83,7 @@ def headline(explanation: Explanation) -> str:
     )
     return (
         f"{what} costs {with_margin(more)} ns with {slower}'s code and "
-        f"{with_margin(less)} ns with {faster}'s, both replayed on {explanation.cpu or 'one CPU'}. "
+        f"{with_margin(less)} ns with {faster}'s, both replayed on {cpu_name(explanation, short=True)}. "
         + _cause(explanation.findings, costs.gap_ns, where)
     )
 
@@ -230,7 +231,5 @@ def provenance(explanation: Explanation) -> list[str]:
         )
     else:
         ssbd = "Figures with SSBD are unavailable: this CPU or kernel lets no process disable store bypass."
-    how = (
-        f"Replayed on {explanation.cpu or 'this CPU'}. ± is a 95% interval over {explanation.rounds} rounds."
-    )
+    how = f"Replayed on {cpu_name(explanation)}. ± is a 95% interval over {explanation.rounds} rounds."
     return [how, ssbd]

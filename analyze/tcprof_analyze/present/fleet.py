@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present.blocks import Block, Span, Table, Text, Tone, Words
 from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import FailedHost
 from tcprof_core.documents.recording import OBJECT
 
@@ -16,7 +17,10 @@ def is_one(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> bo
 
 def in_order(results: Sequence[Result]) -> list[Result]:
     """Only times on one model of CPU can be set against each other, so those stand together."""
-    return sorted(results, key=lambda each: (each.cpu, [int(n) for n in re.findall(r"\d+", each.release)]))
+    return sorted(
+        results,
+        key=lambda each: (cpu_name(each, short=True), [int(n) for n in re.findall(r"\d+", each.release)]),
+    )
 
 
 def table(results: Sequence[Result], failures: Sequence[FailedHost]) -> Iterator[Block]:
@@ -24,7 +28,7 @@ def table(results: Sequence[Result], failures: Sequence[FailedHost]) -> Iterator
     numbers = ["ns per call", "instructions"] if per_call else ["calls", "ns per run"]
     rows: list[Sequence[Words]] = [
         [
-            each.cpu or "not known",
+            cpu_name(each, short=True) if each.cpu else "not known",
             each.release + (" (emulated)" if each.emulated else ""),
             each.host or each.kernel,
             each.shape,

@@ -17,6 +17,7 @@ from tcprof_analyze.present.blocks import (
 from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, count, percent_range, with_margin
 from tcprof_core import packet_path
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY, FailedHost, Measurement
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
@@ -252,7 +253,7 @@ def _knees(result: Result) -> str:
 def provenance(result: Result) -> Iterator[str]:
     """How the figures were obtained."""
     bypass = {True: "disabled (SSBD)", False: "allowed", None: "in an unknown state"}[result.ssbd]
-    cpu = result.cpu or "an unknown CPU"
+    cpu = cpu_name(result)
     if result.emulated:
         yield (
             f"{result.kernel} ({result.release}) ran under emulation: its times say nothing about hardware. "

@@ -12,6 +12,7 @@ from tcprof_analyze.present.blocks import (
     Tone,
 )
 from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, with_margin
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.rulesets import RulesetsResult
 
 if TYPE_CHECKING:
@@ -111,5 +112,5 @@ def provenance(result: RulesetsSummary) -> Iterator[str]:
     if result.emulated:
         yield f"{result.kernel} ({result.release}) ran under emulation: its times say nothing about hardware."
     else:
-        yield f"Timed by test runs inside {result.release} on {result.cpu or 'an unknown CPU'}."
+        yield f"Timed by test runs inside {result.release} on {cpu_name(result)}."
     yield f"± is a 95% interval over {result.rounds} rounds."

@@ -7,6 +7,7 @@ import msgspec
 from tcprof_analyze.calls import advice
 from tcprof_analyze.network.traffic import is_bounded
 from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, with_margin
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.traffic import Flow, RigResult, RigRun
 from tcprof_core.estimates import Estimate
 
@@ -37,7 +38,7 @@ def title(run: RigRun) -> str:
 
 
 def provenance(run: RigRun, result: RigResult, rounds: int) -> str:
-    where = f"on {run.machine.cpu or 'an unknown CPU'}"
+    where = f"on {cpu_name(run.machine)}"
     if run.emulated:
         where = "under emulation, so these times say nothing about hardware"
     return (

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tcprof_analyze.regressions import gates, sides, site_gates
 from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
 from tcprof_analyze.regressions.sides import Meter, Side, Timed
+from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import Series
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.errors import CannotMeasure, TcprofError
@@ -98,11 +99,14 @@ class Gate:
     def _time(self, a: Side, b: Side) -> Timed:
         """On one real CPU."""
         timed = (sides.replay_both if self.replay else sides.time_alike)(a, b, self.shapes, self.meter)
-        cpus = [side[0].machine.cpu for side in (timed.a, timed.b)]
-        if not timed.interleaved and (cpus[0] != cpus[1] or any(s.emulated for s in (*timed.a, *timed.b))):
+        machines = [side[0].machine for side in (timed.a, timed.b)]
+        if not timed.interleaved and (
+            not same_cpu(*machines) or any(s.emulated for s in (*timed.a, *timed.b))
+        ):
             timed = sides.replay_both(a, b, self.shapes, self.meter)
+            cpus = "; ".join(cpu_name(each, short=True) for each in machines)
             timed.notes.append(
-                f"the two sides were not timed on one real CPU ({'; '.join(cpus)}), so both were replayed."
+                f"the two sides were not timed on one real CPU ({cpus}), so both were replayed."
             )
         _refuse_emulated(timed.b[0])
         return timed
@@ -138,8 +142,8 @@ class Gate:
         except TcprofError as error:
             return [first], [f"the {shape} shape got no second judgement by replay, as {error.message}."]
         report = Timed([one], [other], interleaved=True).compare()
-        here, there = other.machine.cpu, after.machine.cpu
-        if here != there:
+        if not same_cpu(other.machine, after.machine):
+            here, there = (cpu_name(each.machine, short=True) for each in (other, after))
             report.warnings.append(f"the second judgement is of this CPU ({here}), and the first of {there}.")
         second = gates.by_time(report.comparisons[0], self.limit)
         return [first, replace(second, label=first.label, how=How.SECOND, same_code=False)], report.warnings

@@ -6,6 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from tcprof_analyze.stats.significance import ALPHA, Difference, difference, mann_whitney
+from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.documents.quantities import Quantity
 from tcprof_core.errors import BadInput
@@ -98,7 +99,7 @@ def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Compa
     measured = difference(a.samples, b.samples, paired=True) if paired else apart
     verdict = _outcome(measured, None if paired else rank_p, a.higher_is_better)
     change, drift = measured.relative, None
-    if not interleaved and a.reference_ns and b.reference_ns and a.machine.cpu == b.machine.cpu:
+    if not interleaved and a.reference_ns and b.reference_ns and same_cpu(a.machine, b.machine):
         drift = difference(a.reference_ns, b.reference_ns).relative
         # A busy machine slows a chain down, but by less than it does the reference loop.
         # So the true change lies between the measured one and the one in units of that loop.
@@ -168,9 +169,9 @@ def _outcome(measured: Difference, rank_p: float | None, higher_is_better: bool)
 def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:
     if a.emulated:
         yield "both sides ran under emulation, so the difference says nothing about hardware."
-    elif a.machine.cpu != b.machine.cpu:
+    elif not same_cpu(a.machine, b.machine):
         yield (
-            f"the CPUs differ ({a.machine.cpu or 'unknown'}; {b.machine.cpu or 'unknown'}), so the "
+            f"the CPUs differ ({cpu_name(a.machine)}; {cpu_name(b.machine)}), so the "
             "difference is not the kernels' alone. Measure both on one machine."
         )
     elif not interleaved and not (a.reference_ns and b.reference_ns):
@@ -178,6 +179,9 @@ def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:
             "the machine's own speed was not recorded, so any drift between the two runs counts as a "
             "difference. Repeat both to see whether it holds."
         )
+    microcodes = [each.cpu_identity.microcode for each in (a.machine, b.machine) if each.cpu_identity]
+    if same_cpu(a.machine, b.machine) and all(microcodes) and len(set(microcodes)) > 1:
+        yield f"the two sides differ in microcode: {' against '.join(microcodes)}."
     theirs = dict(b.conditions)
     for name, value in a.conditions:
         if theirs.get(name, value) != value:

@@ -7,6 +7,7 @@ from tcprof_analyze.calls import time_split
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput, TcprofError, all_or_nothing
@@ -73,6 +74,7 @@ def _add_costs(result: Audit, reference: Recording) -> None:
         return
     costs = {series.shape: drifting_mean(series.slopes()) for series in measurement.series}
     result.replay_cpu = measurement.series[0].machine.cpu
+    result.replay_cpu_name = cpu_name(measurement.series[0].machine)
     for site in sites:
         site.empty_chain_ns = costs[site.shape]
 

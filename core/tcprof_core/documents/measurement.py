@@ -19,6 +19,8 @@ REPLAY = "replay"
 #: The key of `request` that names the parts of a merged result, whose rounds were not taken together.
 MERGED = "merged"
 
+_NEVER_ZERO = {"cycles", "instructions", "branches", "l1d_loads"}
+
 # Far beyond any real figure, and far from where arithmetic on a damaged file would overflow.
 _Figure = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
 _Speed = Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)]
@@ -34,13 +36,24 @@ class Batch(msgspec.Struct, array_like=True):
     #: Mean count per run, by event name. An event that was not counted is absent.
     counters: dict[str, _Figure] = {}
 
+    def counts(self) -> dict[str, float]:
+        """`counters`, less those that did not count. Some hypervisors open a counter that stays at 0."""
+        dead = {name for name in _NEVER_ZERO if self.counters.get(name, 1) <= 0}
+        # Where none of these works, or `branches` does not, no misses is no finding either.
+        suspect = "branches" in dead or (dead and dead == _NEVER_ZERO & self.counters.keys())
+        return {
+            name: count
+            for name, count in self.counters.items()
+            if name not in dead and not (suspect and name.endswith("_misses") and count <= 0)
+        }
+
 
 def medians(batches: Iterable[Batch], counter: str | None = None) -> dict[int, float]:
     """The median time of a run, or its median count of one event, by depth."""
     values: dict[int, list[float]] = {}
     for batch in batches:
-        if counter is None or counter in batch.counters:
-            values.setdefault(batch.depth, []).append(batch.counters[counter] if counter else batch.ns)
+        if (value := batch.counts().get(counter) if counter else batch.ns) is not None:
+            values.setdefault(batch.depth, []).append(value)
     return {depth: statistics.median(values[depth]) for depth in sorted(values)}
 
 

@@ -84,6 +84,7 @@ class Audit(Document, kw_only=True):
     sites: list[AuditedSite]
     #: The CPU that `empty_chain_ns` was timed on.
     replay_cpu: str = ""
+    replay_cpu_name: str = ""
     time: list[TimeShare] = []
     warnings: list[str] = []
     not_loaded: list[NotLoaded] = []

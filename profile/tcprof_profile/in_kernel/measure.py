@@ -195,9 +195,9 @@ def _try_recording(
 
 
 def _check_same_machine(series: Series, machine: Machine) -> None:
-    for fact in ("release", "cpu", "accelerator", "vulnerabilities", "sysctls", "governor"):
+    for fact in ("release", "cpu", "cpu_identity", "accelerator", "vulnerabilities", "sysctls", "governor"):
         before, now = getattr(series.machine, fact), getattr(machine.facts, fact)
-        if before != now:
+        if before is not None and before != now:
             raise BadInput(
                 f"cannot resume: the {fact} of {series.kernel} changed since the run was interrupted",
                 "Start again with --force, or with another -o.",

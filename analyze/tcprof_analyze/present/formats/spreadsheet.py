@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 
 from tcprof_analyze.calls.summary import Result
+from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.estimates import Estimate
 
 Cell = str | float | bool | None
@@ -13,6 +14,7 @@ _COLUMNS = (
     *("kernel", "release", "shape", "method", "emulated", "cpu", "depth", "ns", "ns_low", "ns_high"),
     *("ns_per_call", "ns_per_call_low", "ns_per_call_high", "cycles_per_call", "cycles_source"),
     *("instructions_per_call", "rounds"),
+    *("cpu_vendor", "cpu_family", "cpu_model", "cpu_microcode", "microarchitecture"),
 )
 
 
@@ -39,11 +41,16 @@ def depths_csv(results: Iterable[Result]) -> bytes:
             *(each.depth, *_bounds(each.ns), *_bounds(result.ns_per_call)),
             *(_bounds(result.cycles_per_call)[0], result.cycles_source),
             *(result.instructions_per_call, result.rounds),
+            *_identity(result.cpu_identity),
         )
         for result in results
         for each in result.depths
     ]
     return encode_csv(_COLUMNS, rows)
+
+
+def _identity(cpu: CpuIdentity | None) -> Sequence[Cell]:
+    return (cpu.vendor, cpu.family, cpu.model, cpu.microcode, cpu.microarchitecture) if cpu else [None] * 5
 
 
 def _bounds(estimate: Estimate | None) -> tuple[Cell, Cell, Cell]:

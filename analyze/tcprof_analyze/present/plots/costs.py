@@ -11,6 +11,7 @@ from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present import fleet
 from tcprof_analyze.present.plots.plotting import COLORS, grouped_bars, label, new_figure, styled
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
@@ -96,7 +97,7 @@ def _source(result: Result, several_shapes: bool) -> str:
     if result.emulated:
         return f"{shape}EMULATED: says nothing about hardware"
     how = "replayed" if result.method == REPLAY else "in the kernel"
-    return f"{shape}{how} on {label(result.cpu, 60) or 'an unknown CPU'}, with 95% intervals"
+    return f"{shape}{how} on {label(cpu_name(result, short=True), 72)}, with 95% intervals"
 
 
 def _published_panel() -> _Panel:

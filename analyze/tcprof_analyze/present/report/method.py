@@ -7,7 +7,7 @@ from tcprof_analyze.present.blocks import Block, Code, Table, Text
 from tcprof_analyze.present.report.folder import Results
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
-from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
@@ -72,7 +72,7 @@ def _build(recording: Recording) -> Iterator[str]:
 
 
 def _machine(facts: KernelFacts) -> str:
-    cpu = "an emulated CPU" if facts.emulated else facts.cpu or "an unknown CPU"
+    cpu = "an emulated CPU" if facts.emulated else cpu_name(facts)
     count = "1 CPU" if facts.cpu_count == 1 else f"{facts.cpu_count or '?'} CPUs"
     governor = facts.governor or "none"
-    return f"Timed on {cpu} ({count}, frequency governor: {governor}) under Linux {facts.release}."
+    return f"Timed on {cpu} under Linux {facts.release} ({count}, frequency governor: {governor})."

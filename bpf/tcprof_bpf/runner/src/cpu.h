@@ -170,16 +170,18 @@ static inline bool read_counters(const struct counter_group *group, struct count
 	return !group->count || read(group->leader, reading, sizeof(*reading)) > 0;
 }
 
-/* What event `index` counted between two readings, scaled for multiplexing. -1 if it never ran. */
+/*
+ * What event `index` counted between two readings. -1 if it was throttled or multiplexed for any of
+ * that time: a batch is too short for scaling to be right.
+ */
 static inline double counted(const struct counter_reading *before,
 			     const struct counter_reading *after, size_t index)
 {
 	uint64_t running = after->running - before->running;
 
-	if (!running)
+	if (!running || running != after->enabled - before->enabled)
 		return -1;
-	return (double)(after->values[index] - before->values[index]) *
-	       (after->enabled - before->enabled) / running;
+	return after->values[index] - before->values[index];
 }
 
 #endif
