@@ -73,6 +73,8 @@ class Rig:
     programs: set
     cgroup: Path | None
     folder: Path
+    #: Those of the client and the server.
+    namespaces: tuple
 
     @classmethod
     def freeze(cls, tcprof_pid):
@@ -90,7 +92,9 @@ class Rig:
         programs = {int(line.split()[1]) for line in facts.splitlines() if line.startswith("prog_id:")}
         cgroup = cgroup_of(ends["client"])
         own = None if cgroup == cgroup_of(pid) else cgroup
-        return cls(pid, ends["client"], ends["server"], programs, own, Path(f"/proc/{pid}/cwd").resolve())
+        namespaces = tuple(str(Path(f"/proc/{ends[end]}/ns/net").readlink()) for end in ("client", "server"))
+        folder = Path(f"/proc/{pid}/cwd").resolve()
+        return cls(pid, ends["client"], ends["server"], programs, own, folder, namespaces)
 
     def thaw(self):
         os.kill(self.runner, signal.SIGCONT)
@@ -104,6 +108,15 @@ class Rig:
         """An attached program lives as long as its veth does, and that as long as its namespace."""
         wait_for(lambda: all(state(pid) in ("Z", "gone") for pid in (self.runner, self.client, self.server)))
         wait_for(lambda: not self.loaded_programs())
+        wait_for(lambda: not self.holders())
+
+    def holders(self):
+        found = []
+        for link in Path("/proc").glob("[0-9]*/ns/net"):
+            with suppress(OSError):
+                found += [link] if str(link.readlink()) in self.namespaces else []
+        # The kernel gives a namespace's number to the next one, which may be another run's.
+        return [link for link in found if str(self.folder) in str((link.parents[1] / "cwd").readlink())]
 
 
 @contextmanager
@@ -111,16 +124,17 @@ def running(*arguments, after_rigs=0):
     """The command, and its rig, frozen in mid-traffic."""
     argv = [sys.executable, "-m", "tcprof", *arguments]
     with tools.spawn(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        seen = set()
+        seen, namespaces = set(), set()
         while True:
             rig = wait_for(
                 lambda: children(process.pid).get(runner.NAME) not in seen and Rig.freeze(process.pid)
             )
             seen.add(rig.runner)
+            namespaces.add(rig.namespaces)
             if len(seen) > after_rigs:
                 break
             rig.thaw()
-        assert rig.programs
+        assert rig.programs and len(namespaces) == 1 and len(rig.holders()) > 3
         assert rig.programs == rig.loaded_programs()
         yield process, rig
 
@@ -139,6 +153,7 @@ def test_ctrl_c_leaves_nothing_and_keeps_the_finished_rounds(command, rigs, tmp_
         process.send_signal(signal.SIGINT)
         stdout, stderr = process.communicate(timeout=120)
     assert process.returncode == 130, stderr
+    assert b"On host, this will make two network namespaces, load " in stderr
     rig.await_end()
     assert not rig.folder.exists() and not (rig.cgroup and rig.cgroup.exists())
     shown, kept = json.loads(stdout), json.loads((tmp_path / "kept.json").read_text())

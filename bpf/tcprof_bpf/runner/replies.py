@@ -176,6 +176,10 @@ class PinnedReply(Reply, tag="pinned"):
     errno: int = 0
 
 
+class HeldReply(Reply, tag="held"):
+    holder: int
+
+
 class NowReply(Reply, tag="now"):
     ns: int
     cpu_ns: int

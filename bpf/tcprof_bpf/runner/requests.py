@@ -256,7 +256,12 @@ class WatchProgram(RunnerRequest, tag="watch"):
 # Traffic: rig.c and rig_*.c.
 
 
-class MakeRig(RunnerRequest, tag="rig"):
+class MakeRig(RunnerRequest, tag="hold"):
+    pass
+
+
+class EnterRig(RunnerRequest, tag="rig"):
+    holder: int
     client_cpu: int | None = None
 
 
@@ -296,11 +301,6 @@ class DenyCidrs(RunnerRequest, tag="deny"):
     file: str
 
 
-class AllowCidrs(RunnerRequest, tag="allow"):
-    handle: str
-    file: str
-
-
 class AttachXdp(RunnerRequest, tag="attach_xdp"):
     handle: str
     program: str
@@ -313,6 +313,10 @@ class DetachXdp(RunnerRequest, tag="detach_xdp"):
 class AttachTc(RunnerRequest, tag="attach_tc"):
     handle: str
     program: str
+
+
+class DetachTc(RunnerRequest, tag="detach_tc"):
+    pass
 
 
 class AttachCgroup(RunnerRequest, tag="attach_cgroup"):

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tcprof import terminal
 from tcprof.commands import dry_run, groups, options, traffic_options
 from tcprof.commands.traffic_options import amount, listed
 from tcprof.finish import finish
@@ -109,7 +110,7 @@ def egress(
         files.check_writable(path, overwrite=outputs.force)
     result = finish(
         outputs,
-        lambda: shown or workflow.egress(specs, settings, access),
+        lambda: shown or workflow.egress(specs, settings, access, announce=terminal.note),
         lambda found: present(found, graphs),
     )
     if not shown:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tcprof import terminal
 from tcprof.commands import dry_run, groups, options, traffic_options
 from tcprof.finish import finish
 from tcprof.workflows import xdp as workflow
@@ -68,6 +69,8 @@ def xdp(
         cpu_id=cpu_id,
     )
     shown = traffic_options.saved_result(context, specs, XdpResult)
-    result = finish(outputs, lambda: shown or workflow.xdp(specs, settings, access), present)
+    result = finish(
+        outputs, lambda: shown or workflow.xdp(specs, settings, access, announce=terminal.note), present
+    )
     if not shown:
         traffic_options.end_if_failed(result)

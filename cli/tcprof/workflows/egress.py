@@ -1,6 +1,6 @@
 """`egress`: one denylist, enforced by each of several filters, under iperf3's traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tcprof.workflows import flame, resolve, run
 from tcprof_core.documents.egress import EgressResult
@@ -14,6 +14,11 @@ def egress(
     specs: Sequence[str] = ("host",),
     settings: EgressSettings = DEFAULTS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
+    *,
+    announce: Callable[[str], None] = lambda text: None,
 ) -> EgressResult:
-    """Measure on each kernel in turn. A failure leaves the finished rounds. Ctrl-C raises `Unfinished`."""
-    return egress_job.measure(run.runnable(specs, access), settings, flame.analysed)
+    """Measure on each kernel in turn. A failure leaves the finished rounds. Ctrl-C raises `Unfinished`.
+
+    `announce` is told what the run will load, before it starts.
+    """
+    return egress_job.measure(run.runnable(specs, access), settings, flame.analysed, announce)

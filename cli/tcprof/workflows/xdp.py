@@ -1,6 +1,6 @@
 """`xdp`: the rulesets on the receiving end of a veth pair, under iperf3's traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tcprof.workflows import resolve, run
 from tcprof_core.documents.xdp import XdpResult
@@ -14,6 +14,11 @@ def xdp(
     specs: Sequence[str] = ("host",),
     settings: XdpSettings = DEFAULTS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
+    *,
+    announce: Callable[[str], None] = lambda text: None,
 ) -> XdpResult:
-    """Measure on each kernel in turn. A failure leaves the finished rounds. Ctrl-C raises `Unfinished`."""
-    return xdp_job.measure(run.runnable(specs, access), settings)
+    """Measure on each kernel in turn. A failure leaves the finished rounds. Ctrl-C raises `Unfinished`.
+
+    `announce` is told what the run will load, before it starts.
+    """
+    return xdp_job.measure(run.runnable(specs, access), settings, announce)

@@ -1,4 +1,4 @@
-"""Times egress filters. Each round of each filter has a fresh rig, a fresh load and its own proof."""
+"""Times egress filters. Each round of each filter has a fresh load and its own proof."""
 
 import gzip
 import re
@@ -24,7 +24,7 @@ from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile import rounds
 from tcprof_profile.rig import filters, script
 from tcprof_profile.rig.filters import FilterCase
-from tcprof_profile.rig.script import Script, Traffic
+from tcprof_profile.rig.script import Rig, Script, Traffic
 from tcprof_profile.rounds import Instrument, Turn
 from tcprof_profile.sampling.perf_record import Capture, Sampler
 
@@ -56,6 +56,13 @@ class EgressPlan:
     def tools(self) -> list[str]:
         return sorted({tool for case in self.cases for tool in filters.TOOLS.get(case.filter, [])})
 
+    @property
+    def loads(self) -> str:
+        """The largest list of each filter, in words."""
+        largest = {case.filter: len(case.denylist) for case in self.cases if case.filter != "none"}
+        lists = ", ".join(f"{count:,} CIDRs into {name}" for name, count in largest.items())
+        return f"up to {lists}" if lists else "no filter"
+
     def needs(self) -> Needs:
         files = {name: data for case in self.cases for name, data in case.files.items()}
         entries = max(len(case.denylist) + sum(case.map_sizes.values()) for case in self.cases)
@@ -71,12 +78,19 @@ class _ListRefused(Exception):
     """A filter could not take its list, which is a finding and not a failure."""
 
 
-def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> EgressRun:
-    """Ready the machine. The run has an empty series for each of the plan's cases."""
+def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> Rig[EgressRun]:
+    """Build the rig. Its run has an empty series for each of the plan's cases."""
     versions = script.versions(machine, plan.tools)
     for case in plan.cases:
         if case.filter in filters.TOOLS:
-            argv = ["sh", filters.NETFILTER_SCRIPT.name, case.list_file, str(len(case.denylist)), case.filter]
+            argv = [
+                "sh",
+                filters.NETFILTER_SCRIPT.name,
+                "write",
+                case.list_file,
+                str(len(case.denylist)),
+                case.filter,
+            ]
             machine.run(argv, timeout=filters.LOAD_PATIENCE_S).check(
                 "Free some space in the temporary folder."
             )
@@ -86,14 +100,15 @@ def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> EgressRun:
         )
         for each in plan.cases
     ]
-    return EgressRun(kernel=kernel, machine=machine.facts, tools=versions, series=series)
+    run = EgressRun(kernel=kernel, machine=machine.facts, tools=versions, series=series)
+    denied = dict.fromkeys(address for case in plan.cases for address in case.denylist.probes)
+    return Rig(machine, run, plan.traffic, plan.allowed, list(denied))
 
 
 @dataclass
 class _TimedFilter(Instrument[EgressRound]):
-    machine: Machine
+    rig: Rig[EgressRun]
     plan: EgressPlan
-    run: EgressRun
     case: FilterCase
     series: EgressSeries
 
@@ -106,28 +121,28 @@ class _TimedFilter(Instrument[EgressRound]):
 
     def take(self, turn: Turn) -> list[EgressRound]:
         try:
-            taken = _time_round(self.machine, self.plan, self.case, self.run)
+            taken = _time_round(self.rig, self.plan, self.case)
         except _ListRefused as reason:
-            _give_up(self.run, self.series, str(reason))
+            _give_up(self.rig.run, self.series, str(reason))
             return []
         self.series.blocked = [] if self.case.filter == "none" else self.case.denylist.probes
         return [taken]
 
 
-def measure(machine: Machine, plan: EgressPlan, run: EgressRun) -> None:
-    timed = [_TimedFilter(machine, plan, run, *pair) for pair in zip(plan.cases, run.series, strict=True)]
+def measure(rig: Rig[EgressRun], plan: EgressPlan) -> None:
+    run = rig.run
+    timed = [_TimedFilter(rig, plan, *pair) for pair in zip(plan.cases, run.series, strict=True)]
     title = f"timing filters on {run.kernel} ({plan.traffic_s:.0f} s of traffic)"
     rounds.take(timed, plan.traffic.rounds, title)
 
 
-def sample(sampler: Sampler, plan: EgressPlan, case: FilterCase, run: EgressRun) -> Capture:
+def sample(sampler: Sampler, rig: Rig[EgressRun], plan: EgressPlan, case: FilterCase) -> Capture:
     """Profile the client as it sends UDP through a filter, in a run of its own. Nothing of it is timed."""
-    rig = _loading_script(plan, case)
-    rig.send("udp", duration_s=_SAMPLING_WINDOWS * plan.traffic.duration_s)
-    rig.add(requests.ReadTime(), *case.unload())
-    replies = rig.run(sampler.machine, run, sampler.wrap([f"./{runner.NAME}"]))
+    steps = _loading_script(rig, plan, case)
+    steps.send("udp", duration_s=_SAMPLING_WINDOWS * plan.traffic.duration_s)
+    steps.add(requests.ReadTime())
     try:
-        _check_proof(replies, plan, case)
+        replies = _run_proven(steps, plan, case, sampler.wrap(script.RUNNER))
     except _ListRefused as reason:
         raise CannotMeasure(
             f"{case.filter} did not load under perf: {reason}", "Raise --load-limit, or give fewer --cidrs."
@@ -159,15 +174,33 @@ def _give_up(run: EgressRun, failed: EgressSeries, reason: str) -> None:
             series.not_loaded = f"not tried, as {failed.cidrs:,} CIDRs did not load"
 
 
-def _loading_script(plan: EgressPlan, case: FilterCase) -> Script:
-    """A rig with the filter in force. Judge its replies with `_check_proof`."""
+def _loading_script(rig: Rig[EgressRun], plan: EgressPlan, case: FilterCase) -> Script:
+    """The start of a script for `_run_proven`, which puts the filter in force."""
     probe = requests.ProbeAddresses([*case.denylist.probes, plan.allowed])
-    rig = Script(plan.traffic, plan.allowed, case.denylist.probes)
+    steps = Script(rig)
     limit_s = plan.load_limit_s + filters.LOAD_PATIENCE_S
-    rig.add(
+    steps.add(
         probe, requests.ReadTime(), *case.load(plan.load_limit_s), requests.ReadTime(), probe, limit_s=limit_s
     )
-    return rig
+    return steps
+
+
+def _run_proven(
+    steps: Script, plan: EgressPlan, case: FilterCase, argv: Sequence[str] = script.RUNNER
+) -> list[Reply]:
+    """Run the script, and then take the filter out, also one whose load was given up halfway."""
+    replies = steps.run(argv)
+    if case.unload() and not of_kind(replies, RejectedReply):
+        undoing = Script(steps.rig)
+        undoing.add(*case.unload(), limit_s=filters.LOAD_PATIENCE_S)
+        for reply in of_kind(undoing.run(), GaveUpReply):
+            raise CannotMeasure(
+                f"cannot take {case.filter} out of the rig again",
+                "Leave it out of --filters.",
+                detail=last_lines(reply.output),
+            )
+    _check_proof(replies, plan, case)
+    return replies
 
 
 def _check_proof(replies: Sequence[Reply], plan: EgressPlan, case: FilterCase) -> None:
@@ -191,18 +224,18 @@ def _check_proof(replies: Sequence[Reply], plan: EgressPlan, case: FilterCase) -
         )
 
 
-def _time_round(machine: Machine, plan: EgressPlan, case: FilterCase, run: EgressRun) -> EgressRound:
-    rig = _loading_script(plan, case)
-    rig.add(requests.TimeRoundTrips(plan.allowed, round(1000 * _ROUND_TRIP_SHARE * plan.traffic.duration_s)))
-    rig.send("udp")
-    rig.send("tcp")
-    rig.send("udp", bandwidth=plan.bandwidth)
-    rig.add(*case.unload())
-    replies = rig.run(machine, run)
-    _check_proof(replies, plan, case)
+def _time_round(rig: Rig[EgressRun], plan: EgressPlan, case: FilterCase) -> EgressRound:
+    steps = _loading_script(rig, plan, case)
+    steps.add(
+        requests.TimeRoundTrips(plan.allowed, round(1000 * _ROUND_TRIP_SHARE * plan.traffic.duration_s))
+    )
+    steps.send("udp")
+    steps.send("tcp")
+    steps.send("udp", bandwidth=plan.bandwidth)
+    replies = _run_proven(steps, plan, case)
     start, end = of_kind(replies, NowReply)
     (echoes,) = of_kind(replies, RoundTripsReply)
-    udp, tcp, paced = rig.flows(replies)
+    udp, tcp, paced = steps.flows(replies)
     return EgressRound(
         load_ns=end.ns - start.ns,
         udp=udp,

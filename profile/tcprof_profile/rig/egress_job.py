@@ -20,6 +20,10 @@ from tcprof_profile.sampling import perf_record
 from tcprof_profile.sampling.sampled import Sampled, blank
 
 DEFAULT_SIZES = (10, 100, 1000, 10_000, 100_000, 1_000_000)
+_HEAVY_CIDRS = 100_000
+_HEAVY = (
+    " Lists so large can stall a kernel for seconds: on a machine in use, give --cidrs 10k or name a guest."
+)
 #: Turns what perf captured on a kernel into a profile, which is analysis.
 ToProfile = Callable[[Sampled], Profile]
 
@@ -102,10 +106,14 @@ def plan(settings: EgressSettings) -> tuple[rig.EgressPlan, list[str]]:
     return planned, notes
 
 
-def measure(kernels: Sequence[Kernel], settings: EgressSettings, to_profile: ToProfile) -> EgressResult:
+def measure(
+    kernels: Sequence[Kernel], settings: EgressSettings, to_profile: ToProfile, announce: script.Announce
+) -> EgressResult:
     with progress.task("preparing the lists"):
         planned, notes = plan(settings)
         needs = perf_record.needs(planned.needs()) if settings.flame else planned.needs()
+    heavy = len(planned.cases[-1].denylist) >= _HEAVY_CIDRS
+    announce(script.forecast(kernels, planned.loads, planned.traffic_s) + (_HEAVY if heavy else ""))
     result = EgressResult(
         denylist=settings.cidr_file.name if settings.cidr_file else f"seed {settings.seed}",
         denylist_sha256=hashlib.sha256(planned.cases[-1].denylist.text).hexdigest(),
@@ -119,24 +127,26 @@ def measure(kernels: Sequence[Kernel], settings: EgressSettings, to_profile: ToP
     def job(machine: Machine, label: str) -> None:
         # Made first, so that a perf that cannot sample says so before the long part.
         sampler = perf_record.Sampler(machine, perf_record.Sampling()) if settings.flame else None
-        result.runs.append(run := rig.start_run(machine, label, planned))
-        rig.measure(machine, planned, run)
+        built = rig.start_run(machine, label, planned)
+        result.runs.append(built.run)
+        rig.measure(built, planned)
         if sampler:
-            _profile(sampler, planned, run, to_profile)
+            _profile(sampler, built, planned, to_profile)
 
     script.fill(result, kernels, needs, job)
     return result
 
 
 def _profile(
-    sampler: perf_record.Sampler, planned: rig.EgressPlan, run: EgressRun, to_profile: ToProfile
+    sampler: perf_record.Sampler, built: script.Rig[EgressRun], planned: rig.EgressPlan, to_profile: ToProfile
 ) -> None:
     """Give each filter's series with the largest list that it loaded a profile of the client."""
+    run = built.run
     pairs = zip(planned.cases, run.series, strict=True)
     largest = {series.filter: (case, series) for case, series in pairs if not series.not_loaded}
     with progress.task(f"profiling filters on {run.kernel}", len(largest)) as advance:
         for case, series in largest.values():
-            capture = rig.sample(sampler, planned, case, run)
+            capture = rig.sample(sampler, built, planned, case)
             series.profile = to_profile(Sampled(blank(capture, run.kernel, run.machine, "kernel"), capture))
             # A sample in user mode has no kernel stack, which is no fault: it is iperf3's own time.
             series.profile.empty = 0

@@ -100,5 +100,8 @@ class FilterCase:
         ]
 
     def unload(self) -> list[RunnerRequest]:
-        """What to undo by hand, so that the kernel is not busy with it while the next filter is timed."""
-        return [requests.AllowCidrs(_HANDLE, self.list_file)] if self.filter == "tc-lpm" else []
+        """The commands that take it out. A cgroup, and what is attached to it, goes with its runner."""
+        if self.filter in TOOLS:
+            argv = ["sh", NETFILTER_SCRIPT.name, "empty", self.filter]
+            return [requests.RunInside(LOAD_PATIENCE_S * 1000, argv)]
+        return [requests.DetachTc()] if _ATTACH.get(self.filter) is requests.AttachTc else []

@@ -1,13 +1,16 @@
 """The runner's commands that build the rig and send traffic across it. See runner/src/rig.h."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
     AttachedReply,
+    HeldReply,
     PinnedReply,
     Reply,
     TrafficReply,
@@ -28,9 +31,14 @@ CLIENT, SERVER = "198.18.0.1", "198.18.0.2"
 #: UDP payload bytes: iperf3's least, the default, and the most that needs no fragments.
 SHORTEST, DEFAULT_LENGTH, LONGEST = 16, 1470, 1472
 WARM_UP_S = 0.05
+RUNNER = (f"./{runner.NAME}",)
+
+R = TypeVar("R", bound=RigRun)
+#: Is told what a run will load, before it starts.
+Announce = Callable[[str], None]
 
 _MACS = {"client": "02:00:00:00:00:01", "server": "02:00:00:00:00:02"}
-_FIRST_PORT = 5201
+_PORTS = range(5201, 30000)
 #: IP, and TCP with its timestamp option.
 _TCP_HEADER_BYTES = 52
 #: What the runner may wait beyond a window for the traffic to start, or to show itself.
@@ -86,6 +94,14 @@ def fill(
         result.runs.sort(key=lambda run: labels.index(run.kernel))
 
 
+def forecast(kernels: Sequence[Kernel], loads: str, traffic_s: float) -> str:
+    names = ", ".join(kernel.label for kernel in kernels)
+    return (
+        f"On {names}, this will make two network namespaces, load {loads}, and send traffic between them "
+        f"for about {math.ceil(traffic_s)} s."
+    )
+
+
 def versions(machine: Machine, more_tools: Sequence[str] = ()) -> dict[str, str]:
     """Of iperf3, and of these tools."""
     return {
@@ -94,22 +110,39 @@ def versions(machine: Machine, more_tools: Sequence[str] = ()) -> dict[str, str]
     }
 
 
-class Script:
-    """The commands of one rig's life. `server` and `others` are the addresses of the server's side."""
+class Rig(Generic[R]):
+    """Two namespaces and their veth pair, which last for as long as the machine's work folder.
 
-    def __init__(self, traffic: Traffic, server: str = SERVER, others: Sequence[str] = ()) -> None:
-        self.traffic = traffic
-        self.server = server
-        #: For each run of iperf3, the payload of its UDP packets, or None for TCP.
-        self._payloads: list[int | None] = []
-        self._limit_s: float = _PATIENCE_S
+    `server` and `others` are the addresses of the server's side. `run` is what is measured across it.
+    """
+
+    def __init__(
+        self, machine: Machine, run: R, traffic: Traffic, server: str = SERVER, others: Sequence[str] = ()
+    ) -> None:
+        self.machine, self.run, self.traffic, self.server = machine, run, traffic, server
+        #: A new one for each run of iperf3, since the sockets of the one before may linger.
+        self.ports = itertools.cycle(_PORTS)
+        made = _execute(machine, [requests.MakeRig()], _PATIENCE_S)
+        self.holder = of_kind(made, HeldReply)[0].holder
         pair = f"client address {_MACS['client']} type veth peer name server address {_MACS['server']}"
-        self.commands: list[RunnerRequest] = [
-            requests.MakeRig(traffic.cpu_id),
+        setup = Script(self)
+        setup.add(
             _configure("client", [CLIENT], [server, *others], f"link add {pair} netns /proc/self/fd/9"),
             _configure("server", [server, *others], [CLIENT]),
             requests.AwaitAddress(server),
-        ]
+        )
+        setup.run()
+
+
+class Script:
+    """The commands of one runner in the rig. They must leave the rig as they found it."""
+
+    def __init__(self, rig: Rig[Any]) -> None:
+        self.rig, self.traffic = rig, rig.traffic
+        #: For each run of iperf3, the payload of its UDP packets, or None for TCP.
+        self._payloads: list[int | None] = []
+        self._limit_s: float = _PATIENCE_S
+        self.commands: list[RunnerRequest] = [requests.EnterRig(rig.holder, rig.traffic.cpu_id)]
 
     def add(self, *commands: RunnerRequest, limit_s: float = 0) -> None:
         """`limit_s` is how long these commands may take, if that is more than a moment."""
@@ -124,27 +157,35 @@ class Script:
         options += ["-u"] if protocol == "udp" else []
         options += ["-l", length] if length else []
         times = round(WARM_UP_S * 1000), round(window_s * 1000)
-        port = _FIRST_PORT + len(self._payloads)
         self._payloads.append(length if protocol == "udp" else None)
-        self.add(requests.SendTraffic(*times, self.server, port, options), limit_s=window_s + _PATIENCE_S)
+        self.add(
+            requests.SendTraffic(*times, self.rig.server, next(self.rig.ports), options),
+            limit_s=window_s + _PATIENCE_S,
+        )
 
     def flows(self, replies: Iterable[Reply]) -> list[Flow]:
         """One for each `send`."""
         return [_flow(*pair) for pair in zip(of_kind(replies, TrafficReply), self._payloads, strict=True)]
 
-    def run(self, machine: Machine, run: RigRun, argv: Sequence[str] = (f"./{runner.NAME}",)) -> list[Reply]:
-        """Run it, and note in `run` the CPUs that it used and whether its programs were compiled."""
-        result = machine.run(argv, stdin=requests.encode(self.commands), timeout=self._limit_s)
-        try:
-            replies = runner.decode(result)
-        except CannotMeasure as error:
-            error.remedy = error.remedy or _remedy(error.message)
-            raise
+    def run(self, argv: Sequence[str] = RUNNER) -> list[Reply]:
+        """Run it, and note in the rig's run the CPUs that it used and whether its programs were compiled."""
+        run, replies = self.rig.run, _execute(self.rig.machine, self.commands, self._limit_s, argv)
         run.client_cpu = timing.pinned_cpu(replies)
         run.server_cpu = of_kind(replies, PinnedReply)[0].server_cpu
         for reply in of_kind(replies, AttachedReply):
             run.jitted = bool(reply.jitted)
         return replies
+
+
+def _execute(
+    machine: Machine, commands: Sequence[RunnerRequest], limit_s: float, argv: Sequence[str] = RUNNER
+) -> list[Reply]:
+    result = machine.run(argv, stdin=requests.encode(commands), timeout=limit_s)
+    try:
+        return runner.decode(result)
+    except CannotMeasure as error:
+        error.remedy = error.remedy or _remedy(error.message)
+        raise
 
 
 def _flow(reply: TrafficReply, udp_payload: int | None) -> Flow:
@@ -161,6 +202,8 @@ def _flow(reply: TrafficReply, udp_payload: int | None) -> Flow:
 
 
 def _remedy(message: str) -> str:
+    if "was killed" in message:
+        return "Run again."
     if "iperf3" in message or "traffic" in message:
         return "Check that iperf3 works on that machine and that nothing stops it, and run again."
     return "Use a kernel that has network namespaces, veth, tc and cgroup v2, such as debian:bookworm."

@@ -27,7 +27,7 @@ from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile import rounds
 from tcprof_profile.in_kernel import timing
 from tcprof_profile.rig import script
-from tcprof_profile.rig.script import Script, Traffic
+from tcprof_profile.rig.script import Rig, Script, Traffic
 from tcprof_profile.rounds import Instrument, Turn
 
 #: The methods that need traffic.
@@ -95,10 +95,11 @@ class XdpPlan:
         return script.needs(runner.files(self.builds.values()), mib=512)
 
 
-def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> XdpRun:
-    """Find out which methods the machine allows, and prove that packets visit every ruleset."""
+def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> Rig[XdpRun]:
+    """Build the rig, find the methods that the machine allows, and prove that packets visit each ruleset."""
     run = XdpRun(kernel=kernel, machine=machine.facts, tools=script.versions(machine))
-    for layout, (_, counters, _) in zip(LAYOUTS, _send(machine, plan, run, "proof", LAYOUTS), strict=True):
+    rig = Rig(machine, run, plan.traffic)
+    for layout, (_, counters, _) in zip(LAYOUTS, _send(rig, plan, "proof", LAYOUTS), strict=True):
         expected = counters.entered * (1 if layout == "empty" else len(plan.rules))
         if counters.rulesets != expected:
             raise _unproven(layout, f"its packets visited {counters.rulesets:,} rulesets, not {expected:,}")
@@ -111,41 +112,41 @@ def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> XdpRun:
         assert isinstance(reply, UnavailableReply | Refusal)
         method = reply.method if isinstance(reply, UnavailableReply) else "kprobes"
         run.unavailable[method] = _LACKING[method].format(errno.errorcode.get(reply.errno, "no reason"))
-    return run
+    return rig
 
 
 @dataclass
 class _Layouts(Instrument[XdpRound]):
     """Each layout by each method that the machine allows."""
 
-    machine: Machine
+    rig: Rig[XdpRun]
     plan: XdpPlan
-    run: XdpRun
     methods: Sequence[str]
 
     @property
     def kept(self) -> list[list[XdpRound]]:
-        return [series.rounds for series in self.run.series]
+        return [series.rounds for series in self.rig.run.series]
 
     def take(self, turn: Turn) -> list[XdpRound]:
         # Back and forth, so that a steady drift favours no layout and no method.
         step = -1 if turn.number % 2 else 1
         trials: dict[str, dict[str, XdpTrial]] = {layout: {} for layout in LAYOUTS}
         for method in self.methods[::step]:
-            sent = _send(self.machine, self.plan, self.run, method, LAYOUTS[::step])
+            sent = _send(self.rig, self.plan, method, LAYOUTS[::step])
             for layout, readings in zip(LAYOUTS[::step], sent, strict=True):
                 trials[layout][method] = _trial(method, *readings)
-        batches, taken = _test_runs(self.machine, self.plan, self.methods), []
+        batches, taken = _test_runs(self.rig.machine, self.plan, self.methods), []
         for layout in LAYOUTS:
             own = {method: each for (method, of), each in batches.items() if of == layout}
             taken.append(XdpRound(test_run=own.pop("throughput"), instrumented=own, trials=trials[layout]))
         return taken
 
 
-def measure(machine: Machine, plan: XdpPlan, run: XdpRun) -> None:
+def measure(rig: Rig[XdpRun], plan: XdpPlan) -> None:
+    run = rig.run
     methods = [method for method in _METHODS if method not in run.unavailable]
     title = f"timing XDP on {run.kernel} ({plan.traffic_s(len(methods)):.0f} s of traffic)"
-    rounds.take([_Layouts(machine, plan, run, methods)], plan.traffic.rounds, title)
+    rounds.take([_Layouts(rig, plan, methods)], plan.traffic.rounds, title)
 
 
 def _kprobes(build: Workload) -> RunnerRequest:
@@ -153,26 +154,26 @@ def _kprobes(build: Workload) -> RunnerRequest:
 
 
 def _send(
-    machine: Machine, plan: XdpPlan, run: XdpRun, method: str, layouts: Sequence[str]
+    rig: Rig[XdpRun], plan: XdpPlan, method: str, layouts: Sequence[str]
 ) -> list[tuple[Flow, _Counters, RunTimeReply]]:
     """Send traffic through each layout in turn. Returns what veth, programs and kernel counted."""
-    rig = Script(plan.traffic)
+    steps = Script(rig)
     if method == "stats":
-        rig.add(requests.StartStats())
+        steps.add(requests.StartStats())
     for layout in layouts:
         build = plan.builds[method, layout]
-        rig.add(*runner.load_filled(build), requests.AttachXdp(build.shape, build.entry))
+        steps.add(*runner.load_filled(build), requests.AttachXdp(build.shape, build.entry))
         if method == "kprobes":
-            rig.add(_kprobes(build))
-        rig.send(plan.protocol, duration_s=_PROOF_S if method == "proof" else None)
-        rig.add(
+            steps.add(_kprobes(build))
+        steps.send(plan.protocol, duration_s=_PROOF_S if method == "proof" else None)
+        steps.add(
             requests.DetachXdp(),
             requests.ReadCounters(build.shape, "counters"),
             requests.ReadRunTime(build.shape, build.entry),
         )
-    replies = rig.run(machine, run)
+    replies = steps.run()
     timing.timings(replies)  # Raises for an object that the kernel rejected.
-    flows, counted = rig.flows(replies), [_counters(reply) for reply in of_kind(replies, CountersReply)]
+    flows, counted = steps.flows(replies), [_counters(reply) for reply in of_kind(replies, CountersReply)]
     for layout, flow, counters in zip(layouts, flows, counted, strict=True):
         if counters.dropped:
             raise _unproven(layout, f"its rules dropped {counters.dropped:,} packets")

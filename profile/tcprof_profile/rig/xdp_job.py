@@ -57,8 +57,13 @@ def plan(settings: XdpSettings) -> rig.XdpPlan:
     )
 
 
-def measure(kernels: Sequence[Kernel], settings: XdpSettings) -> XdpResult:
+def measure(kernels: Sequence[Kernel], settings: XdpSettings, announce: script.Announce) -> XdpResult:
     planned = plan(settings)
+    loads = f"XDP programs of {settings.rulesets} x {settings.rules} rules"
+    announce(
+        script.forecast(kernels, loads, planned.traffic_s())
+        + " For part of that time, BPF statistics and kprobes on veth_poll are on for the whole machine."
+    )
     with progress.task("compiling the rulesets"):
         needs = planned.needs()
     result = XdpResult(
@@ -73,8 +78,9 @@ def measure(kernels: Sequence[Kernel], settings: XdpSettings) -> XdpResult:
     )
 
     def job(machine: Machine, label: str) -> None:
-        result.runs.append(run := rig.start_run(machine, label, planned))
-        rig.measure(machine, planned, run)
+        built = rig.start_run(machine, label, planned)
+        result.runs.append(built.run)
+        rig.measure(built, planned)
 
     script.fill(result, kernels, needs, job)
     return result

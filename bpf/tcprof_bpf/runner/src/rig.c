@@ -140,6 +140,7 @@ static void tear_down(void)
 		if (children[i] && !kill(children[i], SIGKILL))
 			waitpid(children[i], NULL, 0);
 	remove_cgroup();
+	empty_trie();
 }
 
 static void on_signal(int signal)
@@ -182,19 +183,15 @@ static void choose_cpus(int wanted)
 			cpus[SERVER] = cpu;
 }
 
-/* rig [CLIENT_CPU]. Makes the namespaces. The runner never returns to the one that it came from. */
-COMMAND(rig, 0)
+/* rig HOLDER [CLIENT_CPU]. The runner never returns to the namespace that it came from. */
+COMMAND(rig, 1)
 {
-	for (enum side side = CLIENT; side <= SERVER; side++) {
-		if (unshare(CLONE_NEWNET))
-			fail("cannot make a network namespace");
-		namespaces[side] = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-		if (namespaces[side] < 0)
-			fail("cannot open a network namespace");
-	}
+	for (enum side side = CLIENT; side <= SERVER; side++)
+		namespaces[side] = held_namespace(number(words[0]), side);
+	enter_side(SERVER);
 	tear_down_at_end();
 	sweep_cgroups();
-	choose_cpus(words[0] ? (int)number(words[0]) : -1);
+	choose_cpus(words[1] ? (int)number(words[1]) : -1);
 	/* The runner only looks on, so it keeps off the client's CPU. */
 	pin_to(SERVER);
 	reply_begin("pinned");

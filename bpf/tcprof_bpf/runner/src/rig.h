@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The rig: two network namespaces without names, which only this process and its children hold.
- * When the runner dies, however it dies, so do they, and with them the veth pair and all that is
+ * The rig: two network namespaces without names, which only their holder, the runner and its
+ * children keep alive. However a run ends, so do they, and with them the veth pair and all that is
  * attached to it.
  */
 #ifndef TCPROF_RIG_H
@@ -40,6 +40,16 @@ bool child_ended(struct child *child, uint64_t limit_ns);
 void stop_child(struct child *child);
 /* The end of what the child printed, valid until the next call. */
 const char *child_output(const struct child *child);
+
+/* rig_holder.c */
+
+/* A descriptor of that side's namespace. */
+int held_namespace(pid_t holder, enum side side);
+
+/* rig_denylist.c */
+
+/* Safe in a signal handler. */
+void empty_trie(void);
 
 /* rig_programs.c */
 

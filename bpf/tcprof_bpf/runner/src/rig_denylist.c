@@ -93,31 +93,32 @@ static void fill_hash_maps(struct bpf_object *object, struct list list)
 	free(addresses);
 }
 
+/* The trie that was filled, and with what. */
+static volatile int trie = -1;
+static struct list in_trie;
+
 /* deny HANDLE FILE. Puts each CIDR of the file into the object's trie, or the map of its length. */
 COMMAND(deny, 2)
 {
 	struct bpf_object *object = loaded_object(words[0]);
 	struct list list = read_list(words[1]);
 
-	if (bpf_object__find_map_by_name(object, TRIE))
-		add_keys(find_map_fd(object, TRIE), sorted(list).cidrs, sizeof(struct cidr),
-			 list.count);
-	else
+	if (!bpf_object__find_map_by_name(object, TRIE)) {
 		fill_hash_maps(object, list);
-	free(list.cidrs);
+		free(list.cidrs);
+		return;
+	}
+	in_trie = sorted(list);
+	trie = find_map_fd(object, TRIE);
+	add_keys(trie, list.cidrs, sizeof(struct cidr), list.count);
 }
 
 /*
- * allow HANDLE FILE. Takes the file's CIDRs out of the trie. Left in, they would be freed by a
- * kernel thread, which for a large trie is still at work while the next filter is timed.
+ * Entries that were left in would be freed by a kernel thread in one go. For a large trie, that
+ * stalls its CPU, and goes on while the next filter is timed.
  */
-COMMAND(allow, 2)
+void empty_trie(void)
 {
-	int fd = find_map_fd(loaded_object(words[0]), TRIE);
-	struct list list = sorted(read_list(words[1]));
-
-	for (size_t i = 0; i < list.count; i++)
-		if (bpf_map_delete_elem(fd, &list.cidrs[i]))
-			fail("the trie lacks a CIDR that was put into it");
-	free(list.cidrs);
+	for (size_t i = 0; trie >= 0 && i < in_trie.count; i++)
+		bpf_map_delete_elem(trie, &in_trie.cidrs[i]);
 }

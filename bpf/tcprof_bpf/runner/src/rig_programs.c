@@ -73,6 +73,16 @@ COMMAND(attach_tc, 2)
 	reply_attached(fd);
 }
 
+/* detach_tc. Removes the qdisc too, so that the next filter does not pay for the hook. */
+COMMAND(detach_tc, 0)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = enter_veth(CLIENT),
+		    .attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS);
+
+	if (bpf_tc_hook_destroy(&hook))
+		fail("cannot detach the program at tc egress");
+}
+
 /* attach_cgroup HANDLE PROGRAM. To the egress of a new cgroup, which the client's processes join.
  */
 COMMAND(attach_cgroup, 2)
