@@ -57,8 +57,10 @@ def present(
         return found
 
     def blocks() -> Iterator[Block]:
-        yield from () if fleet.is_one(results, measurement.failures) else by_depth(results)
-        yield from costs(results, measurement.failures)
+        curves = [] if fleet.is_one(results, measurement.failures) else list(by_depth(results))
+        figures = list(costs(results, measurement.failures))
+        # The path of a user's packet comes first, so that nobody takes a drop's cost for their datapath's.
+        yield from [*figures, *curves] if any(map(is_object, results)) else [*curves, *figures]
         yield from _published() if published else ()
         yield from _validation(compared) if compared else ()
 
