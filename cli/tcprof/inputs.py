@@ -1,7 +1,6 @@
 """What an argument holds, going by its content. A pipe may be asked about as often as a file."""
 
 import os.path
-import re
 from pathlib import Path
 
 from tcprof_core import files, saved
@@ -10,7 +9,6 @@ from tcprof_jit.image import shipped
 
 _START = 64 * 1024
 _EM_BPF = (b"\xf7\0", b"\0\xf7")
-_JIT_DUMP = re.compile(r"^[ \t]*+[0-9a-f]++:[ \t]++\S|\"insns\"", re.MULTILINE)
 
 
 def _file(spec: str) -> Path | None:
@@ -44,6 +42,7 @@ def is_profile(spec: str) -> bool:
     """Whether an argument is a file of samples, and not a KERNEL."""
     from tcprof_core.documents.profiles import Profile
     from tcprof_flame import fold, sources
+    from tcprof_jit.image.listed import lists_code
     from tcprof_kernels.fetch import image
 
     if _file(spec) is None:
@@ -56,4 +55,4 @@ def is_profile(spec: str) -> bool:
     if found := saved_format(spec):
         return found == Profile.FORMAT
     text = files.decode_text(start)
-    return fold.kind_of(text.encode()) == "perf" or not _JIT_DUMP.search(text)
+    return fold.kind_of(text.encode()) == "perf" or not ('"insns"' in text or lists_code(text))

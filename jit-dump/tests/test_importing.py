@@ -147,7 +147,7 @@ def test_damaged_bytes_are_refused_or_read_but_never_crash(read, data):
     [
         (b"", "is empty"),
         (b" \n", "is empty"),
-        ("\n".join(line for line in TEXT.split("\n") if not line.startswith("\t")), "Add `opcodes`"),
+        ("pushq %rbp\nmovq %rsp, %rbp\nleave\nretq\n", "without their addresses"),
         (json.dumps([{"pc": "0x0", "operation": "push"}]), "Add `opcodes`"),
         (
             '{"error":"No JIT disassembly support"}',

@@ -1,26 +1,29 @@
-"""Parsers for the three forms of `bpftool prog dump jited`. They trust only the bytes.
+"""The functions in a dump of JIT code: a listing, bpftool's JSON, or a raw image.
 
-The disassembly is ignored: it differs between the libbfd and LLVM builds, and before bpftool 7.6
-its branch targets assume that each function starts at address 0.
+Where there are bytes, only they are trusted: the disassembly differs from tool to tool.
 """
 
 import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from iced_x86 import Mnemonic, Register
 
 from tcprof_core.errors import BadInput
-from tcprof_jit.x86.decode import ENDS_FLOW, instructions
+from tcprof_jit.image.listed import COPY_AGAIN, ListedLine, listed_lines, symbol_in
+from tcprof_jit.x86.decode import ENDS_FLOW, check_architecture, instructions
 
-# Not "42: xdp  name filter  tag 2e93ca9757293b1a", which stands above each of several programs.
-_INSTRUCTION = re.compile(r"\s*([0-9a-f]{1,8}):\s+(?!.*\btag [0-9a-f]{16})[a-z(<]", re.IGNORECASE)
-_BYTECODE = re.compile(r"\s*\d+: \([0-9a-f]{2}\) ")
-_BYTES = re.compile(r"\s*((?:[0-9a-f]{2}\s+)*[0-9a-f]{2})\s*", re.IGNORECASE)
-_SYMBOL = re.compile(r"\s*(?:bpf_prog_([0-9a-f]{16})(?:_(\S*?))?|0x([0-9a-f]{16})):?\s*")
-_WITH_OPCODES = "Add `opcodes`: bpftool prog dump jited id ID opcodes"
-_COPY_AGAIN = "Copy it again, whole."
+_LONGEST_INSTRUCTION = 15
+#: push rbp; mov rbp, rsp
+_FRAME = bytes.fromhex("554889e5")
+_BYTECODE = re.compile(r"\d: \([0-9a-f]{2}\) \w|:\s[0-9a-f ]{0,50}\s[rw]\d\d? = ")
+_ARM64 = re.compile(r"\bstp\s+x29, x30\b")
+_NO_ADDRESSES = re.compile(r"^[^:\n]{0,80}\bpushq?[ \t]+%?rbp", re.MULTILINE)
+_DIFF_MARK = re.compile(r"^([-+])[ \t]*+(?:[0-9a-f]++:\s|[0-9a-f]{2}(?: [0-9a-f]{2})*+ ?$)", re.MULTILINE)
+_NO_INSTRUCTIONS = "no instructions returned"
+_FAILURE = re.compile(rf"(?:\bError: (?=\S)|(?={_NO_INSTRUCTIONS}))(.{{1,200}})")
 
 
 @dataclass
@@ -28,80 +31,147 @@ class DumpedFunction:
     name: str = ""
     tag: str = ""
     code: bytearray = field(default_factory=bytearray)
+    #: Where it was assembled from a listing without bytes: what that left uncertain, if anything.
+    doubts: list[str] | None = None
 
 
-def reported_failure(message: str, name: str) -> BadInput:
+@dataclass
+class _Run:
+    """Lines whose addresses follow on from each other."""
+
+    first: ListedLine
+    last: ListedLine
+    #: The line above it, which it does not follow on from.
+    above: ListedLine | None
+    code: bytearray = field(default_factory=bytearray)
+    without_bytes: list[ListedLine] = field(default_factory=list)
+
+    def takes(self, line: ListedLine) -> bool:
+        step = line.address - self.last.address
+        if self.last.code:
+            return step == len(self.last.code)
+        return 0 < step <= _LONGEST_INSTRUCTION and not line.after_elision
+
+
+def _reported_failure(message: str, name: str) -> BadInput:
+    if message.startswith(_NO_INSTRUCTIONS):
+        return BadInput(
+            f"{name} holds bpftool's error, and no code: {_NO_INSTRUCTIONS}",
+            "The kernel hides JIT code while kernel.kptr_restrict is 2, and makes none while "
+            "net.core.bpf_jit_enable is 0. Set each to 1, and dump it again as root.",
+        )
     return BadInput(
         f"{name} holds bpftool's error, and no code: {message}",
         "Read the program without bpftool: tcprof dump-jit host --id ID",
     )
 
 
-def looks_like_text(text: str) -> bool:
-    return any(_INSTRUCTION.match(line) for line in text[:1_000_000].split("\n"))
-
-
-def _named(symbol: str) -> DumpedFunction:
-    found = _SYMBOL.fullmatch(symbol)
-    return DumpedFunction(found[2] or "", found[1] or "") if found else DumpedFunction()
-
-
-# int link1(struct __sk_buff * skb):
-# bpf_prog_2e93ca9757293b1a_link1:
-# ; LINK(1)
-#    0:<TAB>nopl<TAB>(%rax,%rax)        LLVM. libbfd: "nopl   0x0(%rax,%rax,1)"
-# <TAB>0f 1f 44 00 00
-def parse_text(text: str, name: str) -> list[DumpedFunction]:
-    lines = text.split("\n")
-    if any(map(_BYTECODE.match, lines[:100])):
-        raise BadInput(
+def why_no_code(text: str, name: str) -> BadInput | None:
+    """What text without a function holds instead, if that can be told."""
+    if _BYTECODE.search(text):
+        return BadInput(
             f"{name} holds translated bytecode, not JIT output",
             "Dump the machine code: bpftool prog dump jited id ID opcodes",
         )
-    if not any(map(_BYTES.fullmatch, lines)):
-        raise BadInput(f"{name} holds a disassembly without its bytes", _WITH_OPCODES)
-    functions: list[DumpedFunction] = []
-    symbol = ""
-    # An instruction counts once its bytes follow: a title can look like one.
-    pending: tuple[int, int] | None = None
-    for number, line in enumerate(lines, 1):
-        if found := _INSTRUCTION.match(line):
-            if pending and functions:
-                break
-            pending = number, int(found[1], 16)
-        elif pending and (found := _BYTES.fullmatch(line)):
-            if pending[1] == 0:
-                functions.append(_named(symbol))
-                symbol = ""
-            _check_offset(pending[1], functions, f"{name}, line {pending[0]},")
-            functions[-1].code += bytes.fromhex("".join(found[1].split()))
-            pending = None
-        elif _SYMBOL.fullmatch(line):
-            symbol = line
-    if pending:
-        raise BadInput(
-            f"{name} is cut off or corrupt: the instruction on line {pending[0]} has no bytes", _COPY_AGAIN
+    if _ARM64.search(text):
+        return BadInput(
+            f"{name} is arm64 code, and tcprof reads only x86-64", "Dump it on an x86-64 machine."
         )
-    if symbol or not functions:
-        raise BadInput(f"{name} is cut off: its last function has no code", _COPY_AGAIN)
+    if _NO_ADDRESSES.search(text):
+        return BadInput(
+            f"{name} lists instructions without their addresses, so their lengths cannot be told",
+            "Keep the `5:` before each, as in: bpftool prog dump jited id ID",
+        )
+    failure = _FAILURE.search(text)
+    return _reported_failure(failure[1].strip(), name) if failure else None
+
+
+def parse_text(text: str, name: str) -> list[DumpedFunction]:
+    """No functions if it lists no instruction."""
+    if len({found[1] for found in _DIFF_MARK.finditer(text)}) > 1:
+        raise BadInput(
+            f"{name} is a diff of two listings",
+            "Save each listing, whole, in a file of its own: tcprof diff-jit BEFORE AFTER",
+        )
+    runs = list(_runs(text, name))
+    # One line on its own is a quotation, or a sentence that starts like an instruction.
+    runs = [run for run in runs if run.first is not run.last or not run.first.address or run.code[15:]]
+    for run in runs:
+        if run.code and run.without_bytes:
+            raise BadInput(
+                f"{name} is cut off or corrupt: the instruction on line {run.without_bytes[0].number} "
+                "has no bytes, and others have",
+                COPY_AGAIN,
+            )
+    if not any(map(_starts_function, runs)) and (reason := why_no_code(text, name)):
+        raise reason
+    for run in runs:
+        if run.first.address and not _starts_function(run):
+            raise _gap(run, name)
+    assembled: Iterator[tuple[bytes, list[str]]] = iter(())
+    if bare := [run.without_bytes for run in runs if not run.code]:
+        from tcprof_jit.image.reconstruction import reconstruct
+
+        assembled = iter(reconstruct(bare, name))
+    functions = []
+    for run in runs:
+        code, doubts = (bytes(run.code), None) if run.code else next(assembled)
+        check_architecture(code, f"the code on line {run.first.number} of {name}")
+        parts = parse_raw(code)
+        parts[0].name, parts[0].tag = run.first.symbol or ("", "")
+        parts[0].doubts = doubts
+        functions += parts
     return functions
 
 
-def _check_offset(offset: int, functions: list[DumpedFunction], where: str) -> None:
-    expected = len(functions[-1].code) if functions else 0
-    if offset != expected:
-        raise BadInput(
-            f"{where} is cut off or corrupt: an instruction is at offset {offset:#x}, "
-            f"but the bytes before it end at {expected:#x}",
-            _COPY_AGAIN,
-        )
+def _runs(text: str, name: str) -> Iterator[_Run]:
+    run = None
+    for line in listed_lines(text, name):
+        if not (run and run.takes(line)):
+            run = _Run(line, line, run.last if run else None)
+            yield run
+        run.last = line
+        if line.code:
+            run.code += line.code
+        else:
+            run.without_bytes.append(line)
+
+
+def _starts_function(run: _Run) -> bool:
+    """Whether it makes a frame at once. Before that, a function starts with a landing pad or a hook."""
+    if 0 < run.first.address < 32:
+        return False
+    if run.code:
+        first = next(instructions(bytes(run.code[:_LONGEST_INSTRUCTION])))
+        is_entry = len(first.code) == 5 or first.does(Mnemonic.ENDBR64) or first.does(Mnemonic.PUSH)
+        return _FRAME in run.code[:32] and (is_entry or not run.first.address)
+    start = run.without_bytes[:8]
+    hook = any(line.address == run.first.address + 5 for line in start[1:2])
+    is_entry = hook or run.first.rest.startswith(("endbr64", "push"))
+    return any(re.match(r"pushq?\s+%?rbp", line.rest) for line in start) and (
+        is_entry or not run.first.address
+    )
+
+
+def _gap(run: _Run, name: str) -> BadInput:
+    line, above = run.first, run.above
+    where = f"the instruction on line {line.number} is at {line.address:#x}"
+    if line.after_elision and above:
+        problem = f"instructions were left out between lines {above.number} and {line.number}"
+    elif not above:
+        problem = f"{where}, and the start of its function is missing"
+    elif above.code:
+        problem = f"{where}, but the bytes before it end at {above.address + len(above.code):#x}"
+    else:
+        problem = f"{where}, but the one before it is at {above.address:#x}"
+    return BadInput(f"{name} is cut off or corrupt: {problem}", COPY_AGAIN)
 
 
 # [{"name": "bpf_prog_2e93ca9757293b1a_link1", "insns": [{"pc": "0x0", "opcodes": ["0x0f", "0x1f", ...]}]}]
 # Without kernel symbols, the document is the bare list of instructions.
 def parse_json(document: Any, name: str) -> list[DumpedFunction]:
     if isinstance(document, dict) and isinstance(document.get("error"), str):
-        raise reported_failure(document["error"], name)
+        raise _reported_failure(document["error"], name)
     try:
         return [_json_function(entry, name) for entry in _json_functions(document)]
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -121,12 +191,21 @@ def _json_functions(document: Any) -> list[Any]:
 
 
 def _json_function(entry: Any, name: str) -> DumpedFunction:
-    function = _named(entry.get("name", ""))
+    function = DumpedFunction(*symbol_in(entry.get("name", "") + ":") or ("", ""))
     for instruction in entry["insns"]:
         offset = int(instruction["pc"], 16)
         if "opcodes" not in instruction:
-            raise BadInput(f"{name} holds a disassembly without its bytes", _WITH_OPCODES)
-        _check_offset(offset, [function], name)
+            # LLVM's operands lose their parentheses there, so that a load cannot be told from a move.
+            raise BadInput(
+                f"{name} is bpftool's JSON without bytes, whose operands are too incomplete to assemble",
+                "Add `opcodes`, or leave out --json: bpftool prog dump jited id ID opcodes",
+            )
+        if offset != len(function.code):
+            raise BadInput(
+                f"{name} is cut off or corrupt: an instruction is at {offset:#x}, "
+                f"but the bytes before it end at {len(function.code):#x}",
+                COPY_AGAIN,
+            )
         function.code += bytes(int(byte, 16) for byte in instruction["opcodes"])
     return function
 
@@ -135,7 +214,7 @@ def parse_raw(image: bytes) -> list[DumpedFunction]:
     """`file` output: the functions back to back. Only a prologue pushes rbp, so each push starts one."""
     starts: list[int] = []
     after_last_exit = 0
-    for line in instructions(image):
+    for line in instructions(image) if image.count(_FRAME) > 1 else ():
         if line.instruction.flow_control in ENDS_FLOW or line.does(Mnemonic.INT3):
             after_last_exit = line.end
         elif line.does(Mnemonic.PUSH, Register.RBP) and after_last_exit not in starts[-1:]:

@@ -1,8 +1,10 @@
-"""Reads a recording from a file: one that tcprof saved, or the output of `bpftool prog dump jited`."""
+"""Reads a recording from a file: one that tcprof saved, or a dump of JIT code."""
 
+import binascii
 import itertools
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from iced_x86 import Mnemonic
@@ -15,6 +17,7 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.image import bpftool_dump
 from tcprof_jit.image.bpftool_dump import DumpedFunction
 from tcprof_jit.image.frame import is_zeroing
+from tcprof_jit.image.listed import past_margin
 from tcprof_jit.image.listing import Image
 from tcprof_jit.x86.decode import check_architecture, instructions
 
@@ -22,10 +25,19 @@ FILE_LIMIT = 128 * files.MIB
 #: The verifier's limit of a million instructions makes about 5 MiB.
 IMAGE_LIMIT = 16 * files.MIB
 
-_JSON = re.compile(r'^\s*(\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
-_BPFTOOL_ERROR = re.compile(r"^\s*Error: (.*\S)", re.MULTILINE)
+_JSON = re.compile(r'^[ \t]*+(\{\s*+["}]|\[\s*+[{\]])', re.MULTILINE)
+_JSON_IN_MARGIN = re.compile(r'^([^"\n]{1,200}?)\[\{(?="(?:proto|name|id|pc|src)"|$)', re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+#: A mail's header, or else the space or tab that it encodes at the end of bytes or after an address.
+_QUOTED_PRINTABLE = re.compile(
+    r"(?i:transfer-encoding: quoted-printable)| [0-9a-f]{2}=20$|:=09", re.MULTILINE
+)
+_BASE64 = re.compile(r"(?i:transfer-encoding: base64)\n(?:.+\n){0,99}\n((?:[A-Za-z0-9+/=]++\n?)++)")
 _CONTROL_BYTES = re.compile("[\x00-\x08\x0e-\x1a]")
+_RECONSTRUCTED = (
+    "The listing has no bytes, so its code was reconstructed by an assembler. "
+    "Its offsets confirm each length, but an encoding may differ from the kernel's."
+)
 
 
 def read_recording(path: Path) -> Recording:
@@ -38,18 +50,33 @@ def read_recording(path: Path) -> Recording:
         if found == Measurement.FORMAT:
             return opened(saved.decode(text, Measurement, name).recording(name), name)
         return opened(saved.decode(text, Recording, name), name)
-    text = _COLOUR.sub("", text)
-    if _JSON.search(text):
-        document = saved.parse_json(text.replace("\N{NO-BREAK SPACE}", " "), name)
-        return _imported(bpftool_dump.parse_json(document, name), name, "JSON")
-    if bpftool_dump.looks_like_text(text):
-        return _imported(bpftool_dump.parse_text(text, name), name, "text")
-    if failure := _BPFTOOL_ERROR.search(text):
-        raise bpftool_dump.reported_failure(failure[1], name)
+    del data
+    text = _COLOUR.sub("", _out_of_mail(text)).replace("\N{NO-BREAK SPACE}", " ")
+    if functions := bpftool_dump.parse_text(text, name):
+        return _imported(functions, name, "text")
+    if _JSON.search(text := _json_without_margin(text)):
+        return _imported(bpftool_dump.parse_json(saved.parse_json(text, name), name), name, "JSON")
     raise BadInput(
         f"{name} holds no JIT code" if text.strip() else f"{name} is empty",
         "Name a saved recording, or the output of: bpftool prog dump jited id ID opcodes",
     )
+
+
+def _out_of_mail(text: str) -> str:
+    """Without the transfer encodings of a raw mail."""
+    if _QUOTED_PRINTABLE.search(text):
+        text = files.decode_text(binascii.a2b_qp(text.encode()))
+    with suppress(binascii.Error):
+        text = _BASE64.sub(lambda part: "\n" + files.decode_text(binascii.a2b_base64(part[1])), text)
+    return text
+
+
+def _json_without_margin(text: str) -> str:
+    found = None if _JSON.search(text) else _JSON_IN_MARGIN.search(text)
+    if not found:
+        return text
+    lines = text[found.start() :].split("\n")
+    return "\n".join(past_margin(line, found[1]).lstrip(" \t>+|") for line in lines)
 
 
 def opened(recording: Recording, name: str) -> Recording:
@@ -99,8 +126,12 @@ def _imported(dumped: Sequence[DumpedFunction], name: str, form: str) -> Recordi
         kernel=KernelFacts(release="unknown"),
         source="imported",
         shapes={IMPORTED: Shape(entry=programs[0].name, filled=programs)},
-        provenance={"method": f"bpftool prog dump jited, as {form}"},
+        provenance={"method": f"a dump, as {form}"},
     )
+    if assembled := [function.doubts for function in dumped if function.doubts is not None]:
+        note = " ".join([_RECONSTRUCTED, *itertools.chain(*assembled)])
+        recording.provenance["reconstructed"] = note
+        recording.shapes[IMPORTED].notes.append(f"{name}: {note}")
     return _checked(recording)
 
 

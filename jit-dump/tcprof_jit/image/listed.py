@@ -1,0 +1,169 @@
+"""Finds the instructions of a listing in text: an address, then bytes, a disassembly or both.
+
+Whatever stands before the address is a margin, such as a mail's quoting or a log's time, and whatever
+follows the instruction is a remark. A line that is wrongly taken or missed breaks the run of addresses.
+
+       5:	xor    %eax,%eax                         bpftool
+        31 c0                                        ... with `opcodes`
+       5:	31 c0      	xor    %eax,%eax             objdump, the selftests
+    => 0xffffffffc03207ed <+5>:	xor    %eax,%eax     gdb, crash
+    [  412.530121] JIT code: 00000000: 0f 1f 44 00   bpf_jit_enable=2
+"""
+
+import functools
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from iced_x86 import Decoder, Mnemonic
+
+from tcprof_core.errors import BadInput
+
+COPY_AGAIN = "Copy it again, whole."
+#: The rest of a longer line can only be a remark.
+_LONGEST_LINE = 1000
+
+#: Only a whole 64-bit address may lack its colon. `(b7) ` starts a line of bytecode.
+_ADDRESS = re.compile(
+    r"(?<![\w.$%])(?:0x)?([0-9a-f]{1,16})(?:(?: <[^<>]*>)?:|(?<=[0-9a-f]{16})(?: <[^<>]*>)?)"
+    r"\s++(?!\([0-9a-f]{2}\) |<|$)"
+)
+_BYTES = re.compile(r"(?:0x[0-9a-f]{2}(?:\s++0x[0-9a-f]{2})*|[0-9a-f]{2}(?: {1,2}[0-9a-f]{2})*)(?![\w:.])")
+_SYMBOL = re.compile(
+    r"(?<![\w<])(?:bpf_prog_([0-9a-f]{16})(?:_([\w.]*))?|0x[0-9a-f]{16}):\s*$"
+    r"|(?:function |<)bpf_prog_([0-9a-f]{16})(?:_([\w.]*))?>?:"
+)
+_ELISION = re.compile(r"(?:^|\s)[\[(<]?(?:\.\.\.+|…|snip)[\])>]?\s*$")
+#: Words after the start of a comment, as in the source lines that bpftool shows.
+_COMMENT = re.compile(r"(?<![a-z])(?:;|//) +[a-z]")
+_WORD = re.compile(r"\W*+\w\S*+")
+
+PREFIXES = r"(?:lock|rep[a-z]*|notrack|bnd|data16|cs|ds|rex(?:\.[wrxb]+)?)"
+_NUMBER = r"-?(?:0x[0-9a-f]+|\d+)"
+_REGISTER = r"(?:[re]?(?:[a-d]x|[sd]il?|[bs]pl?|ip)|[a-d][lh]|r\d\d?[bwd]?|[xyz]mm\d\d?)"
+_ATT = rf"\*?(?:%[a-z]s:)?(?:(?:{_NUMBER})?\((?:%\w++|[\d, ])++\)|%\w+|\$?{_NUMBER})"
+_INTEL = rf"(?:\w+ ptr )?(?:[a-z]s:)?(?:\[(?:{_REGISTER}\b|{_NUMBER}\b|[-+* ])++\]|{_REGISTER}|{_NUMBER})"
+_LABEL = r"\.?l\d+"
+_OPERAND = rf"(?:{_ATT}|{_INTEL})(?=[\s,;#]|$)"
+#: What needs no operand. Any other name without one is taken for prose.
+_BARE = r"(?:ret|leave|nop|int3|ud2|endbr64|[lms]fence|pause|c[bwdlq][a-z]{1,2}|movs|stos|pushf|popf|rdtscp?)"
+_MNEMONICS = frozenset(name.lower() for name in dir(Mnemonic))
+#: AT&T's own names, and both syntaxes' other names for a condition.
+_ALIAS = re.compile(r"movabs|mov[sz][bwl]|sal|(?:j|set|cmov)n?(?:[abgl]e?|[ceopsz])")
+BRANCH = rf"(j[a-z]{{1,4}}|callq?) ({_LABEL}|(?:0x)?[0-9a-f]+)(?=[\s;#]|$)"
+_NAMED = rf"([a-z][a-z0-9]+) {_OPERAND}(?: ?, ?{_OPERAND})*+(?! ?,)"
+_INSTRUCTION = re.compile(
+    rf"(?:({_LABEL}): )?[↓↑→←]? ?"
+    rf"((?:{PREFIXES} )*(?:{BRANCH}|{_NAMED}|(?:{_BARE}[bwlq]?|{PREFIXES})(?=[\s;#]|$)))"
+)
+
+
+@dataclass(slots=True)
+class ListedLine:
+    number: int
+    address: int
+    #: None where the listing gives no bytes.
+    code: bytes | None
+    #: All that follows the address and the bytes, in lower case.
+    rest: str
+    #: The name and tag of the function, if a line just above gave them.
+    symbol: tuple[str, str] | None = None
+    #: Whether a line just above says that something was left out.
+    after_elision: bool = False
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.code or disassembly(self.rest))
+
+
+@functools.lru_cache(1 << 12)
+def disassembly(rest: str) -> tuple[str, str] | None:
+    """The label and the instruction that text starts with, if it has the form of one."""
+    found = _INSTRUCTION.match(" ".join(rest.split()))
+    if not found:
+        return None
+    name = found[3] or found[5]
+    stems = (name, name[:-1] if name[-1] in "bwlq" else name) if name else ()
+    if stems and not any(stem in _MNEMONICS or _ALIAS.fullmatch(stem) for stem in stems):
+        return None
+    return found[1] or "", found[2]
+
+
+def symbol_in(line: str) -> tuple[str, str] | None:
+    """The name and the tag in `bpf_prog_2e93ca9757293b1a_link1:`."""
+    found = _SYMBOL.search(line)
+    return (found[2] or found[4] or "", found[1] or found[3] or "") if found else None
+
+
+def past_margin(line: str, margin: str) -> str:
+    """A line without as many leading words as another line's margin has."""
+    for _ in _WORD.findall(margin):
+        line = line[found.end() :] if (found := _WORD.match(line)) else ""
+    return line
+
+
+def _bytes(found: re.Match[str]) -> bytes:
+    return bytes.fromhex(found[0].replace("0x", ""))
+
+
+def _own_line_of_bytes(line: str, margin: str) -> bytes | None:
+    line = past_margin(line, margin).lstrip(" \t>+-|#*/:")
+    found = _BYTES.match(line)
+    if not found:
+        return None
+    code, remark = _bytes(found), line[found.end() :].rstrip()
+    if not remark:
+        return code
+    # A remark may start with a word such as "be", and a sentence with a number.
+    first = Decoder(64, code).decode()
+    is_prose = (first.is_invalid or len(code) == 1) and remark[0] == " " and remark[1].isalpha()
+    return None if is_prose else code[: first.len]
+
+
+def _addressed(line: str, number: int, expected: int | None) -> tuple[ListedLine, str] | None:
+    """What the line lists, and its margin, which may itself hold what looks like an address."""
+    doubtful = None
+    for found in _ADDRESS.finditer(line):
+        if _COMMENT.search(line, 0, found.start()):
+            break
+        rest, code = line[found.end() :], None
+        if listed := _BYTES.match(rest):
+            rest, code = rest[listed.end() :], _bytes(listed)
+        result = ListedLine(number, int(found[1], 16), code, rest.strip()), line[: found.start()]
+        if (code and (result[0].address == expected or len(code) > 3)) or disassembly(result[0].rest):
+            return result
+        doubtful = doubtful if code else result
+    return doubtful
+
+
+def listed_lines(text: str, name: str) -> Iterator[ListedLine]:
+    # Held back, since its bytes may follow. Without any, it must have the form of an instruction.
+    held: ListedLine | None = None
+    margin, symbol, elided = "", None, False
+    for number, whole in enumerate(io.StringIO(text), 1):
+        if whole.isspace():
+            continue
+        line = (whole := whole[:_LONGEST_LINE]).lower()
+        if held and not held.code and (code := _own_line_of_bytes(line, margin)):
+            held.code = code
+        elif found := _addressed(line, number, held.address + len(held.code or b"") if held else None):
+            if held and held.is_code:
+                yield held
+            elif held:
+                symbol, elided = symbol or held.symbol, elided or held.after_elision
+            held, margin = found
+            held.symbol, held.after_elision, symbol, elided = symbol, elided, None, False
+        else:
+            symbol = symbol_in(whole) or symbol
+            elided = elided or (";" not in line and bool(_ELISION.search(line)))
+    if held and held.is_code:
+        yield held
+        if symbol:
+            raise BadInput(f"{name} is cut off: its last function has no code", COPY_AGAIN)
+
+
+def lists_code(start: str) -> bool:
+    """Whether the start of a file lists an instruction."""
+    found = (_addressed(line[:_LONGEST_LINE].lower(), 0, None) for line in start.split("\n"))
+    return any(each and each[0].is_code for each in found)
