@@ -1,0 +1,188 @@
+"""A trace: every instruction of a test run on one kernel, with its registers and the memory that it touched."""
+
+import bisect
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+import msgspec
+
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
+from tcprof_core.saved import Address, Document, Hex
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+#: The columns of `TracedRun.registers`.
+REGISTERS = (
+    *("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp"),
+    *("r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip", "rflags"),
+)
+RSP, RIP = REGISTERS.index("rsp"), REGISTERS.index("rip")
+ROW_SIZE = 8 * len(REGISTERS)
+PAGE_SIZE = 4096
+#: The most instructions and pages of one run, and the most runs of one trace.
+INSTRUCTION_LIMIT, PAGE_LIMIT, RUN_LIMIT = 1_000_000, 16384, 32
+
+
+class CodeRange(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A function that ran: one of the kernel's, a thunk, or a BPF program or subprogram."""
+
+    address: Address
+    size: int
+    name: str
+    #: The BPF program that it is part of. Empty for the kernel's own code.
+    program: str = ""
+
+
+class CodePlace(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The machine code of one BPF instruction that ran. A function's first one includes its prologue."""
+
+    address: Address
+    size: int
+    #: Innermost first, and ending with the function itself.
+    frames: tuple[SourceFrame, ...] = ()
+    #: The helper that the instruction calls, which the kernel may have inlined or replaced.
+    helper: str = ""
+
+
+class TracedRun(msgspec.Struct, kw_only=True, dict=True):
+    """One packet's run, from the entry program's first instruction to the return from the last program."""
+
+    packet: Hex
+    #: Its number in the capture, and how many of the packets that were tried take its path.
+    number: int = 1
+    weight: int = 1
+    #: The programs that it went through, from the entry on.
+    path: list[str]
+    returned: int
+    #: A string instruction with a `rep` prefix is one instruction, as it is to a hardware counter.
+    instructions: int
+    gs_base: Address
+    #: Of each page that was read, written or executed, in the order of `packed_pages`.
+    page_addresses: list[Address]
+    #: See `pack_registers` and `pack_pages`.
+    packed_registers: bytes
+    packed_pages: bytes
+
+    def __post_init__(self) -> None:
+        if not 0 < self.instructions <= INSTRUCTION_LIMIT:
+            raise ValueError(f"a run has {self.instructions} instructions, not 1 to {INSTRUCTION_LIMIT}")
+        if len(self.page_addresses) > PAGE_LIMIT or any(at % PAGE_SIZE for at in self.page_addresses):
+            raise ValueError(f"a run must have at most {PAGE_LIMIT} pages, each at a multiple of {PAGE_SIZE}")
+        if self.weight < 1 or not self.path:
+            raise ValueError("a run has no weight or no path")
+        _inflate(self.packed_registers, (self.instructions + 1) * ROW_SIZE)
+        _inflate(self.packed_pages, len(self.page_addresses) * PAGE_SIZE)
+
+    @cached_property
+    def registers(self) -> "NDArray[np.uint64]":
+        """A row of `REGISTERS` before each instruction, and a last row after the return."""
+        import numpy as np
+
+        changes = np.frombuffer(zlib.decompress(self.packed_registers), "<u8").reshape(len(REGISTERS), -1)
+        return np.bitwise_xor.accumulate(changes, axis=1).T
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        """Of each instruction, in the order in which they ran."""
+        found: list[int] = self.registers[:-1, RIP].tolist()
+        return found
+
+    @cached_property
+    def pages(self) -> dict[int, bytes]:
+        """Each page as it was before the run touched it."""
+        data = zlib.decompress(self.packed_pages)
+        return {int(at): data[n * PAGE_SIZE : (n + 1) * PAGE_SIZE] for n, at in enumerate(self.page_addresses)}
+
+    def read(self, address: int, size: int) -> bytes:
+        """Up to a page of memory from before the run. It is cut short where the run touched no page."""
+        offset = address % PAGE_SIZE
+        data = self.pages.get(address - offset, b"")[offset : offset + size]
+        return data + self.pages.get(address - offset + PAGE_SIZE, b"")[: size - len(data)] if data else b""
+
+
+class Trace(Document, kw_only=True, dict=True):
+    FORMAT: ClassVar[str] = "tcprof-trace"
+
+    #: The KERNEL argument that it was made from.
+    name: str
+    #: Its `guest_cpu` is the CPU model, by which the kernel chose its mitigations.
+    kernel: KernelFacts
+    #: The file names of the objects.
+    objects: list[str]
+    bytecode_sha256: str
+    program_type: str
+    #: Whether each run is the first after loading, and not one of the steady state.
+    first_packet: bool = False
+    #: One for each path, the most common first.
+    runs: list[TracedRun]
+    #: Both are sorted by address. An object without BTF has no places.
+    functions: list[CodeRange]
+    places: list[CodePlace] = []
+    #: The text of the lines that `places` name, where the object has it.
+    lines: list[SourceLine] = []
+    #: The address of each `struct bpf_map`, by the map's name.
+    maps: dict[str, Address] = {}
+    #: The images of the programs that ran, and the slots that hold them.
+    programs: list[Program] = []
+    slots: list[Slot] = []
+    notes: list[str] = []
+    provenance: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.runs) <= RUN_LIMIT:
+            raise ValueError(f"it has {len(self.runs)} runs, not 1 to {RUN_LIMIT}")
+
+    @property
+    def shares(self) -> list[float]:
+        """Each run's part of the packets."""
+        total = sum(run.weight for run in self.runs)
+        return [run.weight / total for run in self.runs]
+
+    @property
+    def instructions(self) -> float:
+        """Per packet. With one run, a whole number."""
+        total, packets = sum(r.instructions * r.weight for r in self.runs), sum(r.weight for r in self.runs)
+        return total / packets if total % packets else total // packets
+
+    def function_at(self, address: int) -> CodeRange | None:
+        at = _holder(self.functions, address)
+        return None if at is None else self.functions[at]
+
+    def place_at(self, address: int) -> CodePlace | None:
+        at = _holder(self.places, address)
+        return None if at is None else self.places[at]
+
+
+def _holder(ranges: Sequence[CodeRange | CodePlace], address: int) -> int | None:
+    at = bisect.bisect_right(ranges, address, key=lambda each: each.address) - 1
+    return at if at >= 0 and address - ranges[at].address < ranges[at].size else None
+
+
+def pack_registers(rows: bytes | bytearray) -> bytes:
+    """From rows of little-endian `REGISTERS`: each register in turn, as the bits that each step changed."""
+    import numpy as np
+
+    columns = np.frombuffer(rows, "<u8").reshape(-1, len(REGISTERS)).T
+    changes = columns.copy()
+    changes[:, 1:] ^= columns[:, :-1]
+    return zlib.compress(changes.tobytes())
+
+
+def pack_pages(pages: Mapping[int, bytes]) -> bytes:
+    return zlib.compress(b"".join(pages.values()))
+
+
+def _inflate(packed: bytes, size: int) -> None:
+    """Raises ValueError unless it unpacks to exactly that size."""
+    stream = zlib.decompressobj()
+    try:
+        is_whole = len(stream.decompress(packed, size + 1)) == size and stream.eof
+    except zlib.error:
+        is_whole = False
+    if not is_whole:
+        raise ValueError("a run's registers or pages are not of the size that it states")
