@@ -169,6 +169,23 @@ class TraceReply(Reply, tag="trace"):
     errno: int = 0
 
 
+class PlacesReply(Reply, tag="places"):
+    program: str
+    #: For each instruction, 8 bytes of where its machine code starts, and 4 of its index as it was loaded.
+    addresses: Hex
+    indexes: Hex
+
+
+class MapAddressReply(Reply, tag="map_address"):
+    map: str
+    address: int
+
+
+class HelpersReply(Reply, tag="helpers"):
+    #: By id.
+    names: list[str]
+
+
 class PinnedReply(Reply, tag="pinned"):
     asked: int | str = ""
     cpu: int | None = None

@@ -202,6 +202,22 @@ class ExplorePackets(RunnerRequest, tag="explore"):
     packets_file: str
 
 
+# Stepping: exact.c.
+
+
+class BeExact(RunnerRequest, tag="exact"):
+    pass
+
+
+class DumpPlaces(RunnerRequest, tag="places"):
+    handle: str
+
+
+class Announce(RunnerRequest, tag="announce"):
+    handle: str
+    program: str
+
+
 # Timing: timing.c, spin.c, stats.c and profiler.c.
 
 

@@ -60,12 +60,12 @@ def from_replies(
         if refusals := of_kind(empty, RejectedReply):
             rejected[workload.shape] = runner.rejection_reason(refusals[0])
             continue
-        programs = _programs(empty, name, facts)
+        programs = programs_in(empty, name, facts)
         present = {program.name for program in programs}
         shapes[workload.shape] = Shape(
             entry=workload.entry if workload.entry in present else programs[0].name,
             empty=programs,
-            filled=_programs(filled, name, facts),
+            filled=programs_in(filled, name, facts),
             slots=[slot for slot in workload.slots if slot.program in present],
             retvals=_retvals(runs, workload, name),
             packet=Hex(workload.packet),
@@ -77,7 +77,7 @@ def from_replies(
             returned=workload.returned,
             program_type=workload.program_type,
         )
-        _add_origins(shapes[workload.shape].filled, workload)
+        add_origins(shapes[workload.shape].filled, workload)
     if not shapes:
         raise CannotMeasure(
             f"{name} rejected {', '.join(rejected)}: {next(iter(rejected.values()))}",
@@ -86,7 +86,7 @@ def from_replies(
     return _recording(name, facts, shapes, rejected, sections["symbols"])
 
 
-def _add_origins(programs: Sequence[Program], workload: Workload) -> None:
+def add_origins(programs: Sequence[Program], workload: Workload) -> None:
     found = origins.of_programs(workload, {program.name: program.xlated for program in programs})
     for program in programs:
         program.origins = found.get(program.name, [])
@@ -100,7 +100,7 @@ def record_loaded(machine: Machine, name: str, chosen: loaded.Selector) -> Recor
         requests.DumpSymbols(),
     ]
     replies = runner.execute(machine, commands, timeout=_TIMEOUT_S)
-    programs = _programs(replies, name, facts)
+    programs = programs_in(replies, name, facts)
     ids = [reply.id for reply in of_kind(replies, ProgramReply)]
     plain_names = [program.name for program in programs]
     for program, program_id in zip(programs, ids, strict=True):
@@ -149,7 +149,7 @@ def _sections(replies: Iterable[Reply]) -> dict[str, list[Reply]]:
     return sections
 
 
-def _programs(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list[Program]:
+def programs_in(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list[Program]:
     programs: list[Program] = []
     for reply in replies:
         if isinstance(reply, ProgramReply):

@@ -14,7 +14,7 @@ from tcprof_bpf.bytecode.elf import Elf
 from tcprof_bpf.bytecode.instructions import Instruction
 from tcprof_bpf.objects.debug_data import inlined
 from tcprof_bpf.objects.debug_data.sources import Source
-from tcprof_bpf.workload import Workload
+from tcprof_bpf.workload import Object, Workload
 from tcprof_core.documents.recording import Origin, SourceFrame, SourceLine
 
 #: An inlined function of at most this many instructions, with one tail call, only wraps that call.
@@ -47,6 +47,20 @@ class Origins:
         calls = [(function, offset) for function in functions for offset in function.sites]
         kept = survivors([each for function in functions for each in function.code], bpf.decode(xlated))
         return [Origin() if index is None else self._origin(*calls[index]) for index in kept]
+
+    def linked(self, program: str) -> list[DeclaredFunction]:
+        """The functions that a program is loaded with, in order."""
+        return self._linked.get(program, [])
+
+    def frames(self, function: DeclaredFunction, offset: int) -> tuple[SourceFrame, ...]:
+        """Of any instruction, innermost first. Without DWARF, only the function and the line that BTF gives."""
+        if chain := self._frames.chain(_address(function, offset)):
+            return tuple(chain)
+        line = self._btf_line(function, offset) or SourceLine("", 0, "")
+        return (SourceFrame(function.name, line.file, line.line),)
+
+    def text(self, frame: SourceFrame) -> str:
+        return self._texts.get(SourceLine(frame.file, frame.line, "").place, "")
 
     def _origin(self, function: DeclaredFunction, offset: int) -> Origin:
         at = _address(function, offset)
@@ -86,7 +100,7 @@ class Origins:
 
     def _line(self, chain: Sequence[SourceFrame], depth: int) -> SourceLine:
         frame = chain[depth]
-        text = self._texts.get(SourceLine(frame.file, frame.line, "").place)
+        text = self.text(frame)
         return SourceLine(
             frame.file, frame.line, text or (f"{chain[depth - 1].function}(...)" if depth else "")
         )
@@ -123,7 +137,7 @@ def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, li
     found: dict[str, list[Origin]] = {}
     for each in workload.objects:
         programs = [name for name in xlated if each.sites.get(name)]
-        if programs and (origins := _read(each.original)):
+        if programs and (origins := of_object(each)):
             found |= {name: origins.of(each.own_names.get(name, name), xlated[name]) for name in programs}
     return found
 
@@ -131,12 +145,12 @@ def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, li
 def read_ahead(workloads: Iterable[Workload]) -> None:
     """Start on the objects' debug data, which takes seconds, while a kernel is busy loading them."""
     for each in (each for workload in workloads for each in workload.objects):
-        threading.Thread(target=_read, args=[each.original], daemon=True).start()
+        threading.Thread(target=of_object, args=[each], daemon=True).start()
 
 
-def _read(data: bytes) -> Origins | None:
+def of_object(each: Object) -> Origins | None:
     with _READING:
-        return _parse(data)
+        return _parse(each.original)
 
 
 @functools.lru_cache(maxsize=4)

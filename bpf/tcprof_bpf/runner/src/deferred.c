@@ -97,12 +97,18 @@ bool create_map(struct load *load, struct map *map)
 		map->error = inner->error;
 		return false;
 	}
+	options->map_flags |= seed_flag(map->type);
 	for (;;) {
 		int fd = __real_bpf_map_create(map->type, map->request->name, map->key_size,
 					       map->value_size, map->max_entries, options);
 
 		map->fd = fd < 0 ? -1 : fd;
 		map->error = fd < 0 ? -fd : 0;
+		/* Linux 5.0 added that flag. */
+		if (fd == -EINVAL && !options->btf_fd && options->map_flags & seed_flag(map->type)) {
+			options->map_flags &= ~seed_flag(map->type);
+			continue;
+		}
 		if (fd >= 0 || !(options->btf_key_type_id || options->btf_value_type_id))
 			return fd >= 0;
 		/* As libbpf does, since some types of map take no BTF. */
@@ -114,13 +120,20 @@ static int submit(const struct program *program, uint32_t log_level)
 {
 	const struct program_request *request = program->request;
 	struct bpf_prog_load_opts options = request->options;
+	void *lines = NULL;
+	int fd;
 
+	/* The listing is for people, who need the true lines. */
+	if (log_level != LOG_LISTING)
+		lines = number_lines(request->code, request->length, &options);
 	kernel_log[0] = 0;
 	options.log_level = log_level;
 	options.log_buf = log_level ? kernel_log : NULL;
 	options.log_size = log_level ? LOG_SIZE : 0;
-	return __real_bpf_prog_load(program->type, request->name, request->license, request->code,
-				    request->length, &options);
+	fd = __real_bpf_prog_load(program->type, request->name, request->license, request->code,
+				  request->length, &options);
+	free(lines);
+	return fd;
 }
 
 static bool create_maps_of(struct load *load, struct program *program)

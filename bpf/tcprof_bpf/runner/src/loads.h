@@ -12,6 +12,13 @@
 #define LOG_SIZE ((16 << 20) - 1)
 #define LOG_TAIL 4096
 
+#define INSN(code, dst, src, off, imm)                                                             \
+	{                                                                                          \
+		code, BPF_REG_##dst, src, off, imm                                                 \
+	}
+#define LOAD_MAP(dst, fd)                                                                          \
+	INSN(BPF_LD | BPF_DW | BPF_IMM, dst, BPF_PSEUDO_MAP_FD, 0, fd), INSN(0, 0, 0, 0, 0)
+
 struct refusal {
 	/* An errno, or 0 if nothing was refused. */
 	int error;
@@ -93,6 +100,15 @@ int defer_object(struct load *load, struct bpf_object *object);
 /* Each returns whether it is now in the kernel, and tries only once. */
 bool create_map(struct load *load, struct map *map);
 bool verify_program(struct load *load, struct program *program);
+
+/* exact.c: each does nothing before the exact command. */
+
+/* The flag that takes the random seed out of a map of this type. */
+uint32_t seed_flag(enum bpf_map_type type);
+/* Replaces the line records of a load. Returns them, for the caller to free. */
+void *number_lines(const struct bpf_insn *code, size_t length, struct bpf_prog_load_opts *options);
+/* Gives a program whose type takes no packet what it does take. */
+void fit_test_run(const struct program *program, struct bpf_test_run_opts *options);
 
 /* opening.c */
 

@@ -280,6 +280,7 @@ int test_run(struct load *load, const struct program *program, struct bpf_test_r
 	if (program->type == BPF_PROG_TYPE_XDP)
 		memcpy(load->context + offsetof(struct xdp_md, data_end), &options->data_size_in,
 		       sizeof(options->data_size_in));
+	fit_test_run(program, options);
 	return -bpf_prog_test_run_opts(program->fd, options);
 }
 

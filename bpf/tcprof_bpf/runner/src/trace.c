@@ -31,13 +31,6 @@ static struct {
 	struct relay *relays;
 } tracer;
 
-#define INSN(code, dst, src, off, imm)                                                             \
-	{                                                                                          \
-		code, BPF_REG_##dst, src, off, imm                                                 \
-	}
-#define LOAD_MAP(dst, fd)                                                                          \
-	INSN(BPF_LD | BPF_DW | BPF_IMM, dst, BPF_PSEUDO_MAP_FD, 0, fd), INSN(0, 0, 0, 0, 0)
-
 static int load_relay(const struct program *like, uint32_t relay)
 {
 	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = like->flags & BPF_F_XDP_HAS_FRAGS,

@@ -1,0 +1,94 @@
+"""From machine code to the object's instructions and their source, by the numbered lines of runner/src/exact.c."""
+
+import bisect
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tcprof_bpf.bytecode import instructions as bpf
+from tcprof_bpf.bytecode.code import DeclaredFunction
+from tcprof_bpf.objects.debug_data import origins
+from tcprof_bpf.runner.replies import HelpersReply, PlacesReply, Reply, of_kind
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import Function, Program, SourceLine
+from tcprof_core.documents.trace import CodePlace, CodeRange
+from tcprof_core.saved import Address
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """One function of a loaded program."""
+
+    code: CodeRange
+    source: origins.Origins | None
+    #: For each BPF instruction: where its machine code starts, its function and its offset in that.
+    instructions: Sequence[tuple[int, DeclaredFunction, int]]
+
+
+class LoadedCode:
+    def __init__(self, workload: Workload, programs: Sequence[Program], replies: Sequence[Reply]) -> None:
+        self._helpers = [name for reply in of_kind(replies, HelpersReply) for name in reply.names]
+        numbered = {reply.program: reply for reply in of_kind(replies, PlacesReply)}
+        pieces = (piece for each in programs for piece in _pieces(workload, each, numbered[each.name]))
+        self._pieces = sorted(pieces, key=lambda piece: piece.code.address)
+
+    def holding(self, address: int) -> CodeRange | None:
+        piece = self._piece(address)
+        return piece.code if piece else None
+
+    def places(self, addresses: Iterable[int]) -> list[CodePlace]:
+        """Those that hold these sorted addresses."""
+        found: list[CodePlace] = []
+        for address in addresses:
+            piece = self._piece(address)
+            if piece and piece.instructions and not (found and address < found[-1].address + found[-1].size):
+                found.append(self._place(piece, address))
+        return found
+
+    def lines(self, places: Iterable[CodePlace]) -> list[SourceLine]:
+        found = {
+            SourceLine(frame.file, frame.line, text)
+            for place in places
+            if (piece := self._piece(place.address)) and piece.source
+            for frame in place.frames
+            if (text := piece.source.text(frame))
+        }
+        return sorted(found, key=lambda line: (line.file, line.line))
+
+    def _piece(self, address: int) -> _Piece | None:
+        at = bisect.bisect_right(self._pieces, address, key=lambda piece: piece.code.address)
+        code = self._pieces[at - 1].code if at else None
+        return self._pieces[at - 1] if code and address < code.address + code.size else None
+
+    def _place(self, piece: _Piece, address: int) -> CodePlace:
+        assert piece.source
+        after = bisect.bisect_right(piece.instructions, address, key=lambda each: each[0])
+        start, function, offset = piece.instructions[max(after - 1, 0)]
+        ends = [each[0] for each in piece.instructions[after : after + 1]]
+        end = ends[0] if ends else piece.code.address + piece.code.size
+        instruction, helper = function.code[offset], ""
+        if instruction.code == bpf.JMP | bpf.CALL and not instruction.src:
+            known = 0 <= instruction.imm < len(self._helpers)
+            helper = self._helpers[instruction.imm] if known else f"helper#{instruction.imm}"
+        return CodePlace(Address(start), end - start, piece.source.frames(function, offset), helper)
+
+
+def _pieces(workload: Workload, program: Program, numbered: PlacesReply) -> Iterator[_Piece]:
+    owner = next(each for each in workload.objects if program.name in each.sites)
+    source = origins.of_object(owner)
+    linked = source.linked(owner.own_names.get(program.name, program.name)) if source else []
+    compiled = [(function, offset) for function in linked for offset in range(len(function.code))]
+    starts = (address for (address,) in struct.iter_unpack("<Q", numbered.addresses))
+    indexes = [index for (index,) in struct.iter_unpack("<I", numbered.indexes)]
+    known = max(indexes, default=0) < len(compiled)
+    instructions = [(at, *compiled[index]) for at, index in zip(starts, indexes, strict=True) if known]
+    for number, function in enumerate(program.functions):
+        own = [each for each in instructions if _holds(function, each[0])]
+        name = own[0][1].name if own else f"{program.name}.sub{number}"
+        address = Address(function.address or 0)
+        code = CodeRange(address, len(function.code), name if number else program.name, program.name)
+        yield _Piece(code, source, own)
+
+
+def _holds(function: Function, address: int) -> bool:
+    return 0 <= address - (function.address or 0) < len(function.code)

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Runs that tcprof follows an instruction at a time, from outside an emulated guest. They must do
+ * the same on every boot, and tcprof must know where their code and their maps are.
+ */
+#include <linux/in.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include "loads.h"
+
+/* tcprof has a breakpoint here. See trace/stepping.py. */
+#define SIGNAL_ADDRESS 0x7c700000000
+#define RET 0xc3
+/* The most arguments that a raw tracepoint has. */
+#define TRACEPOINT_ARGUMENTS 12
+
+static bool exact;
+
+/* exact. Makes all later loads and runs fit for stepping. */
+COMMAND(exact, 0)
+{
+	exact = true;
+}
+
+uint32_t seed_flag(enum bpf_map_type type)
+{
+	switch (type) {
+	case BPF_MAP_TYPE_HASH:
+	case BPF_MAP_TYPE_PERCPU_HASH:
+	case BPF_MAP_TYPE_LRU_HASH:
+	case BPF_MAP_TYPE_LRU_PERCPU_HASH:
+	case BPF_MAP_TYPE_HASH_OF_MAPS:
+	case BPF_MAP_TYPE_BLOOM_FILTER:
+		return exact ? BPF_F_ZERO_SEED : 0;
+	default:
+		return 0;
+	}
+}
+
+/*
+ * The kernel keeps line records with their instructions through all its rewriting, and reports the
+ * machine code of each. So a record for every instruction, with its index for a line number, gives
+ * an exact map from machine code to the object. The code that the JIT emits stays the same.
+ */
+void *number_lines(const struct bpf_insn *code, size_t length, struct bpf_prog_load_opts *options)
+{
+	struct bpf_line_info *lines;
+	uint32_t count = 0;
+
+	if (!exact || !options->line_info_cnt)
+		return NULL;
+	lines = allocate(length * sizeof(*lines));
+	for (uint32_t i = 0; i < length; i++)
+		/* The second half of a 64-bit load has no opcode. */
+		if (code[i].code)
+			lines[count++] = (struct bpf_line_info){.insn_off = i, .line_col = i};
+	options->line_info_cnt = count;
+	options->line_info_rec_size = sizeof(*lines);
+	return (void *)(options->line_info = lines);
+}
+
+void fit_test_run(const struct program *program, struct bpf_test_run_opts *options)
+{
+	static struct bpf_sk_lookup lookup = {.family = AF_INET, .protocol = IPPROTO_TCP};
+	static uint8_t zeroes[CONTEXT_SIZE];
+
+	switch (exact ? program->type : BPF_PROG_TYPE_UNSPEC) {
+	case BPF_PROG_TYPE_SK_LOOKUP:
+		options->ctx_in = &lookup;
+		options->ctx_size_in = sizeof(lookup);
+		break;
+	case BPF_PROG_TYPE_RAW_TRACEPOINT:
+		options->ctx_in = zeroes;
+		options->ctx_size_in = TRACEPOINT_ARGUMENTS * sizeof(uint64_t);
+		break;
+	case BPF_PROG_TYPE_SYSCALL:
+		options->ctx_in = memset(zeroes, 0, sizeof(zeroes));
+		options->ctx_size_in = sizeof(zeroes);
+		break;
+	case BPF_PROG_TYPE_TRACING:
+		/* Its test run calls bpf_fentry_test1() and the like. A second attempt is refused. */
+		bpf_raw_tracepoint_open(NULL, program->fd);
+		break;
+	default:
+		return;
+	}
+	/* These types take no packet. */
+	options->data_in = options->data_out = NULL;
+	options->data_size_in = options->data_size_out = options->repeat = 0;
+}
+
+static void query(int fd, struct bpf_prog_info *info)
+{
+	uint32_t size = sizeof(*info);
+
+	if (bpf_obj_get_info_by_fd(fd, info, &size))
+		fail("cannot read a program's information");
+}
+
+static void reply_places(const struct program *program)
+{
+	struct bpf_prog_info sizes = {}, info = {};
+	struct bpf_line_info *lines;
+	uint64_t *addresses;
+	uint32_t *indexes;
+
+	query(program->fd, &sizes);
+	info.nr_line_info = info.nr_jited_line_info = sizes.nr_jited_line_info;
+	lines = allocate(info.nr_line_info * sizeof(*lines));
+	addresses = allocate(info.nr_line_info * sizeof(*addresses));
+	indexes = allocate(info.nr_line_info * sizeof(*indexes));
+	if (info.nr_line_info) {
+		info.line_info = (uintptr_t)lines;
+		info.line_info_rec_size = sizeof(*lines);
+		info.jited_line_info = (uintptr_t)addresses;
+		info.jited_line_info_rec_size = sizeof(*addresses);
+		query(program->fd, &info);
+	}
+	for (uint32_t i = 0; i < info.nr_line_info; i++)
+		indexes[i] = lines[i].line_col;
+	reply_begin("places");
+	reply_text("program", program->name);
+	reply_hex("addresses", addresses, info.nr_line_info * sizeof(*addresses));
+	reply_hex("indexes", indexes, info.nr_line_info * sizeof(*indexes));
+	reply_end();
+	free(lines);
+	free(addresses);
+	free(indexes);
+}
+
+/* Root may leak pointers, so a program can say where a map is. 0 if it cannot. */
+static uint64_t map_address(int map_fd, int answer_fd)
+{
+	const struct bpf_insn code[] = {
+		INSN(BPF_ST | BPF_W | BPF_MEM, 10, 0, -4, 0),
+		INSN(BPF_ALU64 | BPF_MOV | BPF_X, 2, BPF_REG_10, 0, 0),
+		INSN(BPF_ALU64 | BPF_ADD | BPF_K, 2, 0, 0, -4),
+		LOAD_MAP(1, answer_fd),
+		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_map_lookup_elem),
+		INSN(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 3, 0),
+		LOAD_MAP(1, map_fd),
+		INSN(BPF_STX | BPF_DW | BPF_MEM, 0, BPF_REG_1, 0, 0),
+		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
+		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
+	};
+	uint8_t packet[64] = {};
+	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
+	int fd = bpf_prog_load(BPF_PROG_TYPE_SCHED_CLS, "tcprof_where", "Dual MIT/GPL", code,
+			       sizeof(code) / sizeof(*code), NULL);
+	uint64_t address = 0;
+	uint32_t key = 0;
+
+	if (fd >= 0 && !bpf_prog_test_run_opts(fd, &options))
+		bpf_map_lookup_elem(answer_fd, &key, &address);
+	close(fd);
+	return address;
+}
+
+#define HELPER_NAME(name) "bpf_" #name
+
+/* places HANDLE. Where the loaded programs' instructions and the maps are, and helpers' names. */
+COMMAND(places, 1)
+{
+	static const char *const helpers[] = {__BPF_FUNC_MAPPER(HELPER_NAME)};
+	int answer_fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, 4, sizeof(uint64_t), 1, NULL);
+	struct load *load = find_load(words[0]);
+
+	for (size_t i = 0; load && i < load->program_count; i++)
+		if (load->programs[i].fd >= 0)
+			reply_places(&load->programs[i]);
+	for (size_t i = 0; load && i < load->map_count; i++) {
+		if (load->maps[i].fd < 0 || load->maps[i].type == BPF_MAP_TYPE_PROG_ARRAY)
+			continue;
+		reply_begin("map_address");
+		reply_text("map", load->maps[i].name);
+		reply_number("address", map_address(load->maps[i].fd, answer_fd));
+		reply_end();
+	}
+	reply_begin("helpers");
+	for (size_t i = 0; i < sizeof(helpers) / sizeof(*helpers); i++)
+		printf("%s\"%s\"", i ? "," : ",\"names\":[", helpers[i]);
+	putchar(']');
+	reply_end();
+	close(answer_fd);
+}
+
+/* announce HANDLE PROGRAM. Tells tcprof that the next run of this program is the one to step. */
+COMMAND(announce, 2)
+{
+	static uint8_t *signal_page;
+	struct load *load = find_load(words[0]);
+	uint64_t address = 0;
+	struct bpf_prog_info info = {.nr_jited_ksyms = 1, .jited_ksyms = (uintptr_t)&address};
+
+	if (!load)
+		return;
+	if (!signal_page) {
+		signal_page = mmap((void *)SIGNAL_ADDRESS, 1, PROT_READ | PROT_WRITE | PROT_EXEC,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+		if (signal_page == MAP_FAILED)
+			fail("cannot map a page for the tracer");
+		*signal_page = RET;
+	}
+	query(find_program(load, words[1])->fd, &info);
+	/* A pending reschedule changes what preempt_enable() runs, so let no task outrank this one. */
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
+		fail("cannot take a real-time priority");
+	((void (*)(uint64_t))signal_page)(address);
+}

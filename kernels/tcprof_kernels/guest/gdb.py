@@ -1,0 +1,98 @@
+"""A client for QEMU's gdb stub, with which an emulated guest is stopped, stepped and read."""
+
+import socket
+import time
+from collections.abc import Callable
+
+from tcprof_kernels import cancel
+
+#: The most memory that QEMU sends in one reply.
+_CHUNK = 2048
+_STALL_S = 60
+
+
+class GdbStub:
+    """Raises EOFError once QEMU has gone, and TimeoutError if it falls silent."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
+        self._received = b""
+        line.settimeout(cancel.POLL_S)
+
+    def halt(self) -> None:
+        # Whether a stop is announced depends on QEMU's version, so a query marks the end of what it says.
+        self._line.sendall(b"+\x03")
+        self._send(b"qAttached")
+        while self._reply() != b"1":
+            pass
+
+    def resume(self) -> None:
+        self._send(b"c")
+
+    def await_stop(self, in_vain: Callable[[], bool]) -> bool:
+        """Whether the guest got to a breakpoint before waiting was `in_vain`."""
+        while not self._has_reply():
+            if not self._receive() and in_vain():
+                return False
+        self._reply()
+        return True
+
+    def set_breakpoint(self, address: int) -> None:
+        self._ask(b"Z1,%x,1" % address)
+
+    def clear_breakpoint(self, address: int) -> None:
+        self._ask(b"z1,%x,1" % address)
+
+    def registers(self) -> bytes:
+        """In gdb's order for x86-64."""
+        return bytes.fromhex(self._ask(b"g").decode())
+
+    def step(self) -> bytes:
+        """Run one instruction, with interrupts and timers held back, and return the `registers`."""
+        self._ask(b"s")
+        return self.registers()
+
+    def read(self, address: int, size: int) -> bytes | None:
+        """Virtual memory, or None where it is not mapped."""
+        starts = range(0, size, _CHUNK)
+        self._send(*(b"m%x,%x" % (address + start, min(_CHUNK, size - start)) for start in starts))
+        replies = [self._reply() for _ in starts]
+        return None if any(len(each) % 2 for each in replies) else bytes.fromhex(b"".join(replies).decode())
+
+    def write(self, address: int, data: bytes) -> None:
+        self._ask(b"M%x,%x:%s" % (address, len(data), data.hex().encode()))
+
+    def _ask(self, packet: bytes) -> bytes:
+        self._send(packet)
+        return self._reply()
+
+    def _send(self, *packets: bytes) -> None:
+        try:
+            self._line.sendall(b"".join(b"$%s#%02x" % (each, sum(each) & 0xFF) for each in packets))
+        except ConnectionError as error:
+            raise EOFError from error
+
+    def _has_reply(self) -> bool:
+        return 0 <= self._received.find(b"#") <= len(self._received) - 3
+
+    def _reply(self) -> bytes:
+        deadline = time.monotonic() + _STALL_S
+        while not self._has_reply():
+            if not self._receive() and time.monotonic() > deadline:
+                raise TimeoutError
+        packet, _, rest = self._received.partition(b"#")
+        self._received = rest[2:]
+        return packet.partition(b"$")[2]
+
+    def _receive(self) -> bool:
+        cancel.check()
+        try:
+            data = self._line.recv(1 << 16)
+        except TimeoutError:
+            return False
+        except ConnectionError as error:
+            raise EOFError from error
+        if not data:
+            raise EOFError
+        self._received += data
+        return True

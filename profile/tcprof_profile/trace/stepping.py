@@ -1,0 +1,163 @@
+"""Stepping one run of a program through the gdb stub, and keeping its registers and memory."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from iced_x86 import (
+    Decoder,
+    Instruction,
+    InstructionInfoFactory,
+    MemorySizeExt,
+    Mnemonic,
+    OpAccess,
+    OpKind,
+    Register,
+    RegisterExt,
+)
+
+from tcprof_core.documents.trace import INSTRUCTION_LIMIT, PAGE_LIMIT, PAGE_SIZE, REGISTERS, RIP, ROW_SIZE, RSP
+from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_kernels.guest.gdb import GdbStub
+
+#: The runner calls this address with that of the program to step. See runner/src/exact.c.
+SIGNAL_ADDRESS = 0x7C700000000
+
+_MASK = (1 << 64) - 1
+_LONGEST_INSTRUCTION = 15
+#: Of gdb's registers: the general ones, rip and eflags; then six selectors and the FS base; the GS base.
+_GDB_REGISTERS = struct.Struct("<17QI32xQ")
+_GS_BASE = len(REGISTERS)
+_ROW = struct.Struct(f"<{len(REGISTERS)}Q")
+_COLUMNS = {getattr(Register, name.upper()): REGISTERS.index(name) for name in REGISTERS[:RIP]}
+_BIT_TESTS = (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
+
+_Values = tuple[int, ...]
+
+
+@dataclass
+class Stepped:
+    gs_base: int
+    #: Rows of `REGISTERS`: one before each instruction, and one after the last.
+    rows: bytearray = field(default_factory=bytearray)
+    pages: dict[int, bytes] = field(default_factory=dict)
+
+    @property
+    def instructions(self) -> int:
+        return len(self.rows) // ROW_SIZE - 1
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """Memory that an instruction reads or writes."""
+
+    #: Columns of the registers that make up its address, each with its factor.
+    terms: tuple[tuple[int, int], ...]
+    displacement: int
+    size: int
+    #: For `bt` and its kin, the column of the bit's number, which may lead far beyond the operand.
+    bit: int | None = None
+
+    def address(self, values: _Values) -> int:
+        address = self.displacement + sum(values[column] * factor for column, factor in self.terms)
+        if self.bit is not None:
+            width = 8 * self.size
+            number = values[self.bit] & ((1 << width) - 1)
+            address += (number - (number >> (width - 1) << width)) // width * self.size
+        return address & _MASK
+
+
+class Stepper:
+    """Steps the run at whose first instruction the guest has stopped."""
+
+    def __init__(self, stub: GdbStub, limit: int = INSTRUCTION_LIMIT) -> None:
+        self._stub = stub
+        self._limit = limit
+        self._values: _Values = _GDB_REGISTERS.unpack_from(stub.registers())
+        self._result = Stepped(self._values[_GS_BASE])
+        self._decoded: dict[int, tuple[Instruction, list[_Operand]]] = {}
+
+    def run(self, advance: Callable[[float], None]) -> Stepped:
+        rows, top = self._result.rows, self._values[RSP]
+        caller = int.from_bytes(self._stub.read(top, 8) or b"", "little")
+        rows += _ROW.pack(*self._values[:_GS_BASE])
+        while (self._values[RIP], self._values[RSP]) != (caller, top + 8):
+            if len(rows) > self._limit * ROW_SIZE:
+                raise _too_long(f"more than {self._limit:,} instructions")
+            self._step()
+            rows += _ROW.pack(*self._values[:_GS_BASE])
+            advance(1)
+        return self._result
+
+    def _step(self) -> None:
+        """QEMU stops after each round of a `rep` instruction, and now and then before it has run anything."""
+        start = self._values[RIP]
+        instruction, operands = self._decoded.get(start) or self._decode(start)
+        if instruction.mnemonic == Mnemonic.HLT:
+            raise CannotMeasure(
+                "the program sleeps, and a trace holds back the interrupt that would wake it",
+                "Choose a path on which no helper waits.",
+            )
+        for _ in range(self._limit):
+            for operand in operands:
+                self._touch(operand.address(self._values), operand.size)
+            self._values = _GDB_REGISTERS.unpack_from(self._stub.step())
+            if self._values[RIP] != start:
+                return
+        raise _too_long(f"an endless instruction at {start:#x}")
+
+    def _decode(self, address: int) -> tuple[Instruction, list[_Operand]]:
+        page, offset = address & -PAGE_SIZE, address % PAGE_SIZE
+        self._touch(address, 1)
+        code = self._result.pages.get(page, b"")[offset : offset + _LONGEST_INSTRUCTION]
+        instruction = Decoder(64, code, ip=address).decode()
+        if instruction.is_invalid:
+            self._touch(address, _LONGEST_INSTRUCTION)
+            code += self._result.pages.get(page + PAGE_SIZE, b"")[:_LONGEST_INSTRUCTION]
+            instruction = Decoder(64, code, ip=address).decode()
+        self._decoded[address] = instruction, _operands(instruction)
+        return self._decoded[address]
+
+    def _touch(self, address: int, size: int) -> None:
+        """A page that is not mapped is left out. The kernel handles that fault, and the trace follows it."""
+        pages = self._result.pages
+        for page in (address & -PAGE_SIZE, (address + size - 1) & _MASK & -PAGE_SIZE):
+            if page not in pages and (data := self._stub.read(page, PAGE_SIZE)):
+                pages[page] = data
+                if len(pages) > PAGE_LIMIT:
+                    raise _too_long(f"more than {PAGE_LIMIT:,} pages of memory")
+
+
+def argument(stub: GdbStub) -> int:
+    """The first argument of the function at whose start the guest has stopped."""
+    return int(_GDB_REGISTERS.unpack_from(stub.registers())[REGISTERS.index("rdi")])
+
+
+def position(stub: GdbStub) -> int:
+    return int(_GDB_REGISTERS.unpack_from(stub.registers())[RIP])
+
+
+def _operands(instruction: Instruction) -> list[_Operand]:
+    by_register = instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER
+    bit = _column(instruction.op1_register) if by_register else None
+    found = []
+    for used in InstructionInfoFactory().info(instruction).used_memory():
+        if used.access == OpAccess.NO_MEM_ACCESS:
+            continue
+        parts = ((used.base, 1), (used.index, used.scale))
+        terms = [(_column(register), factor) for register, factor in parts if register != Register.NONE]
+        terms += [(_GS_BASE, 1)] * (used.segment == Register.GS)
+        size = MemorySizeExt.size(used.memory_size) or MemorySizeExt.size(instruction.memory_size) or 1
+        found.append(_Operand(tuple(terms), used.displacement, size, bit))
+    return found
+
+
+def _column(register: int) -> int:
+    return _COLUMNS[RegisterExt.full_register(register)]
+
+
+def _too_long(what: str) -> BadInput:
+    return BadInput(
+        f"the run takes {what}, which is beyond what a trace may hold",
+        "Shorten its loops with --global or --map, or choose another packet.",
+    )

@@ -1,0 +1,167 @@
+"""Tracing the user's programs on one kernel."""
+
+import dataclasses
+import datetime
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from tcprof_bpf.objects.debug_data import origins, places
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import MapAddressReply, Reply, TraceReply, of_kind
+from tcprof_bpf.runner.requests import RunnerRequest
+from tcprof_bpf.workload import Workload
+from tcprof_core import progress
+from tcprof_core.documents.trace import (
+    INSTRUCTION_LIMIT,
+    CodeRange,
+    Trace,
+    TracedRun,
+    pack_pages,
+    pack_registers,
+)
+from tcprof_core.errors import CannotMeasure
+from tcprof_core.saved import Address, Hex
+from tcprof_jit.image import traced
+from tcprof_jit.record import recorder
+from tcprof_kernels.guest.boot import Guest, GuestMachine
+from tcprof_kernels.guest.gdb import GdbStub
+from tcprof_profile.trace import stepping
+from tcprof_profile.trace.kernel_symbols import KernelSymbols
+from tcprof_profile.trace.stepping import SIGNAL_ADDRESS, Stepped, Stepper
+from tcprof_profile.trace.survey import PacketGroup, Surveyor
+
+#: Runs of a packet before the one that stands for the steady state.
+WARM_UPS = 8
+
+#: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
+#: run other code to read the time.
+_STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=3000000", "clocksource=tsc")
+#: The stepping has its own limits, and the runner waits for it.
+_TIMEOUT_S = 24 * 3600
+
+
+def trace(
+    guest: Guest, workload: Workload, *, first_packet: bool = False, limit: int = INSTRUCTION_LIMIT
+) -> Trace:
+    """Boot the guest under emulation, and trace one packet of each path."""
+    workload = workload.reachable()
+    origins.read_ahead([workload])
+    with guest.for_stepping(_STEADY_CLOCK).start(runner.needs([workload])) as machine:
+        facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
+        surveyor = Surveyor(machine, workload)
+        with progress.task(f"loading {workload.entry} on {guest.label}"):
+            groups = surveyor.groups()
+        surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
+        warm_ups = 0 if first_packet else WARM_UPS
+        with progress.task(f"tracing {guest.label}") as advance:
+            stepped, replies = _step(machine, _script(surveyor, groups, warm_ups), limit, advance)
+        surveyor.check(replies)
+    programs = recorder.programs_in(replies, guest.label, facts)
+    results = of_kind(replies, TraceReply)[warm_ups :: warm_ups + 1]
+    for result in results:
+        surveyor.check_loaded(result)
+    if len(stepped) != len(groups):
+        raise CannotMeasure(
+            f"a test run on {guest.label} does not run {workload.entry}",
+            "Of tracing programs, it runs only those that attach to bpf_fentry_test1 and its kin.",
+        )
+
+    runs = [_run(workload, *each) for each in zip(groups, stepped, results, strict=True)]
+    ran = sorted({address for run in runs for address in run.addresses})
+    code = places.LoadedCode(workload, programs, replies)
+    functions = list(_functions(ran, lambda address: code.holding(address) or symbols.holding(address)))
+    used = {each.program for each in functions}
+    programs = [program for program in programs if program.name in used]
+    recorder.add_origins(programs, workload)
+    found = code.places(ran)
+    result_trace = Trace(
+        name=guest.label,
+        kernel=facts,
+        objects=[each.path.name for each in workload.objects],
+        bytecode_sha256=workload.bytecode_sha256,
+        program_type=workload.program_type,
+        first_packet=first_packet,
+        runs=sorted(runs, key=lambda run: -run.weight),
+        functions=functions,
+        places=found,
+        lines=code.lines(found),
+        maps={each.map: Address(each.address) for each in of_kind(replies, MapAddressReply) if each.address},
+        programs=programs,
+        slots=[slot for slot in workload.slots if slot.program in used],
+        notes=[*workload.notes, *surveyor.notes],
+        provenance={**guest.provenance(), "date": datetime.date.today().isoformat()},
+    )
+    for run in runs:
+        run.path += [program for _, program in traced.landings(result_trace, run)]
+    return result_trace
+
+
+def _script(surveyor: Surveyor, groups: Sequence[PacketGroup], warm_ups: int) -> list[RunnerRequest]:
+    handle = surveyor.workload.shape
+    script = [*surveyor.start(), requests.DumpPrograms(handle), requests.DumpPlaces(handle)]
+    for group in groups:
+        run = surveyor.run(group.index)
+        script += [*[run] * warm_ups, requests.Announce(handle, surveyor.workload.entry), run]
+    return script
+
+
+def _step(
+    machine: GuestMachine, script: Sequence[RunnerRequest], limit: int, advance: progress.Advance
+) -> tuple[list[Stepped], list[Reply]]:
+    """Step each run that the script announces. If this fails, the guest stays stopped."""
+    stub = machine.stub
+    assert stub
+    # The runner's thread ends with QEMU at the latest.
+    pool = ThreadPoolExecutor(1)
+    try:
+        stub.halt()
+        stub.set_breakpoint(SIGNAL_ADDRESS)
+        stub.resume()
+        running = pool.submit(runner.execute, machine, script, timeout=_TIMEOUT_S)
+        stepped = [Stepper(stub, limit).run(advance) for _ in _arrivals(stub, running.done)]
+        return stepped, running.result()
+    except (EOFError, TimeoutError) as error:
+        raise machine.failure("stopped answering while it was traced") from error
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _arrivals(stub: GdbStub, is_over: Callable[[], bool]) -> Iterator[None]:
+    """Yields whenever the guest stands at the first instruction of an announced run."""
+    while stub.await_stop(is_over):
+        entry = stepping.argument(stub)
+        stub.clear_breakpoint(SIGNAL_ADDRESS)
+        stub.set_breakpoint(entry)
+        stub.resume()
+        if not stub.await_stop(is_over):
+            return
+        stub.clear_breakpoint(entry)
+        yield
+        stub.set_breakpoint(SIGNAL_ADDRESS)
+        stub.resume()
+
+
+def _run(workload: Workload, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:
+    return TracedRun(
+        packet=Hex(group.packet),
+        number=group.number,
+        weight=group.weight,
+        path=[workload.entry],
+        returned=result.retval,
+        instructions=stepped.instructions,
+        gs_base=Address(stepped.gs_base),
+        page_addresses=list(map(Address, stepped.pages)),
+        packed_registers=pack_registers(stepped.rows),
+        packed_pages=pack_pages(stepped.pages),
+    )
+
+
+def _functions(addresses: Sequence[int], holding: Callable[[int], CodeRange | None]) -> Iterator[CodeRange]:
+    """Those that hold these sorted addresses. The kernel makes some thunks at run time, with no name."""
+    end = 0
+    for address in addresses:
+        if address >= end:
+            found = holding(address) or CodeRange(Address(address), 1, traced.UNNAMED)
+            end = found.address + found.size
+            yield found
