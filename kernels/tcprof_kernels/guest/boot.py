@@ -1,11 +1,14 @@
 """A kernel booted under QEMU."""
 
+import copy
+import dataclasses
 import hashlib
 import os
 import re
+import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +23,7 @@ from tcprof_kernels.agent import STALL_S, AgentMachine
 from tcprof_kernels.fetch.image import KernelImage
 from tcprof_kernels.fetch.sources import ImageSource
 from tcprof_kernels.guest import diagnosis, qemu
+from tcprof_kernels.guest.gdb import GdbStub
 from tcprof_kernels.guest.qemu import WINDOW_SIZE, WINDOW_START
 from tcprof_kernels.guest.settings import BootSettings
 from tcprof_kernels.line import Channel
@@ -36,6 +40,9 @@ _SERIAL_CHUNK = 4000
 
 class GuestMachine(AgentMachine):
     """Requests go over the second serial port. Files go through shared memory where there is /dev/mem."""
+
+    #: Only of a guest `for_stepping`.
+    stub: GdbStub | None = None
 
     def __init__(
         self, guest: "Guest", line: Channel, memory: IO[bytes], logs: tuple[IO[bytes], IO[bytes]]
@@ -107,6 +114,8 @@ class GuestMachine(AgentMachine):
 
 
 class Guest(Kernel):
+    _has_stub = False
+
     def __init__(self, label: str, source: ImageSource, settings: BootSettings, cpu: str | None) -> None:
         self.label = label
         self.source = source
@@ -121,6 +130,14 @@ class Guest(Kernel):
     def image(self) -> KernelImage:
         """Fetched on first use."""
         return self.source.image()
+
+    def for_stepping(self, words: Sequence[str]) -> "Guest":
+        """The same kernel under emulation, with a gdb stub, and with these words before the user's own."""
+        guest = copy.copy(self)
+        guest.image, guest._has_stub = self.image, True
+        guest.processor = qemu.Processor("tcg", self.processor.model)
+        guest.settings = dataclasses.replace(self.settings, words=(*words, *self.settings.words))
+        return guest
 
     def identity(self) -> str:
         program = _qemu().stat()
@@ -163,9 +180,15 @@ class Guest(Kernel):
                 shared = [each.fileno() for each in (archive, console, memory)]
                 paths = qemu.Paths(str(self.image.path), *(f"/proc/self/fd/{fd}" for fd in shared))
                 _, *arguments = qemu.command(paths, self.processor, self.settings, needs.cpus, memory_mib)
+                ours, theirs = map(stack.enter_context, socket.socketpair())
+                if self._has_stub:
+                    shared.append(theirs.fileno())
+                    arguments += ["-chardev", f"socket,id=gdb,fd={shared[-1]}", "-gdb", "chardev:gdb"]
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
                 process = stack.enter_context(tools.spawn([*launcher, *arguments], pass_fds=shared, **pipes))
                 machine = GuestMachine(self, Channel(process), memory, (console, errors))
+                theirs.close()
+                machine.stub = GdbStub(ours) if self._has_stub else None
                 machine.await_boot(timeout)
             yield machine
 

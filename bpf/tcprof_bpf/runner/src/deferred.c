@@ -104,15 +104,16 @@ bool create_map(struct load *load, struct map *map)
 
 		map->fd = fd < 0 ? -1 : fd;
 		map->error = fd < 0 ? -fd : 0;
-		/* Linux 5.0 added that flag. */
-		if (fd == -EINVAL && !options->btf_fd && options->map_flags & seed_flag(map->type)) {
+		if (fd >= 0)
+			return true;
+		if (options->btf_key_type_id || options->btf_value_type_id)
+			/* As libbpf does, since some types of map take no BTF. */
+			options->btf_fd = options->btf_key_type_id = options->btf_value_type_id = 0;
+		else if (options->map_flags & seed_flag(map->type))
+			/* Linux 5.0 added that flag. */
 			options->map_flags &= ~seed_flag(map->type);
-			continue;
-		}
-		if (fd >= 0 || !(options->btf_key_type_id || options->btf_value_type_id))
-			return fd >= 0;
-		/* As libbpf does, since some types of map take no BTF. */
-		options->btf_fd = options->btf_key_type_id = options->btf_value_type_id = 0;
+		else
+			return false;
 	}
 }
 
