@@ -15,6 +15,8 @@ def _file(spec: str) -> Path | None:
     """A kernel's name wins over a file of that name."""
     if spec in ("host", STDIN) or shipped.canonical(spec) in shipped.names():
         return None
+    if example := shipped.trace_file(spec):
+        return example
     # Path's methods raise on a name that is too long.
     return Path(spec) if os.path.exists(spec) and not os.path.isdir(spec) else None  # noqa: PTH110, PTH112
 
@@ -35,7 +37,7 @@ def saved_format(spec: str) -> str | None:
 
 def document(spec: str, kind: type[saved.D]) -> saved.D | None:
     """The saved document that an argument names, if it is of this kind."""
-    return saved.load(Path(spec), kind) if saved_format(spec) == kind.FORMAT else None
+    return saved.load(_file(spec) or Path(spec), kind) if saved_format(spec) == kind.FORMAT else None
 
 
 def is_profile(spec: str) -> bool:

@@ -96,7 +96,9 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
     def pages(self) -> dict[int, bytes]:
         """Each page as it was before the run touched it."""
         data = zlib.decompress(self.packed_pages)
-        return {int(at): data[n * PAGE_SIZE : (n + 1) * PAGE_SIZE] for n, at in enumerate(self.page_addresses)}
+        return {
+            int(at): data[n * PAGE_SIZE : (n + 1) * PAGE_SIZE] for n, at in enumerate(self.page_addresses)
+        }
 
     def read(self, address: int, size: int) -> bytes:
         """Up to a page of memory from before the run. It is cut short where the run touched no page."""
@@ -146,7 +148,11 @@ class Trace(Document, kw_only=True, dict=True):
     @property
     def instructions(self) -> float:
         """Per packet. With one run, a whole number."""
-        total, packets = sum(r.instructions * r.weight for r in self.runs), sum(r.weight for r in self.runs)
+        return self.per_packet(sum(run.instructions * run.weight for run in self.runs))
+
+    def per_packet(self, total: int) -> float:
+        """Of a sum in which each run counts as often as its weight says."""
+        packets = sum(run.weight for run in self.runs)
         return total / packets if total % packets else total // packets
 
     def function_at(self, address: int) -> CodeRange | None:

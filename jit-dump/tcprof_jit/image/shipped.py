@@ -1,4 +1,4 @@
-"""The recordings that come with tcprof."""
+"""The recordings and traces that come with tcprof."""
 
 import re
 from pathlib import Path
@@ -7,11 +7,12 @@ from tcprof_core import saved
 from tcprof_core.documents.recording import Recording
 
 FOLDER = Path(__file__).with_name("recordings")
+TRACES = Path(__file__).with_name("traces")
 
 
-def names() -> list[str]:
+def names(folder: Path = FOLDER) -> list[str]:
     """Oldest first."""
-    found = [path.stem for path in FOLDER.glob("*.json")]
+    found = [path.stem for path in folder.glob("*.json")]
     return sorted(found, key=lambda name: ([int(n) for n in re.findall(r"\d+", name)], name))
 
 
@@ -23,3 +24,11 @@ def canonical(spec: str) -> str:
 def load(spec: str) -> Recording | None:
     name = canonical(spec)
     return saved.load(FOLDER / f"{name}.json", Recording) if name in names() else None
+
+
+def trace_names() -> list[str]:
+    return names(TRACES)
+
+
+def trace_file(spec: str) -> Path | None:
+    return TRACES / f"{spec}.json" if spec in trace_names() else None

@@ -16,7 +16,15 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from tcprof_core.documents.trace import INSTRUCTION_LIMIT, PAGE_LIMIT, PAGE_SIZE, REGISTERS, RIP, ROW_SIZE, RSP
+from tcprof_core.documents.trace import (
+    INSTRUCTION_LIMIT,
+    PAGE_LIMIT,
+    PAGE_SIZE,
+    REGISTERS,
+    RIP,
+    ROW_SIZE,
+    RSP,
+)
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_kernels.guest.gdb import GdbStub
 

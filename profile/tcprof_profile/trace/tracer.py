@@ -37,6 +37,8 @@ WARM_UPS = 8
 #: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
 #: run other code to read the time.
 _STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=3000000", "clocksource=tsc")
+#: A replay maps the kernel's addresses into a process, which has 47 bits for them.
+_FOUR_LEVELS = "no5lvl"
 #: The stepping has its own limits, and the runner waits for it.
 _TIMEOUT_S = 24 * 3600
 
@@ -47,7 +49,7 @@ def trace(
     """Boot the guest under emulation, and trace one packet of each path."""
     workload = workload.reachable()
     origins.read_ahead([workload])
-    with guest.for_stepping(_STEADY_CLOCK).start(runner.needs([workload])) as machine:
+    with guest.for_stepping([*_STEADY_CLOCK, _FOUR_LEVELS]).start(runner.needs([workload])) as machine:
         facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
         surveyor = Surveyor(machine, workload)
         with progress.task(f"loading {workload.entry} on {guest.label}"):

@@ -79,7 +79,8 @@ void fit_test_run(const struct program *program, struct bpf_test_run_opts *optio
 		options->ctx_size_in = sizeof(zeroes);
 		break;
 	case BPF_PROG_TYPE_TRACING:
-		/* Its test run calls bpf_fentry_test1() and the like. A second attempt is refused. */
+		/* Its test run calls bpf_fentry_test1() and the like. A second attempt is refused.
+		 */
 		bpf_raw_tracepoint_open(NULL, program->fd);
 		break;
 	default:
@@ -203,7 +204,8 @@ COMMAND(announce, 2)
 		*signal_page = RET;
 	}
 	query(find_program(load, words[1])->fd, &info);
-	/* A pending reschedule changes what preempt_enable() runs, so let no task outrank this one. */
+	/* A pending reschedule changes what preempt_enable() runs, so let no task outrank this one.
+	 */
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
 		fail("cannot take a real-time priority");
 	((void (*)(uint64_t))signal_page)(address);
