@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
+from tcprof_core.documents.profiles import BPF_PREFIX
 from tcprof_core.documents.trace import RSP, Trace, TracedRun
 from tcprof_jit.image import traced
 
@@ -48,9 +49,10 @@ def contexts(trace: Trace, run: TracedRun) -> Iterator[StepContext]:
             return StepContext((*caller.frames, name), name, caller.program, caller.bpf_address, True)
         place = trace.place_at(address)
         inlined = [frame.function for frame in reversed(place.frames)][1:] if place else []
+        own = [BPF_PREFIX + each for each in (name, *inlined)]
         # A helper has a frame of its own, whether the kernel calls it, inlines it or calls the map's code.
         helper = [place.helper] if place and place.helper else []
-        return StepContext((*caller.frames, name, *inlined, *helper), name, function.program, address, False)
+        return StepContext((*caller.frames, *own, *helper), name, function.program, address, False)
 
     # Each caller, with the stack pointer that it gets back. A thunk is shown under the code that entered it.
     callers, last = [(entry, 1 << 64)], entry

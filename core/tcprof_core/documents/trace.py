@@ -1,4 +1,4 @@
-"""A trace: every instruction of a test run on one kernel, with its registers and the memory that it touched."""
+"""A trace: every instruction of a test run on one kernel, with its registers and the memory it touched."""
 
 import bisect
 import zlib

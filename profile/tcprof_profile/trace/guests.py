@@ -69,5 +69,5 @@ def _like_host(cpu: str) -> Guest:
         )
     raise CannotMeasure(
         f"tracing host boots its image in a guest, and there is no {' or '.join(images)}",
-        "Name this kernel's vmlinuz, .deb or build tree in place of host, or a near one such as debian:trixie.",
+        "Name this kernel's vmlinuz, .deb or build tree, or a near kernel such as debian:trixie.",
     )

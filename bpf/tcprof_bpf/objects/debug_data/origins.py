@@ -53,7 +53,7 @@ class Origins:
         return self._linked.get(program, [])
 
     def frames(self, function: DeclaredFunction, offset: int) -> tuple[SourceFrame, ...]:
-        """Of any instruction, innermost first. Without DWARF, only the function and the line that BTF gives."""
+        """Of any instruction, innermost first. Without DWARF, only its function and its line in BTF."""
         if chain := self._frames.chain(_address(function, offset)):
             return tuple(chain)
         line = self._btf_line(function, offset) or SourceLine("", 0, "")
