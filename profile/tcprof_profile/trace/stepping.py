@@ -160,7 +160,7 @@ def _operands(instruction: Instruction) -> list[_Operand]:
     return found
 
 
-def _column(register: int) -> int:
+def _column(register: Register) -> int:
     return _COLUMNS[RegisterExt.full_register(register)]
 
 
