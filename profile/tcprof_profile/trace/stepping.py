@@ -37,7 +37,13 @@ _LONGEST_INSTRUCTION = 15
 _GDB_REGISTERS = struct.Struct("<17QI32xQ")
 _GS_BASE = len(REGISTERS)
 _ROW = struct.Struct(f"<{len(REGISTERS)}Q")
-_COLUMNS = {getattr(Register, name.upper()): REGISTERS.index(name) for name in REGISTERS[:RIP]}
+#: By a general register of any width.
+_COLUMNS: dict[int, int] = {
+    part: column
+    for column, name in enumerate(REGISTERS[:RIP])
+    for part in (getattr(Register, each) for each in dir(Register) if each.isupper())
+    if RegisterExt.full_register(part) == getattr(Register, name.upper())
+}
 _BIT_TESTS = (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
 
 _Values = tuple[int, ...]
@@ -147,21 +153,17 @@ def position(stub: GdbStub) -> int:
 
 def _operands(instruction: Instruction) -> list[_Operand]:
     by_register = instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER
-    bit = _column(instruction.op1_register) if by_register else None
+    bit = _COLUMNS[instruction.op1_register] if by_register else None
     found = []
     for used in InstructionInfoFactory().info(instruction).used_memory():
         if used.access == OpAccess.NO_MEM_ACCESS:
             continue
         parts = ((used.base, 1), (used.index, used.scale))
-        terms = [(_column(register), factor) for register, factor in parts if register != Register.NONE]
+        terms = [(_COLUMNS[register], factor) for register, factor in parts if register != Register.NONE]
         terms += [(_GS_BASE, 1)] * (used.segment == Register.GS)
         size = MemorySizeExt.size(used.memory_size) or MemorySizeExt.size(instruction.memory_size) or 1
         found.append(_Operand(tuple(terms), used.displacement, size, bit))
     return found
-
-
-def _column(register: Register) -> int:
-    return _COLUMNS[RegisterExt.full_register(register)]
 
 
 def _too_long(what: str) -> BadInput:
