@@ -145,7 +145,9 @@ def listed_lines(text: str, name: str) -> Iterator[ListedLine]:
         if whole.isspace():
             continue
         line = (whole := whole[:_LONGEST_LINE]).lower()
-        if held and not held.code and (code := _own_line_of_bytes(line, margin)):
+        # A title can look like an instruction, and must not take the bytes of a line with its own address.
+        awaits_bytes = held and not held.code and (held.is_code or not _ADDRESS.search(line))
+        if held and awaits_bytes and (code := _own_line_of_bytes(line, margin)):
             held.code = code
         elif found := _addressed(line, number, held.address + len(held.code or b"") if held else None):
             if held and held.is_code:
