@@ -18,9 +18,11 @@ PIN = "move to its CPU"
 
 _MEMORY_LIMIT = 1 << 30
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
-_MAP_FIXED = 0x10
+#: A trace chooses its own addresses, and must not replace the code that is still to shut it in.
+_MAP_FIXED_NOREPLACE = 0x10_0000
 _SA_SIGINFO_RESTORER_ONSTACK = 0x0C00_0004
 _SIG_SETMASK = 2
+_ARCH_SET_GS = 0x1001
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_NO_NEW_PRIVS, _PR_SET_SPECULATION_CTRL = 1, 15, 38, 53
 _PR_SPEC_STORE_BYPASS, _PR_SPEC_DISABLE = 0, 4
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_SPEC_ALLOW = 1, 4
@@ -48,6 +50,8 @@ class Conditions:
     cpu_id: int
     ssbd: bool = False
     events: Sequence[Event] = ()
+    #: Where a trace has its per-CPU variables.
+    gs_base: int = 0
 
 
 def calls(regions: Sequence[Region], conditions: Conditions, cpu_seconds: int) -> list[SetupCall]:
@@ -77,7 +81,8 @@ def reopening(descriptor: int, path: str) -> list[SetupCall]:
 
 
 def _memory(regions: Sequence[Region]) -> Iterator[SetupCall]:
-    shared, private = mmap.MAP_SHARED | _MAP_FIXED, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+    shared = mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
+    private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED_NOREPLACE
     for address, size, protection, offset in regions:
         yield SetupCall(
             "map its memory", Syscall.MMAP, [address, size, protection, shared, harness.MEMORY_FD, offset]
@@ -90,6 +95,8 @@ def _memory(regions: Sequence[Region]) -> Iterator[SetupCall]:
 def _conditions(conditions: Conditions) -> Iterator[SetupCall]:
     mask = (1 << conditions.cpu_id).to_bytes(8 * (conditions.cpu_id // 64 + 1), "little")
     yield SetupCall(PIN, Syscall.SCHED_SETAFFINITY, [0, len(mask), mask])
+    if conditions.gs_base:
+        yield SetupCall("set its GS base", Syscall.ARCH_PRCTL, [_ARCH_SET_GS, conditions.gs_base])
     if conditions.ssbd:
         arguments = [_PR_SET_SPECULATION_CTRL, _PR_SPEC_STORE_BYPASS, _PR_SPEC_DISABLE]
         yield SetupCall(DISABLE_BYPASS, Syscall.PRCTL, arguments)
@@ -130,11 +137,12 @@ def _filter() -> Pointer:
         (give, 0, 0, trap),
         (load, 0, 0, 0),  # seccomp_data.nr
         *(step for number in free for step in ((jump_if_equal, 0, 1, number), (give, 0, 0, allow))),
-        (jump_if_equal, 1, 0, Syscall.READ),
-        (jump_if_equal, 0, 4, Syscall.WRITE),
+        (jump_if_equal, 0, 2, Syscall.WRITE),
         (load, 0, 0, 16),  # the descriptor
-        (jump_if_equal, 3, 0, 0),
-        (jump_if_equal, 2, 0, 1),
+        (jump_if_equal, 5, 4, 1),
+        (jump_if_equal, 0, 3, Syscall.READ),
+        (load, 0, 0, 16),
+        (jump_if_equal, 2, 0, 0),
         (jump_if_equal, 1, 0, harness.COUNTERS_FD),
         (give, 0, 0, trap),
         (give, 0, 0, allow),

@@ -55,6 +55,7 @@ class Syscall(IntEnum):
     GETRUSAGE = 98
     SIGALTSTACK = 131
     PRCTL = 157
+    ARCH_PRCTL = 158
     SETRLIMIT = 160
     SCHED_SETAFFINITY = 203
     CLOCK_GETTIME = 228
@@ -132,9 +133,11 @@ def parse_report(data: bytes, batches: int) -> HarnessReply:
     return HarnessReply(status, value, detail, cursor, snapshots)
 
 
-def failed_call(report: HarnessReply, calls: Sequence[SetupCall]) -> tuple[SetupCall, int]:
-    """The call at which the set-up failed, and its errno."""
-    return calls[(report.detail - _SETUP) // _ROW.size - 1], (1 << 64) - report.value
+def failed_call(report: HarnessReply, calls: Sequence[SetupCall]) -> tuple[SetupCall, int] | None:
+    """The call at which the set-up failed, and its errno. The replayed code can forge any report."""
+    row, errno = (report.detail - _SETUP) // _ROW.size - 1, (1 << 64) - report.value
+    failed = report.status == HarnessStatus.SETUP_FAILED and 0 <= row < len(calls) and errno < PAGE
+    return (calls[row], errno) if failed else None
 
 
 _NAMES = {

@@ -6,7 +6,8 @@ tcprof writes it, and the replay process maps each part with no more rights than
 import bisect
 import mmap
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,7 +60,44 @@ def _pages(areas: Iterable[MemoryAccess]) -> Iterator[MemoryAccess]:
         yield MemoryAccess(start, end - start)
 
 
-class Memory:
+class SharedMemory(ABC):
+    """What tcprof shares with a replay process. Its regions are sorted by address."""
+
+    def __init__(self, title: str, regions: Sequence[Region]) -> None:
+        #: What errors call the code.
+        self.title = title
+        self.regions = regions
+        self.descriptor = os.memfd_create("tcprof-replay")
+        size = sum(region.size for region in regions)
+        os.ftruncate(self.descriptor, size)
+        self._map = mmap.mmap(self.descriptor, size)
+
+    def close(self) -> None:
+        self._map.close()
+        os.close(self.descriptor)
+
+    def _offset(self, address: int) -> int:
+        region = self.regions[bisect.bisect_right(self.regions, address, key=lambda each: each.address) - 1]
+        return region.offset + address - region.address
+
+    def _write(self, address: int, data: bytes) -> None:
+        offset = self._offset(address)
+        self._map[offset : offset + len(data)] = data
+
+    def read(self, area: MemoryAccess) -> bytes:
+        offset = self._offset(area.address)
+        return self._map[offset : offset + area.size]
+
+    @abstractmethod
+    def set_depth(self, depth: int) -> None:
+        """Choose how much the next runs do."""
+
+    @abstractmethod
+    def request(self, batches: int, repeats: int = 0) -> harness.HarnessRequest:
+        """With no batches, for one run that is stepped through."""
+
+
+class Memory(SharedMemory):
     def __init__(self, chain: Chain, surroundings: Surroundings, placement: Placement) -> None:
         self.chain, self.surroundings, self.placement = chain, surroundings, placement
         self._filled: set[str | None] = set()
@@ -67,11 +105,7 @@ class Memory:
         for link in chain.links:
             # One to spare, as in the reference chain, whose last key is in range too.
             self._entries[link.map] = max(self._entries[link.map], link.index + 2)
-        self.regions = list(self._regions())
-        self.descriptor = os.memfd_create("tcprof-replay")
-        size = sum(region.size for region in self.regions)
-        os.ftruncate(self.descriptor, size)
-        self._map = mmap.mmap(self.descriptor, size)
+        super().__init__(chain.title, list(self._regions()))
         for page in {
             page for area in self._code for page in range(area.address // PAGE, area.end // PAGE + 1)
         }:
@@ -79,10 +113,6 @@ class Memory:
         for routine in chain.routines:
             self._write_routine(routine.index)
         self._write_progs()
-
-    def close(self) -> None:
-        self._map.close()
-        os.close(self.descriptor)
 
     @cached_property
     def _code(self) -> list[MemoryAccess]:
@@ -108,20 +138,8 @@ class Memory:
                 yield Region(area.address, area.size, protection, offset)
                 offset += area.size
 
-    def _offset(self, address: int) -> int:
-        region = self.regions[bisect.bisect_right(self.regions, address, key=lambda each: each.address) - 1]
-        return region.offset + address - region.address
-
-    def _write(self, address: int, data: bytes) -> None:
-        offset = self._offset(address)
-        self._map[offset : offset + len(data)] = data
-
     def _write_number(self, address: int, value: int, size: int = 8) -> None:
         self._write(address, value.to_bytes(size, "little"))
-
-    def read(self, area: MemoryAccess) -> bytes:
-        offset = self._offset(area.address)
-        return self._map[offset : offset + area.size]
 
     def address_of(self, place: Place) -> int:
         """Of a place that other routines branch to, which no patch point comes before."""

@@ -15,7 +15,7 @@ from tcprof_jit.x86.trace import MemoryAccess, Trace
 from tcprof_profile.replay import placement, sandbox, surroundings, tracing
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.harness import HarnessReply, HarnessStatus
-from tcprof_profile.replay.memory import Surroundings
+from tcprof_profile.replay.memory import Memory, Surroundings
 from tcprof_profile.replay.sandbox import Sandbox
 
 _MOST_GUESSES = 64
@@ -30,15 +30,20 @@ class Proven:
     #: One run at full depth.
     trace: Trace
 
+    def start(self, conditions: Conditions) -> AbstractContextManager[Sandbox[Memory]]:
+        return _start(self.chain, self.surroundings, conditions)
+
 
 class Counts(NamedTuple):
     instructions_per_call: int
     taken_branches_per_call: int
 
 
-def _start(chain: Chain, around: Surroundings) -> AbstractContextManager[Sandbox]:
+def _start(
+    chain: Chain, around: Surroundings, conditions: Conditions | None = None
+) -> AbstractContextManager[Sandbox[Memory]]:
     anywhere = placement.shuffled([chain], random.Random(0))
-    return sandbox.start(chain, around, anywhere, Conditions(min(os.sched_getaffinity(0))))
+    return sandbox.start(chain, around, anywhere, conditions or Conditions(min(os.sched_getaffinity(0))))
 
 
 def _problem(chain: Chain, depth: int, report: HarnessReply) -> TcprofError | None:

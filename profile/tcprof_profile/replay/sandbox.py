@@ -8,8 +8,9 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from tcprof_core import tools
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
@@ -17,13 +18,15 @@ from tcprof_jit.relink.portable import Chain
 from tcprof_profile.replay import confinement, harness
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.harness import HarnessReply, HarnessRequest, HarnessStatus, SetupCall
-from tcprof_profile.replay.memory import Memory, Surroundings
+from tcprof_profile.replay.memory import Memory, SharedMemory, Surroundings
 from tcprof_profile.replay.placement import Placement
 
 #: Of processor time for the whole process. A sweep of all depths takes a hundredth of a second.
 CPU_SECONDS = 20
 _DEADLINE_S = 60
 _MFD_EXEC = 0x10
+M = TypeVar("M", bound=SharedMemory, covariant=True)
+S = TypeVar("S", bound=SharedMemory)
 UNTRUSTWORTHY = "The sandbox stopped it, and nothing was harmed. The recording is corrupt: record it again."
 
 
@@ -68,12 +71,10 @@ def check_platform() -> None:
         )
 
 
-class Sandbox:
-    """A running replay process, with one chain in its memory."""
+class Sandbox(Generic[M]):
+    """A running replay process, with one chain or one trace in its memory."""
 
-    def __init__(
-        self, process: "subprocess.Popen[bytes]", memory: Memory, calls: Sequence[SetupCall]
-    ) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", memory: M, calls: Sequence[SetupCall]) -> None:
         self._process, self.memory, self._calls = process, memory, calls
 
     def ask(self, request: HarnessRequest) -> HarnessReply:
@@ -91,8 +92,8 @@ class Sandbox:
         if len(data) < harness.REPORT_SIZE:
             raise self._gone(self._ending())
         report = harness.parse_report(data, request.batches)
-        if report.status == HarnessStatus.SETUP_FAILED:
-            raise SetupFailed(*harness.failed_call(report, self._calls))
+        if failed := harness.failed_call(report, self._calls):
+            raise SetupFailed(*failed)
         return report
 
     def store_bypass(self) -> str:
@@ -111,30 +112,38 @@ class Sandbox:
 
     def _gone(self, how: str) -> TcprofError:
         return CannotMeasure(
-            f"the replay of {self.memory.chain.title} {how}",
-            "If this happens again, the recording is corrupt: record it again.",
+            f"the replay of {self.memory.title} {how}",
+            "If this happens again, its file is corrupt: record it again.",
         )
 
 
-def fault(chain: Chain, report: HarnessReply, where: str) -> BadInput:
-    """The error for a request that ended in a signal, or ran on and on."""
+def mishap(report: HarnessReply) -> str:
+    """What the code did, if a request ended in a signal, or ran on and on."""
     what: dict[int, str] = {
         HarnessStatus.LOG_FULL: "does not end: it was still running",
         signal.SIGSYS: "tried to make a system call",
         signal.SIGSEGV: f"reached for memory that is not its own ({report.value:#x})",
         signal.SIGFPE: "divided by zero",
     }
-    problem = what.get(report.status, "ran an instruction that traps")
-    return BadInput(f"{chain.title} {problem} {where}", UNTRUSTWORTHY)
+    return what.get(report.status, "ran an instruction that traps")
+
+
+def fault(chain: Chain, report: HarnessReply, where: str) -> BadInput:
+    return BadInput(f"{chain.title} {mishap(report)} {where}", UNTRUSTWORTHY)
+
+
+def start(
+    chain: Chain, surroundings: Surroundings, placement: Placement, conditions: Conditions
+) -> AbstractContextManager[Sandbox[Memory]]:
+    check_platform()
+    return serve(Memory(chain, surroundings, placement), conditions)
 
 
 @contextmanager
-def start(
-    chain: Chain, surroundings: Surroundings, placement: Placement, conditions: Conditions
-) -> Iterator[Sandbox]:
-    check_platform()
+def serve(memory: S, conditions: Conditions) -> Iterator[Sandbox[S]]:
+    """The memory is closed with the process."""
     with ExitStack() as stack:
-        memory = stack.enter_context(closing(Memory(chain, surroundings, placement)))
+        stack.enter_context(closing(memory))
         calls = confinement.calls(memory.regions, conditions, CPU_SECONDS)
         program = stack.enter_context(memory_file("tcprof-harness", harness.executable(calls)))
         pipe = subprocess.PIPE

@@ -2,20 +2,20 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import CannotMeasure
 from tcprof_jit.relink import portable
-from tcprof_jit.relink.portable import Chain
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox, subjects, tracing
 from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import HarnessStatus, SetupCall
-from tcprof_profile.replay.memory import Memory
+from tcprof_profile.replay.harness import HarnessReply, SetupCall
+from tcprof_profile.replay.memory import Memory, SharedMemory
 
 _SLOWEST_PROFILER = 10
 
@@ -39,29 +39,33 @@ class Finished(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StandaloneReplay:
+class ReplayCommand:
     """`argv` needs no input. It works on this machine, for this user, while its block is open."""
 
     argv: Sequence[str]
     runs: int
-    symbols: Sequence[Placed]
-    #: How often one run executes the instruction at each address.
-    counts: Mapping[int, int]
     #: The addresses that one run executes, from the harness's call to the instruction after it.
     path: Sequence[int]
-    _chain: Chain
-    _depth: int
+    _title: str
+    _check_report: Callable[[HarnessReply], None]
     _calls: Sequence[SetupCall]
 
     def check(self, stdout: bytes) -> Finished:
         """Raises unless the command made all of its runs, and the last returned the right value."""
         if len(stdout) != harness.REPORT_SIZE:
-            raise CannotMeasure(f"the replay of {self._chain.title} ended without an answer", "Try again.")
+            raise CannotMeasure(f"the replay of {self._title} ended without an answer", "Try again.")
         report = harness.parse_report(stdout, batches=1)
-        if report.status == HarnessStatus.SETUP_FAILED:
-            raise sandbox.SetupFailed(*harness.failed_call(report, self._calls))
-        proof.check_report(self._chain, self._depth, report)
+        if failed := harness.failed_call(report, self._calls):
+            raise sandbox.SetupFailed(*failed)
+        self._check_report(report)
         return Finished(self.runs, report.snapshots[0].ns, report.snapshots[1].ns)
+
+
+@dataclass(frozen=True)
+class StandaloneReplay(ReplayCommand):
+    symbols: Sequence[Placed]
+    #: How often one run executes the instruction at each address.
+    counts: Mapping[int, int]
 
 
 def _path(descriptor: int) -> str:
@@ -93,9 +97,26 @@ def standalone(
         for routine, address in zip(chain.routines, where.addresses, strict=True)
     ]
     symbols.append(Placed("replay_harness", None, 0, harness.TEXT, len(harness.program()[0])))
+    memory = Memory(chain, proven.surroundings, where)
+    memory.set_depth(depth)
+    ran, check = [addresses[step.place] for step in steps], partial(proof.check_report, chain, depth)
+    with command(memory, conditions, ran, check, runs=runs, each_ns=each_ns) as made:
+        yield StandaloneReplay(**vars(made), symbols=symbols, counts=Counter(ran))
+
+
+@contextmanager
+def command(
+    memory: SharedMemory,
+    conditions: Conditions,
+    ran: Sequence[int],
+    check: Callable[[HarnessReply], None],
+    *,
+    runs: int,
+    each_ns: float,
+) -> Iterator[ReplayCommand]:
+    """`ran` is the addresses of one run. The memory is closed with the block."""
     with ExitStack() as stack:
-        memory = stack.enter_context(closing(Memory(chain, proven.surroundings, where)))
-        memory.set_depth(depth)
+        stack.enter_context(closing(memory))
         request = stack.enter_context(sandbox.memory_file("tcprof-request", memory.request(1, runs).pack()))
         cpu_seconds = sandbox.CPU_SECONDS + round(_SLOWEST_PROFILER * runs * each_ns / 1e9)
         calls = [
@@ -104,6 +125,6 @@ def standalone(
             *confinement.calls(memory.regions, conditions, cpu_seconds),
         ]
         program = stack.enter_context(sandbox.memory_file("tcprof-harness", harness.executable(calls)))
-        ran, labels = [addresses[step.place] for step in steps], harness.program()[1]
+        labels = harness.program()[1]
         path = [labels["calling"], *ran, labels["called"]]
-        yield StandaloneReplay([_path(program)], runs, symbols, Counter(ran), path, chain, depth, calls)
+        yield ReplayCommand([_path(program)], runs, path, memory.title, check, calls)

@@ -4,14 +4,19 @@ import itertools
 import os
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
 
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_jit.relink.portable import Chain
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
 from tcprof_profile.replay.confinement import Conditions, Event
-from tcprof_profile.replay.harness import Snapshot
+from tcprof_profile.replay.harness import HarnessReply, Snapshot
+from tcprof_profile.replay.memory import Memory, SharedMemory
 from tcprof_profile.replay.placement import Placement
 from tcprof_profile.replay.proof import Proven
 from tcprof_profile.replay.sandbox import Sandbox, SetupFailed
@@ -31,6 +36,14 @@ _MOST_REDOS = 50
 _RECORDED_EVERY = 4
 
 
+#: Raises unless a request at this depth ended well.
+ReportCheck = Callable[[int, HarnessReply], None]
+
+
+class Startable(Protocol):
+    def start(self, conditions: Conditions) -> AbstractContextManager[Sandbox[SharedMemory]]: ...
+
+
 @dataclass
 class Subject(Instrument[Round]):
     """One chain to be timed, and its rounds so far."""
@@ -41,10 +54,10 @@ class Subject(Instrument[Round]):
     #: Chains that differ from this one only by edits, this one included. They share each placement.
     family: Sequence[Proven] = ()
     rounds: list[Round] = field(default_factory=list)
-    _repeats: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.awake_cpu = self.conditions.cpu_id
+        self._stopwatch = Stopwatch(self.conditions, partial(proof.check_report, self.proven.chain))
 
     @property
     def kept(self) -> list[list[Round]]:
@@ -53,34 +66,46 @@ class Subject(Instrument[Round]):
     def headline(self, taken: Round) -> float | None:
         return taken.slope()
 
-    def _place(self, turn: Turn) -> Placement:
-        """By the turn's seed, so that like chains get like placements."""
-        rng = random.Random(turn.seed)
-        recorded = turn.number % _RECORDED_EVERY == 0 and not self.family
-        found = placement.recorded(self.proven.chain, rng) if recorded else None
-        return found or placement.shuffled([each.chain for each in self.family or [self.proven]], rng)
-
     def take(self, turn: Turn) -> list[Round]:
-        where = self._place(turn)
+        where = place(turn, [each.chain for each in self.family or [self.proven]], edited=bool(self.family))
         with sandbox.start(self.proven.chain, self.proven.surroundings, where, self.conditions) as box:
-            overhead = _overhead(box)
-            result = Round(batches=[], placement=where.kind)
-            reference = _own_work_ns(box, "reference_loop", overhead)
-            for depth in random.sample(self.depths, len(self.depths)):
-                self._time_depth(box, depth, overhead, result)
-            reference += _own_work_ns(box, "reference_loop", overhead)
-            result.control_ns = round(reference / 2 / harness.REFERENCE_TURNS, 4)
-            result.clock_ghz = round(harness.SPIN_CYCLES / _own_work_ns(box, "spin", overhead), 4)
-        return [result]
+            return [self._stopwatch.round(box, self.depths, where.kind)]
 
-    def _time_depth(self, box: Sandbox, depth: int, overhead: float, result: Round) -> None:
+
+def place(turn: Turn, chains: Sequence[Chain], *, edited: bool) -> Placement:
+    """By the turn's seed, so that like chains get like placements."""
+    rng = random.Random(turn.seed)
+    recorded = turn.number % _RECORDED_EVERY == 0 and not edited
+    return (placement.recorded(chains[0], rng) if recorded else None) or placement.shuffled(chains, rng)
+
+
+@dataclass
+class Stopwatch:
+    """Times the same code in one process after another."""
+
+    conditions: Conditions
+    check: ReportCheck
+    _repeats: dict[int, int] = field(default_factory=dict)
+
+    def round(self, box: Sandbox[SharedMemory], depths: Sequence[int], placed: str) -> Round:
+        overhead = _overhead(box)
+        result = Round(batches=[], placement=placed)
+        reference = _own_work_ns(box, "reference_loop", overhead)
+        for depth in random.sample(depths, len(depths)):
+            self._time_depth(box, depth, overhead, result)
+        reference += _own_work_ns(box, "reference_loop", overhead)
+        result.control_ns = round(reference / 2 / harness.REFERENCE_TURNS, 4)
+        result.clock_ghz = round(harness.SPIN_CYCLES / _own_work_ns(box, "spin", overhead), 4)
+        return result
+
+    def _time_depth(self, box: Sandbox[SharedMemory], depth: int, overhead: float, result: Round) -> None:
         box.memory.set_depth(depth)
         if depth not in self._repeats:
-            self._repeats[depth] = max(1, round(BATCH_NS / run_ns(box, depth)))
+            self._repeats[depth] = max(1, round(BATCH_NS / rough_ns(box, partial(self.check, depth))))
         repeats = self._repeats[depth]
         for _ in range(_MOST_REDOS):
             report = box.ask(box.memory.request(_WARM_UP + _KEPT, repeats))
-            proof.check_report(self.proven.chain, depth, report)
+            self.check(depth, report)
             # Whatever ran in between has also undone the warming up.
             if report.snapshots[0].switches == report.snapshots[-1].switches:
                 for before, after in itertools.pairwise(report.snapshots[_WARM_UP:]):
@@ -101,25 +126,29 @@ class Subject(Instrument[Round]):
         return {event.name: (end - start) / repeats for event, start, end in changes}
 
 
-def _durations(report: harness.HarnessReply) -> list[int]:
+def _durations(report: HarnessReply) -> list[int]:
     return [after.ns - before.ns for before, after in itertools.pairwise(report.snapshots)]
 
 
-def _overhead(box: Sandbox) -> float:
+def _overhead(box: Sandbox[SharedMemory]) -> float:
     """The time of a batch of no runs."""
     return statistics.median(_durations(box.ask(box.memory.request(harness.MOST_BATCHES))))
 
 
-def _own_work_ns(box: Sandbox, label: str, overhead: float) -> float:
+def _own_work_ns(box: Sandbox[SharedMemory], label: str, overhead: float) -> float:
     """The time of one of the harness's own routines."""
     request = box.memory.request(harness.MOST_BATCHES, 1)._replace(entry=harness.program()[1][label])
     return max(statistics.median(_durations(box.ask(request))) - overhead, 1)
 
 
-def run_ns(box: Sandbox, depth: int, repeats: int = 64) -> float:
+def run_ns(box: Sandbox[Memory], depth: int, repeats: int = 64) -> float:
+    return rough_ns(box, partial(proof.check_report, box.memory.chain, depth), repeats)
+
+
+def rough_ns(box: Sandbox[SharedMemory], check: Callable[[HarnessReply], None], repeats: int = 64) -> float:
     """Roughly how long a run takes, at the depth that is set."""
     report = box.ask(box.memory.request(_KEPT, repeats))
-    proof.check_report(box.memory.chain, depth, report)
+    check(report)
     return max(min(_durations(report)) / repeats, 1)
 
 
@@ -131,16 +160,15 @@ def choose_cpu(cpu_id: int | None) -> int:
     return allowed[:2][-1] if cpu_id is None else cpu_id
 
 
-def store_bypass(proven: Proven, conditions: Conditions) -> str:
+def store_bypass(proven: Startable, conditions: Conditions) -> str:
     """The state that a replay under these conditions runs in. Raises SetupFailed if they cannot be had."""
-    where = placement.shuffled([proven.chain], random.Random(0))
-    with sandbox.start(proven.chain, proven.surroundings, where, conditions) as box:
+    with proven.start(conditions) as box:
         box.ask(box.memory.request(batches=1))
         return box.store_bypass()
 
 
 def with_counters(
-    proven: Proven, conditions: Conditions, events: Sequence[Event] = HARDWARE_EVENTS
+    proven: Startable, conditions: Conditions, events: Sequence[Event] = HARDWARE_EVENTS
 ) -> Conditions:
     """The same conditions, with as many of the events as this machine counts."""
     for count in range(len(events), 0, -1):

@@ -15,6 +15,7 @@ from tcprof_jit.x86.routines import Place
 from tcprof_jit.x86.trace import Executed, MemoryAccess, Trace, accesses
 from tcprof_profile.replay import harness, memory, sandbox
 from tcprof_profile.replay.harness import HarnessStatus
+from tcprof_profile.replay.memory import Memory
 from tcprof_profile.replay.sandbox import UNTRUSTWORTHY, Sandbox
 
 _MAPS = MemoryAccess(MAP_WINDOW, 1 << 32)
@@ -39,7 +40,7 @@ class Run:
         return self.steps
 
 
-def trace(box: Sandbox, depth: int, most_steps: int = memory.MOST_STEPS) -> Run:
+def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS) -> Run:
     """After a run with a problem, the sandbox is of no further use."""
     chain = box.memory.chain
     box.memory.set_depth(depth)
@@ -89,7 +90,7 @@ def _where(chain: Chain, steps: Trace) -> str:
     return f"at {chain.routines[last.place.routine].name}+{last.line.offset:#x} (`{text.text(last.line)}`)"
 
 
-def _misdeed(box: Sandbox, steps: Trace) -> TcprofError | None:
+def _misdeed(box: Sandbox[Memory], steps: Trace) -> TcprofError | None:
     """What is wrong with the last step. A program has its frames, its context and its packet."""
     chain, step = box.memory.chain, steps[-1]
     if step.op.refusal:
