@@ -1,33 +1,38 @@
-"""Packets from the user's files: one raw frame, or a capture that libpcap reads."""
+"""Packets from the user's files: one frame, or a capture."""
 
-import os
+import io
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_core import files
+from tcprof_bpf import pcap
+from tcprof_core import compression, files
 from tcprof_core.errors import BadInput
 
 #: What a test run takes: an Ethernet header at least, and a page less the kernel's head and tail room.
 FRAME_SIZES = range(14, 3521)
 
-_ETHERNET = 1
-_LINK_TYPES = {
-    0: "BSD loopback",
-    12: "raw IP",
-    105: "802.11",
-    113: "Linux cooked (tcpdump -i any)",
-    127: "802.11 with radiotap",
-    228: "raw IPv4",
-    229: "raw IPv6",
-    276: "Linux cooked v2 (tcpdump -i any)",
-}
-_CAPTURE_MAGIC = ("d4c3b2a1", "a1b2c3d4", "4d3cb2a1", "a1b23c4d", "0a0d0d0a")
-_HEX = re.compile(r"(?:(?:0x)?[0-9a-f]{2}[\s:,]*+)++", re.IGNORECASE)
+_LINK_TYPES = {9: "PPP", 105: "802.11", 113: "Linux cooked", 127: "802.11", 276: "Linux cooked v2"}
+_OFFLOAD = (
+    "Segmentation and receive offload (TSO, GSO, GRO) make such frames, as does a jumbo MTU. "
+    "Capture after `ethtool -K INTERFACE tso off gso off gro off`."
+)
+_HEX = re.compile(r"(?:(?:[0\\]x)?[0-9a-f]{2}[\s:,-]*+)++", re.IGNORECASE)
 #: How Wireshark, tcpdump, xxd and hexdump begin a dump. Its offsets would pass for bytes.
-_OFFSET = re.compile(r"(?:0x)?0{4,8}(?::|\s\s|\s\S\S\s)")
+_OFFSET = re.compile(r"(?:0x)?0{4,8}(?::|\s\s|\s\S\S\s|(?<=0{7})\s)")
+# 0x0010:  0032 0000 4000 4011  .2..@.@.
+# 00000010  00 32 00 00 40 00 40 11  b6 b7 c0 00  |.2..@.@.....|
+# Pairs of bytes after an offset with no colon are plain hexdump's, which swaps them.
+_DUMP_LINE = re.compile(
+    r"\s*(?:0x)?(?P<offset>[0-9a-f]{4,8})(?P<bytes>:\s+(?:[0-9a-f]{4}(?: |$)){1,8}(?:[0-9a-f]{2}(?: |$))?"
+    r"|:?\s+(?:(?:[0-9a-f]{2} ){8} )?(?:[0-9a-f]{2}(?: |$)){1,16}|$)",
+    re.IGNORECASE,
+)
+_DUMP_WIDTH = 16
+_LONGEST_DUMP = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -37,97 +42,145 @@ class Sample:
     #: By their number in the capture, from 1, in order.
     packets: dict[int, bytes]
     total: int
-    #: Those of `total` that are too short or too long for a test run.
+    #: Those of `total` that a test run cannot take.
     unfit: int = 0
+    #: What was left out or made up, for the user.
+    notes: tuple[str, ...] = ()
 
 
 def read_frame(path: Path) -> bytes:
-    """One Ethernet frame, as raw bytes or in hexadecimal."""
-    data = files.read_bytes(path, limit=files.MIB)
-    if data[:4].hex() in _CAPTURE_MAGIC:
+    """One Ethernet frame: raw, in hexadecimal, or as a dump with offsets."""
+    with compression.unpacked(io.BytesIO(files.head(path, files.MIB)), path) as stream:
+        data = stream.read(_LONGEST_DUMP)
+    if pcap.is_capture(data):
         raise BadInput(f"{path} is a capture, not one raw frame", "Give it with --pcap.")
+    if len(data) == _LONGEST_DUMP:
+        raise BadInput(f"{path} is far too large for one frame", "Check that it is the right file.")
     text = files.decode_text(data).strip()
     if _HEX.fullmatch(text) and not _OFFSET.match(text):
-        data = bytes.fromhex(re.sub(r"0[xX]|[\s:,]", "", text))
-    elif _is_prose(text, data):
-        raise BadInput(
-            f"{path} holds text, which is not just a frame's bytes in hexadecimal",
-            "Give the raw bytes, or their hexadecimal digits without offsets, as `xxd -p` prints them.",
-        )
+        data = bytes.fromhex(re.sub(r"[0\\][xX]|[\s:,-]", "", text))
+    elif text and _is_prose(text, data):
+        data = _from_dump(text, path)
     if len(data) not in FRAME_SIZES:
         raise BadInput(
             f"{path} holds {len(data)} bytes, and a test run takes {FRAME_SIZES[0]} to {FRAME_SIZES[-1]}",
-            "Give one whole Ethernet frame.",
+            "Give one whole Ethernet frame." + f" {_OFFLOAD}" * (len(data) > FRAME_SIZES[-1]),
+        )
+    if _is_bare_ip(data):
+        raise BadInput(
+            f"{path} holds an IP packet without its Ethernet header",
+            "Give the whole frame: tcpdump prints it with -xx, and not with -x.",
         )
     return data
 
 
 def _is_prose(text: str, data: bytes) -> bool:
     """A frame for an address such as 00:50:56:... also reads as UTF-16, but then as ideographs."""
-    printable = "\N{REPLACEMENT CHARACTER}" not in text and "".join(text.split()).isprintable()
-    return printable and (0 not in data or 2 * sum(map(str.isascii, text)) >= len(text))
+    printable = "".join(text.split()).isprintable()
+    return printable and 2 * sum(map(str.isascii, text)) >= len(text)
+
+
+def _is_bare_ip(data: bytes) -> bool:
+    if data[12:14] in (b"\x08\x00", b"\x86\xdd"):
+        return False
+    length = {4: int.from_bytes(data[2:4]), 6: 40 + int.from_bytes(data[4:6])}.get(data[0] >> 4)
+    return length == len(data)
+
+
+def _from_dump(text: str, path: Path) -> bytes:
+    """Each line must begin where the last ended, so that no line can go missing or be taken for bytes."""
+    refusal = BadInput(
+        f"{path} holds text, which is not just one frame's bytes in hexadecimal",
+        "Give the raw bytes, their digits as `xxd -p` prints them, or one packet of `tcpdump -xx`.",
+    )
+    data, repeats, ended = b"", False, False
+    for line in text.replace("\N{NO-BREAK SPACE}", " ").splitlines():
+        if not (found := _DUMP_LINE.match(line.rstrip())):
+            repeats = line.strip() == "*"
+            if data and re.match(r"\s*(0x)?[0-9a-f]{4,8}\b", line):
+                raise refusal
+            continue
+        offset = int(found["offset"], 16)
+        if repeats and offset in FRAME_SIZES:
+            data += data[-_DUMP_WIDTH:] * ((offset - len(data)) // _DUMP_WIDTH)
+        if offset != len(data) or ended:
+            raise refusal
+        data += bytes.fromhex(found["bytes"].lstrip(":"))
+        repeats, ended = False, not found["bytes"]
+    if not data or repeats:
+        raise refusal
+    return data
+
+
+class Capture:
+    """A pcap or pcapng file, compressed or not. The counts are whole once its frames have been read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.total = self.fit = 0
+        self._short = self._long = self._snapped = self._rebuilt = 0
+        self._foreign: Counter[int] = Counter()
+
+    def frames(self) -> Iterator[tuple[int, bytes]]:
+        """The Ethernet frames that a test run takes, each with its number in the capture."""
+        for link_type, data, length in self._records():
+            self.total += 1
+            if (frame := pcap.as_ethernet(link_type, data)) is None:
+                self._foreign[link_type] += 1
+                continue
+            missing = max(0, length - len(data))
+            if len(frame) + missing > FRAME_SIZES[-1]:
+                self._long += 1
+            elif len(frame) < FRAME_SIZES.start:
+                self._short += 1
+            else:
+                self.fit += 1
+                self._snapped += missing > 0
+                self._rebuilt += link_type != pcap.ETHERNET
+                yield self.total, frame + bytes(missing)
+        if not self.fit:
+            raise BadInput(
+                f"{self.path} holds no packet{' that a test run takes' * bool(self.total)}",
+                " ".join([*self.notes(), *["Capture again: tcpdump -i eth0 -w FILE"] * (not self._long)]),
+            )
+
+    def _records(self) -> Iterator[pcap.Record]:
+        with files.opened(self.path) as stream:
+            if not pcap.is_capture(magic := stream.read(4)):
+                raise BadInput(
+                    f"{self.path} is not a whole pcap or pcapng capture",
+                    "Make one with `tcpdump -i INTERFACE -w FILE`, or convert another format with editcap.",
+                )
+            try:
+                yield from pcap.records(stream, magic)
+            except pcap.Damaged as error:
+                keep = f", or keep its whole packets: tcpdump -r FILE -c {self.total} -w NEW"
+                raise BadInput(
+                    f"{self.path} is cut off or corrupt after {self.total} packets: {error}",
+                    f"Copy it again{keep if self.total else '.'}",
+                ) from error
+
+    def notes(self) -> Iterator[str]:
+        if self._long:
+            yield f"Packets left out for being over {FRAME_SIZES[-1]} bytes: {self._long:,}. {_OFFLOAD}"
+        if self._short:
+            yield f"Packets left out for being shorter than an Ethernet header: {self._short:,}."
+        for link_type, count in self._foreign.items():
+            name = f" ({_LINK_TYPES[link_type]})" if link_type in _LINK_TYPES else ""
+            yield f"Packets of link type {link_type}{name} left out for having no Ethernet form: {count:,}."
+        if self._rebuilt:
+            yield f"Packets that were captured without an Ethernet header, and given one: {self._rebuilt:,}."
+        if self._snapped:
+            yield f"Packets that the snapshot length cut short, filled up with zeros: {self._snapped:,}."
 
 
 def sample(path: Path, most: int, seed: int = 1) -> Sample:
-    """Up to `most` packets of a pcap or pcapng file. Only they are ever held in memory."""
+    """Up to `most` packets of a capture. Only they are ever held in memory."""
     rng = random.Random(seed)
+    capture = Capture(path)
     kept: list[tuple[int, bytes]] = []
-    total = fit = 0
-    for total, (frame, length) in enumerate(_frames(path), 1):
-        if length not in FRAME_SIZES or len(frame) < FRAME_SIZES.start:
-            continue
-        fit += 1
-        place = fit - 1 if fit <= most else int(rng.random() * fit)
+    for numbered in capture.frames():
+        place = capture.fit - 1 if capture.fit <= most else int(rng.random() * capture.fit)
         if place < most:
-            # Zeros stand in for what a short snapshot length left out.
-            kept[place : place + 1] = [(total, frame[:length].ljust(length, b"\0"))]
-    if not kept:
-        sizes = f" of {FRAME_SIZES[0]} to {FRAME_SIZES[-1]} bytes, as a test run needs" if total else ""
-        raise BadInput(f"{path} holds no packet{sizes}", "Capture again.")
-    return Sample(dict(sorted(kept)), total, total - fit)
-
-
-def _frames(path: Path) -> Iterator[tuple[bytes, int]]:
-    """Each packet's captured bytes, and its length on the wire."""
-    import pcapy
-
-    with files.reading(path):
-        stream = path.open("rb")
-    with stream:
-        try:
-            # By descriptor, because the binding takes no name that is not UTF-8.
-            reader = pcapy.open_offline(f"/dev/fd/{stream.fileno()}")
-        except pcapy.PcapError as error:
-            compressed = os.fspath(path).endswith((".gz", ".xz", ".zst", ".bz2"))
-            raise BadInput(
-                f"{path} is not a whole pcap or pcapng capture: {error}",
-                "Decompress it first." if compressed else "Make one with `tcpdump -i INTERFACE -w FILE`.",
-            ) from error
-    with reader:
-        _check_link_type(path, reader.datalink())
-        count = 0
-        try:
-            while (packet := reader.next())[0] is not None:
-                count += 1
-                yield packet[1], packet[0].getlen()
-        except pcapy.PcapError as error:
-            raise _unreadable(path, count, str(error)) from error
-
-
-def _check_link_type(path: Path, link_type: int) -> None:
-    if link_type != _ETHERNET:
-        name = f", {_LINK_TYPES[link_type]}" if link_type in _LINK_TYPES else ""
-        raise BadInput(
-            f"{path} has link type {link_type}{name}, and a test run takes Ethernet frames",
-            "Capture on one Ethernet interface: tcpdump -i eth0 -w FILE",
-        )
-
-
-def _unreadable(path: Path, count: int, reason: str) -> BadInput:
-    if "different from" in reason:
-        return BadInput(
-            f"{path} mixes interfaces that cannot be read together: {reason}",
-            "Capture on one Ethernet interface: tcpdump -i eth0 -w FILE",
-        )
-    keep = f", or keep its whole packets: tcpdump -r FILE -c {count} -w NEW" if count else "."
-    return BadInput(f"{path} is cut off or corrupt after {count} packets: {reason}", f"Copy it again{keep}")
+            kept[place : place + 1] = [numbered]
+    return Sample(dict(sorted(kept)), capture.total, capture.total - capture.fit, tuple(capture.notes()))

@@ -1,10 +1,17 @@
+import bz2
+import gzip
+import json
+import lzma
 import struct
+from pathlib import Path
 
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_bpf import capture
+from tcprof_bpf.rulesets.frames import meets_the_rules, untagged
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core.errors import BadInput
 
@@ -71,15 +78,100 @@ def test_a_sample_is_drawn_from_the_whole_capture(saved):
 
 def test_snapped_packets_regain_their_length_and_unfit_ones_are_counted(saved):
     sample = capture.sample(saved(pcap([b"\1" * 5, b"\2" * 100, b"\3" * 9000], snap=40)), 10)
-    assert sample == capture.Sample({2: b"\2" * 40 + bytes(60)}, total=3, unfit=2)
+    assert (sample.packets, sample.total, sample.unfit) == ({2: b"\2" * 40 + bytes(60)}, 3, 2)
+    long, short, snapped = sample.notes
+    assert "offload" in long and "shorter than" in short and "zeros: 1" in snapped
+
+
+CAPTURES = Path(__file__).with_name("captures")
+IP = DEFAULT_PACKET[14:]
+
+
+@pytest.mark.parametrize("case", json.loads((CAPTURES / "index.json").read_text())["cases"])
+def test_captures_that_users_bring(case):
+    if isinstance(case["expect"], dict):
+        with pytest.raises(BadInput, match=case["expect"]["refuse"]):
+            capture.sample(CAPTURES / case["file"], 10)
+        return
+    (frame,) = map(untagged, capture.sample(CAPTURES / case["file"], 10).packets.values())
+    assert frame[14:].hex() == case["expect"] and meets_the_rules(frame)
+
+
+@pytest.mark.parametrize(
+    ("link_type", "header"),
+    [
+        (113, bytes.fromhex("0000 0001 0006") + DEFAULT_PACKET[6:12] + bytes.fromhex("0000 0800")),
+        (276, bytes.fromhex("0800 0000 00000002 fffe 00 00") + bytes(8)),
+        (101, b""),
+        (0, b"\2\0\0\0"),
+        (239, bytes.fromhex("02000000 0500 0a00 00000000") + struct.pack("<HH", 4 + len(IP), 9)),
+    ],
+)
+@pytest.mark.parametrize("encode", [pcap, pcapng])
+def test_other_link_types_get_an_ethernet_header(saved, link_type, header, encode):
+    data = pcap([header + IP], link_type=link_type) if encode is pcap else pcapng([header + IP], [link_type])
+    sample = capture.sample(saved(data), 10)
+    assert sample.packets == {1: DEFAULT_PACKET} and "given one: 1" in sample.notes[0]
+
+
+def test_each_section_and_interface_has_its_own_link_type(saved):
+    second = block(6, struct.pack("<5I", 1, 0, 0, len(IP), len(IP)) + IP)
+    simple = block(3, struct.pack("<I", len(IP)) + IP)
+    data = pcapng([DEFAULT_PACKET], (1, 101)) + second + pcapng([IP], (105,)) + pcapng([], (228,)) + simple
+    sample = capture.sample(saved(data), 10)
+    assert sample.packets == dict.fromkeys([1, 2, 4], DEFAULT_PACKET)
+    assert "link type 105 (802.11) left out" in sample.notes[0]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lzma.compress, bz2.compress, zstandard.compress])
+def test_compressed_captures(saved, pack):
+    whole = pcap([DEFAULT_PACKET] * 3)
+    data = pack(whole[:50]) + pack(whole[50:])
+    assert capture.sample(saved(data), 10).total == 3
+    with pytest.raises(BadInput, match="Give it with --pcap"):
+        capture.read_frame(saved(data))
+    with pytest.raises(BadInput, match="cut off or corrupt"):
+        capture.sample(saved(data[:-4]), 10)
+
+
+@given(st.sampled_from(FORMATS), st.integers(0, 120), st.binary(min_size=1, max_size=4))
+def test_a_damaged_capture_is_read_or_refused(saved, encode, at, damage):
+    data = encode([DEFAULT_PACKET] * 2)
+    try:
+        sample = capture.sample(saved(data[:at] + damage + data[at + len(damage) :]), 10)
+    except BadInput:
+        return
+    assert all(len(frame) in capture.FRAME_SIZES for frame in sample.packets.values())
+
+
+def dump(frame, line):
+    return "".join(line(at, frame[at : at + 16]) + "\n" for at in range(0, len(frame), 16))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda at, row: f"\t0x{at:04x}:  {row.hex(' ', -2)}",
+        lambda at, row: f"{at:08x}: {row.hex(' ', -2):39}  {'ab' * 8}",
+        lambda at, row: f"{at:04x}   {row.hex(' '):47}   ab cd",
+        lambda at, row: f"{at:08x}  {row[:8].hex(' '):23}  {row[8:].hex(' '):23}  |ab|",
+    ],
+    ids=["tcpdump", "xxd", "wireshark", "hexdump"],
+)
+@pytest.mark.parametrize("size", [49, 56, 57, 64])
+def test_a_dump_with_offsets(saved, line, size):
+    text = "12:00:00.000001 IP 192.0.2.1.9 > 192.0.2.2.9: UDP\n" + dump(DEFAULT_PACKET[:size], line)
+    assert capture.read_frame(saved(text.encode())) == DEFAULT_PACKET[:size]
+    lines = text.splitlines(keepends=True)
+    for wrong in (text * 2, "".join(lines[:2] + lines[3:])):
+        with pytest.raises(BadInput, match="not just one frame"):
+            capture.read_frame(saved(wrong.encode()))
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pcap([DEFAULT_PACKET], link_type=113), "link type 113, Linux cooked"),
-        (pcapng([DEFAULT_PACKET], (101,)), "raw IP"),
-        (pcapng([DEFAULT_PACKET], (1, 113)), "mixes interfaces"),
+        (pcap([DEFAULT_PACKET], link_type=127), r"link type 127 \(802.11"),
         (pcap([]), "holds no packet"),
         (b"", "not a whole pcap"),
         (DEFAULT_PACKET, "not a whole pcap"),
@@ -108,9 +200,9 @@ def test_a_frame_is_raw_or_hexadecimal(saved, data):
     [
         (pcap([DEFAULT_PACKET]), "Give it with --pcap"),
         (bytes(13), "holds 13 bytes"),
-        (b"00000000: 0200 0000 0002 0200 0000 0001 0800 4500  ..............E.\n", "holds text"),
-        (b"0000  02 00 00 00 00 02 02 00 00 00 00 01 08 00 45 00\n0010  00 32 00 00\n", "holds text"),
-        (b"0x0000:  0200 0000 0002 0200 0000 0001 0800 4500\n0x0010:  0032 0000\n", "holds text"),
+        (IP, "without its Ethernet header"),
+        (bytes(9000), "offload"),
+        (b"0000000 0002 0000 0200 0002 0000 0100 0008 0045\n0000010 3200 0000\n", "holds text"),
         (f"me@café$ xxd -p frame\n{DEFAULT_PACKET.hex()}".encode(), "holds text"),
         (DEFAULT_PACKET.hex()[:-1].encode(), "holds text"),
     ],

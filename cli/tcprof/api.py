@@ -15,6 +15,7 @@ from tcprof.workflows.fold import fold
 from tcprof.workflows.impact import impact
 from tcprof.workflows.investigate import investigate
 from tcprof.workflows.jit import diff_jit, dump_jit, dump_loaded
+from tcprof.workflows.read import read_cidrs, read_packets
 from tcprof.workflows.replay import replay
 from tcprof.workflows.report import load as load_report
 from tcprof.workflows.report import write as write_report
@@ -83,6 +84,8 @@ __all__ = [
     "load",
     "load_report",
     "profile",
+    "read_cidrs",
+    "read_packets",
     "replay",
     "rulesets",
     "run",

@@ -65,13 +65,15 @@ def test_the_papers_cases_run_in_a_guest(tcprof):
 
 def test_only_the_packets_that_pass_are_timed(root, tcprof, tmp_path):
     dropped = frames.probes(rulesets.generate(3, 7))[-2:]
-    passing = [Fields().frame(), Fields(length=900).frame()]
+    long = Fields(length=900).frame()
+    passing = [Fields().frame(), long[:12] + bytes.fromhex("88a80001 81000002") + long[12:]]
     pcap = write_capture(
         tmp_path / "edge.pcap", [IPV6, passing[0], *dropped, bytes(9000), passing[1], IPV6, IPV6]
     )
     done = tcprof("rulesets", *SMALL, "--pcap", pcap, "-o", tmp_path / "result.json")
     assert "same verdict on each of 7 packets of edge.pcap" in done.stdout
-    assert "Left out 1 that are too short or too long" in done.stdout
+    assert "left out for being over 3520 bytes: 1. Segmentation" in done.stdout
+    assert "VLAN tags were removed, as a card does: 1." in done.stdout
     assert "Left out 3 that meet no rule" in done.stdout
     assert "left out 2 that a rule drops; timed 2 of the 2 that pass" in done.stdout
     [case] = saved.load(tmp_path / "result.json", RulesetsResult).cases

@@ -7,10 +7,11 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
-from tcprof_core import pipes
+from tcprof_core import compression, pipes
 from tcprof_core.errors import BadInput, CannotMeasure
 
 MIB = 1 << 20
@@ -72,8 +73,20 @@ def read_bytes(path: Path, *, limit: int) -> bytes:
     return data
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """A file or pipe of any size, for its last reader. If it is compressed, what it unpacks to."""
+    with reading(path), pipes.streamed(path) as stream, compression.unpacked(stream, path) as content:
+        yield content
+
+
 def read_text(path: Path, *, limit: int) -> str:
-    return decode_text(read_bytes(path, limit=limit))
+    """The text of a whole file or pipe, compressed or not."""
+    with compression.unpacked(io.BytesIO(read_bytes(path, limit=limit)), path) as content:
+        data = content.read(limit + 1)
+    if len(data) > limit:
+        raise BadInput(f"{path} unpacks to over {limit / MIB:g} MiB", "Check that it is the right file.")
+    return decode_text(data)
 
 
 def decode_text(data: bytes) -> str:

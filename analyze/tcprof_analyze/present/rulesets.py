@@ -97,7 +97,9 @@ def findings(results: Sequence[RulesetsSummary]) -> Iterator[str]:
     among = "generated packets" if packets.source == "generated" else f"packets of {packets.source}"
     sample = f" drawn from the {packets.total:,}" if packets.checked < packets.total - packets.unfit else ""
     yield f"Both builds gave the same verdict on each of {packets.checked:,}{sample} {among}."
-    if packets.unfit:
+    yield from packets.notes
+    # Results of earlier releases have the count alone.
+    if packets.unfit and not packets.notes:
         yield f"Left out {packets.unfit:,} that are too short or too long for a test run."
     if packets.skipped:
         yield f"Left out {packets.skipped:,} that meet no rule, being short or not IPv4."

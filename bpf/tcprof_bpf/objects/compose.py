@@ -49,7 +49,8 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state.entries_of(objects, names.assignments("--map", choice.maps, "flows=flows.json"), sizes),
         context.encode(names.assignments("--context", choice.context, "mark=0x200"), entry, types[entry]),
     )
-    packets = _packets(choice)
+    traffic = _packets(choice)
+    packets = traffic.packets
     return Workload(
         OBJECT,
         objects[0].object.path,
@@ -62,7 +63,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         unsettled=Unsettled(
             packets, choice.pcap, None if choice.expect is None else parse_retval(choice.expect)
         ),
-        notes=tuple(dict.fromkeys(note for each in objects for note in _notes(each))),
+        notes=(*dict.fromkeys(note for each in objects for note in _notes(each)), *traffic.notes),
         objects=tuple(each.object for each in objects),
         state=given,
         memory=None if choice.memory is None else parse_memory(choice.memory),
@@ -192,9 +193,9 @@ def _entry(objects: Sequence[Opened], slots: Sequence[Slot], any_entry: bool) ->
     return likely[0]
 
 
-def _packets(choice: ObjectChoice) -> dict[int, bytes]:
+def _packets(choice: ObjectChoice) -> capture.Sample:
     if choice.packet and choice.pcap:
         raise BadInput("--packet and --pcap both choose the packet", "Give only one of them.")
     if choice.pcap:
-        return capture.sample(choice.pcap, CANDIDATES).packets
-    return {1: capture.read_frame(choice.packet) if choice.packet else DEFAULT_PACKET}
+        return capture.sample(choice.pcap, CANDIDATES)
+    return capture.Sample({1: capture.read_frame(choice.packet) if choice.packet else DEFAULT_PACKET}, 1)

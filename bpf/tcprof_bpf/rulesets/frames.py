@@ -10,6 +10,8 @@ from tcprof_bpf.workload import DEFAULT_PACKET
 
 _ETHERNET = DEFAULT_PACKET[:14]
 _IP_HEADER = 20
+#: 802.1Q, 802.1ad, and the outer tag that switches used before that.
+_VLAN_TYPES = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 #: TRANSPORT_BYTES in rulesets.h.
 _TRANSPORT_BYTES = 20
 #: IP lengths, and how common each is, after the "simple IMIX" of network testing.
@@ -86,6 +88,14 @@ def aimed_at(rule: Rule) -> Fields:
             return Fields(destination=first)
         case _:
             return Fields(protocol=first)
+
+
+def untagged(frame: bytes) -> bytes:
+    """Without its VLAN tags, as a card that strips them hands it to XDP."""
+    at = 12
+    while frame[at : at + 2] in _VLAN_TYPES and len(frame) >= at + 6:
+        at += 4
+    return frame[:12] + frame[at:]
 
 
 def meets_the_rules(frame: bytes) -> bool:

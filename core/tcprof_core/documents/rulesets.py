@@ -52,7 +52,7 @@ class Packets(msgspec.Struct, kw_only=True):
     #: The capture's name, or "generated".
     source: str
     total: int
-    #: Too short or too long for a test run.
+    #: Too short or too long for a test run, or with no Ethernet form.
     unfit: int
     #: Run through both builds: all the others, or a sample of them.
     checked: int
@@ -60,6 +60,8 @@ class Packets(msgspec.Struct, kw_only=True):
     #: Not IPv4, or too short for the rules, so that they pass without meeting any.
     skipped: int
     passed: int
+    #: What reading the capture left out or changed.
+    notes: list[str] = []
 
 
 class RulesetsCase(msgspec.Struct, kw_only=True):

@@ -128,6 +128,7 @@ def _check(machine: Machine, plan: RulesetsPlan, pair: Builds) -> tuple[Packets,
             f"no packet of {plan.source} passes all the rules: "
             f"{dropped} were dropped, and {skipped} are not IPv4 or are too short",
             "Capture some IPv4 traffic, or draw other rules with --seed.",
+            detail="\n".join(plan.traffic.notes),
         )
     counts = Packets(
         source=plan.source,
@@ -137,6 +138,7 @@ def _check(machine: Machine, plan: RulesetsPlan, pair: Builds) -> tuple[Packets,
         dropped=dropped,
         skipped=skipped,
         passed=len(passing),
+        notes=list(plan.traffic.notes),
     )
     return counts, passing
 

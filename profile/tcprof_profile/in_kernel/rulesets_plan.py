@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tcprof_bpf import capture
@@ -63,9 +63,17 @@ class RulesetsPlan:
 def traffic(pcap: Path | None, packets: int | None, seed: int) -> capture.Sample:
     if pcap:
         with progress.task(f"reading {pcap}"):
-            return capture.sample(pcap, packets or CAPTURED_PACKETS, seed)
+            return _without_tags(capture.sample(pcap, packets or CAPTURED_PACKETS, seed))
     generated = frames.traffic(packets or GENERATED_PACKETS, seed)
     return capture.Sample(dict(enumerate(generated, 1)), len(generated))
+
+
+def _without_tags(sample: Sample) -> Sample:
+    """The rules then see the IPv4 inside, and do the same work as on any other packet."""
+    packets = {number: frames.untagged(frame) for number, frame in sample.packets.items()}
+    tagged = sum(packets[number] != frame for number, frame in sample.packets.items())
+    notes = [f"Packets whose VLAN tags were removed, as a card does: {tagged:,}."] * bool(tagged)
+    return replace(sample, packets=packets, notes=(*sample.notes, *notes))
 
 
 def compile_both(rules: Rules, keys: str) -> Builds:

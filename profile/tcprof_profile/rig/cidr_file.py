@@ -1,111 +1,224 @@
-"""Reads a denylist as people write one."""
+"""Reads a denylist: each line's networks and ranges, whatever else the line holds."""
 
 import io
 import re
 import socket
 from collections.abc import Iterator
-from ipaddress import IPv4Address, IPv4Network, IPv6Network, summarize_address_range
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
 from tcprof_core import files
 from tcprof_core.errors import BadInput
-from tcprof_profile.rig.denylist import Cidr, Denylist, from_network, pack
+from tcprof_profile.rig.cidr_columns import Columns, Entry, Numbered, Pair
+from tcprof_profile.rig.denylist import Cidr, Denylist, covering, pack
 
 SIZE_LIMIT = 128 * files.MIB
-LINE_LIMIT = 1 << 20
 #: What egress.bpf.c's trie holds.
 MOST_CIDRS = 1 << 22
 
-_PLAIN = re.compile(r"([0-9.]{7,15})/(3[0-2]|[12]?[0-9])\n?")
-_COMMENT = re.compile(r"#|//|;(?!\"?\d|\s*\"?\d+\.\d+\.)")
-_SEPARATORS = re.compile(r"""[\s,;"'\[\]\ufeff]+""")
-_JOINT = re.compile(r"(?<=\d)[ \t]{0,8}([-/])[ \t]{0,8}(?=\d{1,3}(?:\.\d|\b))")
-_SPACED_MASK = re.compile(r"(?<![\d./-])(\d+(?:\.\d+){3})[ \t,;]+(?=(?:255|0\.0)\.\d+\.\d)")
-_ADDRESS = re.compile(r"(?<![\w.@-])\d+\.\d+\.\d+\.\d+(?![\w.])")
-#: A shell's prompt, or the fence of a Markdown block, that was copied along.
-_PROMPT = re.compile(r"\s*([^\s@]*@\S+[$#%]|[$%]|PS .*>|```\w*)(\s|$)")
+_QUAD = r"\d{1,4}+(?:\.\d{1,4}+){3}"
+_START = r"(?<![\w.@])"
+_GAP = r"""[ \t,;|"']"""
+_PLAIN = re.compile(r"([1-9][0-9.]{6,14})(?:/(3[0-2]|[12]?[0-9]))?\n?")
+#: Other ways to write a dot, a slash and a dash: defanged, escaped in JSON, and from a word processor.
+_SPELLINGS = {"[.]": ".", "\\/": "/", "\xa0": " ", "\ufeff": "", "\u200b": ""} | dict.fromkeys(
+    "\u2010\u2011\u2013\u2014\u2212", "-"
+)
+# "start": "192.0.2.0", "end": "192.0.2.99"     addr=192.0.2.0 len=24     on one line or on two
+_KEYED = re.compile(
+    rf"""(?P<first>{_START}{_QUAD})[\s,"']{{1,80}}+(?:ip|range|net|subnet)?_?(?:"""
+    rf"""(?:end|last|to|stop)_?(?:ip|addr|address)?["']?[ :=]++["']?(?P<last>{_QUAD})|"""
+    rf"""(?:(?:prefix|mask)_?)?(?:len|length|prefix|mask|cidr|bits)["']?[ :=]++["']?"""
+    rf"""(?P<length>(?=255\.){_QUAD}|\d\d?(?![\w.])))""",
+    re.IGNORECASE,
+)
+#: A comment, a shell's prompt, or the fence of a Markdown block.
+_NO_ENTRY = re.compile(r"""\s*(["']?(#|;(?!;*["\d])|//)|```|([^\s@]*@\S+[$#%]|[$%]|PS .*>)(\s|$))""")
+_COMMENT = re.compile(
+    rf"""comment[ =]"[^"]*"|(?P<text>"[^"]*"|://|(?<=[a-z] )#\d+:)|(?:#|//|\s;(?!\s*"?{_QUAD})).*"""
+)
+_REMARK = re.compile(r"""^(\s*[\d./]++);\s(?!\s*"?\d).*""")
+_ENTRY = re.compile(
+    rf"""(?P<via>\bvia[ ]|\b[a-z]++://)?{_START}(?P<first>\d{{1,4}}+(?:\.(?:\d{{1,4}}+|\*)){{3}})(?!\w|\.\w)(?:
+        [ \t]*+/[ \t]*+(?P<length>[\w.]*\w|)
+      | [ \t"]*+(?:-|\.\.|~|to\b)[ \t"]*+(?P<last>\d++\.[\d.]*\d)
+      | (?:-|[ ]-[ ](?=\d++$))(?P<octet>\d{{1,3}}+)(?![\w-])
+      | {_GAP}++(?P<mask>(?:255|0)(?:\.\d{{1,3}}+){{3}})
+      | (?={_GAP}++(?P<number>\d{{1,10}}+)(?:{_GAP}|$))
+    )?""",
+    re.VERBOSE,
+)
+_CUT_SHORT = re.compile(rf"{_START}(\d{{1,3}}\.){{2}}\d{{1,3}}\.?/\d|^\s*(\d{{1,3}}\.){{2}}\d{{1,3}}\.?$")
+_IPV6 = re.compile(r"(?<![\w:])[0-9a-f]{0,4}+(?::[0-9a-f]{0,4}+){2,7}+(?![\w.])", re.IGNORECASE)
+_LETS_THROUGH = re.compile(
+    rf"^\W*!|\b(allow|permit|require ip)\b(?!.*\w:\d).*\d\.\d|^\s*pass\b|-j (accept|return)\b"
+    rf"|^\s*accept\b|\d.*\b(accept|nomatch)\b{_GAP}*$|[,;\t]\"?(allow|permit)\"?([,;\t]|$)",
+    re.IGNORECASE,
+)
+_EXCEPTION = re.compile(r"(\b(except|excluding|but not)\b|(?<!\w)!=?)[\s{\[\":]*(-[-\w]+ )?\d+\.\d", re.I)
+_RANGE_HEADING = re.compile(
+    r"(start|first|from|begin|low)[ _]?(ip|addr|address)?\"?[,;|\t] ?\"?"
+    r"(ip|range)?[ _]?(end|last|to|stop|high)(?![ _]?(seen|time|date))",
+    re.IGNORECASE,
+)
+_RECORD = re.compile(r"[^\]}]*[\]}]?")
+#: Lines longer than this are whole documents, in which a word says nothing of any one entry.
+_LONGEST_RULE = 1000
 _REMEDY = "Write CIDRs or addresses, such as 203.0.113.0/24 or 192.0.2.7, and put # before anything else."
+
+
+def _address(text: str) -> int:
+    # Padded throughout, as in ipfilter.dat, it is decimal. Any other leading zero may mean octal.
+    if len(text) == len("000.000.000.000"):
+        return int.from_bytes(bytes(map(int, text.split("."))))
+    return int.from_bytes(socket.inet_pton(socket.AF_INET, text))
 
 
 def _is_ipv6(word: str) -> bool:
     try:
-        IPv6Network(word, strict=False)
+        IPv6Network(word)
     except ValueError:
         return False
     return True
 
 
+def _joined(found: re.Match[str]) -> str:
+    rest = f"-{found['last']}" if found["last"] else f"/{found['length']}"
+    return found["first"] + rest + "\n" * found[0].count("\n")
+
+
 class _ListReader:
-    def __init__(self) -> None:
-        self.cidrs: dict[Cidr, None] = {}
-        self.entries = self.widened = self.ipv6 = 0
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.entries: list[Entry] = []
+        self.columns = Columns(name)
+        self.widened = self.ipv6 = 0
+        #: The numbers of the lines that were left out, by reason.
+        self.skipped: dict[str, list[int]] = {}
+        self.braces = self.brackets = 0
 
-    def add(self, cidr: Cidr) -> None:
-        self.cidrs[cidr] = None
-        self.entries += 1
-
-    def add_masked(self, address: int, length: int) -> None:
-        self.add(cidr := pack(address, length))
+    def add_network(self, address: int, length: int) -> None:
+        self.entries.append(cidr := pack(address, length))
         self.widened += cidr >> 8 != address
 
-    def add_word(self, word: str) -> None:
-        if _is_ipv6(word):
-            self.ipv6 += 1
-        elif "-" in word:
-            first, _, last = word.partition("-")
-            for network in summarize_address_range(IPv4Address(first), IPv4Address(last)):
-                self.add(from_network(network))
-        else:
-            length = IPv4Network(word, strict=False).prefixlen
-            self.add_masked(int(IPv4Address(word.partition("/")[0])), length)
-
     # 192.0.2.0/24 ; SBL256894
-    # 198.51.100.7, 198.51.100.16 - 198.51.100.31   # two entries
-    # 203.0.113.0 255.255.255.0 the lab
-    def add_line(self, line: str) -> None:
-        """Raises ValueError or OSError for a line that is not understood."""
+    # -A INPUT -s 203.0.113.0/255.255.255.0 -j DROP
+    # Lab 7, second floor:198.51.100.32-198.51.100.47
+    def add_line(self, number: int, line: str) -> None:
+        """Raises ValueError or OSError for a line that could be misread."""
         if plain := _PLAIN.fullmatch(line):
-            self.add_masked(int.from_bytes(socket.inet_pton(socket.AF_INET, plain[1])), int(plain[2]))
+            self.add_network(_address(plain[1]), int(plain[2] or 32))
             return
-        if _PROMPT.match(line):
+        if _NO_ENTRY.match(line):
+            self.add_heading(line)
             return
-        text = _SPACED_MASK.sub(r"\1/", _JOINT.sub(r"\1", _COMMENT.split(line, 1)[0]))
-        words = [word for word in _SEPARATORS.split(text.lstrip().removeprefix("- ")) if word]
-        is_title = not (self.entries or self.ipv6 or _ADDRESS.search(text) or any(map(_is_ipv6, words)))
-        if is_title and not re.match(r"\s*\d+\.\d+", text):
+        text = _REMARK.sub(r"\1", _COMMENT.sub(lambda found: found["text"] or "", line.rstrip()))
+        is_rule = len(text) < _LONGEST_RULE
+        if is_rule and _LETS_THROUGH.search(text) and _ENTRY.search(text):
+            self.skipped.setdefault("they let addresses through", []).append(number)
             return
-        for index, word in enumerate(words):
-            is_remark = index and not word[0].isdigit() and word[0] not in "/-." and not _is_ipv6(word)
-            if is_remark and not _ADDRESS.search(" ".join(words[index:])):
-                return
-            self.add_word(word)
+        if _EXCEPTION.search(text):
+            raise ValueError("an exception")
+        before = len(self.entries), self.ipv6
+        self.ipv6 += sum(map(_is_ipv6, _IPV6.findall(text))) if ":" in text else 0
+        for record in filter(None, _RECORD.findall(text)):
+            self.braces += record.count("{")
+            self.brackets += record.count("[")
+            self.add_record(number, record)
+            self.braces -= record.endswith("}") and self.braces > 0
+            self.brackets -= record.endswith("]") and self.brackets > 0
+        if before == (len(self.entries), self.ipv6) and any(map(str.isalnum, text)):
+            self.add_heading(text)
+            self.skipped.setdefault("they hold no address", []).append(number)
 
-    def notes(self, name: str) -> Iterator[str]:
-        if repeated := self.entries - len(self.cidrs):
-            yield f"{name}: duplicates left out: {repeated:,}"
+    def add_heading(self, line: str) -> None:
+        if not self.entries:
+            self.columns.has_range_heading |= bool(_RANGE_HEADING.search(line[:_LONGEST_RULE]))
+
+    def add_record(self, number: int, text: str) -> None:
+        found = list(_ENTRY.finditer(text))
+        if _CUT_SHORT.search(text) and not any(each["via"] for each in found):
+            raise ValueError("too few numbers")
+        # In a firewall's rule, 0.0.0.0/0 is the other side. A route's gateway is no entry either.
+        found = [e for e in found if e["via"] != "via " and (e[0] != "0.0.0.0/0" or len(found) == 1)]
+        hosts = [each for each in found if each[0] == each["first"] and "*" not in each[0]]
+        if any(each[0].startswith("255.255.") and each[0] != "255.255.255.255" for each in hosts):
+            raise ValueError("a mask apart from its address")
+        # nftables prints a set's elements two to a line, and a flat array is a list whatever its length.
+        listed = '"range"' not in text and (self.brackets == 1 or (self.braces and '":' not in text))
+        self.columns.lists_hosts |= len(hosts) > 2
+        if len(hosts) == 2 and not listed:
+            first, second = (_address(each[0]) for each in hosts)
+            self.entries.append(Pair(number, first, second, labelled=any(map(str.isalpha, text))))
+            found = [each for each in found if each not in hosts]
+        for entry in found:
+            self.add_entry(number, entry)
+
+    def add_entry(self, number: int, entry: re.Match[str]) -> None:
+        text = entry["first"]
+        if "*" in text:
+            if not re.fullmatch(r"[\d.]+(\.\*)+", entry[0]):
+                raise ValueError("a wildcard before a number")
+            self.add_network(_address(text.replace("*", "0")), 32 - 8 * text.count("*"))
+            return
+        first, mask = _address(text), entry["mask"]
+        if entry["via"]:
+            self.add_network(first, 32)
+        elif last := entry["last"] or (entry["octet"] and f"{text.rpartition('.')[0]}.{entry['octet']}"):
+            self.entries += covering(first, _address(last))
+        elif mask == "255.255.255.255" and first >> 28 >= 0xE:
+            # The last row of a table of ranges.
+            self.entries += covering(first, _address(mask))
+        elif mask or entry["length"] is not None:
+            # An access list's wildcard of zeros is one host.
+            length = "32" if mask == "0.0.0.0" else mask or entry["length"]
+            self.add_network(first, IPv4Network(f"0.0.0.0/{length}").prefixlen)
+        elif entry["number"] and entry.string.endswith("ipv4|", 0, entry.start()):
+            # The registries' delegation files count addresses.
+            self.entries += covering(first, first + int(entry["number"]) - 1)
+        elif entry["number"] and int(entry["number"]) <= 32:
+            self.entries.append(Numbered(number, first, int(entry["number"])))
+        elif first:
+            self.add_network(first, 32)
+
+    def notes(self, repeated: int) -> Iterator[str]:
+        if repeated:
+            yield f"duplicates left out: {repeated:,}"
         if self.widened:
-            yield f"{name}: CIDRs whose host bits were cleared: {self.widened:,}"
+            yield f"CIDRs whose host bits were cleared: {self.widened:,}"
         if self.ipv6:
-            yield f"{name}: IPv6 entries left out, because the rig is IPv4: {self.ipv6:,}"
+            yield f"IPv6 entries left out, because the rig is IPv4: {self.ipv6:,}"
+        for reason, lines in self.skipped.items():
+            yield f"lines left out because {reason}: {len(lines):,}, the first being line {lines[0]}"
+        yield from self.columns.readings
 
 
 def parse(text: str, name: str) -> tuple[Denylist, list[str]]:
     """The list, and what to tell the user about it. `name` is what messages call the file."""
-    reader = _ListReader()
-    for number, line in enumerate(io.StringIO(text), 1):
-        if len(line) > LINE_LIMIT:
-            raise BadInput(
-                f"{name}, line {number}, is over {LINE_LIMIT:,} characters", "Write a CIDR a line."
-            )
+    if "\0" in text:
+        raise BadInput(f"{name} is not text", "Unpack an archive, and export a database as CSV.")
+    for spelling, plain in _SPELLINGS.items():
+        text = text.replace(spelling, plain)
+    reader = _ListReader(name)
+    too_many = BadInput(f"{name} holds over {MOST_CIDRS:,} CIDRs", "Use a shorter list.")
+    for number, line in enumerate(io.StringIO(_KEYED.sub(_joined, text)), 1):
         try:
-            reader.add_line(line)
+            reader.add_line(number, line)
         except (ValueError, OSError) as error:
             raise BadInput(f"{name}, line {number}: {line.strip()[:60]!r} is not a CIDR", _REMEDY) from error
-        if len(reader.cidrs) > MOST_CIDRS:
-            raise BadInput(f"{name} holds over {MOST_CIDRS:,} CIDRs", "Use a shorter list.")
-    if not reader.cidrs:
-        raise BadInput(f"{name} holds no IPv4 CIDR", _REMEDY)
-    return Denylist(list(reader.cidrs)), list(reader.notes(name))
+        if len(reader.entries) > SIZE_LIMIT // len("1.1.1.1 "):
+            raise too_many
+    cidrs: dict[Cidr, None] = {}
+    count = 0
+    for cidr in reader.columns.cidrs(reader.entries):
+        cidrs[cidr] = None
+        count += 1
+        if len(cidrs) > MOST_CIDRS:
+            raise too_many
+    notes = list(reader.notes(count - len(cidrs)))
+    if not cidrs:
+        raise BadInput(f"{name} holds no IPv4 CIDR", _REMEDY, detail="\n".join(notes))
+    return Denylist(list(cidrs)), [f"{name}: {note}" for note in notes]
 
 
 def read(path: Path) -> tuple[Denylist, list[str]]:

@@ -3,7 +3,7 @@
 import random
 import socket
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
@@ -39,6 +39,16 @@ def from_network(network: IPv4Network) -> Cidr:
     return pack(int(network.network_address), network.prefixlen)
 
 
+def covering(first: int, last: int) -> Iterator[Cidr]:
+    """The fewest CIDRs that hold just these addresses."""
+    if not first <= last < 1 << 32:
+        raise ValueError("not a range")
+    while first <= last:
+        bits = min((first & -first or 1 << 32).bit_length(), (last - first + 1).bit_length()) - 1
+        yield pack(first, 32 - bits)
+        first += 1 << bits
+
+
 def _length(cidr: Cidr) -> int:
     return cidr & 0xFF
 
@@ -47,7 +57,7 @@ def _last_address(cidr: Cidr) -> int:
     return cidr >> 8 | (1 << 32 - _length(cidr)) - 1
 
 
-def _dotted(address: int) -> str:
+def dotted(address: int) -> str:
     return socket.inet_ntoa(address.to_bytes(4))
 
 
@@ -66,7 +76,7 @@ class Denylist:
 
     @cached_property
     def text(self) -> bytes:
-        return "".join([f"{_dotted(cidr >> 8)}/{_length(cidr)}\n" for cidr in self.cidrs]).encode()
+        return "".join([f"{dotted(cidr >> 8)}/{_length(cidr)}\n" for cidr in self.cidrs]).encode()
 
     @cached_property
     def counts(self) -> dict[int, int]:
@@ -84,7 +94,7 @@ class Denylist:
                 "Add one such as 203.0.113.0/24.",
             )
         chosen = [usable[0], usable[-1], *{_length(cidr): cidr for cidr in usable}.values()]
-        return list(dict.fromkeys(_dotted(_last_address(cidr)) for cidr in chosen))[:_MOST_PROBES]
+        return list(dict.fromkeys(dotted(_last_address(cidr)) for cidr in chosen))[:_MOST_PROBES]
 
     def allowed(self) -> str:
         """An address for the server that the list does not cover."""
@@ -92,10 +102,10 @@ class Denylist:
         for first, last in _HOMES:
             address, end = int(IPv4Address(first)), int(IPv4Address(last))
             while address <= end:
-                covering = [cidr for length in self.counts if (cidr := pack(address, length)) in members]
-                if not covering and _dotted(address) != CLIENT:
-                    return _dotted(address)
-                address = max(map(_last_address, covering), default=address) + 1
+                holding = [cidr for length in self.counts if (cidr := pack(address, length)) in members]
+                if not holding and dotted(address) != CLIENT:
+                    return dotted(address)
+                address = max(map(_last_address, holding), default=address) + 1
         raise BadInput(
             "the list denies every unicast address, so no traffic could pass", "Leave some addresses out."
         )

@@ -1,0 +1,119 @@
+"""The records of pcap and pcapng files, as Ethernet frames.
+
+libpcap stops at a second link type or snapshot length, which any merged capture may have.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import IO
+
+from tcprof_bpf.workload import DEFAULT_PACKET
+
+#: A packet's link type, its captured bytes, and its length on the wire.
+Record = tuple[int, bytes, int]
+
+ETHERNET = 1
+_COOKED, _COOKED_V2, _NFLOG = 113, 276, 239
+#: The size of what stands before the IP header: on BSD's loopback, and on tunnels such as WireGuard.
+_BEFORE_IP = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
+_ETHERTYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
+#: Linux gives smaller protocol numbers to what is not an EtherType, such as netlink and CAN.
+_FIRST_ETHERTYPE = b"\x06\x00"
+_NFULA_PAYLOAD = 9
+
+#: By magic number, the size of a record's header: microseconds, nanoseconds, and Kuznetzov's format.
+_PCAP = {0xA1B2C3D4: 16, 0xA1B23C4D: 16, 0xA1B2CD34: 24}
+_SECTION = b"\n\r\r\n"
+_BYTE_ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
+_INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 1, 2, 3, 6
+_LARGEST_RECORD = 16 << 20
+
+
+class Damaged(Exception):
+    """The file breaks off, or contradicts itself."""
+
+
+def is_capture(start: bytes) -> bool:
+    magic = start[:4]
+    return magic == _SECTION or int.from_bytes(magic) in _PCAP or int.from_bytes(magic, "little") in _PCAP
+
+
+def records(stream: IO[bytes], magic: bytes) -> Iterator[Record]:
+    """Of a capture whose first four bytes, `magic`, have been read."""
+    try:
+        yield from _pcapng(stream) if magic == _SECTION else _pcap(stream, magic)
+    except (struct.error, LookupError) as error:
+        raise Damaged("a header is incomplete or wrong") from error
+
+
+def _take(stream: IO[bytes], size: int) -> bytes:
+    if not 0 <= size <= _LARGEST_RECORD:
+        raise Damaged(f"a record claims to hold {size:,} bytes")
+    if len(data := stream.read(size)) < size:
+        raise Damaged(f"the last record has {len(data):,} of its {size:,} bytes")
+    return data
+
+
+def _pcap(stream: IO[bytes], magic: bytes) -> Iterator[Record]:
+    order = ">" if int.from_bytes(magic) in _PCAP else "<"
+    header = struct.Struct(f"{order}8xII{_PCAP[struct.unpack(order + 'I', magic)[0]] - 16}x")
+    # The upper bits say whether frames end in a checksum.
+    link_type = struct.unpack(order + "16xI", _take(stream, 20))[0] & 0xFFFF
+    while head := stream.read(header.size):
+        captured, length = header.unpack(head)
+        yield link_type, _take(stream, captured), length
+
+
+def _pcapng(stream: IO[bytes]) -> Iterator[Record]:
+    order = "<"
+    interfaces: list[tuple[int, int]] = []
+    head = _SECTION + stream.read(8)
+    while head:
+        if head.startswith(_SECTION):
+            order, interfaces = _BYTE_ORDERS[head[8:]], []
+        kind, size = struct.unpack(order + "II4x", head)
+        body = head[8:] + _take(stream, size - len(head))
+        if body[-4:] != head[4:8]:
+            raise Damaged("a block's two lengths differ")
+        if kind == _INTERFACE:
+            interfaces.append(struct.unpack_from(order + "H2xI", body))
+        elif kind in (_PACKET, _OLD_PACKET):
+            layout = "I8xII" if kind == _PACKET else "H10xII"
+            interface, captured, length = struct.unpack_from(order + layout, body)
+            if 20 + captured > len(body) - 4:
+                raise Damaged("a packet is longer than its block")
+            yield interfaces[interface][0], body[20 : 20 + captured], length
+        elif kind == _SIMPLE_PACKET:
+            (link_type, snapshot), (length,) = interfaces[0], struct.unpack_from(order + "I", body)
+            yield link_type, body[4:-4][: min(length, snapshot or length)], length
+        head = stream.read(12)
+
+
+def as_ethernet(link_type: int, data: bytes) -> bytes | None:
+    """With the default packet's addresses for any that were not captured. None if it has no such form."""
+    if link_type == ETHERNET:
+        return data
+    source = b""
+    if link_type == _COOKED:
+        source, ethertype, payload = data[6:12] * (data[4:6] == b"\0\6"), data[14:16], data[16:]
+    elif link_type == _COOKED_V2:
+        source, ethertype, payload = data[12:18] * (data[11:12] == b"\6"), data[:2], data[20:]
+    elif link_type == _NFLOG or link_type in _BEFORE_IP:
+        payload = _logged(data) if link_type == _NFLOG else data[_BEFORE_IP[link_type] :]
+        ethertype = _ETHERTYPES.get(payload[0] >> 4, b"") if payload else b""
+    else:
+        return None
+    if ethertype < _FIRST_ETHERTYPE:
+        return None
+    return DEFAULT_PACKET[:6] + (source or DEFAULT_PACKET[6:12]) + ethertype + payload
+
+
+def _logged(data: bytes) -> bytes:
+    """The packet among the attributes of netfilter's log, as a little-endian machine writes them."""
+    at = 4
+    while at + 4 <= len(data):
+        size, kind = struct.unpack_from("<HH", data, at)
+        if kind == _NFULA_PAYLOAD:
+            return data[at + 4 : at + size]
+        at += max(4, size + -size % 4)
+    return b""

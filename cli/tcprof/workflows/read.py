@@ -1,0 +1,28 @@
+"""Users' address lists and captures, as the commands read them.
+
+What a command would say of the file, such as the lines that it left out, is a `UserWarning`.
+"""
+
+import warnings
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from tcprof_bpf.capture import Capture
+from tcprof_profile.rig import cidr_file
+
+
+def read_cidrs(path: Path | str) -> list[IPv4Network]:
+    """The distinct IPv4 networks of an address list, in its order, as `egress --cidr-file` reads them."""
+    listed, notes = cidr_file.read(Path(path))
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return [IPv4Network(line) for line in listed.text.decode().split()]
+
+
+def read_packets(path: Path | str) -> list[bytes]:
+    """Each Ethernet frame of a capture that a test run takes, as `--pcap` reads them. VLAN tags stay."""
+    capture = Capture(Path(path))
+    frames = [frame for _, frame in capture.frames()]
+    for note in capture.notes():
+        warnings.warn(f"{path}: {note}", stacklevel=3)
+    return frames
