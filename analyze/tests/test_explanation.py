@@ -1,13 +1,16 @@
 """Verdicts from made-up timings, and suspects from static paths."""
 
 import random
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tcprof_analyze.explanation.findings import explain
+from tcprof_analyze.explanation.findings import explain, in_doubt
+from tcprof_analyze.explanation.reasons import Reason
 from tcprof_analyze.present import explanation as explanation_text
+from tcprof_analyze.present.blocks import Text
 from tcprof_analyze.stats import significance
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, Suspect, Trial
 from tcprof_core.documents.facts import KernelFacts
@@ -67,6 +70,7 @@ def test_a_share_above_the_whole_gap_is_not_clamped_and_ssbd_has_its_own():
     [
         (10.1, 10, "it recovers nothing that can be measured"),
         (9.8, 10, "it recovers under 5% of the gap"),
+        (9.4, 10, "it recovers under 10% of the gap"),
         (4, 4.2, "its control recovers about as much, with the cause left in"),
     ],
 )
@@ -89,6 +93,67 @@ def test_noise_clears_nothing():
     assert (result.findings, result.cleared) == ([], []) and "too noisy" in result.untested[0].reason
 
 
+def test_half_of_the_gap_within_the_interval_is_never_ruled_out():
+    for seed in range(40):
+        made = experiment({"a": 2, "b": 8}, [suspect("fence")])
+        made.trials |= experiment({"b, no fence": 4.9, "b, fence control": 8}, noise=7, seed=seed).trials
+        assert explain(made).cleared == []
+
+
+def test_a_quarter_of_the_gap_is_not_called_the_cause():
+    said = explanation_text.conclusion(one_suspect(8, 10))
+    assert "Only a part of the gap is explained: fence accounts for 25%" in said and "cause" not in said
+    assert "The cause is fence" in explanation_text.conclusion(one_suspect(3, 10))
+
+
+def test_an_edit_that_slows_its_side_is_a_failed_experiment():
+    assert [each.reason for each in one_suspect(14, 10).untested] == [Reason.FAILED]
+    # On the faster side it closes the gap, which must not pass for a cause.
+    costs = {
+        "a": 2,
+        "a, no fence": 9,
+        "a, fence control": 2,
+        "b": 10,
+        "b, no fence": 10,
+        "b, fence control": 10,
+    }
+    both = [suspect("fence", "a"), suspect("fence")]
+    assert [each.reason for each in explain(experiment(costs, both)).untested] == [Reason.FAILED]
+    costs["a, no fence"] = 0.5
+    assert [each.reason for each in explain(experiment(costs, both)).cleared] == [Reason.WIDENS]
+
+
+def test_a_gap_that_noise_hides_is_not_denied():
+    costs = {"a": 10, "b": 10, "b, no fence": 10, "b, fence control": 10}
+    result = explain(experiment(costs, [suspect("fence")], noise=4))
+    assert result.cleared == [] and "too noisy to tell whether" in explanation_text.conclusion(result)
+
+
+def test_rounds_go_to_the_suspects_in_doubt_and_shorter_trials_stay_paired():
+    costs = {"a": 2, "b": 10, "b, no fence": 2, "b, fence control": 10, "b, retpoline control": 10}
+    made = experiment(costs, [suspect("fence"), suspect("retpoline")])
+    made.trials |= experiment({"b, no retpoline": 10}, noise=3).trials
+    assert in_doubt(made) == {"b", "b, no retpoline", "b, retpoline control"}
+    # The machine slows down after the fence's trials have ended.
+    for trial in made.trials.values():
+        for each in trial.rounds[12:]:
+            each.batches[1].ns *= 1.2
+    for name in "b, no fence", "b, fence control":
+        del made.trials[name].rounds[12:]
+    result = explain(made)
+    assert (result.rounds, result.findings[0].rounds) == (24, 12)
+    assert result.findings[0].recovered_share.value == pytest.approx(1, abs=0.01)
+
+
+def test_a_sides_modes_are_shown():
+    made = experiment({"a": 2, "b": 6})
+    made.trials["b"].rounds[::4] = experiment({"b": 26}).trials["b"].rounds[::4]
+    said = [
+        block.text for block in explanation_text.present(explain(made)).blocks() if isinstance(block, Text)
+    ]
+    assert any(re.match(r"B has 2 modes: \d.\d\d ns in 75%, 26.0 ns in 25% ", each) for each in said)
+
+
 def test_findings_are_ranked_whichever_side_is_slower():
     costs = {"a": 12, "b": 2, "a, no fence": 10, "a, no retpoline": 5, "a, all edits": 3}
     costs |= {"a, fence control": 12, "a, retpoline control": 12}
@@ -101,7 +166,10 @@ def test_findings_are_ranked_whichever_side_is_slower():
         ["fence", "retpoline"],
         0.1,
     )
-    assert "slower than B. The largest cause found is retpoline" in explanation_text.conclusion(result)
+    assert re.search(
+        r"than B. The gap has several parts: retpoline accounts for 70% .*; fence accounts for 20% ",
+        explanation_text.conclusion(result),
+    )
 
 
 def test_a_cost_that_both_sides_pay_explains_nothing():

@@ -28,7 +28,7 @@ QUICK = ("--budget", "0.1", "--depths", "1,33")
 @pytest.fixture
 def suspects_of(monkeypatch):
     """The suspects of an experiment by side and hazard, all edited and proven, and nothing timed."""
-    monkeypatch.setattr(rounds, "measure", lambda *arguments, least: None)
+    monkeypatch.setattr(rounds, "measure", lambda *arguments, **options: None)
 
     def find(a, b, shape="direct"):
         return {(each.side, each.hazard): each for each in explain.explain(a, b, shape=shape).suspects}
@@ -135,7 +135,7 @@ def test_each_edit_is_laid_out_as_its_control_is(monkeypatch):
             yield each
 
     monkeypatch.setattr(Hazard, "candidates", noting)
-    monkeypatch.setattr(rounds, "measure", lambda *arguments, least: None)
+    monkeypatch.setattr(rounds, "measure", lambda *arguments, **options: None)
     explain.explain("v5.4", "v6.12", shape="framed")
     assert len({hazard for hazard, _ in pairs}) == 6
     for hazard, (edited, control) in pairs:
@@ -166,7 +166,7 @@ def test_every_trial_is_timed_with_ssbd_too_where_that_can_be_had(monkeypatch):
         subjects, "store_bypass", lambda _, asked: f"thread {'mitigated' if asked.ssbd else 'vulnerable'}"
     )
     experiment = explain.explain("v5.9", "v5.10", depths=[1, 33], budget_s=0.1)
-    assert all(len(trial.ssbd_rounds) == len(trial.rounds) >= 8 for trial in experiment.trials.values())
+    assert all(min(len(trial.ssbd_rounds), len(trial.rounds)) >= 8 for trial in experiment.trials.values())
     [stall] = [each for each in experiment.suspects if each.hazard == "store-forwarding"]
     costs = {("a", False): 2, ("a", True): 2, (stall.trials[1], False): 2, (stall.trials[1], True): 6}
     result = made_to_cost(experiment, lambda *trial: costs.get(trial, 10))

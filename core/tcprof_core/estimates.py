@@ -1,5 +1,6 @@
 """Values with 95% intervals."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -11,6 +12,20 @@ import msgspec
 BLOCKS = 8
 #: The relative half-width of an interval beyond which more rounds are not worth their time.
 PRECISION = 0.005
+#: No question counts as answered before so many rounds. They miss a mode that takes one round in ten
+#: only 3% of the time.
+FIRST_LOOK = 32
+#: Each later look comes after this many times the rounds of the one before.
+LOOK_GROWTH = 1.4
+#: Sampling ends early only on an answer that holds with its interval so much wider, which is about 99.5%.
+#: Ending once the 95% interval itself looks good would favour the runs in which it is off by chance.
+CERTAINTY = 1.6
+
+#: Blocks whose variance is this many times what their rounds account for show that the machine drifted.
+_DRIFTING = 2
+#: The Edgeworth expansion of Student's statistic gives about 1. Simulation shows half to be enough, since
+#: the samples that miss a long tail are the ones that look most skewed.
+_SKEW_WEIGHT = 0.5
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -31,7 +46,12 @@ class Estimate(msgspec.Struct, frozen=True):
         low, high = sorted((self.low * factor, self.high * factor))
         return Estimate(self.value * factor, low, high)
 
+    def widened(self, factor: float) -> "Estimate":
+        low, high = (self.value + (end - self.value) * factor for end in (self.low, self.high))
+        return Estimate(self.value, low, high)
 
+
+@functools.lru_cache
 def t_quantile(degrees_of_freedom: float) -> float:
     """The multiple of a standard error that makes a two-sided 95% interval."""
     from scipy.special import stdtrit  # Slow to import, and diff-jit never needs it.
@@ -42,21 +62,58 @@ def t_quantile(degrees_of_freedom: float) -> float:
 def mean_estimate(samples: Sequence[float]) -> Estimate:
     """The mean of two or more independent samples, with Student's interval."""
     mean = statistics.fmean(samples)
-    margin = t_quantile(len(samples) - 1) * statistics.stdev(samples) / math.sqrt(len(samples))
+    margin = _student_margin(samples)
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def blocks(samples: Sequence[float]) -> list[float]:
+def _moment(samples: Sequence[float], power: int) -> float:
+    mean = statistics.fmean(samples)
+    return statistics.fmean([(each - mean) ** power for each in samples])
+
+
+def _variance_of_mean(samples: Sequence[float]) -> float:
+    return _moment(samples, 2) / (len(samples) - 1)
+
+
+def _student_margin(samples: Sequence[float]) -> float:
+    return t_quantile(len(samples) - 1) * math.sqrt(_variance_of_mean(samples))
+
+
+def blocks(samples: Sequence[float], most: int = BLOCKS) -> list[float]:
     """The means of runs of neighbouring samples, which a machine's slow drift leaves less correlated."""
-    count = min(len(samples), BLOCKS)
+    count = min(len(samples), most)
     edges = [len(samples) * index // count for index in range(count + 1)] if count else []
     return [statistics.fmean(samples[start:end]) for start, end in itertools.pairwise(edges)]
 
 
+def margin_of_mean(samples: Sequence[float]) -> float:
+    """The half-width of every interval, for two or more rounds in time order.
+
+    It is Student's over blocks, but never less than over the rounds themselves: a few blocks can agree by
+    luck. Where the blocks show drift, it is no less than over blocks of twice the length. Skew beyond that
+    of chance widens it, because such rounds have a tail or a mode of which they hold too few.
+    """
+    count, coarse = len(samples), blocks(samples)
+    levels = [samples, coarse]
+    if _variance_of_mean(coarse) > _DRIFTING * _variance_of_mean(samples):
+        levels.append(blocks(samples, BLOCKS // 2))
+    cubed_variance = _moment(samples, 2) ** 3
+    skew_squared = _moment(samples, 3) ** 2 / cubed_variance if cubed_variance else 0
+    widening = 1 + _SKEW_WEIGHT * max(skew_squared - 6 / count, 0) / count
+    return widening * max(map(_student_margin, levels))
+
+
 def drifting_mean(samples: Sequence[float]) -> Estimate:
-    """The mean of two or more samples in time order, with the interval of their blocks."""
-    mean, coarse = statistics.fmean(samples), mean_estimate(blocks(samples))
-    return Estimate(mean, mean - coarse.margin, mean + coarse.margin)
+    """The mean of two or more rounds in time order. With several modes, it weighs each by its frequency."""
+    mean, margin = statistics.fmean(samples), margin_of_mean(samples)
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def is_precise(samples: Sequence[float]) -> bool:
+    """Whether more rounds are not worth their time."""
+    return len(samples) > 1 and CERTAINTY * margin_of_mean(samples) <= PRECISION * abs(
+        statistics.fmean(samples)
+    )
 
 
 def slope(values: Mapping[int, float]) -> float | None:
@@ -76,8 +133,7 @@ def plan_rounds(
 ) -> int:
     """How many rounds to take: enough for `PRECISION`, going by a pilot's values, if there is time.
 
-    The number is fixed before the first of them. Stopping once the interval looks good would
-    favour the runs in which it is too narrow by chance.
+    The number is fixed before the first of them, so that an interrupted run can be resumed.
     """
     wanted: float = most
     if len(pilot) > 1 and (mean := statistics.fmean(pilot)):

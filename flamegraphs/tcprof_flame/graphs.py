@@ -117,7 +117,7 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
     def box(place: tree.NodePosition) -> Box:
         x, y = place.node.weights.get("a", 0), place.node.weights.get("b", 0)
         change = amount(y - x, signed=True)
-        verdict = "vanished" if not y else "new" if not x else f"{(y - x) / x:+.1%}"
+        verdict = "vanished" if not y else "new" if not x else f"{(y - x) / x:+z.1%}"
         detail = f"{change} {unit} ({verdict}): {amount(x)} in {a.kernel}, {amount(y)} in {b.kernel}"
         # The fill's strength times the frame's width is the change, so colour adds up as cost does.
         fill = colors.by_change((y - x) / (place.node.width or 1))

@@ -66,7 +66,7 @@ def amount(value: float, *, signed: bool = False) -> str:
     """Three significant digits, or all of a whole number's."""
     size = abs(value)
     decimals = 0 if size >= 100 or value == int(value) else 1 if size >= 10 else 2 if size >= 0.1 else 3
-    return f"{value:{'+' if signed else ''},.{decimals}f}"
+    return f"{value:{'+' if signed else ''}z,.{decimals}f}"
 
 
 def source(profile: Profile) -> str:

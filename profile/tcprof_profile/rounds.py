@@ -3,6 +3,7 @@
 A round visits each instrument once, in random order, so that the machine's drift falls on all alike.
 """
 
+import math
 import random
 import threading
 import time
@@ -23,6 +24,9 @@ T = TypeVar("T")
 #: Held while a round is added. SSH hosts are timed side by side, so hold it to read a result meanwhile.
 LOCK = threading.Lock()
 
+#: Bounds the size of a saved result.
+MOST_ROUNDS = 1000
+
 _PILOT_ROUNDS = 3
 _PILOT_SHARE = 0.25
 
@@ -39,6 +43,8 @@ class Instrument(ABC, Generic[T]):
 
     #: The CPU of this host that must not go idle while it is timed.
     awake_cpu: int | None = None
+    #: Whether the loop goes on for the sake of its headline.
+    decides = True
 
     @property
     @abstractmethod
@@ -50,19 +56,59 @@ class Instrument(ABC, Generic[T]):
         """A round for each list of `kept`, or nothing if it has given up."""
 
     def wanted(self) -> bool:
-        """Whether it takes its next turn."""
+        """Whether it takes its next turn. One that leaves for good stays paired up to there."""
         return True
 
     def headline(self, taken: T) -> float | None:
-        """The figure whose spread in the pilot decides the number of rounds. With none, the budget does."""
+        """The figure whose spread decides the number of rounds. With none, the budget does."""
         return None
 
 
 Instruments = Sequence[Instrument[Any]]
 
 
-def measure(instruments: Instruments, budget_s: float, title: str, *, least: int = 5) -> None:
-    take(instruments, plan(instruments, budget_s, title, least=least), title)
+def measure(
+    instruments: Instruments,
+    budget_s: float,
+    title: str,
+    *,
+    least: int = 5,
+    answered: Callable[[], bool] | None = None,
+) -> None:
+    """Add rounds until the question is `answered` or the budget ends, but at least `least`.
+
+    It is asked only at a few looks, and must allow for being asked more than once, as
+    `estimates.CERTAINTY` does. By default, the answer is that every headline is precise.
+    """
+    answered = answered or (lambda: all(map(_is_precise, instruments)))
+    start = last = time.monotonic()
+    look = estimates.FIRST_LOOK
+    with _awake(instruments), progress.task(title, budget_s) as advance:
+        # The first round calibrates and warms up, and is thrown away.
+        _round(instruments, 0)
+        for count in range(1, max(MOST_ROUNDS, least) + 1):
+            before = time.monotonic()
+            _add_round(instruments, count - 1)
+            now = time.monotonic()
+            advance(now - last)
+            last = now
+            if count < least:
+                continue
+            if now + (now - before) > start + budget_s:
+                break
+            if count >= look:
+                if answered():
+                    break
+                look = math.ceil(count * estimates.LOOK_GROWTH)
+
+
+def _is_precise(instrument: Instrument[Any]) -> bool:
+    """A series with no rounds has given up. One with no headline goes on for the whole budget."""
+    return all(
+        estimates.is_precise([value for each in kept if (value := instrument.headline(each)) is not None])
+        for kept in instrument.kept
+        if kept and instrument.decides
+    )
 
 
 def plan(instruments: Instruments, budget_s: float, title: str, *, least: int = 5, most: int = 200) -> int:
@@ -86,9 +132,13 @@ def take(instruments: Instruments, count: int, title: str, after: Callable[[], N
     """Add up to `count` rounds, calling `after` after each. A round is kept whole or not at all."""
     with _awake(instruments), progress.task(title, count) as advance:
         for number in range(count):
-            taken = _round(instruments, number, advance)
-            _keep([pair for one, rounds in taken if rounds for pair in zip(one.kept, rounds, strict=True)])
+            _add_round(instruments, number, advance)
             after()
+
+
+def _add_round(instruments: Instruments, number: int, advance: progress.Advance = lambda _: None) -> None:
+    taken = _round(instruments, number, advance)
+    _keep([pair for one, rounds in taken if rounds for pair in zip(one.kept, rounds, strict=True)])
 
 
 def _round(

@@ -1,5 +1,6 @@
 """The round loop, with instruments that time nothing."""
 
+import random
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -50,10 +51,24 @@ def test_an_instrument_that_has_enough_sits_out():
     assert (len(settled.log), len(in_doubt.log)) == (3, 7)
 
 
-def test_the_pilot_is_thrown_away_and_no_budget_cuts_the_least_rounds():
+def test_the_first_round_is_thrown_away_and_no_budget_cuts_the_least_rounds():
     one = Noting()
     rounds.measure([one], 1e-9, "timing", least=6)
     assert (len(one.log), len(one.rounds)) == (7, 6)
+
+
+def test_sampling_ends_at_the_first_look_that_has_an_answer():
+    one, looks = Noting(), []
+    rounds.measure([one], 3600, "timing", answered=lambda: looks.append(len(one.rounds)) or len(looks) == 3)
+    assert looks == [32, 45, 63] and len(one.rounds) == 63
+
+
+@pytest.mark.parametrize(("noise", "count"), [(0.001, 32), (1, rounds.MOST_ROUNDS)])
+def test_by_default_the_answer_is_a_precise_headline(noise, count):
+    one = Noting()
+    one.headline = lambda turn: random.Random(turn.number).gauss(7, noise)
+    rounds.measure([one], 3600, "timing")
+    assert len(one.rounds) == count
 
 
 def test_each_cpu_is_kept_awake_once(monkeypatch):

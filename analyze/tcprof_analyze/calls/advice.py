@@ -21,7 +21,8 @@ def warnings(series: Series, beside: Sequence[Series] = ()) -> list[str]:
         *series.notes,
         *settings,
         *_unavailable_counters(series),
-        *_noise(series),
+        *_noise(series, beside),
+        *_interruptions(series, beside),
         *_clock(series, beside),
         *governor_warnings(series.machine),
     ]
@@ -73,25 +74,40 @@ def _unavailable_counters(series: Series) -> Iterator[str]:
         )
 
 
-def _noise(series: Series) -> Iterator[str]:
-    name = f"{series.kernel}, {series.shape}"
+def _together(series: Series, beside: Sequence[Series]) -> Sequence[Series]:
+    """Those that were timed on its machine. They get one warning, which is the same text for each."""
+    return [each for each in beside if _timed_on(each) == _timed_on(series)] or [series]
+
+
+def _spread(series: Series) -> str:
+    """Empty unless it is noisy."""
     samples, unit = series.slopes(), "call"
     if series.shape == OBJECT:
         samples, unit = [times[max(times)] for each in series.rounds if (times := each.times())], "packet"
-    if len(samples) > 1:
-        mean = estimates.drifting_mean(samples)
-        if mean.margin > WIDE * abs(mean.value):
-            yield (
-                f"{name} is noisy: its {len(samples)} rounds range from {min(samples):.3g} to "
-                f"{max(samples):.3g} ns a {unit}, and the mean is known to ±{mean.margin:.2g} ns. "
-                "Raise --budget, or choose an idle CPU with --cpu-id."
-            )
-    discarded = sum(each.discarded for each in series.rounds)
-    tried = discarded + sum(len(each.batches) + len(each.instrumented) for each in series.rounds)
+    if len(samples) < 2 or (mean := estimates.drifting_mean(samples)).margin <= WIDE * abs(mean.value):
+        return ""
+    return (
+        f"{series.kernel}, {series.shape} is noisy: its {len(samples)} rounds range from {min(samples):z.3g} "
+        f"to {max(samples):z.3g} ns a {unit}, and the mean is known to ±{mean.margin:.2g} ns."
+    )
+
+
+def _noise(series: Series, beside: Sequence[Series]) -> Iterator[str]:
+    if _spread(series):
+        (_, first), *others = [(each, said) for each in _together(series, beside) if (said := _spread(each))]
+        names = "; ".join(f"{each.kernel}, {each.shape}" for each, _ in others)
+        also = f" So {'are' if others[1:] else 'is'} {names}." if others else ""
+        yield f"{first}{also} Raise --budget, or choose an idle CPU with --cpu-id."
+
+
+def _interruptions(series: Series, beside: Sequence[Series]) -> Iterator[str]:
+    rounds = [each for other in _together(series, beside) for each in other.rounds]
+    discarded = sum(each.discarded for each in rounds)
+    tried = discarded + sum(len(each.batches) + len(each.instrumented) for each in rounds)
     if discarded > INTERRUPTED * tried:
         yield (
-            f"{name}: {discarded} of {tried} batches were interrupted and redone, so other work shares "
-            "the CPU. Stop it, or choose an idle CPU with --cpu-id."
+            f"{_timed_on(series)}: {discarded} of {tried} batches were interrupted and redone, so other work "
+            "shares the CPU. Stop it, or choose an idle CPU with --cpu-id."
         )
 
 
@@ -100,7 +116,7 @@ def _timed_on(series: Series) -> str:
 
 
 def _clock(series: Series, beside: Sequence[Series]) -> Iterator[str]:
-    together = [each for each in beside if _timed_on(each) == _timed_on(series)] or [series]
+    together = _together(series, beside)
     clocks = sorted(each.clock_ghz for other in together for each in other.rounds if each.clock_ghz)
     # Among hundreds of readings, a few are always disturbed.
     stray = len(clocks) // 20

@@ -7,7 +7,8 @@ from typing import Literal
 import msgspec
 
 from tcprof_analyze.calls import advice, sharing
-from tcprof_analyze.stats import regimes
+from tcprof_analyze.stats import modes, regimes
+from tcprof_analyze.stats.modes import Mode
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import Measurement, Round, Series, medians
@@ -67,6 +68,8 @@ class Result(msgspec.Struct, kw_only=True):
     regimes: list[regimes.Regime]
     #: For a replay, the time per call by kind of placement.
     placements: dict[str, Estimate]
+    #: Where the rounds fall into groups: of the time per call, or for an object or one depth, per run.
+    modes: list[Mode] = []
     #: The time per call in the fastest round and in the slowest.
     round_range: tuple[float, float] | None
     #: Where some rounds had the core to themselves and others did not.
@@ -132,7 +135,10 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         linear=curve.linear,
         knees=curve.knees,
         regimes=curve.regimes,
-        placements=_placements(series.rounds),
+        placements=_placements([*series.rounds, *series.recorded_rounds]),
+        modes=modes.find(
+            slopes if series.shape != OBJECT and slopes else [each[depths[-1]] for each in curves]
+        ),
         round_range=(min(slopes), max(slopes)) if slopes else None,
         shared_core=sharing.split(series),
         rounds=len(series.rounds),

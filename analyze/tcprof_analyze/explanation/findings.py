@@ -1,55 +1,22 @@
-"""From the timings of an experiment to findings: how much of the gap each suspect accounts for.
-
-Where the sides have a hazard in different forms, both are edited, and what that recovers is how much
-the gap shrinks. So a cost that both pay alike explains nothing, however large it is.
-"""
+"""From the timings of an experiment to findings: how much of the gap each suspect accounts for."""
 
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
 
 import msgspec
 
-from tcprof_analyze.stats.significance import difference, minus, ratio
+from tcprof_analyze.explanation.effects import Costs, Effect, TrialTimes, hides_a_gap, is_gap
+from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason
+from tcprof_analyze.stats import modes
+from tcprof_analyze.stats.modes import Mode
+from tcprof_analyze.stats.significance import minus
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideName, Suspect, all_edits
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import REPLAY, store_bypass_disabled
 from tcprof_core.errors import BadInput
-from tcprof_core.estimates import Estimate, drifting_mean
+from tcprof_core.estimates import CERTAINTY, Estimate, drifting_mean
 from tcprof_jit.hazards.suspects import HAZARDS
 
-#: Less than this share of the slower side's cost, or than this many ns, is not called a gap.
-LEAST_GAP_SHARE, LEAST_GAP_NS = 0.03, 0.1
-#: Less than this share of the gap is not called a finding: moving code by a few bytes can do as much.
-LEAST_SHARE = 0.05
-#: At least this much of what an edit recovers must be beyond what its control does.
-_LEAST_BEYOND_CONTROL = 0.2
-#: A suspect whose interval reaches beyond this share of the gap is not ruled out.
-_MOST_CLEARED_SHARE = 1 / 3
-
-
-class Reason(StrEnum):
-    """Why a suspect is no finding. The values are those of the JSON."""
-
-    SHARED = "both sides have it in the same form"
-    NO_GAP = "there is no gap to explain"
-    WIDENS = "it costs the faster side more, so the gap is wider without it"
-    FASTER_SIDE = "only the faster side has it"
-    NO_EFFECT = "it recovers nothing that can be measured"
-    TOO_SMALL = f"it recovers under {LEAST_SHARE:.0%} of the gap"
-    CONTROL = "its control recovers about as much, with the cause left in"
-    #: The one that leaves it untested. The others rule it out.
-    TOO_NOISY = "its timings are too noisy for a verdict: raise --budget"
-
-
-class Effect(msgspec.Struct, kw_only=True):
-    """What an edit and its control do to the gap, in one state of speculative store bypass."""
-
-    recovered_ns: Estimate
-    #: 1.0 is the whole gap. None where there is no gap.
-    recovered_share: Estimate | None
-    control_ns: Estimate
-    #: What the edit recovers and its control does not.
-    beyond_control_ns: Estimate
+_SIDES: tuple[SideName, SideName] = ("a", "b")
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -74,15 +41,8 @@ class Finding(msgspec.Struct, kw_only=True):
     control_ns: Estimate | None = None
     beyond_control_ns: Estimate | None = None
     ssbd: Effect | None = None
-
-
-class Costs(msgspec.Struct, kw_only=True):
-    """Times per call."""
-
-    a_ns: Estimate
-    b_ns: Estimate
-    #: The slower side's minus the other's. Where neither is slower, b's minus a's.
-    gap_ns: Estimate
+    #: How many rounds its figures rest on.
+    rounds: int = 0
 
 
 class Remainder(msgspec.Struct, kw_only=True):
@@ -107,6 +67,8 @@ class Explanation(msgspec.Struct, kw_only=True):
     #: None if nothing could be timed.
     costs: Costs | None = None
     ssbd_costs: Costs | None = None
+    #: For each side whose rounds fall into groups.
+    modes: dict[SideName, list[Mode]] = {}
     #: None if the two do not differ.
     slower: SideName | None = None
     findings: list[Finding] = []
@@ -119,44 +81,6 @@ class Explanation(msgspec.Struct, kw_only=True):
 
     def side(self, name: SideName) -> ExperimentSide:
         return self.a if name == "a" else self.b
-
-
-class _Times:
-    """Each trial's time per call in each round, in one state of store bypass."""
-
-    def __init__(self, slopes: Mapping[str, Sequence[float]], slower: SideName) -> None:
-        self.slopes, self.slower = slopes, slower
-
-    def gap(self, trials: Mapping[SideName, str]) -> list[float]:
-        """With these trials in place of the originals."""
-        a, b = (self.slopes[trials.get(side, side)] for side in ("a", "b"))
-        return minus(b, a) if self.slower == "b" else minus(a, b)
-
-    def costs(self) -> Costs:
-        found = difference(self.slopes["a"], self.slopes["b"], paired=True)
-        return Costs(
-            a_ns=found.a, b_ns=found.b, gap_ns=found.absolute.scaled(1 if self.slower == "b" else -1)
-        )
-
-    def effect(self, suspects: Sequence[Suspect]) -> Effect:
-        before, edited, control = (
-            self.gap({each.side: each.trials[stage] for each in suspects if each.trials})
-            for stage in range(3)
-        )
-        return Effect(
-            recovered_ns=difference(edited, before, paired=True).absolute,
-            recovered_share=self.share(minus(before, edited)),
-            control_ns=difference(control, before, paired=True).absolute,
-            beyond_control_ns=difference(edited, control, paired=True).absolute,
-        )
-
-    def share(self, part: Sequence[float]) -> Estimate | None:
-        return ratio(part, self.gap({})) if _is_gap(self.costs()) else None
-
-
-def _is_gap(costs: Costs) -> bool:
-    least = max(LEAST_GAP_NS, LEAST_GAP_SHARE * max(costs.a_ns.value, costs.b_ns.value))
-    return not costs.gap_ns.includes_zero and abs(costs.gap_ns.value) >= least
 
 
 def _slopes(experiment: Experiment, *, ssbd: bool) -> dict[str, list[float]]:
@@ -173,11 +97,38 @@ def _slopes(experiment: Experiment, *, ssbd: bool) -> dict[str, list[float]]:
     named = {name for suspect in experiment.suspects for name in suspect.trials or ()}
     if counts <= {0} and (ssbd or not named):
         return {}
-    if len(counts) != 1 or min(counts) < 2 or not {"a", "b", *named} <= slopes.keys():
+    if min(counts, default=0) < 2 or not {"a", "b", *named} <= slopes.keys():
         raise BadInput(
-            "the explanation is corrupt: its trials do not hold the same rounds", "Explain it again."
+            "the explanation is corrupt: a trial is missing, or has under two rounds", "Explain it again."
         )
     return slopes
+
+
+def _from_slower(slopes: Mapping[str, Sequence[float]]) -> TrialTimes:
+    times = TrialTimes(slopes, "b")
+    return TrialTimes(slopes, "a") if is_gap(times.costs) and times.costs.gap_ns.value < 0 else times
+
+
+def _by_hazard(experiment: Experiment, first: SideName) -> dict[str, list[Suspect]]:
+    found: dict[str, list[Suspect]] = {}
+    for suspect in sorted(experiment.suspects, key=lambda each: each.side != first):
+        found.setdefault(suspect.hazard, []).append(suspect)
+    return found
+
+
+def in_doubt(experiment: Experiment) -> set[str]:
+    """The trials behind each verdict that more rounds could still change."""
+    times = _from_slower(_slopes(experiment, ssbd=False))
+    wide = msgspec.structs.replace(times.costs, gap_ns=times.costs.gap_ns.widened(CERTAINTY))
+    if hides_a_gap(wide) or is_gap(wide) != is_gap(times.costs):
+        return set(experiment.trials)
+    names: set[str] = set()
+    for suspects in _by_hazard(experiment, times.slower).values() if is_gap(wide) else ():
+        if suspects[0].side == times.slower and all(each.trials for each in suspects):
+            shares = times.shares(suspects)
+            if not (shares and shares.is_settled(CERTAINTY)):
+                names.update(name for each in suspects for name in each.trials or ())
+    return names
 
 
 def explain(experiment: Experiment) -> Explanation:
@@ -194,18 +145,15 @@ def explain(experiment: Experiment) -> Explanation:
     )
     times = with_ssbd = None
     if slopes := _slopes(experiment, ssbd=False):
-        costs = _Times(slopes, "b").costs()
-        if _is_gap(costs):
-            result.slower = "b" if costs.gap_ns.value > 0 else "a"
-        times = _Times(slopes, result.slower or "b")
-        result.costs, result.rounds = times.costs(), len(slopes["a"])
+        times = _from_slower(slopes)
+        result.slower = times.slower if is_gap(times.costs) else None
+        result.costs, result.rounds = times.costs, len(slopes["a"])
+        result.modes = {side: found for side in _SIDES if (found := modes.find(slopes[side]))}
     if slopes := _slopes(experiment, ssbd=True):
-        with_ssbd = _Times(slopes, result.slower or "b")
-        result.ssbd_costs = with_ssbd.costs()
+        with_ssbd = TrialTimes(slopes, result.slower or "b")
+        result.ssbd_costs = with_ssbd.costs
 
-    by_hazard: dict[str, list[Suspect]] = {}
-    for suspect in sorted(experiment.suspects, key=lambda each: each.side != (result.slower or "b")):
-        by_hazard.setdefault(suspect.hazard, []).append(suspect)
+    by_hazard = _by_hazard(experiment, result.slower or "b")
     for suspects in by_hazard.values():
         _judge(result, suspects, times, with_ssbd)
     for verdicts in (result.findings, result.cleared):
@@ -216,7 +164,7 @@ def explain(experiment: Experiment) -> Explanation:
 
 
 def _judge(
-    result: Explanation, suspects: Sequence[Suspect], times: _Times | None, with_ssbd: _Times | None
+    result: Explanation, suspects: Sequence[Suspect], times: TrialTimes | None, with_ssbd: TrialTimes | None
 ) -> None:
     """Adds one hazard to the findings, or to those that are ruled out or untested."""
     shown = suspects[0]
@@ -243,40 +191,35 @@ def _judge(
         finding.recovered_ns, finding.recovered_share = effect.recovered_ns, effect.recovered_share
         finding.control_ns, finding.beyond_control_ns = effect.control_ns, effect.beyond_control_ns
         finding.ssbd = with_ssbd.effect(suspects) if with_ssbd else None
-        reason = _objection(effect, times.costs().gap_ns.value, in_slower=shown.side == result.slower)
+        finding.rounds = min(len(times.slopes[name]) for each in suspects for name in each.trials or ())
+        reason = _objection(times, suspects)
         finding.reason = reason or ""
-        {None: result.findings, Reason.TOO_NOISY: result.untested}.get(reason, result.cleared).append(finding)
+        (result.findings if not reason else result.cleared if reason.rules_out else result.untested).append(
+            finding
+        )
 
 
-def _objection(effect: Effect, gap_ns: float, *, in_slower: bool) -> Reason | None:
-    """Why this effect does not make a finding. None if it does."""
-    share, beyond = effect.recovered_share, effect.beyond_control_ns
-    if share is None:
-        return Reason.NO_GAP
-    if share.high < 0 and share.value <= -LEAST_SHARE:
-        return Reason.WIDENS
-    if not in_slower:
+def _objection(times: TrialTimes, suspects: Sequence[Suspect]) -> Reason | None:
+    """Why one hazard is no finding. None if it is."""
+    if not is_gap(times.costs):
+        return Reason.TOO_NOISY if hides_a_gap(times.costs) else Reason.NO_GAP
+    if suspects[0].side != times.slower:
         return Reason.FASTER_SIDE
-    if effect.recovered_ns.low <= 0:
-        return Reason.TOO_NOISY if share.high > _MOST_CLEARED_SHARE else Reason.NO_EFFECT
-    if share.value < LEAST_SHARE:
-        return Reason.TOO_SMALL
-    if beyond.low <= 0 and beyond.high > _MOST_CLEARED_SHARE * gap_ns:
-        return Reason.TOO_NOISY
-    if beyond.low <= 0 or beyond.value < _LEAST_BEYOND_CONTROL * effect.recovered_ns.value:
-        return Reason.CONTROL
-    return None
+    shares = times.shares(suspects)
+    return shares.objection() if shares else Reason.TOO_NOISY
 
 
-def _remainder(result: Explanation, by_hazard: Mapping[str, Sequence[Suspect]], times: _Times) -> Remainder:
+def _remainder(
+    result: Explanation, by_hazard: Mapping[str, Sequence[Suspect]], times: TrialTimes
+) -> Remainder:
     """The gap after the largest finding's edit, or after all edits if they leave clearly less."""
     first = by_hazard[result.findings[0].hazard] if result.findings else []
     without = [name for each in first[:1] for name in (each.after, each.hazard) if name]
-    left = times.gap({each.side: each.trials[1] for each in first if each.trials})
-    sides: tuple[SideName, ...] = ("a", "b")
-    together = times.gap({side: all_edits(side) for side in sides if all_edits(side) in times.slopes})
-    gain = times.share(minus(left, together))
+    chosen = {each.side: each.trials[1] for each in first if each.trials}
+    everything = {side: all_edits(side) for side in _SIDES if all_edits(side) in times.slopes}
+    gain = times.share(minus(*times.gaps(chosen, everything)))
     if gain and gain.low > 0 and gain.value >= LEAST_SHARE:
-        left = together
+        chosen = everything
         without = [hazard for hazard, suspects in by_hazard.items() if any(each.trials for each in suspects)]
+    [left] = times.gaps(chosen)
     return Remainder(without=without, ns=drifting_mean(left), share=times.share(left))

@@ -9,7 +9,7 @@ from tcprof_analyze.present.blocks import (
     Text,
     Tone,
 )
-from tcprof_analyze.present.numbers import p_value, percent_range, with_margin
+from tcprof_analyze.present.numbers import modes_of, p_value, percent_range, with_margin
 from tcprof_analyze.regressions.comparison import Comparison
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.estimates import Estimate
@@ -19,6 +19,7 @@ def blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
     for each in comparisons:
         how = "EMULATED" if each.emulated else "by replay" if each.method == REPLAY else "in the kernel"
         yield Table(["", ""], [], list(_rows(each)), f"{each.label} ({each.unit}, {how})")
+        yield from (Text(modes_of(*side)) for side in (("A", each.a_modes), ("B", each.b_modes)) if side[1])
         yield Text(f"B is {each.verdict}" if each.significant else each.verdict, Tone.STRONG)
 
 
@@ -34,7 +35,7 @@ def _rows(each: Comparison) -> Iterator[tuple[str, str]]:
         yield "paired t-test", p_value(each.paired_p)
     if each.drift and each.change:
         yield "machine's drift", percent_range(each.drift)
-        yield "allowing for it", f"{each.change.low:+.1%} to {each.change.high:+.1%}"
+        yield "allowing for it", f"{each.change.low:+z.1%} to {each.change.high:+z.1%}"
 
 
 def impact_blocks(impact: Impact) -> Iterator[Block]:

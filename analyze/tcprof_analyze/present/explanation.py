@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from tcprof_analyze.explanation.findings import LEAST_SHARE, Explanation, Finding, Reason
+from tcprof_analyze.explanation.effects import hides_a_gap
+from tcprof_analyze.explanation.findings import Explanation, Finding
+from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason, is_most
 from tcprof_analyze.present.blocks import (
     Block,
     Code,
@@ -14,13 +16,11 @@ from tcprof_analyze.present.blocks import (
     Text,
     Tone,
 )
-from tcprof_analyze.present.numbers import UNAVAILABLE, count, with_margin
+from tcprof_analyze.present.numbers import UNAVAILABLE, count, modes_of, with_margin
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.estimates import Estimate
 
-#: A finding that recovers less is not called the cause.
-_MOST_OF_GAP = 0.75
 #: A control that recovers more of the gap weakens the claim, so the conclusion names it.
 _NOTABLE_CONTROL = 0.1
 _MOST_NAMED = 3
@@ -41,6 +41,9 @@ def _blocks(explanation: Explanation) -> Iterator[Block]:
     yield Text(conclusion(explanation), Tone.STRONG)
     numbers = ["ns", "instructions", "taken branches"]
     yield Table(["kernel", "site"], numbers, side_rows(explanation), f"Per call, {explanation.shape} shape")
+    yield from (
+        Text(modes_of(explanation.side(name).kernel, each)) for name, each in explanation.modes.items()
+    )
     if rows := suspect_rows(explanation):
         yield Table(
             ["suspect", "in", "verdict"], ["recovers, ns", "of the gap", "control, ns"], rows, "Suspects"
@@ -90,15 +93,24 @@ def headline(explanation: Explanation) -> str:
 
 def _cause(findings: Sequence[Finding], gap: Estimate, where: str = "") -> str:
     first, *others = findings
-    whole = not others and first.recovered_share and first.recovered_share.value >= _MOST_OF_GAP
-    cause = "The cause" if whole else "The largest cause found"
-    after = f"once {first.after} is gone, " if first.after else ""
-    against = ""
-    if first.control_ns and first.control_ns.low > _NOTABLE_CONTROL * gap.value:
-        against = f", against {first.control_ns.value / gap.value:.0%} for its control"
-    also = f" Also found: {' and '.join(each.hazard for each in others)}." if others else ""
-    recovers = f"removing it recovers {share(first.recovered_share)} of the gap"
-    return f"{cause} is {first.hazard}{where}: {after}{recovers}{against}.{also}"
+    if is_most(first.recovered_share):
+        also = f" Also found: {' and '.join(each.hazard for each in others)}." if others else ""
+        after = f"once {first.after} is gone, " if first.after else ""
+        recovers = f"removing it recovers {share(first.recovered_share)} of the gap"
+        return f"The cause is {first.hazard}{where}: {after}{recovers}{_against(first, gap)}.{also}"
+    parts = [
+        f"{each.hazard}{where if each is first else ''} accounts for {share(each.recovered_share)}"
+        f"{f' once {each.after} is gone' if each.after else ''}{_against(each, gap)}"
+        for each in findings
+    ]
+    lead = "The gap has several parts" if others else "Only a part of the gap is explained"
+    return f"{lead}: {'; '.join(parts)}."
+
+
+def _against(finding: Finding, gap: Estimate) -> str:
+    control = finding.control_ns
+    notable = control and control.low > _NOTABLE_CONTROL * gap.value
+    return f", against {control.value / gap.value:.0%} for its control" if control and notable else ""
 
 
 def share(estimate: Estimate | None) -> str:
@@ -119,6 +131,9 @@ def conclusion(explanation: Explanation) -> str:
     if explanation.slower is None:
         same = " They run the same instructions." if explanation.same_instructions else ""
         gap = with_margin(costs.gap_ns, sign=True)
+        if hides_a_gap(costs):
+            doubt = f"The timings are too noisy to tell whether {a} and {b} differ ({gap} ns a call)"
+            return f"{doubt}: raise --budget.{same}"
         differ = "do not differ measurably" if costs.gap_ns.includes_zero else "differ too little to matter"
         return f"There is nothing to explain: {a} and {b} {differ} ({gap} ns a call).{same}"
     slower, faster = (a, b) if explanation.slower == "a" else (b, a)
@@ -231,5 +246,9 @@ def provenance(explanation: Explanation) -> list[str]:
         )
     else:
         ssbd = "Figures with SSBD are unavailable: this CPU or kernel lets no process disable store bypass."
-    how = f"Replayed on {cpu_name(explanation)}. ± is a 95% interval over {explanation.rounds} rounds."
+    judged = (*explanation.findings, *explanation.cleared, *explanation.untested)
+    counts = sorted({each.rounds for each in judged} - {0, explanation.rounds})
+    edits = f" of each side, and {' to '.join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))} of an edit"
+    how = f"Replayed on {cpu_name(explanation)}. ± is a 95% interval over {explanation.rounds} rounds"
+    how += f"{edits}." if counts else "."
     return [how, ssbd]

@@ -16,6 +16,7 @@ from tcprof_analyze.present.blocks import (
     Words,
 )
 from tcprof_core import packet_path
+from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.profiles import Profile
 from tcprof_flame import annotate, costs, graphs, stacks, units
 from tcprof_flame.units import amount
@@ -205,8 +206,8 @@ def doubts_of_difference(a: Profile, b: Profile) -> Iterator[str]:
         yield ("the packet took different paths in the two, so they did different work.")
     if a.method != b.method:
         yield ("the two were taken in different ways, so only the chain's own frames compare.")
-    elif a.machine and b.machine and a.machine.cpu != b.machine.cpu:
-        yield (f"the two ran on different CPUs: {a.machine.cpu}, and {b.machine.cpu}.")
+    elif a.machine and b.machine and not same_cpu(a.machine, b.machine):
+        yield (f"the two ran on different CPUs: {cpu_name(a.machine)}, and {cpu_name(b.machine)}.")
 
 
 def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, object]:

@@ -39,7 +39,7 @@ def _figures(each: Judgement, measure: str) -> list[str]:
     if measure == "kind":
         return values
     ends = dict.fromkeys((each.change.low, each.change.high) if each.change else ())
-    return [*values, " to ".join(f"{end:+.1%}" for end in ends)]
+    return [*values, " to ".join(f"{end:+z.1%}" for end in ends)]
 
 
 def _tables(

@@ -15,7 +15,14 @@ from tcprof_analyze.present.blocks import (
     Tone,
 )
 from tcprof_analyze.present.formats import spreadsheet
-from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, count, percent_range, with_margin
+from tcprof_analyze.present.numbers import (
+    INCOMPLETE,
+    UNAVAILABLE,
+    count,
+    modes_of,
+    percent_range,
+    with_margin,
+)
 from tcprof_core import packet_path
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY, FailedHost, Measurement
@@ -218,6 +225,8 @@ def findings(result: Result) -> Iterator[Text]:
     name = f"{kernel_name(result)}, {result.shape}"
     if not is_object(result):
         yield from _spread(result, name)
+    if result.modes:
+        yield Text(modes_of(name, result.modes))
     if result.overhead_ns:
         tool = "bpftool" if result.method == "bpftool" else "the statistics"
         yield Text(

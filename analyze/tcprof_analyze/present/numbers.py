@@ -1,8 +1,13 @@
 """How estimates are written."""
 
 import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tcprof_core.estimates import Estimate
+
+if TYPE_CHECKING:
+    from tcprof_analyze.stats.modes import Mode
 
 UNAVAILABLE = "unavailable"
 INCOMPLETE = "this run is not complete, and has fewer rounds or kernels than were asked for."
@@ -33,6 +38,13 @@ def with_margin(estimate: Estimate | None, *, sign: bool = False) -> str:
 def percent_range(estimate: Estimate) -> str:
     """Such as "+12.0% (+9.1% to +14.9%)"."""
     return f"{estimate.value:+z.1%} ({estimate.low:+z.1%} to {estimate.high:+z.1%})"
+
+
+def modes_of(name: str, modes: Sequence["Mode"]) -> str:
+    parts = [f"{each.ns:z,.{_decimals(Estimate(each.ns, 0, 0))}f} ns in {each.share:.0%}" for each in modes]
+    return (
+        f"{name} has {len(modes)} modes: {', '.join(parts)} of the rounds. Its figure is the mean over all."
+    )
 
 
 def p_value(value: float | None) -> str:

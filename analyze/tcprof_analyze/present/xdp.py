@@ -133,7 +133,7 @@ def _breakdown(summary: Summary) -> Table:
     parts = summary.comparison.breakdown_ns
     whole = sum(part.value for part in parts.values())
     rows = [
-        [_PARTS[name], cell(part), f"{part.value / whole:.1%}" if whole else ""]
+        [_PARTS[name], cell(part), f"{part.value / whole:z.1%}" if whole else ""]
         for name, part in parts.items()
     ]
     return Table(

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
+from tcprof_analyze.stats import modes
 from tcprof_analyze.stats.significance import ALPHA, Difference, difference, mann_whitney
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import REPLAY
@@ -35,6 +36,9 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     emulated: bool
     a: Estimate
     b: Estimate
+    #: Where a side's rounds fall into groups.
+    a_modes: list[modes.Mode] = []
+    b_modes: list[modes.Mode] = []
     #: b - a, and the same as a share of a, as the two runs measured them.
     difference: Estimate
     relative: Estimate | None
@@ -120,6 +124,8 @@ def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Compa
         emulated=a.emulated,
         a=measured.a,
         b=measured.b,
+        a_modes=modes.find(a.samples) if a.unit == "ns" else [],
+        b_modes=modes.find(b.samples) if b.unit == "ns" else [],
         difference=measured.absolute,
         relative=measured.relative,
         welch_p=apart.p,

@@ -1,6 +1,7 @@
 """Whether two sets of rounds differ. Every command that compares two timings asks `difference`.
 
-The samples of each test and interval are blocks of neighbouring rounds.
+The samples of each test and interval are blocks of neighbouring rounds, and each variance is raised to
+what `estimates.margin_of_mean` allows for.
 """
 
 import math
@@ -49,13 +50,14 @@ def difference(a: Sequence[float], b: Sequence[float], *, paired: bool = False) 
             "Measure for longer.",
         )
     mean_a, mean_b = estimates.drifting_mean(a), estimates.drifting_mean(b)
-    gap, of_a = mean_b.value - mean_a.value, _covariance(a, a)
+    gap, of_a = mean_b.value - mean_a.value, _variance(a)
     freedom: float = _freedom(a)
     if paired:
         gaps = minus(b, a)
-        variance, shared = _covariance(gaps, gaps), _covariance(gaps, a)
+        variance = _variance(gaps)
+        shared = _correlation(gaps, a) * math.sqrt(variance * of_a)
     else:
-        of_b = _covariance(b, b)
+        of_b = _variance(b)
         variance, shared = of_a + of_b, -of_a
         if variance:
             freedom = 1 / ((of_a / variance) ** 2 / _freedom(a) + (of_b / variance) ** 2 / _freedom(b))
@@ -72,9 +74,16 @@ def difference(a: Sequence[float], b: Sequence[float], *, paired: bool = False) 
 
 def ratio(above: Sequence[float], below: Sequence[float]) -> Estimate | None:
     """The ratio of the means of paired rounds. None if the lower mean may be zero."""
-    spread = _covariance(above, above), _covariance(above, below), _covariance(below, below)
-    t = estimates.t_quantile(_freedom(below))
-    return _fieller(statistics.fmean(above), statistics.fmean(below), spread, t)
+    top, bottom = statistics.fmean(above), statistics.fmean(below)
+    if not bottom:
+        return None
+    # What the ratio leaves of each round holds its uncertainty, even where the two vary together.
+    value = top / bottom
+    left = [one - value * other for one, other in zip(above, below, strict=True)]
+    of_left, of_bottom = _variance(left), _variance(below)
+    spread = of_left, _correlation(left, below) * math.sqrt(of_left * of_bottom), of_bottom
+    around = _fieller(0, bottom, spread, estimates.t_quantile(_freedom(below)))
+    return around and Estimate(value, value + around.low, value + around.high)
 
 
 def mann_whitney(a: Sequence[float], b: Sequence[float]) -> float | None:
@@ -91,9 +100,16 @@ def _freedom(rounds: Sequence[float]) -> int:
     return len(estimates.blocks(rounds)) - 1
 
 
-def _covariance(a: Sequence[float], b: Sequence[float]) -> float:
-    """Of the two means."""
-    return statistics.covariance(estimates.blocks(a), estimates.blocks(b)) / (_freedom(a) + 1)
+def _variance(rounds: Sequence[float]) -> float:
+    """Of their mean."""
+    return (estimates.margin_of_mean(rounds) / estimates.t_quantile(_freedom(rounds))) ** 2
+
+
+def _correlation(a: Sequence[float], b: Sequence[float]) -> float:
+    try:
+        return statistics.correlation(estimates.blocks(a), estimates.blocks(b))
+    except statistics.StatisticsError:  # One of them is constant.
+        return 0
 
 
 def _fieller(top: float, bottom: float, spread: tuple[float, float, float], t: float) -> Estimate | None:

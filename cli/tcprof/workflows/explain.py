@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tcprof.workflows import replay, resolve, run
+from tcprof_analyze.explanation import findings
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.recording import Recording
@@ -34,4 +35,4 @@ def explain(
     conditions = Conditions(subjects.choose_cpu(cpu_id))
     found = replay.recordings_of([a, b], workloads, access)
     shape = workloads[0].shape if workloads else shape or found[0].default_shape
-    return trials.conduct(found, shape, depths, conditions, budget_s)
+    return trials.conduct(found, shape, depths, conditions, budget_s, findings.in_doubt)

@@ -20,7 +20,10 @@ class ExperimentSide(msgspec.Struct, kw_only=True):
 
 
 class Trial(msgspec.Struct, kw_only=True):
-    """One version of one side's code. Round N of every trial was taken in the same sweep."""
+    """One version of one side's code. Round N of every trial was taken in the same sweep.
+
+    A trial ends once nothing that it bears on is in doubt, so some have more rounds than others.
+    """
 
     #: With speculative store bypass as the host has it.
     rounds: list[Round]

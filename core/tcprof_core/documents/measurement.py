@@ -94,6 +94,8 @@ class Series(msgspec.Struct, kw_only=True):
     #: The machine that did the timing: for a replay, the host.
     machine: KernelFacts
     rounds: list[Round]
+    #: For a replay, further rounds at the recorded addresses. They are no part of any estimate.
+    recorded_rounds: list[Round] = []
     ssbd: bool | None = None
     bytecode_sha256: str = ""
     #: Read from the JIT image, so exact even under emulation. None where the image could not be read.

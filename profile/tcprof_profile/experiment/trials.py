@@ -1,6 +1,6 @@
 """The experiment on two recordings: every version of both sides, timed in the same rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -22,7 +22,14 @@ from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.proof import Proven
 from tcprof_profile.replay.sandbox import SetupFailed
 
-DEFAULT_BUDGET_S = 8.0
+DEFAULT_BUDGET_S = 12.0
+#: The names of the trials that bear on a verdict which is still in doubt.
+InDoubt = Callable[[Experiment], Collection[str]]
+
+#: This share of the budget is kept for the two sides alone, whose gap is the headline.
+_GAP_SHARE = 0.25
+#: The figures with SSBD decide no verdict.
+_SSBD_ROUNDS = 12
 _SIDES: tuple[SideName, SideName] = ("a", "b")
 
 
@@ -32,6 +39,7 @@ def conduct(
     depths: Sequence[int] | None,
     conditions: Conditions,
     budget_s: float | None,
+    in_doubt: InDoubt,
 ) -> Experiment:
     """Code that cannot be replayed gives its suspects and no timings, if it is the user's."""
     try:
@@ -57,7 +65,8 @@ def conduct(
         same_instructions=same,
         notes=[note for each in originals for note in each.proven.chain.notes],
     )
-    _time(experiment, benches, series.depths_of(originals[0].proven, depths), conditions, budget_s)
+    timed = _subjects(experiment, benches, series.depths_of(originals[0].proven, depths), conditions)
+    _time(experiment, timed, budget_s or DEFAULT_BUDGET_S, in_doubt)
     return experiment
 
 
@@ -84,35 +93,65 @@ def _side(recording: Recording, proven: Proven) -> ExperimentSide:
     )
 
 
-def _time(
-    experiment: Experiment,
-    benches: Sequence[Versions],
-    depths: Sequence[int],
-    conditions: Conditions,
-    budget_s: float | None,
-) -> None:
+class _TrialSubject(subjects.Subject):
+    #: Whether it sits out, because nothing that it bears on is in doubt.
+    resting = False
+
+    def wanted(self) -> bool:
+        return not self.resting
+
+
+class _WithSsbd(_TrialSubject):
+    def wanted(self) -> bool:
+        return len(self.rounds) < _SSBD_ROUNDS
+
+
+def _subjects(
+    experiment: Experiment, benches: Sequence[Versions], depths: Sequence[int], conditions: Conditions
+) -> dict[str, list[_TrialSubject]]:
+    """For each trial that this adds to the experiment: its code, and if it can be had, that with SSBD."""
     sample = benches[0].original.proven
     state = subjects.store_bypass(sample, conditions)
     experiment.machine = msgspec.structs.replace(experiment.machine, store_bypass=state)
-    states = [conditions]
+    states = [(_TrialSubject, conditions)]
     if not store_bypass_disabled(experiment.machine) and _can_disable_bypass(sample, conditions):
-        states.append(replace(conditions, ssbd=True))
-    timings: dict[int, list[subjects.Subject]] = {}
+        states.append((_WithSsbd, replace(conditions, ssbd=True)))
+    by_version: dict[int, list[_TrialSubject]] = {}
+    by_name = {}
     for bench in benches:
-        family = [version.proven for version in bench.versions.values()]
         for name, version in bench.versions.items():
             # With one edit in all, that edit's trial has two names.
-            timed = timings.setdefault(
-                id(version), [subjects.Subject(version.proven, depths, s, family) for s in states]
+            timed = by_name[name] = by_version.setdefault(
+                id(version), [kind(version.proven, depths, state, [version.proven]) for kind, state in states]
             )
             experiment.trials[name] = Trial(
                 rounds=timed[0].rounds, ssbd_rounds=timed[1].rounds if timed[1:] else []
             )
-    everything = [subject for timed in timings.values() for subject in timed]
+    return by_name
+
+
+def _time(
+    experiment: Experiment,
+    timed: Mapping[str, Sequence[_TrialSubject]],
+    budget_s: float,
+    in_doubt: InDoubt,
+) -> None:
+    everything = list({id(each): each for states in timed.values() for each in states}.values())
+
+    def answered() -> bool:
+        names = in_doubt(experiment)
+        needed = {id(timed[name][0]) for name in (*_SIDES, *names)}
+        for subject in everything:
+            # One that came back would no longer be paired with the others.
+            subject.resting |= id(subject) not in needed
+        return not names
+
+    edits_s, gap_s = (1 - _GAP_SHARE) * budget_s, _GAP_SHARE * budget_s
     with rounds.Filling(experiment, lambda: (each.rounds for each in everything)):
         rounds.measure(
-            everything, budget_s or DEFAULT_BUDGET_S, "timing the edits", least=subjects.LEAST_ROUNDS
+            everything, edits_s, "timing the edits", least=subjects.LEAST_ROUNDS, answered=answered
         )
+        rounds.measure([timed[side][0] for side in _SIDES], gap_s, "timing the gap", least=1)
 
 
 def _can_disable_bypass(proven: Proven, conditions: Conditions) -> bool:
