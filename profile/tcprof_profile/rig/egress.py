@@ -58,10 +58,9 @@ class EgressPlan:
 
     @property
     def loads(self) -> str:
-        """The largest list of each filter, in words."""
-        largest = {case.filter: len(case.denylist) for case in self.cases if case.filter != "none"}
-        lists = ", ".join(f"{count:,} CIDRs into {name}" for name, count in largest.items())
-        return f"up to {lists}" if lists else "no filter"
+        """What goes into the kernel, in words."""
+        names = ", ".join(dict.fromkeys(case.filter for case in self.cases if case.filter != "none"))
+        return f"up to {len(self.cases[-1].denylist):,} CIDRs at a time ({names})" if names else "no filter"
 
     def needs(self) -> Needs:
         files = {name: data for case in self.cases for name, data in case.files.items()}
