@@ -106,7 +106,8 @@ def test_constants_that_look_like_addresses_still_differ(read):
 
 def test_a_loop_that_counts_to_32_is_no_site(read):
     # mov eax, [rbp-4]; cmp eax, 32; ja out; add eax, 1; mov [rbp-4], eax; jmp back
-    image = bytes.fromhex("0f1f440000 6690 55 4889e5 8b45fc 83f820 770b 83c001 8945fc e9edffffff 31c0 c9 c3")
+    prologue = "0f1f440000 6690 55 4889e5 4881ec08000000"
+    image = bytes.fromhex(f"{prologue} 8b45fc 83f820 770b 83c001 8945fc e9edffffff 31c0 c9 c3")
     assert list(Image(read(image), "imported").sites()) == []
 
 

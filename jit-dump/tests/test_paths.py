@@ -3,7 +3,6 @@
 import pytest
 
 from tcprof_core.documents.recording import Symbol
-from tcprof_core.errors import CannotMeasure
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import description as verdict
 from tcprof_jit.image import shipped, thunks
@@ -191,9 +190,8 @@ def test_only_true_targets_and_their_own_bytes_are_kept():
     ]
 
 
-def test_a_site_of_unknown_form_is_an_error_and_not_no_site():
+def test_a_site_is_found_whatever_its_limit():
     recording = shipped.load("v5.10")
     function = recording.shapes["direct"].filled[1].functions[0]
     function.code = Hex(function.code.replace(bytes.fromhex("83f820"), bytes.fromhex("83f840")))
-    with pytest.raises(CannotMeasure, match="makes 1 tail calls, and tcprof recognises 0"):
-        call_path(recording, "direct")
+    assert call_path(recording, "direct").instructions_per_call == 11

@@ -3,7 +3,7 @@
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording
-from tcprof_core.errors import BadInput
+from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image.path import CallPath, call_path
 from tcprof_jit.x86.roles import Kind
 
@@ -45,5 +45,5 @@ def describe_code(series: Series, recording: Recording) -> None:
 def _path(recording: Recording, shape: str) -> CallPath | None:
     try:
         return call_path(recording, shape)
-    except BadInput:
+    except (BadInput, CannotMeasure):
         return None

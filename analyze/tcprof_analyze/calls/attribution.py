@@ -54,7 +54,7 @@ class CodeMap:
 
         With `programs`, the recording's others are no part of the chain.
         """
-        image = Image(recording, shape)
+        image = Image(recording, shape, lenient=True)
         self.locations: list[Location] = []
         self._placed, self._executed = placed, executed or {}
         self._functions: list[_SampledFunction] = []

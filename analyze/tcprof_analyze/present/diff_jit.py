@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import Block, Heading, Preformatted, Presentation, Text, Tone
-from tcprof_analyze.present.dump_jit import count, header, label, patching, shown_site
+from tcprof_analyze.present.dump_jit import count, header, label, patching, shown_site, stand_in
 from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import IMPORTED, LOADED, OWN_PROGRAMS
 from tcprof_jit.diff import summary
@@ -61,13 +61,15 @@ def _change(a: object, b: object) -> str:
 
 
 def _kind(side: DiffSide) -> str:
-    return side.path.kind if side.path else "rejected" if side.rejected is not None else "no site"
+    if side.path:
+        return side.path.kind
+    return "rejected" if side.rejected is not None else "not understood" if side.not_understood else "no site"
 
 
 def _counts(shape: ShapeDiff, *, with_bytes: bool) -> str:
     paths = [side.path for side in (shape.a, shape.b) if side.path]
     a, b = paths[0], paths[-1]
-    if not (a.complete or b.complete):
+    if not (a.complete or b.complete) or (len(paths) == 1 and shape.not_understood):
         return "instruction count unavailable"
     words = f"{_change(count(a.instructions_per_call), count(b.instructions_per_call))} instructions"
     return (
@@ -89,7 +91,8 @@ def facts(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
     a, b = shape.a.aspects, shape.b.aspects
     for aspect in a or b:
         if not (a and b):
-            yield Text((a or b)[aspect], label=label(aspect))
+            whose = ("A  " if a else "B  ") * shape.not_understood
+            yield Text((a or b)[aspect], label=label(aspect) + whose)
         elif a[aspect] == b[aspect]:
             yield Text(f"{a[aspect]} (both)", Tone.NOTE, label(aspect))
         elif shape.alike:
@@ -114,22 +117,25 @@ def code(diff: Diff, shape: ShapeDiff, look: Look, suspects: Sequence[ListingMar
         whole = [line for f in image.functions(path.listing.program) for line in f.lines] if image else []
         yield listings.single(whole if look.full else [step.line for step in path.steps], look)
         return
-    if path and not look.full:
+    if path and shape.path_rows and not look.full:
         yield Heading(f"One call, from {path.listing.program}'s landing point to the next")
         yield listings.pair(diff.a.name, diff.b.name, shape.path_rows, look, suspects)
     for function in _functions_to_list(shape, look.full):
         names = dict.fromkeys(listing.name for listing in (function.a, function.b) if listing)
-        yield Heading(" and ".join(names) + ("" if look.full else " differs off that path"))
+        why = ", plain disassembly" if shape.not_understood else "" if look.full else " differs off that path"
+        yield Heading(" and ".join(names) + why)
         yield listings.pair(diff.a.name, diff.b.name, function.rows, look, suspects)
 
 
 def _functions_to_list(shape: ShapeDiff, full: bool) -> Sequence[FunctionDiff]:
     """With --full, whole functions. Otherwise one, if the path alone would not show what changed."""
+    full = full or (shape.not_understood and not shape.path_rows)
     if not full and (shape.alike or any(row.differs for row in shape.path_rows)):
         return []
     functions = shape.functions
-    if shape.name not in OWN_PROGRAMS and shape.a.path:
-        typical = [f for f in functions if f.a and f.a.program == shape.a.path.listing.program]
+    if shape.name not in OWN_PROGRAMS and shape.a.image:
+        program = stand_in(shape.a, shape.a.image)
+        typical = [f for f in functions if f.a and f.a.program == program]
         functions = typical if shape.alike or any(f.differs for f in typical) else functions
     return functions if full else [function for function in functions if function.differs][:1]
 

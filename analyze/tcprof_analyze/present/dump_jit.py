@@ -1,7 +1,7 @@
 """One recording: the path of a call, and its sites."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import Block, Gap, Heading, Preformatted, Presentation, Text, Tone
@@ -9,7 +9,6 @@ from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls, summary
 from tcprof_jit.diff.changes import DiffSide, side_of
-from tcprof_jit.image import description as verdict
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.patching import patch_points
 from tcprof_jit.image.path import CallPath
@@ -75,13 +74,13 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[Block]:
         if shape in OWN_PROGRAMS:
             sites = list(_sites(side.image))
             yield from (Gap(), Preformatted(lambda width: sites))
-        if look.full:
-            programs = (
-                side.image.programs if shape in OWN_PROGRAMS or not side.path else [side.path.listing.program]
-            )
-            for listing in (listing for name in programs for listing in side.image.functions(name)):
-                yield Heading(f"{listing.name}, {listing.size} bytes")
+        for name in _programs_to_list(side, side.image, look.full):
+            for listing in side.image.functions(name):
+                plain = ", plain disassembly" * (name in side.not_understood)
+                yield Heading(f"{listing.name}, {listing.size} bytes{plain}")
                 yield listings.single(listing.lines, look)
+        if not side.path:
+            yield from (Text(note, Tone.DOUBT, "note: ") for note in side.caveats)
     others = [name for name in (*recording.shapes, *recording.rejected) if name != shape]
     if others:
         yield Heading("Other shapes (--shape)")
@@ -89,11 +88,27 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[Block]:
         yield Text(_one_line(side_of(recording, name)), label=label(name))
 
 
+def _programs_to_list(side: DiffSide, image: Image, full: bool) -> Iterable[str]:
+    if image.name in OWN_PROGRAMS:
+        return image.programs if full else side.not_understood
+    return [stand_in(side, image)] if full or side.not_understood else []
+
+
+def stand_in(side: DiffSide, image: Image) -> str:
+    """The program that stands for all of the reference chain."""
+    return side.path.listing.program if side.path else [*image.programs][:2][-1]
+
+
 def _one_line(side: DiffSide) -> str:
     if not side.image:
         return f"rejected: {side.rejected}"
     kinds = collections.Counter(site.kind for _, site in side.image.sites())
     missing = f"; {calls.not_loaded_summary(side.not_loaded)}" if side.not_loaded else ""
+    if unknown := sum(side.not_understood.values()):
+        words = f"{calls.counted(unknown, 'tail call')} whose code is not understood"
+        if not side.path:
+            return words + missing
+        missing = f"; {words}{missing}"
     if not side.path:
         return f"no tail-call site{missing or ': these programs make no tail call'}"
     sites = ", ".join(f"{number} {kind}" for kind, number in kinds.items())
@@ -123,5 +138,5 @@ def _call(side: DiffSide, path: CallPath, look: Look) -> Iterator[Block]:
     if not look.full:
         yield Gap()
         yield listings.single((step.line for step in path.steps), look)
-    for note in verdict.caveats(path):
+    for note in side.caveats:
         yield Text(note, Tone.DOUBT, "note: ")

@@ -31,6 +31,29 @@ class DiffSide:
     def not_loaded(self) -> list[NotLoaded]:
         return self.image.shape.not_loaded if self.image else []
 
+    @cached_property
+    def not_understood(self) -> dict[str, int]:
+        """By program, the tail calls whose code tcprof does not understand."""
+        image = self.image
+        if image is None:
+            return {}
+        # The links of the reference chain are all alike.
+        alike = self.path and image.name not in OWN_PROGRAMS
+        programs = [self.path.listing.program] if self.path and alike else image.programs
+        return {name: missing for name in programs if (missing := image.not_understood(name))}
+
+    @property
+    def caveats(self) -> list[str]:
+        notes = verdict.caveats(self.path) if self.path else []
+        if missing := sum(self.not_understood.values()):
+            first, *others = self.not_understood
+            where = first + f" and {len(others)} more" * bool(others)
+            notes.append(
+                f"the code of {calls.counted(missing, 'tail call')}, in {where}, is not understood. "
+                "It is shown as plain disassembly, and not counted."
+            )
+        return notes
+
     @property
     def call(self) -> calls.LocatedSite | None:
         """The site of `path`."""
@@ -75,6 +98,8 @@ class ShapeDiff:
     @cached_property
     def path_rows(self) -> list[Row]:
         a, b = ([step.line for step in side.path.steps] if side.path else [] for side in (self.a, self.b))
+        if not (a and b) and self.not_understood:
+            return []
         rows = Aligner(self.same_bytecode).lines(a, b)
         if not (self.a.path and self.b.path) or (self.a.path.complete and self.b.path.complete):
             return rows
@@ -85,6 +110,10 @@ class ShapeDiff:
     @cached_property
     def functions(self) -> list[FunctionDiff]:
         return list(_function_diffs(self.a.image, self.b.image, self.pairs, self.same_bytecode))
+
+    @property
+    def not_understood(self) -> bool:
+        return bool(self.a.not_understood or self.b.not_understood)
 
     @property
     def unseen(self) -> bool:
@@ -177,14 +206,14 @@ def _shape_diff(
 ) -> ShapeDiff:
     if shape_a in a.rejected or shape_b in b.rejected:
         return ShapeDiff(name, side_of(a, shape_a), side_of(b, shape_b))
-    left, right = Image(a, shape_a), Image(b, shape_b)
+    left, right = Image(a, shape_a, lenient=True), Image(b, shape_b, lenient=True)
     notes = []
     # Like is compared with like: a dump of a program whose slots were empty, with the same state.
     if _only_empty_sites(left) and right.shape.empty:
-        right = Image(b, shape_b, filled=False)
+        right = Image(b, shape_b, filled=False, lenient=True)
         notes.append(f"The slots of {a.name} were empty, so {b.name} is shown with empty slots too.")
     elif _only_empty_sites(right) and left.shape.empty:
-        left = Image(a, shape_a, filled=False)
+        left = Image(a, shape_a, filled=False, lenient=True)
         notes.append(f"The slots of {b.name} were empty, so {a.name} is shown with empty slots too.")
     pairs = pairing.pair_programs(left, right)
     same_bytecode = pairing.same_bytecode(left, right, pairs)
@@ -197,7 +226,7 @@ def _shape_diff(
 def side_of(recording: Recording, shape: str) -> DiffSide:
     if shape in recording.rejected:
         return DiffSide(rejected=recording.rejected[shape])
-    image = Image(recording, shape)
+    image = Image(recording, shape, lenient=True)
     if shape in OWN_PROGRAMS and (found := calls.of_image(image)):
         call = max(found, key=lambda each: calls.interest(image, each))
         return DiffSide(image, path_through(image, call.listing, call.site))
@@ -281,7 +310,7 @@ def _notes(shape: ShapeDiff, name_a: str, name_b: str) -> Iterator[str]:
             yield f"On {name}, {calls.not_loaded_summary(side.not_loaded)}. {reasons}"
     if any(side.path and side.path.kind is Kind.UNKNOWN_THUNK for side in (shape.a, shape.b)):
         yield "A thunk that an input does not name is not compared, and may be of any kind."
-    a, b = (verdict.caveats(side.path) if side.path else [] for side in (shape.a, shape.b))
+    a, b = shape.a.caveats, shape.b.caveats
     yield from (f"Both sides: {note}" for note in a if note in b)
     for name, own, other in ((name_a, a, b), (name_b, b, a)):
         yield from (f"{name}: {note}" for note in own if note not in other)

@@ -26,10 +26,12 @@ def counterpart(recording: Recording, other: Recording, wanted: str | None) -> s
         )
     if wanted in recording.shapes or wanted in recording.rejected:
         return str(wanted)
-    outline = _outline(Image(other, theirs))
+    outline = _outline(Image(other, theirs, lenient=True))
     return max(
         recording.shapes,
-        key=lambda name: difflib.SequenceMatcher(None, outline, _outline(Image(recording, name))).ratio(),
+        key=lambda name: difflib.SequenceMatcher(
+            None, outline, _outline(Image(recording, name, lenient=True))
+        ).ratio(),
     )
 
 

@@ -9,7 +9,6 @@ from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls
 from tcprof_jit.diff.align import Row
 from tcprof_jit.diff.changes import Diff, DiffSide, ShapeDiff, side_of
-from tcprof_jit.image import description as verdict
 from tcprof_jit.image.patching import patch_points
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.text import Syntax, text
@@ -74,6 +73,7 @@ def _side(side: DiffSide, syntax: Syntax) -> Json:
         "taken_branches_per_call": path and path.taken_branches_per_call,
         "rejected": side.rejected,
         "not_loaded": side.not_loaded,
+        "not_understood": side.not_understood,
     }
     if path and side.image and (call := side.call):
         document |= {
@@ -85,7 +85,7 @@ def _side(side: DiffSide, syntax: Syntax) -> Json:
                 {"offset": p.offset, "empty": _line(p.empty, syntax), "filled": _line(p.filled, syntax)}
                 for p in patch_points(side.image, path)
             ],
-            "notes": verdict.caveats(path),
+            "notes": side.caveats,
         }
     return document
 

@@ -27,6 +27,7 @@ _NOPS = (
 _NAMES = {getattr(Register, name): name.lower() for name in dir(Register) if name.isupper()}
 #: Those that the kernel's callers do not expect to be kept come first.
 _SPARE = ("r11", "r10", "r9", "r8", "r12", "r13", "r14", "r15")
+LOCK = b"\xf0"
 OPERAND = re.compile(r"(\w+ ptr )?\[.*\]")
 #: What names so many bytes of a spare register.
 SUFFIXES = {8: "", 4: "d"}

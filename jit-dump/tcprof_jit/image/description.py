@@ -1,14 +1,17 @@
 """Says in words how a call works, from its instructions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from iced_x86 import MemorySizeExt, Mnemonic, OpKind, Register
+from iced_x86 import MemorySizeExt, Mnemonic, Register
 
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import CallPath
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
 from tcprof_jit.x86.text import text
+from tcprof_jit.x86.trace import use
+
+_STEPS = (Mnemonic.ADD, Mnemonic.INC, Mnemonic.SUB, Mnemonic.DEC, Mnemonic.LEA)
 
 
 def describe(image: Image, path: CallPath) -> dict[str, str]:
@@ -40,13 +43,29 @@ def _width(line: Line) -> int:
 
 
 def _counter(path: CallPath) -> str:
-    accesses = [line for line in path.site.with_role(Role.COUNTER) if line.has_memory()]
-    store = next(
-        (line for line in reversed(accesses) if line.instruction.op0_kind == OpKind.MEMORY), accesses[0]
-    )
+    site = set(path.site.lines)
+    lines = [step.line for step in path.steps if step.line in site and step.line.role is Role.COUNTER]
+    if not lines:
+        return "none"
+    down = next((_subtracts(line) for line in lines if line.instruction.mnemonic in _STEPS), False)
+    return _where_counted(path, lines) + ", counted down" * down
+
+
+def _subtracts(line: Line) -> bool:
+    amount = line.instruction.memory_displacement if line.does(Mnemonic.LEA) else line.immediate or 0
+    return (line.does(Mnemonic.DEC) or line.does(Mnemonic.SUB)) != (amount & 0xFFFFFFFF >= 1 << 31)
+
+
+def _where_counted(path: CallPath, lines: Sequence[Line]) -> str:
+    store = next((line for line in reversed(lines) if use(line).stores), None)
     popped = any(line.does(Mnemonic.POP, Register.RAX) for line in path.site.lines)
-    if not store.has_memory(Register.RBP):
-        handed = ", which is popped and pushed again" if popped else ""
+    handed = ", which is popped and pushed again" if popped else ""
+    if store is None:
+        changed = next((line for line in reversed(lines) if use(line).writes & use(line).reads), None)
+        return f"in a register ({text(changed)}){handed}" if changed else "tested, and never changed"
+    if store.is_per_cpu:
+        return f"{_width(store)} bytes in a per-CPU variable"
+    if not (store.has_memory(Register.RBP) or store.has_memory(Register.RSP)):
         return f"{_width(store)} bytes behind a pointer{handed}"
     if popped:
         return f"stored as {_width(store)} bytes, popped as 8, pushed again by the callee"

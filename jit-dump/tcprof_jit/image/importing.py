@@ -16,7 +16,7 @@ from tcprof_core.documents.recording import IMPORTED, SHAPES, Function, Program,
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import bpftool_dump
 from tcprof_jit.image.bpftool_dump import DumpedFunction
-from tcprof_jit.image.frame import is_zeroing
+from tcprof_jit.image.frame import sets_counter
 from tcprof_jit.image.listed import past_margin
 from tcprof_jit.image.listing import Image
 from tcprof_jit.x86.decode import check_architecture, instructions
@@ -141,8 +141,7 @@ def _programs(dumped: Sequence[DumpedFunction]) -> list[Program]:
     has_call = False
     for function in dumped:
         lines = list(instructions(bytes(function.code)))
-        before_frame = itertools.takewhile(lambda line: not line.does(Mnemonic.PUSH), lines)
-        if not has_call or any(map(is_zeroing, before_frame)):
+        if not has_call or sets_counter(lines):
             name = function.name or "program"
             name += f"#{len(programs) + 1}" if name in programs else ""
             program = programs[name] = Program(name=name, tag=function.tag, functions=[])
@@ -160,5 +159,5 @@ def _checked(recording: Recording) -> Recording:
     """Decodes everything now, so that damage anywhere in the file is an error in every command."""
     for name, shape in recording.shapes.items():
         for filled in (True, False) if shape.empty else (True,):
-            list(Image(recording, name, filled=filled).listings())
+            list(Image(recording, name, filled=filled, lenient=True).listings())
     return recording

@@ -1,6 +1,7 @@
 """Decoded images: every instruction with its role, and every site with its kind."""
 
 import bisect
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ from tcprof_jit.x86.roles import Role
 
 #: `call bpf_tail_call` as the kernel shows it in translated bytecode.
 _TAIL_CALL = bytes.fromhex("85 00 0000 0c000000")
+#: The opcode of a jump through a register.
+_GOTOX = 0x0D
 
 
 @dataclass(eq=False)
@@ -53,9 +56,16 @@ def function_name(program: str, index: int) -> str:
 
 
 class Image:
-    """One shape of a recording, with its slots filled or empty. Programs are decoded on demand."""
+    """One shape of a recording, with its slots filled or empty. Programs are decoded on demand.
 
-    def __init__(self, recording: Recording, shape: str, *, filled: bool = True) -> None:
+    A tail call whose code is not understood must not pass for none. It is an error, unless the caller is
+    `lenient` and asks `not_understood` itself.
+    """
+
+    def __init__(
+        self, recording: Recording, shape: str, *, filled: bool = True, lenient: bool = False
+    ) -> None:
+        self.lenient = lenient
         self.recording = recording
         self.name = shape
         self.shape = recording.shape(shape)
@@ -82,6 +92,10 @@ class Image:
         """By program, then function, then offset: the order of the tail calls in the bytecode."""
         return ((listing, site) for listing in self.listings() for site in listing.sites)
 
+    def not_understood(self, program: str) -> int:
+        """How many of the program's tail calls have no site that tcprof found."""
+        return _not_understood(self.programs[program], self.functions(program))
+
     def locate(self, address: int | None) -> tuple[str, int, int] | None:
         """The program, the function's index and the offset in it, of an address."""
         position = bisect.bisect_right(self._placed, address or 0, key=lambda entry: entry[0])
@@ -95,13 +109,21 @@ class Image:
         if not program.functions:
             raise BadInput(f"{where} has no code", "Record it again.")
         listings, image_offset = [], 0
+        expected = _count(program.xlated, _TAIL_CALL) > 0 and _GOTOX not in program.xlated[::8]
         for index, function in enumerate(program.functions):
             lines = decode_function(function.code, function.address or 0, where)
-            frame_end, prologue_end = frame.mark_prologue(lines)
+            prologue = frame.mark_prologue(lines)
+            sites = list(find_sites(lines, prologue, self.thunks.kind, expected=expected))
             frame.mark_epilogues(lines)
-            sites = list(find_sites(lines, self.thunks.kind))
             listing = Listing(
-                program.name, index, function.address, image_offset, lines, sites, frame_end, prologue_end
+                program.name,
+                index,
+                function.address,
+                image_offset,
+                lines,
+                sites,
+                prologue.frame_end,
+                prologue.end,
             )
             self._label_branches(listing)
             operands.mask_constants(lines)
@@ -111,7 +133,12 @@ class Image:
                 operands.mark_context_fields(lines)
             listings.append(listing)
             image_offset += len(function.code)
-        _check_sites_found(program, listings, where)
+        _check_whole(program, listings, where)
+        if not self.lenient and (missing := _not_understood(program, listings)):
+            raise CannotMeasure(
+                f"tcprof does not understand the code of {missing} of the tail calls of {where}",
+                "`tcprof dump-jit` and `diff-jit` show it, and `tcprof run` times it.",
+            )
         return listings
 
     def _label_callbacks(self, listing: Listing) -> None:
@@ -158,22 +185,26 @@ _LABELS = {
 }
 
 
-def _check_sites_found(program: Program, listings: Sequence[Listing], where: str) -> None:
-    """A site that goes unrecognised must not pass for no site at all."""
-    found = sum(len(listing.sites) for listing in listings)
-    xlated = program.xlated
-    expected = sum(xlated[i : i + 8] == _TAIL_CALL for i in range(0, len(xlated), 8))
-    if found < expected:
-        raise CannotMeasure(
-            f"{where} makes {expected} tail calls, and tcprof recognises {found} in its code",
-            "This JIT emits a form that tcprof does not know. Please report it with the bpftool dump.",
-        )
+def _count(xlated: bytes, instruction: bytes) -> int:
+    return sum(found.start() % 8 == 0 for found in re.finditer(re.escape(instruction), xlated))
+
+
+def _not_understood(program: Program, listings: Sequence[Listing]) -> int:
+    expected = (
+        _count(program.xlated, _TAIL_CALL) if program.xlated else int(frame.sets_counter(listings[0].lines))
+    )
+    return max(expected - sum(len(listing.sites) for listing in listings), 0)
+
+
+def _check_whole(program: Program, listings: Sequence[Listing], where: str) -> None:
+    """Without bytecode, only the counter shows that a function is missing."""
     main = listings[0]
-    # From 5.10, sites unwind their frame, and just those programs that have one start by zeroing a counter.
-    zeroes_counter = any(line.role is Role.COUNTER for line in main.lines[: main.frame_end])
-    if not zeroes_counter and not xlated and any(site.with_role(Role.UNWIND) for site in main.sites):
+    if program.xlated:
+        return
+    if not frame.sets_counter(main.lines) and any(site.with_role(Role.UNWIND) for site in main.sites):
         raise BadInput(f"{where} is a subprogram without its main function", "Dump it again, whole.")
-    if zeroes_counter and not xlated and not found:
+    calls = any(line.role is Role.CALL for listing in listings for line in listing.lines)
+    if calls and _not_understood(program, listings):
         raise BadInput(
             f"{where} sets up a tail-call counter but holds no site, so it is cut off or corrupt",
             "Dump it again, with all its subprograms.",

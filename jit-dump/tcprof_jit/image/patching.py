@@ -22,7 +22,9 @@ def patch_points(image: Image, path: CallPath) -> list[PatchPoint]:
     if image.shape.empty:
         position = path.listing.sites.index(path.site)
         for filled in (True, False):
-            other = Image(image.recording, image.name, filled=filled).functions(path.listing.program)
+            other = Image(image.recording, image.name, filled=filled, lenient=True).functions(
+                path.listing.program
+            )
             sites += other[path.listing.index].sites[position : position + 1]
     by_kind = {site.kind: {line.offset: line for line in site.with_role(Role.PATCH)} for site in sites}
     empty, jumping = by_kind.get(Kind.DIRECT_NOP, {}), by_kind.get(Kind.DIRECT_JMP, {})

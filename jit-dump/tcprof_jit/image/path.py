@@ -5,14 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from iced_x86 import FlowControl
+from iced_x86 import FlowControl, Mnemonic, Register
 
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
+from tcprof_jit.image.frame import drops_frame
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.sites import Site
 from tcprof_jit.x86.decode import ENDS_FLOW, Line
+from tcprof_jit.x86.emulator import Emulator
 from tcprof_jit.x86.roles import Kind, Role
+from tcprof_jit.x86.trace import use
 
 #: A function's index in its program, and a line's index in that function.
 _Place = tuple[int, int]
@@ -42,6 +45,8 @@ class CallPath:
     exact: bool
     #: Thunks that are shown in their standard form, because kernel text was not readable.
     standard_thunks: Sequence[str]
+    #: The prologue of the chain's first program up to the landing point, which calls skip.
+    lead_in: Sequence[Step] = ()
 
     @property
     def kind(self) -> Kind:
@@ -93,11 +98,16 @@ def call_path(recording: Recording, shape: str) -> CallPath:
 def landing_offset(image: Image, main: Listing, site: Site) -> int:
     """Where calls land, as the site's own code says, or else as the prologue implies."""
     place = image.locate(site.transfer.target) if site.kind is Kind.DIRECT_JMP else None
-    offset = place[2] if place else site.landing_offset
+    offset = place[2] if place else site.landing_offset or None
     if offset is not None and offset in main.index_at:
         return offset
-    # A site that unwinds nothing hands its whole frame on, so the callee skips its whole prologue.
-    return main.lines[main.frame_end if site.with_role(Role.UNWIND) else main.prologue_end].offset
+    if any(map(drops_frame, site.lines)):
+        push = next((i for i, line in enumerate(main.lines) if line.does(Mnemonic.PUSH, Register.RBP)), 0)
+        return main.lines[push - (push > 0 and main.lines[push - 1].role is Role.LANDING_PAD)].offset
+    # A site that unwinds nothing hands its whole frame on, so the callee skips all that builds one.
+    rest = main.lines[main.frame_end : main.prologue_end]
+    unwinds = site.with_role(Role.UNWIND) or not any(Register.RSP in use(line).writes for line in rest)
+    return main.lines[main.frame_end if unwinds else main.prologue_end].offset
 
 
 def path_through(image: Image, listing: Listing, site: Site) -> CallPath:
@@ -112,20 +122,28 @@ class _Walk:
         self.steps: list[Step] = []
         self.complete = True
         self.standard: list[str] = []
+        self._machine = Emulator()
 
     def through(self, site: Site) -> CallPath:
-        landing = landing_offset(self.image, self.functions[0], site)
+        main = self.functions[0]
+        landing = landing_offset(self.image, main, site)
         goal = self.listing.index, self.listing.index_at[site.offset]
-        route = self._route((0, self.functions[0].index_at[landing]), goal.__eq__, into_calls=True)
+        body = max(main.index_at[landing], main.prologue_end)
+        route = self._route((0, body), goal.__eq__, into_calls=True)
         if not route:
             self.complete = False
-            self._add_prologue(landing)
-            route = self._route((self.listing.index, 0), goal.__eq__) or [goal]
-        self._add_route(route)
-        for line in site.lines:
-            if line.role is not Role.TRAP:
-                taken = line is site.transfer or line.instruction.flow_control == FlowControl.CALL
-                self.steps.append(Step(line, self.listing.name, taken))
+            route = self._route((self.listing.index, self.listing.prologue_end), goal.__eq__) or [goal]
+        self._add_prologue(main, 0, main.index_at[landing])
+        lead_in = self.steps
+        # The JIT's own branches may go another way in the first call of a chain than in the later ones.
+        for _ in range(2):
+            self.steps = []
+            self._add_prologue(main, main.index_at[landing], body)
+            if route[0][0]:
+                self._add_prologue(self.listing, 0, self.listing.prologue_end)
+            self._add_route(route)
+            passes_sites = any(step.line.label == "out" for step in self.steps)
+            self._add_site(site)
         if site.transfer.role is Role.TRANSFER:
             self._add_thunk(site.transfer, deferred=False)
         calls = [place for place, after in itertools.pairwise(route) if place[0] != after[0]]
@@ -133,29 +151,47 @@ class _Walk:
             self._add_return((function, index + 1))
 
         entered = [self._line(place) for place in calls]
-        exact = not any(_is_open(step.line) and step.line not in entered for step in self.steps)
-        passed_sites = sum(step.line.label == "out" for step in self.steps) > sum(
-            line.label == "out" for line in site.lines
-        )
+        exact = not passes_sites and not any(_is_open(s.line) and s.line not in entered for s in self.steps)
         standard = list(dict.fromkeys(self.standard))
-        return CallPath(
-            self.listing, site, landing, self.steps, self.complete, exact and not passed_sites, standard
-        )
+        return CallPath(self.listing, site, landing, self.steps, self.complete, exact, standard, lead_in)
 
     def _line(self, place: _Place) -> Line:
         return self.functions[place[0]].lines[place[1]]
+
+    def _add(self, line: Line, function: Listing, taken: bool, deferred: bool = False) -> None:
+        self.steps.append(Step(line, function.name, taken, deferred))
+        # The program's own instructions cannot touch what the JIT's branches test.
+        if line.role.part != "body" or (taken and line.role is Role.CALL):
+            self._machine.run(line, taken)
 
     def _add_route(self, route: Sequence[_Place], deferred: bool = False) -> None:
         """All but the last place."""
         for place, following in itertools.pairwise(route):
             taken = following != (place[0], place[1] + 1)
-            self.steps.append(Step(self._line(place), self.functions[place[0]].name, taken, deferred))
+            self._add(self._line(place), self.functions[place[0]], taken, deferred)
+            if following[0] != place[0]:
+                self._add_prologue(self.functions[following[0]], 0, following[1])
 
-    def _add_prologue(self, landing: int) -> None:
-        """What is certain to run before a subprogram, when the way into it is not known."""
-        main = self.functions[0]
-        if self.listing is not main:
-            self._add_route(self._route((0, main.index_at[landing]), lambda at: at[1] >= main.prologue_end))
+    def _add_prologue(self, function: Listing, index: int, end: int) -> None:
+        while index < end:
+            line = function.lines[index]
+            conditional = line.instruction.is_jcc_short_or_near
+            ahead = line.label == "<local>" and (line.target_offset or 0) > line.offset
+            taken = ahead and (not conditional or self._machine.holds(line))
+            self._add(line, function, taken)
+            index = function.index_at[line.target_offset or 0] if taken else index + 1
+
+    def _add_site(self, site: Site) -> None:
+        """The way to the transfer. Where there are two, the values of the counter decide."""
+        ways = _ways_to_transfer(site)
+        line = site.lines[0]
+        for _ in site.lines:
+            if line is site.transfer or line not in ways:
+                break
+            following = ways[line][-1 if len(ways[line]) == 1 or self._machine.holds(line) else 0]
+            self._add(line, self.listing, following.offset != line.end or line.does(Mnemonic.CALL))
+            line = following
+        self._add(site.transfer, self.listing, taken=True)
 
     def _add_return(self, start: _Place) -> None:
         route = self._route(start, lambda place: self._line(place).role is Role.RETURN)
@@ -201,13 +237,8 @@ class _Walk:
 
     def _successors(self, place: _Place, into_calls: bool) -> Iterator[_Place]:
         function, line = self.functions[place[0]], self._line(place)
-        if place[1] < function.prologue_end and line.instruction.is_jcc_short_or_near:
-            # From 6.12 the prologue asks whether rax holds the count or a pointer to it. A site in a main
-            # function hands on the count, and only one in a subprogram hands on the pointer.
-            yield place[0], function.index_at[line.target_offset or 0] if self.listing.index else place[1] + 1
-            return
         if line.role is Role.CALL and into_calls and (callee := self._callee(function, line)):
-            yield callee, 0
+            yield callee, self.functions[callee].prologue_end
         elif line.label in ("<local>", "out") and line.instruction.flow_control != FlowControl.CALL:
             yield place[0], function.index_at[line.target_offset or 0]
         if line.instruction.flow_control not in ENDS_FLOW and place[1] + 1 < len(function.lines):
@@ -224,6 +255,24 @@ class _Walk:
             if alone and all(line is call or line.role is not Role.CALL for line in function.lines)
             else None
         )
+
+
+def _ways_to_transfer(site: Site) -> dict[Line, list[Line]]:
+    """For each instruction, the next ones from which the transfer is reached: falling through comes first."""
+    at = {line.offset: line for line in site.lines}
+    edges = {}
+    for line in site.lines:
+        # A patch point that skips the site stands for the nop that it is once the slot is filled.
+        falls = line.role is Role.PATCH or not (
+            line.instruction.flow_control in ENDS_FLOW or line.does(Mnemonic.CALL)
+        )
+        edges[line] = [at[to] for to in (line.end if falls else None, line.target_offset) if to in at]
+    reaching = {site.transfer}
+    while more := {
+        line for line in site.lines if line not in reaching and reaching.intersection(edges[line])
+    }:
+        reaching |= more
+    return {line: [to for to in edges[line] if to in reaching] for line in reaching}
 
 
 def _is_open(line: Line) -> bool:

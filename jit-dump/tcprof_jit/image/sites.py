@@ -1,22 +1,26 @@
 """Finds tail-call sites by what their code does.
 
-Every site compares a counter in the frame with the call limit, and gives up by branching to `out`,
-the instruction after the site. Between that branch and `out` it counts the call and transfers control
-in a way that BPF code cannot: through a register, out of the function, or by a patch point.
+A site leaves the program in a way that BPF code cannot: through a register, out of the function, or by a
+patch point. It begins with the first instruction that this transfer depends on, or that one of its guards
+does. A guard is a branch that gives up, and goes on at `out`, the instruction after the site.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from iced_x86 import FlowControl, Mnemonic, OpKind, Register
+from iced_x86 import FlowControl, Mnemonic, Register
 
+from tcprof_jit.image import frame, site_roles
+from tcprof_jit.image.site_roles import inputs, outputs
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
+from tcprof_jit.x86.trace import use
 
-#: 32 where the limit is tested with "above", 33 where it is tested with "above or equal".
-_LIMITS = (32, 33)
-_LONGEST_SITE = 40
+#: In instructions: up to the transfer, and from there to `out`.
+_LONGEST_SITE, _LONGEST_REST = 64, 12
 _PATCH_SIZE = 5
+_TRANSFERS = frozenset((Mnemonic.JMP, Mnemonic.RET, Mnemonic.NOP))
+_ARGUMENTS = frozenset((Register.RDI, Register.RSI, Register.RDX))
 
 
 @dataclass(eq=False)
@@ -26,6 +30,12 @@ class Site:
     lines: Sequence[Line]
     #: The jump, return or patch point that leaves the program.
     transfer: Line
+    #: Of `bpf_array.map.max_entries`, `bpf_array.ptrs` and `bpf_prog.bpf_func`, where the site reads them.
+    max_entries_offset: int | None = None
+    slots_offset: int | None = None
+    bpf_func_offset: int | None = None
+    #: What the site adds to the address that it loads.
+    landing_offset: int = 0
 
     @property
     def offset(self) -> int:
@@ -38,167 +48,239 @@ class Site:
     def with_role(self, role: Role) -> list[Line]:
         return [line for line in self.lines if line.role is role]
 
-    def _displacement(self, role: Role) -> int | None:
-        found = (line.instruction.memory_displacement for line in self.with_role(role) if line.has_memory())
-        return next(found, None)
 
-    @property
-    def max_entries_offset(self) -> int | None:
-        """Of `bpf_array.map.max_entries`. None at a direct site, like the three below."""
-        return self._displacement(Role.BOUNDS)
+def find_sites(
+    lines: Sequence[Line], prologue: frame.Prologue, thunk_kind: Callable[[Line], Kind], *, expected: bool
+) -> Iterator[Site]:
+    """The sites of one function, with roles given to their instructions.
 
-    @property
-    def slots_offset(self) -> int | None:
-        """Of `bpf_array.ptrs`."""
-        return self._displacement(Role.SLOT)
-
-    @property
-    def bpf_func_offset(self) -> int | None:
-        """Of `bpf_prog.bpf_func`."""
-        return self._displacement(Role.TARGET)
-
-    @property
-    def landing_offset(self) -> int | None:
-        """What the site adds to `bpf_func`."""
-        return next((line.immediate for line in self.with_role(Role.TARGET) if line.does(Mnemonic.ADD)), None)
-
-
-def find_sites(lines: Sequence[Line], thunk_kind: Callable[[Line], Kind]) -> Iterator[Site]:
-    """The sites of one function, with roles given to their instructions."""
-    index_at = {line.offset: index for index, line in enumerate(lines)}
-    for index in range(2, len(lines) - 1):
-        if lines[index].instruction.mnemonic == Mnemonic.CMP and _is_limit_check(
-            *lines[index - 1 : index + 2]
-        ):
-            site = _site_at(lines, index, index_at, thunk_kind)
-            if site:
-                yield site
+    `expected` says that the bytecode has a tail call, and nothing else that jumps through a register.
+    """
+    floor, size = prologue.end, lines[-1].end
+    landings = lines[min(floor, len(lines) - 1)].offset
+    for index, line in enumerate(lines):
+        if line.instruction.mnemonic not in _TRANSFERS or index < floor:
+            continue
+        if line.does(Mnemonic.RET):
+            possible = lines[index - 1].has_memory(Register.RSP) or lines[index - 1].does(Mnemonic.PUSH)
+        elif (target := line.target_offset) is not None:
+            # A program whose slot holds the program itself jumps back to its own landing point.
+            possible = len(line.code) == _PATCH_SIZE and not landings < target < size
+        else:
+            possible = line.does(Mnemonic.JMP) or len(line.code) == _PATCH_SIZE
+        if not possible:
+            continue
+        candidate = _Candidate(lines, _run_up(lines, index, floor), index, prologue.stack)
+        if candidate.is_site(expected):
+            floor = candidate.end
+            yield candidate.site(thunk_kind)
 
 
-def _is_limit_check(load: Line, compare: Line, branch: Line) -> bool:
-    return (
-        compare.immediate in _LIMITS
-        and branch.instruction.is_jcc_short_or_near
-        and load.does(Mnemonic.MOV)
-        and load.instruction.op1_kind == OpKind.MEMORY
-        and load.has_memory(Register.RBP)
-    )
+def _run_up(lines: Sequence[Line], transfer: int, floor: int) -> int:
+    """The index from which control goes straight on to the transfer, or gives up."""
+    first = transfer
+    while first > max(floor, transfer - _LONGEST_SITE):
+        line = lines[first - 1]
+        inside = 0 < (line.target_offset or 0) - line.offset <= lines[transfer].offset - line.offset
+        flow = line.instruction.flow_control
+        if flow in (FlowControl.RETURN, FlowControl.INDIRECT_BRANCH, FlowControl.INDIRECT_CALL):
+            break
+        leaves = (line.target_offset or 0) >= lines[-1].end
+        if leaves or (flow == FlowControl.CALL and not inside):
+            break
+        first -= 1
+    return first
 
 
-def _site_at(
-    lines: Sequence[Line], compare: int, index_at: Mapping[int, int], thunk_kind: Callable[[Line], Kind]
-) -> Site | None:
-    out = lines[compare + 1].target_offset
-    end = index_at.get(out or 0, 0)
-    if not compare + 2 < end <= compare + _LONGEST_SITE:
-        return None
-    tail = lines[compare + 2 : end]
-    if not any(_is_increment(line) for line in tail) or any(line.does(Mnemonic.LEAVE) for line in tail):
-        return None
-    if any(line.instruction.is_jcc_short_or_near and line.target_offset != out for line in tail):
-        return None
-    found = _transfer(tail, lines[-1].end, thunk_kind)
-    if found is None:
-        return None
-
-    start = compare - 1
-    for line in lines[start : compare + 2]:
-        line.role = Role.COUNTER
-    if not found[0].direct and lines[start - 1].target_offset == out:
-        # mov edx, edx; cmp [rsi + max_entries], edx; jbe out
-        bounds = start - (3 if lines[start - 3].does(Mnemonic.MOV, Register.EDX, Register.EDX) else 2)
-        for line in lines[bounds:start]:
-            line.role = Role.BOUNDS
-        start = bounds
-    _mark_tail(tail, *found)
-    _mark_arguments(lines[max(start - 3, 0) : start])
-    site = Site(found[0], lines[start:end], found[1])
-    for line in site.lines:
-        line.structure_offset = line.role in (Role.BOUNDS, Role.SLOT, Role.TARGET) and line.has_memory()
-        if line.target_offset == out:
-            line.label = "out"
-    return site
+def _is_patch_point(line: Line, past: int) -> bool:
+    jumps_out = line.does(Mnemonic.JMP) and (line.target_offset or 0) >= past
+    return len(line.code) == _PATCH_SIZE and (line.does(Mnemonic.NOP) or jumps_out)
 
 
-def _is_increment(line: Line) -> bool:
-    return line.does(Mnemonic.INC) or (line.does(Mnemonic.ADD) and line.immediate == 1)
-
-
-def _is_slot_load(line: Line) -> bool:
+def _reads_array(line: Line) -> bool:
+    """BPF has no scaled index."""
     return line.has_memory() and line.instruction.memory_index_scale == 8
 
 
-def _transfer(
-    tail: Sequence[Line], size: int, thunk_kind: Callable[[Line], Kind]
-) -> tuple[Kind, Line] | None:
-    *_, before, last = [tail[0], *(line for line in tail if not line.does(Mnemonic.INT3))]
-    flow = last.instruction.flow_control
-    if flow == FlowControl.INDIRECT_BRANCH:
-        return Kind.LFENCE_JMP if before.does(Mnemonic.LFENCE) else Kind.INDIRECT_JMP, last
-    if flow == FlowControl.RETURN and before.has_memory(Register.RSP):
-        return Kind.RETPOLINE_INLINE, last
-    if last.instruction.is_jmp_near and (last.target_offset or 0) >= size:
-        return thunk_kind(last) if any(map(_is_slot_load, tail)) else Kind.DIRECT_JMP, last
-    if last.does(Mnemonic.NOP) and len(last.code) == _PATCH_SIZE:
-        return Kind.DIRECT_NOP, last
-    # A program whose slot holds the program itself jumps back to its own landing point.
-    if last.instruction.is_jmp_near and (last.target_offset or 0) <= _LONGEST_SITE and _is_jit_only(tail):
-        return Kind.DIRECT_JMP, last
-    return None
+def _address(line: Line) -> tuple[int, int] | None:
+    instruction = line.instruction
+    return (instruction.memory_base, instruction.memory_displacement) if line.has_memory() else None
 
 
-def _is_jit_only(tail: Sequence[Line]) -> bool:
-    """Whether this is a site's tail, and not a BPF loop that happens to count to the same limit."""
-    if any(line.does(Mnemonic.NOP) for line in tail):
-        return True
-    # Before 5.10 the counter lies below the 512 bytes that BPF code can reach.
-    stores = [line for line in tail if line.has_memory(Register.RBP)]
-    return any((-line.instruction.memory_displacement) & 0xFFFF > 512 for line in stores)
+class _Candidate:
+    """A transfer, and the code that leads to it. Numbers are indexes into the function's lines."""
 
+    def __init__(self, lines: Sequence[Line], first: int, last: int, stack: int) -> None:
+        self.lines, self.first, self.last, self.stack = lines, first, last, stack
+        self.transfer = lines[last]
+        after = last + 1
+        while after < len(lines) and lines[after].does(Mnemonic.INT3):
+            after += 1
+        self.after = self.end = after
+        self.start = last
+        #: Whether a guard tests state that BPF code cannot reach.
+        self.counts = False
+        self._take_guards()
+        self.start = min(self.start, *self._slice(self._consumer())[0])
+        self._take_unguarded()
 
-def _mark_tail(tail: Sequence[Line], kind: Kind, transfer: Line) -> None:
-    in_retpoline = False
-    for line in tail:
-        in_retpoline = in_retpoline or line.does(Mnemonic.CALL)
-        if in_retpoline:
-            runs = line.does(Mnemonic.CALL) or line.does(Mnemonic.MOV) or line is transfer
-            line.role = Role.THUNK if runs else Role.TRAP
-        elif line is transfer:
-            line.role = Role.PATCH if kind.direct else Role.TRANSFER
-        else:
-            line.role = _role_in_tail(line)
+    def _consumer(self) -> int:
+        """The instruction that takes the target. A retpoline's return finds it on the stack."""
+        return self.last - self.transfer.does(Mnemonic.RET)
 
+    def _slice(self, index: int) -> tuple[list[int], set[int]]:
+        """The instructions that this one depends on, in order, and the registers that they start from."""
+        found, wanted = [index], inputs(self.lines[index]) - {Register.RSP}
+        addresses = {_address(self.lines[index])} - {None}
+        key_extended = False
+        for at in range(index - 1, self.first - 1, -1):
+            line = self.lines[at]
+            gives = outputs(line) & wanted - {Register.RBP}
+            if line.does(Mnemonic.MOV, Register.EDX, Register.EDX) and gives and not key_extended:
+                key_extended = True
+            elif gives & _ARGUMENTS and (key_extended or at < self.start) and not _reads_array(line):
+                # The program's own choice of a map and a key.
+                wanted -= gives
+                continue
+            elif not gives and not (_address(line) in addresses and use(line).stores):
+                continue
+            found.append(at)
+            wanted = wanted - gives | inputs(line)
+            addresses |= {_address(line)} - {None}
+        return found[::-1], wanted
 
-_BY_MNEMONIC = {
-    Mnemonic.INT3: Role.TRAP,
-    Mnemonic.JMP: Role.PATCH,
-    Mnemonic.LFENCE: Role.FENCE,
-    Mnemonic.NOP: Role.PATCH,
-    Mnemonic.POP: Role.UNWIND,
-}
+    def _guards(self) -> Iterator[tuple[int, int]]:
+        """From the last to the first: each conditional branch that gives up, and the offset it goes to."""
+        for at in range(self.last - 1, self.first - 1, -1):
+            line, following = self.lines[at : at + 2]
+            if line.instruction.flow_control != FlowControl.CONDITIONAL_BRANCH:
+                continue
+            skips = line.target_offset == following.end and following.does(Mnemonic.JMP)
+            target = (following if skips else line).target_offset or 0
+            if self.transfer.end <= target < self.lines[-1].end:
+                yield at, target
 
+    def _take_guards(self) -> None:
+        """The program may have branches of its own to `out`, and those come before the site's."""
+        rest = self.lines[self.after : self.after + _LONGEST_REST]
+        ends: Mapping[int, int] = {line.offset: self.after + n for n, line in enumerate(rest)}
+        seen: set[Role | None] = set()
+        foreign = False
+        for at, target in self._guards():
+            indexes, registers = self._slice(at)
+            used = [self.lines[index] for index in indexes]
+            counts = self._is_jits_state(used, registers)
+            role = Role.COUNTER if counts else site_roles.read(used).roles[-1]
+            foreign = target not in ends or (
+                not counts and (foreign or role in seen or not self._may_guard(at, role, ends[target]))
+            )
+            if not foreign:
+                seen.add(role)
+                self.counts |= counts
+                self.start, self.end = min(self.start, indexes[0]), max(self.end, ends[target])
 
-def _role_in_tail(line: Line) -> Role:
-    if line.instruction.mnemonic in _BY_MNEMONIC:
-        return _BY_MNEMONIC[line.instruction.mnemonic]
-    if line.instruction.op0_register == Register.RSP:
-        return Role.UNWIND
-    if _is_increment(line) or line.has_memory(Register.RBP):
-        return Role.COUNTER
-    if _is_slot_load(line):
-        return Role.SLOT
-    if line.instruction.is_jcc_short_or_near or line.does(Mnemonic.TEST) or line.does(Mnemonic.CMP):
-        return Role.SLOT_CHECK
-    return Role.TARGET
+    def _may_guard(self, at: int, role: Role | None, end: int) -> bool:
+        """Whether a test of the slot, of the key, or of one of BPF's own registers can be the site's."""
+        if any(outputs(line) & _ARGUMENTS and not use(line).reads for line in self.lines[at : self.start]):
+            return False
+        if role is Role.BOUNDS:
+            return self._reads_slot() or any(map(_reads_array, self.lines[at : self.last + 1]))
+        return role is Role.SLOT_CHECK or (not self.counts and end == self.after)
 
+    def _is_jits_state(self, used: Sequence[Line], registers: set[int]) -> bool:
+        indexes = {line.instruction.memory_index for line in used if line.has_memory()}
+        if registers - frame.BPF_REGISTERS - indexes - {site_roles.FLAGS}:
+            # A division's pops only restore BPF's own registers.
+            return not any(line.does(Mnemonic.POP) for line in used) or self._unwinds()
+        return any(frame.beyond_stack(line, self.stack) for line in used)
 
-def _mark_arguments(before: Sequence[Line]) -> None:
-    """Marks where the map and the key are set, if that is just before the site."""
-    for line in before:
-        register = line.instruction.op0_register
-        if line.role is not Role.BODY or line.does(Mnemonic.CMP) or line.does(Mnemonic.TEST):
-            continue
-        if register == Register.RSI and line.instruction.op1_kind == OpKind.IMMEDIATE64:
-            line.role = Role.MAP
-        elif register in (Register.EDX, Register.RDX):
-            line.role = Role.KEY
+    def _take_unguarded(self) -> None:
+        """What comes before the first guard: the unwinding if there is no guard, and a patch point."""
+        past = self.transfer.end
+        if self.start == self.last:
+            points = [at for at in range(self.first, self.last) if _is_patch_point(self.lines[at], past)]
+            self.start = points[-1] if points else self.last
+            while self.start > self.first and Register.RSP in use(self.lines[self.start - 1]).writes:
+                self.start -= 1
+        patched = any(_is_patch_point(line, past) for line in self.lines[self.start : self.last])
+        if not patched and self.start > self.first and self._unwinds() and not self._reads_slot():
+            self.start -= _is_patch_point(self.lines[self.start - 1], past)
+
+    def _unwinds(self) -> bool:
+        """A private stack's register is popped after each call, which is no unwinding."""
+        run_up = (
+            line for line in self.lines[self.first : self.last] if not line.does(Mnemonic.POP, Register.R9)
+        )
+        return (
+            sum(
+                8
+                if line.instruction.op0_register == Register.RSP
+                else line.instruction.stack_pointer_increment
+                for line in run_up
+            )
+            > 0
+        )
+
+    def _reads_slot(self) -> bool:
+        return Role.SLOT in site_roles.read(self.lines[self.start : self.last + 1]).offsets
+
+    def is_site(self, expected: bool) -> bool:
+        """As against a return through a thunk, a jump table, a loop, or padding."""
+        before = self.lines[self.start : self.last]
+        reads_array = any(map(_reads_array, (*before, self.transfer)))
+        if self.transfer.does(Mnemonic.NOP):
+            out = self.lines[self.after].offset if self.after < len(self.lines) else None
+            bypassed = expected and any(_is_patch_point(line, self.transfer.end) for line in before)
+            guarded = any(line.target_offset == out for line in before)
+            return guarded and (self.counts or bypassed or self._unwinds())
+        if self.transfer.target is None and not self._reads_slot():
+            return False
+        if any(map(frame.drops_frame, before)):
+            patched = any(line.does(Mnemonic.NOP) and len(line.code) == _PATCH_SIZE for line in before)
+            return self.counts or reads_array or (expected and patched)
+        leaves = self.transfer.target_offset is None or self.transfer.target_offset >= self.lines[-1].end
+        return self.counts or reads_array or self._unwinds() or (expected and leaves)
+
+    def site(self, thunk_kind: Callable[[Line], Kind]) -> Site:
+        lines = self.lines[self.start : self.end]
+        reading = site_roles.read(lines)
+        kind = self._kind(thunk_kind, indirect=Role.SLOT in reading.offsets)
+        self._mark(lines, reading.roles, kind)
+        site_roles.mark_arguments(self.lines[max(self.start - 3, 0) : self.start])
+        for line in lines:
+            reads = line.role in (Role.BOUNDS, Role.SLOT, Role.TARGET, Role.TRANSFER)
+            line.structure_offset = reads and line.has_memory()
+            if line.target_offset == lines[-1].end:
+                line.label = "out"
+        if kind.direct:
+            return Site(kind, lines, self.transfer)
+        bounds, slots, function = map(reading.offsets.get, (Role.BOUNDS, Role.SLOT, Role.TARGET))
+        return Site(kind, lines, self.transfer, bounds, slots, function, reading.added)
+
+    def _kind(self, thunk_kind: Callable[[Line], Kind], *, indirect: bool) -> Kind:
+        if self.transfer.does(Mnemonic.NOP):
+            return Kind.DIRECT_NOP
+        if self.transfer.does(Mnemonic.RET):
+            return Kind.RETPOLINE_INLINE
+        if self.transfer.target is None:
+            return Kind.LFENCE_JMP if self.lines[self.last - 1].does(Mnemonic.LFENCE) else Kind.INDIRECT_JMP
+        return thunk_kind(self.transfer) if indirect else Kind.DIRECT_JMP
+
+    def _mark(self, lines: Sequence[Line], roles: Sequence[Role | None], kind: Kind) -> None:
+        transfer = self.transfer
+        calls = [line for line in lines if line.does(Mnemonic.CALL)]
+        retpoline = calls[0].offset if calls else self.lines[self._consumer()].offset
+        following = Role.COUNTER
+        for line, role in zip(reversed(lines), reversed(roles), strict=True):
+            if line.does(Mnemonic.INT3):
+                line.role = Role.TRAP
+            elif kind is Kind.RETPOLINE_INLINE and retpoline <= line.offset <= transfer.offset:
+                skipped = calls and retpoline < line.offset < (calls[0].target_offset or 0)
+                line.role = Role.TRAP if skipped else Role.THUNK
+            elif line is transfer:
+                line.role = Role.PATCH if kind.direct else Role.TRANSFER
+            elif kind.direct and _is_patch_point(line, transfer.end):
+                line.role = Role.PATCH
+            else:
+                # A constant is made for what comes next.
+                line.role = following = role or following

@@ -36,7 +36,7 @@ def image(trace: Trace) -> Image:
     recording = Recording(
         name=trace.name, kernel=trace.kernel, source="recorded", shapes={OBJECT: shape}, symbols=symbols
     )
-    return Image(recording, OBJECT)
+    return Image(recording, OBJECT, lenient=True)
 
 
 def prologues(trace: Trace) -> dict[str, range]:

@@ -52,9 +52,13 @@ class Link:
 class Offsets:
     """Of `max_entries` and `ptrs` in a `bpf_array`, and of `bpf_func` in a `bpf_prog`."""
 
-    max_entries: int
+    #: None if the sites do not read it.
+    max_entries: int | None
     slots: int
-    bpf_func: int
+    #: None if a slot holds the target itself.
+    bpf_func: int | None
+    #: What a site adds to the address that it loads.
+    added: int
 
 
 @dataclass(frozen=True)
@@ -186,13 +190,17 @@ def _check_whole(shape: Shape, what: str) -> None:
 
 
 def _offsets(sites: Sequence[Site], name: str) -> Offsets | None:
-    found = {(s.max_entries_offset, s.slots_offset, s.bpf_func_offset) for s in sites if not s.kind.direct}
+    found = {
+        (site.max_entries_offset, site.slots_offset, site.bpf_func_offset, site.landing_offset)
+        for site in sites
+        if not site.kind.direct
+    }
     if not found:
         return None
-    values = [value for each in found for value in each if value is not None and value < _OFFSET_LIMIT]
-    if len(found) > 1 or len(values) != 3:
+    bounds, slots, function, added = first = found.pop()
+    if found or slots is None or not all(0 <= (value or 0) < _OFFSET_LIMIT for value in first):
         raise BadInput(f"the sites of {name} do not agree on how a prog array is laid out", _RECORD_AGAIN)
-    return Offsets(*values)
+    return Offsets(bounds, slots, function, added)
 
 
 class _Builder:
@@ -230,7 +238,7 @@ class _Builder:
         ops, offsets = [], {line.offset for line in lines}
         for line in lines:
             where = f"{name}+{line.offset:#x} in {self.name}"
-            if not vetting.is_emitted(line):
+            if not vetting.is_harmless(line):
                 raise BadInput(f"{where} is `{text.text(line)}`, which no BPF JIT emits there", _RECORD_AGAIN)
             returns = line.role is Role.RETURN and line.instruction.is_jmp_near
             if returns and not self._can_run(line.instruction.near_branch_target):

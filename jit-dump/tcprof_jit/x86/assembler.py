@@ -1,7 +1,7 @@
 """A small assembler for Intel syntax, over iced-x86's encoder, so that replay needs no compiler.
 
-It knows labels, `#` comments, `.rept` of one instruction, general registers, and sums of numbers and
-names. Branches are always near.
+It knows labels, `#` comments, `.byte`, `.rept` of one instruction, registers, a scaled index, and sums of
+numbers and names. Branches are always near.
 """
 
 import functools
@@ -15,7 +15,7 @@ from iced_x86 import Code, Encoder, Instruction, MemoryOperand, MemorySizeExt, R
 _REGISTERS = {name.lower(): getattr(Register, name) for name in dir(Register) if name.isupper()}
 _WIDTHS = {"byte": 1, "word": 2, "dword": 4, "qword": 8}
 _MEMORY = re.compile(r"(?:(\w+) ptr )?\[(.+)\]")
-_ALIASES = {"jz": "je", "jnz": "jne", "ret": "retnq"}
+_ALIASES = {"jz": "je", "jnz": "jne", "ret": "retnq", "leave": "leaveq"}
 
 
 def assemble(
@@ -32,6 +32,8 @@ def assemble(
                 labels[line[:-1]] = origin + len(code)
             elif line.startswith((".rept", ".endr")):
                 times = int(line[5:] or 1)
+            elif line.startswith(".byte"):
+                code += bytes(int(each, 0) for each in line[5:].split(","))
             else:
                 code += times * encode(line, origin + len(code), {**(names or {}), **labels})
     return code, labels
@@ -97,5 +99,7 @@ def _number(term: str, names: Mapping[str, int]) -> int:
 
 def _memory(expression: str, names: Mapping[str, int]) -> MemoryOperand:
     base, *terms = _terms(expression)
+    index, _, scale = terms.pop(0).partition("*") if terms and "*" in terms[0] else ("none", "", "1")
     displacement = sum(_number(term, names) for term in terms)
-    return MemoryOperand(_REGISTERS[base], displ=displacement, displ_size=1 if displacement else 0)
+    size = 1 if displacement else 0
+    return MemoryOperand(_REGISTERS[base], _REGISTERS[index], int(scale), displacement, size)

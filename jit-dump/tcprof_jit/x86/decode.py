@@ -1,5 +1,6 @@
 """From bytes to instructions, and the checks that tell a whole x86-64 function from anything else."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,8 @@ ENDS_FLOW = frozenset((FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BR
 
 # `stp x29, x30, [sp, #-16]!`, which is near the start of every arm64 image.
 _ARM64_FRAME = bytes.fromhex("fd7bbfa9")
-_X86_FRAME = bytes.fromhex("554889e5")
+# `push rbp`, and then `mov rbp, rsp` in either encoding.
+_X86_FRAME = re.compile(rb"\x55.{0,12}\x48(?:\x89\xe5|\x8b\xec)", re.DOTALL)
 _LONGEST_PREAMBLE = 32
 _DUMP_AGAIN = "Dump it again, whole: bpftool prog dump jited id ID opcodes"
 
@@ -106,7 +108,7 @@ def instructions(code: bytes, address: int = 0) -> Iterator[Line]:
 
 def check_architecture(code: bytes, name: str) -> None:
     start = code[: 4 * _LONGEST_PREAMBLE]
-    if _X86_FRAME in start[:_LONGEST_PREAMBLE]:
+    if _X86_FRAME.search(start[: 2 * _LONGEST_PREAMBLE]):
         return
     if any(start[i : i + 4] == _ARM64_FRAME for i in range(0, len(start), 4)):
         raise BadInput(f"{name} is arm64 code, and tcprof reads only x86-64", "Dump it on an x86-64 machine.")

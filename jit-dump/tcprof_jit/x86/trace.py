@@ -58,6 +58,10 @@ class Use(NamedTuple):
     #: Base, index, scale, displacement, size and kind of each memory operand, implied ones included.
     memory: tuple[tuple[int, int, int, int, int, int], ...]
 
+    @property
+    def stores(self) -> bool:
+        return any(access in WRITES for *_, access in self.memory)
+
 
 _factory = InstructionInfoFactory()
 

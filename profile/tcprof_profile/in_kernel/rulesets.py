@@ -154,7 +154,9 @@ def _read_code(machine: Machine, label: str, plan: RulesetsPlan, cases: Sequence
         # The JIT is off, or its images are hidden. The timings hold, and the summary warns.
         return
     for pair, case in zip(plan.pairs, cases, strict=True):
-        case.kind = next((site.kind.value for _, site in Image(recording, pair.chained.shape).sites()), None)
+        case.kind = next(
+            (site.kind.value for _, site in Image(recording, pair.chained.shape, lenient=True).sites()), None
+        )
         for layout, build in zip(LAYOUTS, pair.builds, strict=True):
             code = instructions.decode(b"".join(each.xlated for each in recording.shape(build.shape).filled))
             if code:

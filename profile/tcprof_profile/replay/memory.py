@@ -101,6 +101,8 @@ class Memory(SharedMemory):
     def __init__(self, chain: Chain, surroundings: Surroundings, placement: Placement) -> None:
         self.chain, self.surroundings, self.placement = chain, surroundings, placement
         self._filled: set[str | None] = set()
+        #: What the slot of each call holds when it is filled.
+        self._held: list[int] = []
         self._entries = {link.map: 0 for link in chain.links}
         for link in chain.links:
             # One to spare, as in the reference chain, whose last key is in range too.
@@ -156,11 +158,15 @@ class Memory(SharedMemory):
         if offsets is None:
             return
         for name, address in self.surroundings.arrays.items():
-            self._write_number(address + offsets.max_entries, self._entries[name], 4)
+            if offsets.max_entries is not None:
+                self._write_number(address + offsets.max_entries, self._entries[name], 4)
         for call, link in enumerate(self.chain.links):
             # A site adds the recorded offset of the landing point, which an edit may have moved.
-            function = self.address_of(Place(link.routine, self.chain.landing)) - self.chain.landing
-            self._write_number(PROGS.address + call * 2 * PAGE + offsets.bpf_func, function)
+            held = self.address_of(Place(link.routine, self.chain.landing)) - offsets.added
+            if offsets.bpf_func is not None:
+                function, held = held, PROGS.address + call * 2 * PAGE
+                self._write_number(held + offsets.bpf_func, function)
+            self._held.append(held)
 
     def set_depth(self, depth: int) -> None:
         """Fill the first `depth` slots of the path and no others, and renew the packet and its context."""
@@ -172,7 +178,7 @@ class Memory(SharedMemory):
         for call, link in enumerate(chain.links):
             if chain.offsets and link.map in self.surroundings.arrays:
                 slot = self.surroundings.arrays[link.map] + chain.offsets.slots + 8 * link.index
-                self._write_number(slot, PROGS.address + call * 2 * PAGE if call < depth else 0)
+                self._write_number(slot, self._held[call] if call < depth else 0)
         self._write(packet_area(chain).address, chain.packet)
         self._write(CONTEXT.address, bytes(CONTEXT.size))
         for area, value in self.surroundings.context.items():

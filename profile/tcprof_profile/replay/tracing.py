@@ -102,10 +102,12 @@ def _misdeed(box: Sandbox[Memory], steps: Trace) -> TcprofError | None:
     top = box.memory.stack_top
     own = (memory.CONTEXT, memory.packet_area(chain))
     writable, readable = (MemoryAccess(low, top - 8 - low), *own), (MemoryAccess(low, top - low), *own)
-    in_site = step.line.role in (Role.BOUNDS, Role.SLOT, Role.TARGET)
+    in_site = step.line.role in (Role.BOUNDS, Role.SLOT, Role.TARGET, Role.TRANSFER)
+    # The reference chain has no map but its prog array.
+    structures = (_MAPS, memory.PROGS) if in_site or chain.shape != OBJECT else ()
     for verb, access, allowed in (
         ("stores to", step.store, writable),
-        ("loads from", step.load, (_MAPS, memory.PROGS) if in_site else readable),
+        ("loads from", step.load, (*structures, *readable)),
     ):
         if access is None or any(area.covers(access) for area in allowed):
             continue

@@ -165,7 +165,7 @@ def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sam
     sampler = best_sampler(machine, sampling, "system")
     runs, notes = None, []
     try:
-        image = Image(recording, LOADED)
+        image = Image(recording, LOADED, lenient=True)
         found = audit.audit(label, image, audit.loaded_sources(machine, image), has_direct_calls=True)
         programs = set(found.reachable)
     except CannotMeasure as error:

@@ -1,17 +1,14 @@
-"""An lfence, or a locked instruction."""
+"""A fence, or a locked instruction."""
 
-from iced_x86 import Mnemonic
-
-from tcprof_jit.hazards.editing import Evidence, Replacement, Rewrite, nop, rewrite
+from tcprof_jit.hazards.editing import LOCK, Evidence, Replacement, Rewrite, nop, rewrite
 from tcprof_jit.hazards.hazard import Hazard, recurring
+from tcprof_jit.image.site_roles import FENCES
 from tcprof_jit.x86.routines import new_op
 from tcprof_jit.x86.trace import Executed
 
-_LOCK = b"\xf0"
-
 
 def _is_fence(step: Executed) -> bool:
-    return step.line.does(Mnemonic.LFENCE) or step.line.instruction.has_lock_prefix
+    return step.line.instruction.mnemonic in FENCES or step.line.instruction.has_lock_prefix
 
 
 def _unfenced(evidence: Evidence) -> Rewrite:
@@ -19,7 +16,7 @@ def _unfenced(evidence: Evidence) -> Rewrite:
     pairs = {}
     for step in evidence.steps:
         unlocked = (
-            [new_op(step.op.code.replace(_LOCK, b"", 1))] if step.line.instruction.has_lock_prefix else []
+            [new_op(step.op.code.replace(LOCK, b"", 1))] if step.line.instruction.has_lock_prefix else []
         )
         pairs[step.place] = Replacement(unlocked, [nop(1), step.op.copy()])
     return rewrite(evidence.chain, pairs)

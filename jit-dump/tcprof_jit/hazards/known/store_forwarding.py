@@ -6,6 +6,7 @@ from iced_x86 import Mnemonic, OpKind, Register
 
 from tcprof_jit.hazards.dataflow import Dataflow
 from tcprof_jit.hazards.editing import (
+    LOCK,
     OPERAND,
     SUFFIXES,
     Evidence,
@@ -20,8 +21,11 @@ from tcprof_jit.hazards.editing import (
 )
 from tcprof_jit.hazards.hazard import Hazard, recurring
 from tcprof_jit.x86 import text
-from tcprof_jit.x86.routines import Place
+from tcprof_jit.x86.routines import Place, new_op
 from tcprof_jit.x86.trace import Executed, MemoryAccess, use
+
+#: What names so many bytes of a spare register, as the assembler spells it.
+_NARROW = {4: "d", 2: "w", 1: "l"}
 
 
 def _stalls(flow: Dataflow) -> Iterator[tuple[int, int]]:
@@ -32,12 +36,12 @@ def _stalls(flow: Dataflow) -> Iterator[tuple[int, int]]:
             yield latest, index
 
 
-def _plain_stalls(evidence: Evidence) -> Iterator[tuple[Dataflow, int, Executed, MemoryAccess, MemoryAccess]]:
+def _contained(evidence: Evidence) -> Iterator[tuple[Dataflow, int, Executed, MemoryAccess, MemoryAccess]]:
     for flow in evidence.flows:
         for store, load in _stalls(flow):
             step, wide = flow.trace[store], flow.trace[load].load
-            if not (step.store and wide and wide.covers(step.store) and step.line.does(Mnemonic.MOV)):
-                raise NoEdit(f"`{text.text(step.line)}` is not a plain store within the load")
+            if not (step.store and wide and wide.covers(step.store)):
+                raise NoEdit(f"`{text.text(step.line)}` is not a store within the load")
             yield flow, load, step, step.store, wide
 
 
@@ -48,10 +52,11 @@ def _widen(evidence: Evidence) -> Rewrite:
     as well, and still stores it narrowly.
     """
     shifts = {}
-    for flow, load, step, narrow, wide in _plain_stalls(evidence):
+    for flow, load, step, narrow, wide in _contained(evidence):
         handed_on = flow.trace[load].line.instruction.mnemonic == Mnemonic.POP
         if (
             not handed_on
+            or not step.line.does(Mnemonic.MOV)
             or (narrow.size, wide.size) != (4, 8)
             or step.line.instruction.op1_kind != OpKind.REGISTER
         ):
@@ -76,11 +81,39 @@ def _widen(evidence: Evidence) -> Rewrite:
     return rewrite(evidence.chain, pairs)
 
 
+def _widen_update(evidence: Evidence) -> Rewrite:
+    """Changes all of the slot where the code changes its low part in place. The control is as it was."""
+    pairs = {}
+    for _, _, step, narrow, wide in _contained(evidence):
+        line = step.line
+        if not step.load or narrow.address != wide.address or wide.size not in SUFFIXES:
+            raise NoEdit(f"`{text.text(line)}` does not change the low part of its slot in place")
+        operation, _, operands = text.text(line).removeprefix("lock ").partition(" ")
+        whole = [f"{'qword' if wide.size == 8 else 'dword'} ptr {memory_operand(line)}"]
+        if "," in operands:
+            whole.append(stored_value(line, whole=True))
+        (widened,) = assembled(line, f"{operation} {', '.join(whole)}")
+        locked = new_op(LOCK * line.instruction.has_lock_prefix + widened.code, role=line.role)
+        pairs[step.place] = Replacement([locked], [step.op.copy()])
+    return rewrite(evidence.chain, pairs)
+
+
+def _narrow_value(step: Executed, register: str) -> list[str]:
+    """Puts what the step would store into the register."""
+    line = step.line
+    if line.does(Mnemonic.MOV):
+        return [f"mov {register}, {stored_value(line, whole=True)}"]
+    if not step.load or step.load.size not in _NARROW:
+        raise NoEdit(f"`{text.text(line)}` is neither a plain store nor a change in place")
+    narrow = register + _NARROW[step.load.size]
+    return [f"mov {narrow}, {memory_operand(line)}", OPERAND.sub(narrow, text.text(line))]
+
+
 def _merge(evidence: Evidence) -> Rewrite:
     """Merges the narrow value into its slot in a register. The control does too, and stores as before."""
     slot, value = spare_registers(evidence.chain, 2)
     pairs = {}
-    for _, _, step, narrow, wide in _plain_stalls(evidence):
+    for _, _, step, narrow, wide in _contained(evidence):
         if wide.size not in SUFFIXES:
             raise NoEdit(f"a load of {wide.size} bytes cannot be merged")
         line, shift = step.line, narrow.address - wide.address
@@ -89,7 +122,7 @@ def _merge(evidence: Evidence) -> Rewrite:
         merging = assembled(
             line,
             f"mov {whole}, {memory_operand(line, -shift)}",
-            f"mov {value}, {stored_value(line, whole=True)}",
+            *_narrow_value(step, value),
             # Turn the old value to the top, shift it out, put the new one there, and turn back.
             f"ror {whole}, {8 * shift}",
             f"shr {whole}, {8 * narrow.size}",
@@ -107,5 +140,5 @@ STORE_FORWARDING = Hazard(
     why="A load overlaps a narrower recent store, so it waits for the cache.",
     order=10,
     rule=recurring(_stalls),
-    edits=[_widen, _merge],
+    edits=[_widen, _widen_update, _merge],
 )
