@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, summarize_all
-from tcprof_analyze.present import fleet
+from tcprof_analyze.present import fleet, packet_times
 from tcprof_analyze.present.blocks import (
     Block,
     Presentation,
@@ -47,6 +47,8 @@ def present(
     results = summarize_all(measurement)
     if not results:
         raise BadInput("the result holds no series with two finished rounds", "Resume it, or measure again.")
+    if packet_times.is_of_traces(measurement):
+        return _of_traces(measurement, results)
     compared = agreements(measurement) if validated else []
 
     def document() -> dict[str, object]:
@@ -78,6 +80,17 @@ def present(
 
     return Presentation(
         document, blocks, warnings(measurement, results), lambda: spreadsheet.depths_csv(results), plot
+    )
+
+
+def _of_traces(measurement: Measurement, results: Sequence[Result]) -> Presentation:
+    times = packet_times.PacketTimes(measurement)
+    return Presentation(
+        lambda: {**times.json(), "complete": measurement.complete},
+        times.blocks,
+        warnings(measurement, results),
+        lambda: spreadsheet.depths_csv(results),
+        times.plot,
     )
 
 

@@ -40,10 +40,12 @@ def replay(
 ) -> None:
     """Time the JIT code of any kernels natively on this CPU, at each depth of a chain.
 
-    A recording needs no root, guest or compiler. Any other KERNEL is recorded first.
+    A recording needs no root, guest or compiler. Any other KERNEL is recorded first. A trace gives the
+    time of a whole packet, helpers and maps included, and an object is traced if its path needs that.
 
     \b
-    Example:
+    Examples:
+      tcprof replay balancer-6.1 balancer-6.12
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
     from tcprof.workflows import replay as workflow

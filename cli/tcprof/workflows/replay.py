@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import jit, resolve, run
+from tcprof.workflows import jit, packet_replay, resolve, run
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 from tcprof_profile.replay import proof, sandbox, series, subjects
 from tcprof_profile.replay.confinement import Conditions
@@ -46,7 +47,7 @@ def instructions_per_run(recording: Recording, shape: str) -> int:
 
 
 def replay(
-    sources: Sequence[str | Recording],
+    sources: Sequence[str | Recording | Trace],
     workloads: Sequence[Workload] | None = None,
     *,
     shapes: Sequence[str] = (),
@@ -60,8 +61,20 @@ def replay(
 
     `workloads`, if given, take the place of `shapes`. With neither, it is each recording's default shape.
     Series come kernel by kernel, and round N of each was taken in the same sweep. Ctrl-C raises `Unfinished`.
+
+    A trace gives the time of a whole packet. An object is traced if its path needs helpers or maps.
     """
     run.check_seconds("--budget", budget_s)
     conditions = Conditions(subjects.choose_cpu(cpu_id), ssbd)
     shapes = [workload.shape for workload in workloads] if workloads else shapes
-    return series.measure(recordings_of(sources, workloads, access), shapes, depths, conditions, budget_s)
+    sandbox.check_platform()
+    if (traces := packet_replay.named(sources, workloads, access)) is None:
+        found = recordings_of([each for each in sources if not isinstance(each, Trace)], workloads, access)
+        why = None if depths else packet_replay.obstacle(found, workloads)
+        if why is None:
+            return series.measure(found, shapes, depths, conditions, budget_s)
+        traces = packet_replay.in_place_of([each.name for each in found], workloads, access, why)
+    packet_replay.check_whole_path(shapes, depths)
+    from tcprof_profile.native import timing
+
+    return timing.measure(traces, conditions, budget_s)

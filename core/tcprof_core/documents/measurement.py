@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tcprof_core import estimates
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.trace_timing import TraceTiming
 from tcprof_core.errors import BadInput
 from tcprof_core.saved import Body, Document, encode, unpack
 
@@ -113,6 +114,8 @@ class Series(msgspec.Struct, kw_only=True):
     path: list[str] = []
     returned: int | None = None
     program_type: str = ""
+    #: For the replay of a trace. Its batches then have the cost of preparing each run taken out.
+    traced: TraceTiming | None = None
 
     @property
     def emulated(self) -> bool:

@@ -1,0 +1,147 @@
+"""The memory of a trace's replay process, with its programs at one placement."""
+
+import itertools
+import mmap
+from collections.abc import Iterator
+from functools import cached_property
+
+from iced_x86 import Register
+
+from tcprof_core.documents.trace import PAGE_SIZE
+from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86.routines import Op, Place, Routine
+from tcprof_jit.x86.trace import MemoryAccess
+from tcprof_profile.native.addresses import IMAGE, PRELUDE, moved
+from tcprof_profile.native.pointers import GENERAL, WORD
+from tcprof_profile.native.relocation import Pages, Relocated, move_pointer, pages_of, word
+from tcprof_profile.native.stand_ins import jump
+from tcprof_profile.replay import harness
+from tcprof_profile.replay.confinement import Region
+from tcprof_profile.replay.memory import LOG, SharedMemory
+from tcprof_profile.replay.placement import RECORDED, Placement
+
+#: What `set_depth` takes: a run that only prepares itself, and a whole one.
+IDLE, PACKET = 0, 1
+_LFENCE, _RETURN, _STORE_RAX = b"\x0f\xae\xe8", b"\xc3", b"\x48\xa3"
+_LOW_2_GIB = ~IMAGE & 0xFFFFFFFF
+#: Random placements lie within so many bytes.
+_PLACEMENT_SPAN = 64 << 20
+
+
+def _load(register: int, value: bytes) -> bytes:
+    """`mov REGISTER, VALUE`, always in its longest form."""
+    number = register - Register.RAX
+    return bytes([0x48 + number // 8, 0xB8 + number % 8]) + value
+
+
+class TraceMemory(SharedMemory):
+    """A run starts with a prelude, which puts back what the last one overwrote, and sets the registers."""
+
+    def __init__(self, relocated: Relocated, chain: Chain, placement: Placement) -> None:
+        self.relocated, self.chain, self.placement = relocated, chain, placement
+        self._functions = [routine for routine in chain.routines if routine.program is not None]
+        self._starts = self._free_starts()
+        pages = relocated.pages.copied()
+        for routine in self._functions:
+            start = self._starts[routine.index]
+            pages.write(start, routine.bodies[True].linked(start, self.address_of))
+        for source, target in relocated.usage.jumps.items():
+            if target in relocated.programs.places:
+                move_pointer(pages, source, self.native(target) - target)
+        self.entry = self.native(relocated.guest.run.addresses[0])
+        pieces = list(self._prelude(pages))
+        #: The addresses of its instructions. The last one jumps.
+        self.prelude = list(itertools.accumulate(map(len, pieces), initial=PRELUDE))
+        self._idle = self.prelude[-1] + len(jump(0, 0))
+        pages.write(PRELUDE, b"".join([*pieces, jump(self.prelude[-1], self.entry), _RETURN]))
+        # An edit may add instructions.
+        self.log = MemoryAccess(
+            LOG.address, (len(pieces) + 2 * relocated.guest.native_steps + 99) * harness.STEP.size
+        )
+        super().__init__(relocated.guest.title, list(self._regions(pages)))
+        for page, content in pages.items():
+            self._write(page, bytes(content))
+
+    def _free_starts(self) -> dict[int, int]:
+        """The placement's addresses, moved on past any page that the trace uses for something else."""
+        starts = {each.index: self.placement.addresses[each.index] & _LOW_2_GIB for each in self._functions}
+        while self.placement.kind != RECORDED and any(
+            page in self.relocated.pages
+            for each in self._functions
+            for page in _pages(starts[each.index], each)
+        ):
+            starts = {index: start + _PLACEMENT_SPAN for index, start in starts.items()}
+        return starts
+
+    def address_of(self, place: Place) -> int:
+        routine = self.chain.routines[place.routine]
+        if routine.program is None:
+            return moved((routine.address or 0) + place.label)
+        return self._starts[place.routine] + routine.bodies[True].offsets[place.label]
+
+    def native(self, address: int) -> int:
+        """Where an instruction of the guest's is."""
+        place = self.relocated.programs.places.get(address)
+        return self.address_of(place) if place else moved(address)
+
+    def _prelude(self, pages: Pages) -> Iterator[bytes]:
+        for address in self.relocated.restored:
+            offset = address % PAGE_SIZE
+            yield _load(Register.RAX, bytes(pages[address - offset][offset : offset + WORD]))
+            yield _STORE_RAX + word(address)
+        yield from (
+            _load(each, word(self.relocated.registers[each])) for each in GENERAL if each != Register.RSP
+        )
+        yield _LFENCE
+
+    def _regions(self, pages: Pages) -> Iterator[Region]:
+        data = self.relocated.pages.keys() - self.relocated.executable
+        rights = {page: mmap.PROT_READ | (0 if page in data else mmap.PROT_EXEC) for page in pages}
+        rights.update(dict.fromkeys(self.relocated.writable, mmap.PROT_READ | mmap.PROT_WRITE))
+        rights.update(
+            dict.fromkeys(range(LOG.address, self.log.end, PAGE_SIZE), mmap.PROT_READ | mmap.PROT_WRITE)
+        )
+        offsets = zip(sorted(rights), itertools.count(0, PAGE_SIZE))
+        for (_, protection), run in itertools.groupby(offsets, lambda at: (at[0] - at[1], rights[at[0]])):
+            (address, offset), *rest = run
+            yield Region(address, (1 + len(rest)) * PAGE_SIZE, protection, offset)
+
+    def set_depth(self, depth: int) -> None:
+        self._write(self.prelude[-1], jump(self.prelude[-1], self.entry if depth == PACKET else self._idle))
+
+    def request(self, batches: int, repeats: int = 0) -> harness.HarnessRequest:
+        # The harness's call puts its return address where the guest had its own.
+        stack = moved(self.relocated.guest.start[Register.RSP]) + WORD
+        return harness.HarnessRequest(PRELUDE, 0, stack, batches, repeats, self.log.address, self.log.end)
+
+    @cached_property
+    def ops(self) -> dict[int, tuple[Place, Op]]:
+        """The programs' instructions that can run, by address."""
+        return {
+            self.address_of(place := Place(routine.index, op.label)): (place, op)
+            for routine in self._functions
+            for op in routine.filled
+            if op.code and (op.label < 0 or op.line.instruction.ip in self.relocated.programs.places)
+        }
+
+    @cached_property
+    def origins(self) -> dict[int, int | None]:
+        """The guest's address of each instruction that can run. None for one that was added."""
+        relocated = self.relocated
+        kernel = relocated.guest.lines.keys() - relocated.programs.places.keys()
+        return {
+            **{moved(at): None if at in relocated.replaced.diverted else at for at in kernel},
+            **{address: origin for address, (_, origin) in relocated.replaced.detours.items()},
+            **{
+                address: None if op.label < 0 else op.line.instruction.ip
+                for address, (_, op) in self.ops.items()
+            },
+            **dict.fromkeys(self.prelude),
+        }
+
+    def left_behind(self) -> bytes:
+        return bytes(self._map[self._offset(address)] for address in self.relocated.left)
+
+
+def _pages(start: int, routine: Routine) -> set[int]:
+    return pages_of([*range(start, start + routine.size, PAGE_SIZE), start + routine.size])

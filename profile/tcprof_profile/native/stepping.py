@@ -1,0 +1,165 @@
+"""Showing, by stepping through it, that a native run is the guest's: no timing is kept without that."""
+
+import itertools
+import os
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tcprof_core.documents.trace import Trace, TracedRun
+from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.trace import MemoryAccess, Registers
+from tcprof_profile.native import relocation, steps
+from tcprof_profile.native.addresses import moved
+from tcprof_profile.native.layout import PACKET, TraceMemory
+from tcprof_profile.native.relocation import Relocated
+from tcprof_profile.native.steps import GuestRun, NeedsKernel
+from tcprof_profile.replay import harness, placement, sandbox
+from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.harness import HarnessReply, HarnessStatus
+from tcprof_profile.replay.placement import RECORDED, Placement
+from tcprof_profile.replay.sandbox import Sandbox
+
+#: Enough to show state that is not put back.
+_REPEATS = 300
+_ADDRESS = len(harness.LOGGED_REGISTERS)
+
+#: What the harness logs before an instruction: the registers, and then the address.
+Row = Sequence[int]
+
+
+def registers(row: Row) -> Registers:
+    return dict(zip(harness.LOGGED_REGISTERS, row, strict=False))
+
+
+@dataclass(frozen=True)
+class NativeRun:
+    """A traced run, as it is or with its programs edited."""
+
+    relocated: Relocated
+    chain: Chain
+
+    @property
+    def guest(self) -> GuestRun:
+        return self.relocated.guest
+
+    @property
+    def edited(self) -> bool:
+        return self.chain is not self.relocated.programs.chain
+
+    def as_traced(self) -> Placement:
+        return Placement(RECORDED, [routine.address or 0 for routine in self.chain.routines], 0)
+
+    def start(
+        self, conditions: Conditions, where: Placement | None = None
+    ) -> AbstractContextManager[Sandbox[TraceMemory]]:
+        where = where or placement.shuffled([self.chain], random.Random(0))
+        return sandbox.serve(TraceMemory(self.relocated, self.chain, where), self.under(conditions))
+
+    def under(self, conditions: Conditions) -> Conditions:
+        return replace(conditions, gs_base=self.relocated.gs_base)
+
+    @cached_property
+    def _free(self) -> frozenset[int]:
+        """The guest's instructions that need not run as they did."""
+        return self.relocated.programs.machinery if self.edited else frozenset()
+
+    @cached_property
+    def _expected(self) -> list[int]:
+        """The numbers of the guest's steps that must."""
+        return [number for number, at in enumerate(self.guest.run.addresses) if at not in self._free]
+
+    def check_report(self, depth: int, report: HarnessReply) -> None:
+        if report.status != HarnessStatus.DONE:
+            raise self.guest.refusal(
+                f"when repeated, it {sandbox.mishap(report)}, and the sandbox stopped it"
+            )
+        returned, wanted = report.value & 0xFFFFFFFF, self.guest.run.returned & 0xFFFFFFFF
+        if depth == PACKET and returned != wanted:
+            raise self.guest.refusal(f"it returns {returned} natively, and {wanted} in the guest")
+
+    def step_through(self, box: Sandbox[TraceMemory], *, with_memory: bool = False) -> list[Row]:
+        """One run, which must take the guest's path, and `with_memory`, touch what the guest touched."""
+        memory = box.memory
+        memory.set_depth(PACKET)
+        report = box.ask(memory.request(batches=0))
+        size = min(max(report.cursor - memory.log.address, 0), memory.log.size)
+        log = memory.read(MemoryAccess(memory.log.address, size - size % harness.STEP.size))
+        rows = list(self._folded(memory, harness.STEP.iter_unpack(log)))
+        origins, free = memory.origins, self._free
+        bound = [row for row in rows if (at := origins.get(row[_ADDRESS], 0)) is not None and at not in free]
+        addresses, last = self.guest.run.addresses, 0
+        for number, row in zip(self._expected, bound, strict=False):
+            if origins.get(row[_ADDRESS]) != addresses[number]:
+                raise self._strayed("leaves the guest's path", last)
+            if with_memory and not self._touches_alike(memory, row, number):
+                raise self._strayed("uses other memory than the guest did", number)
+            last = number
+        if report.status != HarnessStatus.DONE:
+            raise self._strayed(f"{sandbox.mishap(report)}, and the sandbox stopped it", last)
+        if len(bound) != len(self._expected):
+            raise self._strayed("does not end where the guest did", last)
+        self.check_report(PACKET, report)
+        return rows
+
+    def _folded(self, memory: TraceMemory, rows: Iterator[Row]) -> Iterator[Row]:
+        """The CPU stops after each repeat of a string instruction, which the trace has once."""
+        repeating = {memory.native(at) for at, line in self.guest.lines.items() if steps.repeats(line)}
+        for address, same in itertools.groupby(rows, key=lambda row: row[_ADDRESS]):
+            yield from itertools.islice(same, 1 if address in repeating else None)
+
+    def _touches_alike(self, memory: TraceMemory, row: Row, number: int) -> bool:
+        wanted = self.relocated.usage.touched[number]
+        if not wanted:
+            return True
+        size = len(self.guest.lines[self.guest.run.addresses[number]].code)
+        line = next(instructions(memory.read(MemoryAccess(row[_ADDRESS], size)), row[_ADDRESS]))
+        found = [each.address(registers(row), self.relocated.gs_base) for each in steps.memory_operands(line)]
+        return found == list(map(moved, wanted))
+
+    def _strayed(self, what: str, number: int) -> NeedsKernel:
+        run = self.guest.run
+        where = (
+            f"{self.guest.where(run.addresses[number])}, instruction {number + 1:,} of {run.instructions:,}"
+        )
+        return self.guest.refusal(f"the native run {what} {where}")
+
+    def prove(self, where: Placement | None = None) -> "Witnessed":
+        """Steps through the first run, and through another after many."""
+        with self.start(Conditions(min(os.sched_getaffinity(0))), where) as box:
+            rows = self.step_through(box, with_memory=True)
+            left = box.memory.left_behind()
+            self.check_report(PACKET, box.ask(box.memory.request(1, _REPEATS)))
+            self.step_through(box)
+            if box.memory.left_behind() != left:
+                raise self.guest.refusal("a later run leaves other values in memory than the first")
+            return Witnessed(box.memory, rows, left)
+
+
+@dataclass(frozen=True)
+class Witnessed:
+    """A run that passed its proof."""
+
+    #: Closed, but it still tells where each instruction was.
+    memory: TraceMemory
+    rows: Sequence[Row]
+    left_behind: bytes
+
+
+def prepare(trace: Trace, run: TracedRun) -> NativeRun:
+    """Raises NeedsKernel, or BadInput for a damaged trace, unless the run passes its proof."""
+    sandbox.check_platform()
+    guest = GuestRun(trace, run)
+    relocated = relocation.relocate(guest)
+    native = NativeRun(relocated, relocated.programs.chain)
+    try:
+        native.prove()
+    except NeedsKernel:
+        # Programs cannot move if the kernel's code names them, as a trampoline does, or calls them back.
+        relocated = relocation.relocate(guest, relocated.usage, movable=False)
+        native = NativeRun(relocated, relocated.programs.chain)
+        native.prove()
+    return native
