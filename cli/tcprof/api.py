@@ -24,6 +24,7 @@ from tcprof.workflows.rulesets import rulesets
 from tcprof.workflows.run import RunSettings, run
 from tcprof.workflows.summarize import summarize
 from tcprof.workflows.validate import validate
+from tcprof.workflows.verify import verify
 from tcprof.workflows.workloads import ObjectChoice
 from tcprof.workflows.workloads import choose as workloads
 from tcprof.workflows.xdp import XdpSettings, xdp
@@ -36,6 +37,7 @@ from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_core.estimates import Estimate
@@ -47,6 +49,7 @@ from tcprof_profile.probes import doctor
 __all__ = [
     "Access",
     "BadInput",
+    "BrokenKernel",
     "CannotMeasure",
     "EgressResult",
     "EgressSettings",
@@ -61,6 +64,7 @@ __all__ = [
     "Sampling",
     "TcprofError",
     "Unfinished",
+    "Verification",
     "XdpResult",
     "XdpSettings",
     "audit",
@@ -93,6 +97,7 @@ __all__ = [
     "selector",
     "summarize",
     "validate",
+    "verify",
     "workloads",
     "write_report",
     "xdp",

@@ -19,7 +19,7 @@ from tcprof_core.errors import BadInput, TcprofError
 QUESTIONS = {
     "What code does the JIT emit?": ("diff-jit", "dump-jit", "audit"),
     "What does a tail call cost?": ("run", "replay", "impact"),
-    "Did it get slower, and since when?": ("compare", "check", "bisect"),
+    "Did it break or get slower, and since when?": ("verify", "compare", "check", "bisect"),
     "Why, and where does the time go?": ("explain", "flame", "fold"),
     "Can I have all of that in one report?": ("investigate", "report"),
     "What does it cost among real rules and traffic?": ("rulesets", "xdp", "egress"),

@@ -32,6 +32,13 @@ class CannotMeasure(TcprofError):
     exit_status = 125
 
 
+class KernelPanic(CannotMeasure):
+    """A guest's kernel panicked."""
+
+    #: In the kernel's own words.
+    cause = ""
+
+
 class Unfinished(KeyboardInterrupt):
     """Ctrl-C, after some rounds were finished. `result` holds them, and is not `complete`."""
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import msgspec
 
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.verification import Observation
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_core.saved import Address, Document, Hex
 
@@ -147,7 +148,10 @@ class Recording(Document, kw_only=True):
     #: The verifier's reason for each shape that this kernel did not load.
     rejected: dict[str, str] = {}
     symbols: list[Symbol] = []
+    #: Of a build tree: `commit`, `config_sha256`, and `newer_source` if the image was out of date.
     provenance: dict[str, str] = {}
+    #: The checks that were made in the kernel.
+    verification: list[Observation] = []
 
     @property
     def reconstructed(self) -> str:

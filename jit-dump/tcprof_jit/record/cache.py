@@ -11,7 +11,7 @@ from tcprof_bpf.workload import Workload
 from tcprof_core import files, progress, saved
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.errors import BadInput
-from tcprof_jit.record.recorder import record
+from tcprof_jit.record import behaviour, verified
 from tcprof_kernels.machine import Kernel
 
 
@@ -23,7 +23,7 @@ def recorder(
     What another `version` of tcprof cached is not used.
     """
     chosen = workloads or [chain.workload(shape) for shape in SHAPES]
-    needs = runner.needs(chosen)
+    needs = verified.needs(chosen)
 
     def job(kernel: Kernel) -> Recording:
         path = _cache_path(kernel, chosen, version)
@@ -32,10 +32,13 @@ def recorder(
             with suppress(BadInput):
                 cached = saved.load(path, Recording)
                 cached.name, cached.source = kernel.label, "recorded"
+                # The same image may since have been committed, or left behind by its sources.
+                for key in "commit", "newer_source":
+                    cached.provenance.pop(key, None)
+                cached.provenance |= kernel.provenance()
                 return cached
         with kernel.start(needs) as machine, progress.task(f"recording {kernel.label}"):
-            made = record(machine, kernel.label, chosen)
-        made.provenance |= kernel.provenance()
+            made = verified.record(kernel, machine, chosen)
         if path:
             # A full disk must not cost the result.
             with suppress(BadInput):
@@ -55,6 +58,7 @@ def _cache_path(kernel: Kernel, workloads: Sequence[Workload], version: str) -> 
     if identity is None:
         return None
     digest = hashlib.sha256(f"{identity} {version} {runner.binary().name}".encode())
+    digest.update(behaviour.identity())
     for workload in workloads:
         digest.update(workload.digest())
     image = kernel.provenance()["image_sha256"]

@@ -23,7 +23,7 @@ from tcprof_bpf.runner.replies import (
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.documents.recording import LOADED, Function, Program, Recording, Shape, Slot, Symbol
+from tcprof_core.documents.recording import LOADED, SHAPES, Function, Program, Recording, Shape, Slot, Symbol
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import thunks
@@ -180,7 +180,8 @@ def _retvals(replies: Sequence[Reply], workload: Workload, name: str) -> list[in
     if any(run.errno for run in runs):
         return []
     retvals = [run.retval for run in runs]
-    for depth, expected in workload.retvals.items():
+    # Wrong values from the reference chain are the kernel's fault, and `verify` needs them to say so.
+    for depth, expected in () if workload.shape in SHAPES else workload.retvals.items():
         if retvals[depth] != expected:
             raise CannotMeasure(
                 f"on {name}, {workload.entry} returned {retvals[depth]} at depth {depth}, not {expected}",

@@ -89,12 +89,17 @@ def read_release(path: Path, name: str) -> str:
     return setup[version : version + 65].partition(b"\0")[0].partition(b" ")[0].decode(errors="replace")
 
 
+def build_tree_of(image: Path) -> Path | None:
+    in_tree = image.match("arch/x86*/boot/bzImage") and (image.parents[3] / ".config").is_file()
+    return image.parents[3] if in_tree else None
+
+
 def from_file(path: Path) -> KernelImage:
     """A bzImage, with the options and modules of its build tree or of its installation."""
     path = path.absolute()
     release = read_release(path, str(path))
-    if path.match("arch/x86*/boot/bzImage") and (path.parents[3] / ".config").is_file():
-        config, folders = path.parents[3] / ".config", [path.parents[3]]
+    if build := build_tree_of(path):
+        config, folders = build / ".config", [build]
     else:
         config = path.with_name(f"config-{release.replace('/', '_')}")
         above = path.parent.parent

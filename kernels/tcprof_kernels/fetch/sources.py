@@ -2,11 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
 from tcprof_core import files, progress
 from tcprof_core.errors import BadInput
-from tcprof_kernels.fetch import image, store
+from tcprof_kernels.fetch import image, store, tree
 from tcprof_kernels.fetch.image import KernelImage
 
 _FILE_LIMIT = 4096 * files.MIB
@@ -29,7 +30,11 @@ class Local(ImageSource):
         return self._found.path
 
     def image(self) -> KernelImage:
-        return self._found
+        found = self._found
+        known = {"config_sha256": image.file_sha256(found.config)} if found.config else {}
+        if build := image.build_tree_of(found.path):
+            known |= tree.provenance(build, found.path)
+        return replace(found, provenance=known)
 
 
 class Stored(ImageSource):

@@ -3,7 +3,7 @@
 import re
 
 from tcprof_core import files
-from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, last_lines
+from tcprof_core.errors import BadInput, CannotMeasure, KernelPanic, TcprofError, last_lines
 from tcprof_kernels.fetch.image import KernelImage
 
 REQUIRED_OPTIONS = (
@@ -19,6 +19,9 @@ REQUIRED_OPTIONS = (
 _OPTIONS_REMEDY = "Build it with " + ", ".join(f"CONFIG_{name}=y" for name in REQUIRED_OPTIONS) + "."
 _SETTINGS_REMEDY = "Check its @ settings and --cpu. Add @ignore_loglevel for a fuller console."
 _MEMORY_REMEDY = "For an object, give the guest more with --memory. Otherwise check its @ settings."
+_PANIC = r"Kernel panic - not syncing: (.*)"
+#: The fault behind a panic, which itself says only "Fatal exception".
+_OOPS = re.compile(r"(BUG: .*|general protection fault.*?(?=: \d{4} )|invalid opcode|int3|stack segment)")
 
 # What the console says, what that means, and what to do. The first that matches is the cause.
 _SIGNS = (
@@ -29,7 +32,7 @@ _SIGNS = (
     (r"No working init found", "it could not start busybox", _OPTIONS_REMEDY),
     (r"(?i)out of memory|deadlocked on memory", "it ran out of memory", _MEMORY_REMEDY),
     (r"kernel requires .* CPU", "it needs another CPU", "Choose a 64-bit model with --cpu."),
-    (r"Kernel panic - not syncing: (.*)", r"it panicked: \1", _SETTINGS_REMEDY),
+    (_PANIC, r"it panicked: \1", _SETTINGS_REMEDY),
     (r"(.*)\s+-- System halted", r"it halted: \1", "Copy or build the image again."),
 )
 # The dump of a panic's stack and registers would push its cause out of the last lines.
@@ -69,7 +72,12 @@ def explain(label: str, what: str, console: str, qemu_errors: str, *, slow: bool
     detail = last_lines("\n".join([*lines, complaints]))
     for pattern, cause, remedy in _SIGNS:
         if found := re.search(pattern, console, re.MULTILINE):
-            return CannotMeasure(f"{label} {what}: {found.expand(cause).strip()}", remedy, detail=detail)
+            message = f"{label} {what}: {found.expand(cause).strip()}"
+            if pattern != _PANIC:
+                return CannotMeasure(message, remedy, detail=detail)
+            panic = KernelPanic(message, remedy, detail=detail)
+            panic.cause = (_OOPS.search(console) or found)[1].strip()
+            return panic
     if complaints:
         return CannotMeasure(f"{label} {what}: QEMU failed", "--dry-run shows its command.", detail=detail)
     remedy = _SETTINGS_REMEDY

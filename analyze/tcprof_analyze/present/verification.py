@@ -1,0 +1,73 @@
+"""The result of `verify`, and what other commands say of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from tcprof_analyze.present.blocks import Block, Gap, Presentation, Span, Table, Text, Tone, Words
+from tcprof_core.documents.verification import Behaviour, Observation, Verification
+
+_MEANINGS = {str(each): each.meaning for each in Behaviour}
+
+
+def present(result: Verification) -> Presentation:
+    return Presentation(lambda: result, lambda: _blocks(result), result.warnings)
+
+
+def faults(results: Iterable[Verification]) -> Iterator[Block]:
+    """What any output starts with if a kernel is broken. Nothing otherwise."""
+    for result in results:
+        if result.broken:
+            yield Text(
+                [Span("BROKEN", Tone.BAD), f": tail calls do not work on {result.kernel}."], Tone.STRONG
+            )
+            yield from (Text(f"{each.name}: {each.found} ({each.how})", label="  ") for each in result.faults)
+            yield Gap()
+
+
+def in_brief(result: Verification) -> str:
+    """Such as "passes 8 of 10 checks by replay; not tried: shared-count, no-crash"."""
+    if result.broken:
+        return f"BROKEN, fails {', '.join(each.name for each in result.faults)}"
+    if not result.tried:
+        return f"not verified: {result.checks[0].found}"
+    passed = [each for each in result.checks if each.ok and not each.known]
+    # The chain's recorded return values are the kernel's own, but are not what is meant by checks in it.
+    others = [each for each in passed if each.name != Behaviour.CHAIN] or passed
+    ways = dict.fromkeys(way for each in others for way in each.how.split(" and "))
+    count = "all" if len(passed) == len(result.checks) else f"{len(passed)} of"
+    parts = [f"passes {count} {len(result.checks)} checks {' and '.join(ways)}"]
+    for title, names in (
+        ("differs as its release does", [each.name for each in result.checks if each.known]),
+        ("not tried", [each.name for each in result.checks if each.ok is None]),
+    ):
+        parts += [f"{title}: {', '.join(names)}"] if names else []
+    return "; ".join(parts)
+
+
+def _word(check: Observation) -> Span:
+    if check.known:
+        return Span("known fault", Tone.DOUBT)
+    return {True: Span("ok", Tone.GOOD), False: Span("FAILS", Tone.BAD), None: Span("not tried")}[check.ok]
+
+
+def _blocks(result: Verification) -> Iterator[Block]:
+    yield from faults([result])
+    rows: list[list[Words]] = [
+        [each.name, _MEANINGS.get(each.name, ""), _word(each), _short(each.how)] for each in result.checks
+    ]
+    release = f" ({result.release})" if result.release not in ("", "unknown") else ""
+    yield Table(["check", "what must hold", "result", "by"], [], rows, f"{result.kernel}{release}")
+    untried: dict[str, list[str]] = defaultdict(list)
+    for each in result.checks:
+        if each.known:
+            yield Text(f"Known fault, which fails no gate: {each.name}: {each.found}.")
+        elif each.ok is None:
+            untried[each.found].append(each.name)
+    for reason, names in untried.items():
+        which = ", ".join(names) if len(names) < len(result.checks) else "any check"
+        yield Text(f"Could not try {which}: {reason}.")
+    yield Text(f"{result.kernel}: {in_brief(result)}.", Tone.STRONG)
+
+
+def _short(how: str) -> str:
+    return ", ".join(way.split()[-1] for way in how.split(" and ") if way)

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * The programs of `tcprof verify`. Each has a slot of its own to call, so the slots' contents make
+ * any chain or loop of them. A run returns how many programs it entered, and a flag for what did
+ * not survive. Programs stop by themselves at MOST_PROGRAMS, so that a kernel with no limit does
+ * not hang.
+ *
+ * Without -DSUBPROGRAMS, this loads before Linux 5.10 too. record/behaviour.py has the same
+ * constants.
+ */
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+
+#define MOST_PROGRAMS 41
+#define PACKET_SIZE 64
+#define LOST_REGISTERS (1 << 8)
+#define LOST_STACK (1 << 9)
+#define LOST_CONTEXT (1 << 10)
+
+/* The first slot and the last are both in use. */
+enum {
+	DIRECT,
+	FRAMED,
+	FRAMED_INDIRECT,
+	HELPER,
+	WIDE,
+	SUBPROG,
+	SUBPROG_INDIRECT,
+	NESTED,
+	ODD,
+	TWICE,
+	INDIRECT,
+	SLOTS
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, SLOTS);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u32));
+} slots SEC(".maps");
+
+#define ENTERED (*(volatile __u32 *)&skb->cb[0])
+/* The mark is 0, but the verifier does not know that. */
+#define HIDDEN(key) (skb->mark + (key))
+
+#define ENTER()                                                                                    \
+	do {                                                                                       \
+		if (skb->len != PACKET_SIZE)                                                       \
+			return LOST_CONTEXT;                                                       \
+		if (++ENTERED >= MOST_PROGRAMS)                                                    \
+			return MOST_PROGRAMS;                                                      \
+	} while (0)
+
+/* Evaluates `call` with values of this function's own in r6 to r9, and at both ends of a stack
+ * area. */
+#define GUARDED(seed, words, call)                                                                 \
+	({                                                                                         \
+		register long r6 asm("r6") = seed + 6, r7 asm("r7") = seed + 7;                    \
+		register long r8 asm("r8") = seed + 8, r9 asm("r9") = seed + 9;                    \
+		volatile long area[words];                                                         \
+		int result;                                                                        \
+                                                                                                   \
+		area[0] = area[words - 1] = seed;                                                  \
+		asm volatile("" : "+r"(r6), "+r"(r7), "+r"(r8), "+r"(r9) : "r"(area) : "memory");  \
+		result = call;                                                                     \
+		asm volatile("" : "+r"(r6), "+r"(r7), "+r"(r8), "+r"(r9) : : "memory");            \
+		if ((r6 ^ (seed + 6)) | (r7 ^ (seed + 7)) | (r8 ^ (seed + 8)) | (r9 ^ (seed + 9))) \
+			result |= LOST_REGISTERS;                                                  \
+		if ((area[0] ^ seed) | (area[words - 1] ^ seed))                                   \
+			result |= LOST_STACK;                                                      \
+		result;                                                                            \
+	})
+
+static __always_inline int call_slot(struct __sk_buff *skb, __u32 key)
+{
+	bpf_tail_call(skb, &slots, key);
+	return ENTERED;
+}
+
+SEC("tc") int direct(struct __sk_buff *skb)
+{
+	ENTER();
+	return call_slot(skb, DIRECT);
+}
+
+SEC("tc") int indirect(struct __sk_buff *skb)
+{
+	ENTER();
+	return call_slot(skb, HIDDEN(INDIRECT));
+}
+
+/* One frame needs a 32-bit displacement, and the other does not. */
+SEC("tc") int framed(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x100, 40, call_slot(skb, FRAMED));
+}
+
+SEC("tc") int framed_indirect(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x200, 2, call_slot(skb, HIDDEN(FRAMED_INDIRECT)));
+}
+
+/* A helper, a division and a shift use the scratch registers, where a JIT might keep the count. */
+SEC("tc") int helper(struct __sk_buff *skb)
+{
+	__u64 bytes[5];
+	volatile __u64 sink;
+
+	ENTER();
+	bpf_skb_load_bytes(skb, 0, bytes, sizeof(bytes));
+	sink = bytes[0] / (bytes[1] | 1) << (bytes[2] & 7);
+	(void)sink;
+	return call_slot(skb, HELPER);
+}
+
+/* With no tail call of its own, it may have another prologue. */
+SEC("tc") int leaf(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x300, 8, ENTERED);
+}
+
+SEC("tc") int beyond(struct __sk_buff *skb)
+{
+	ENTER();
+	bpf_tail_call(skb, &slots, SLOTS);
+	bpf_tail_call(skb, &slots, HIDDEN(SLOTS));
+	bpf_tail_call(skb, &slots, HIDDEN(1 << 16));
+	bpf_tail_call(skb, &slots, HIDDEN(1u << 31));
+	return call_slot(skb, HIDDEN(~0u));
+}
+
+/* Only the low 32 bits of a key count. */
+SEC("tc") int wide(struct __sk_buff *skb)
+{
+	long (*tail_call)(void *, void *, __u64) = (void *)BPF_FUNC_tail_call;
+
+	ENTER();
+	tail_call(skb, &slots, HIDDEN((1ull << 32) + WIDE));
+	return ENTERED;
+}
+
+#ifdef SUBPROGRAMS
+static __noinline int hop(struct __sk_buff *skb)
+{
+	return GUARDED(0x400, 17, call_slot(skb, SUBPROG));
+}
+
+SEC("tc") int subprog(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x500, 2, hop(skb));
+}
+
+static __noinline int no_hop(struct __sk_buff *skb)
+{
+	return skb->mark;
+}
+
+static __noinline int hop_indirect(struct __sk_buff *skb)
+{
+	return GUARDED(0x600, 1, call_slot(skb, no_hop(skb) + SUBPROG_INDIRECT));
+}
+
+SEC("tc") int subprog_indirect(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x700, 1, hop_indirect(skb));
+}
+
+#define HOP(name, key)                                                                             \
+	static __noinline int name(struct __sk_buff *skb)                                          \
+	{                                                                                          \
+		return call_slot(skb, key);                                                        \
+	}
+
+HOP(inner, NESTED)
+HOP(hop_odd, ODD)
+HOP(hop_twice, TWICE)
+
+static __noinline int outer(struct __sk_buff *skb)
+{
+	return inner(skb);
+}
+
+SEC("tc") int nested(struct __sk_buff *skb)
+{
+	ENTER();
+	return outer(skb);
+}
+
+/* Its stack is not a multiple of 8 bytes. */
+SEC("tc") int odd(struct __sk_buff *skb)
+{
+	volatile int result = 0;
+
+	ENTER();
+	return hop_odd(skb) + result;
+}
+
+SEC("tc") int twice(struct __sk_buff *skb)
+{
+	int first;
+
+	ENTER();
+	first = hop_twice(skb);
+	return (first & ~0xff) | hop_twice(skb);
+}
+#endif
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

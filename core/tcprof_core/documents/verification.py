@@ -1,0 +1,94 @@
+"""Whether a kernel's tail calls still mean what they should."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+import msgspec
+
+from tcprof_core.errors import TcprofError
+
+IN_KERNEL, BY_REPLAY = "in the kernel", "by replay"
+
+
+class Behaviour(StrEnum):
+    """The checks. The values are those of the JSON."""
+
+    CHAIN = "chain"
+    LIMIT = "limit"
+    SUBPROGRAM_LIMIT = "subprogram-limit"
+    SHARED_COUNT = "shared-count"
+    EMPTY_SLOT = "empty-slot"
+    BOUNDS = "bounds"
+    REGISTERS = "registers"
+    STACK = "stack"
+    CONTEXT = "context"
+    NO_CRASH = "no-crash"
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self]
+
+
+_MEANINGS = {
+    Behaviour.CHAIN: "a call reaches its slot's program",
+    Behaviour.LIMIT: "a loop stops after exactly 33 calls",
+    Behaviour.SUBPROGRAM_LIMIT: "and so does one through subprograms",
+    Behaviour.SHARED_COUNT: "calls still count after a return",
+    Behaviour.EMPTY_SLOT: "an empty slot falls through",
+    Behaviour.BOUNDS: "an out-of-range key falls through",
+    Behaviour.REGISTERS: "callee-saved registers survive",
+    Behaviour.STACK: "the stack survives",
+    Behaviour.CONTEXT: "the next program gets the context",
+    Behaviour.NO_CRASH: "the kernel survives all of that",
+}
+
+
+class Observation(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of one check."""
+
+    #: A `Behaviour`, or a check that a later release added.
+    name: str
+    #: None if it could not be tried.
+    ok: bool | None
+    #: `IN_KERNEL`, `BY_REPLAY` or both. Empty if it could not be tried.
+    how: str = ""
+    #: What went wrong, or why it could not be tried.
+    found: str = ""
+    #: It went wrong as it does in the released kernels of that age, so it counts as `ok`.
+    known: bool = False
+
+
+def decisive(observations: Iterable[Observation]) -> Observation:
+    """Of several results of one check: a fault, or else a known difference, or else a pass."""
+    return min(observations, key=lambda each: (each.ok is not False, not each.known, each.ok is None))
+
+
+class Verification(msgspec.Struct, kw_only=True):
+    kernel: str
+    release: str = ""
+    #: Whether any check is false.
+    broken: bool
+    checks: list[Observation]
+    warnings: list[str] = []
+
+    @property
+    def tried(self) -> bool:
+        return any(each.ok is not None for each in self.checks)
+
+    @property
+    def faults(self) -> list[Observation]:
+        return [each for each in self.checks if each.ok is False]
+
+
+class BrokenKernel(TcprofError):
+    """A kernel's tail calls do not work, so what they cost means nothing."""
+
+    exit_status = 1
+
+    def __init__(self, verification: Verification) -> None:
+        super().__init__(
+            f"{verification.kernel} is broken: it fails {', '.join(f.name for f in verification.faults)}",
+            "Broken code looks fast, so it is not timed. `tcprof verify` shows every check.",
+            detail="\n".join(f"{each.name}: {each.found} ({each.how})" for each in verification.faults),
+        )
+        self.verification = verification

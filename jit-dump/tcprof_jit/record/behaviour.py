@@ -1,0 +1,167 @@
+"""The checks that are made in a running kernel, with the programs of verify.bpf.c."""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tcprof_bpf import build
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import OnceReply, RejectedReply, of_kind
+from tcprof_bpf.runner.requests import RunnerRequest
+from tcprof_bpf.workload import DEFAULT_PACKET
+from tcprof_core.documents.verification import IN_KERNEL, Behaviour, Observation, decisive
+from tcprof_core.errors import KernelPanic
+from tcprof_jit.verify.replayed import loop_fault
+from tcprof_kernels.machine import Machine
+
+_TIMEOUT_S = 120
+_HANDLE, _PACKET = "verify", "verify.packet"
+_WHOLE, _PLAIN = "verify.o", "verify-plain.o"
+
+# As in verify.bpf.c. Each program calls the slot of its place here.
+_SLOTS = (
+    *("direct", "framed", "framed_indirect", "helper", "wide"),
+    *("subprog", "subprog_indirect", "nested", "odd", "twice", "indirect"),
+)
+_WITH_SUBPROGRAMS = frozenset(_SLOTS[5:10])
+_MOST_PROGRAMS = 41
+_COUNT = 0xFF
+_LOST = {
+    Behaviour.REGISTERS: (1 << 8, "changes a caller's r6 to r9"),
+    Behaviour.STACK: (1 << 9, "changes a caller's stack"),
+    Behaviour.CONTEXT: (1 << 10, "passes on something other than the context"),
+}
+
+
+class _Scenario(NamedTuple):
+    check: Behaviour
+    #: The programs in the order of their calls. If the last is named before too, they loop.
+    route: str
+    #: Released kernels before this one fail it.
+    fixed_in: tuple[int, int] | None = None
+
+    @property
+    def programs(self) -> list[str]:
+        return self.route.split()
+
+
+_SCENARIOS = (
+    *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("direct", "indirect", "framed", "framed_indirect")),
+    *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("subprog", "subprog_indirect")),
+    _Scenario(Behaviour.CHAIN, "direct indirect framed framed_indirect helper leaf"),
+    _Scenario(Behaviour.CHAIN, "subprog_indirect subprog direct indirect framed framed_indirect helper leaf"),
+    *(_Scenario(Behaviour.LIMIT, f"{name} {name}") for name in ("direct", "indirect", "helper")),
+    _Scenario(Behaviour.LIMIT, "framed framed_indirect helper direct indirect framed"),
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog subprog"),
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog direct direct"),
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog_indirect indirect indirect"),
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "direct subprog framed framed_indirect subprog_indirect direct"),
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "nested nested"),
+    # ff672c67ee76 ("bpf, x86: Fix tail call count offset calculation on bpf2bpf call").
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "odd odd", (5, 19)),
+    # 116e04ba1459 ("bpf, x64: Fix tailcall hierarchy").
+    _Scenario(Behaviour.SHARED_COUNT, "twice twice", (6, 12)),
+    _Scenario(Behaviour.SHARED_COUNT, "twice direct indirect direct", (6, 12)),
+    _Scenario(Behaviour.BOUNDS, "wide leaf"),
+    _Scenario(Behaviour.BOUNDS, "beyond"),
+    # A slot that is emptied again.
+    _Scenario(Behaviour.EMPTY_SLOT, "direct"),
+)
+
+
+@functools.cache
+def files() -> dict[str, Path | bytes]:
+    """What `in_kernel` needs in the machine's work folder, beside the runner."""
+    source = build.PROGRAMS / "verify.bpf.c"
+    whole, plain = build.compile_bpf(source, ["-DSUBPROGRAMS"]), build.compile_bpf(source)
+    return {_WHOLE: whole, _PLAIN: plain, _PACKET: DEFAULT_PACKET}
+
+
+def identity() -> bytes:
+    """Changes with the programs or with what is asked of them."""
+    return repr((files(), _SCENARIOS)).encode()
+
+
+def crash(panic: KernelPanic, doing: str) -> Observation:
+    found = f"the kernel panicked as it ran {doing}: {panic.cause}"
+    return Observation(name=Behaviour.NO_CRASH, ok=False, how=IN_KERNEL, found=found)
+
+
+def in_kernel(machine: Machine) -> list[Observation]:
+    """One for each check. If the kernel crashes, only that, and the machine is of no further use."""
+    release = machine.facts.release
+    plain = [each for each in _SCENARIOS if not _WITH_SUBPROGRAMS & set(each.programs)]
+    reason = ""
+    for file, scenarios in (_WHOLE, _SCENARIOS), (_PLAIN, plain):
+        try:
+            replies = runner.execute(machine, _script(file, scenarios), timeout=_TIMEOUT_S)
+        except KernelPanic as panic:
+            return [crash(panic, "the checks")]
+        if refusals := of_kind(replies, RejectedReply):
+            reason = f"the kernel refused the programs: {runner.rejection_reason(refusals[0])}"
+            continue
+        runs = zip(scenarios, of_kind(replies, OnceReply), strict=True)
+        seen = [each for scenario, run in runs for each in _judged(scenario, run, release)]
+        break
+    else:
+        seen = []
+    return [
+        decisive(
+            [each for each in seen if each.name == name] or [Observation(name=name, ok=None, found=reason)]
+        )
+        for name in Behaviour
+    ]
+
+
+def _script(file: str, scenarios: Sequence[_Scenario]) -> Iterator[RunnerRequest]:
+    yield requests.LoadObject(_HANDLE, file)
+    held: dict[str, str] = {}
+    for scenario in scenarios:
+        names = scenario.programs
+        for caller, callee in itertools.pairwise(names):
+            if held.get(caller) != callee:
+                held[caller] = callee
+                yield requests.FillSlot(_HANDLE, "slots", _SLOTS.index(caller), callee)
+        if names[-1] not in names[:-1] and held.pop(names[-1], ""):
+            yield requests.EmptySlot(_HANDLE, "slots", _SLOTS.index(names[-1]))
+        yield requests.RunOnce(_HANDLE, names[0], _PACKET)
+
+
+def _judged(scenario: _Scenario, run: OnceReply, release: str) -> Iterator[Observation]:
+    if run.errno:
+        found = f"the kernel cannot test-run a program: {os.strerror(run.errno)}"
+        yield from (Observation(name=name, ok=None, found=found) for name in Behaviour)
+        return
+    names, calls = scenario.programs, (run.retval & _COUNT) - 1
+    route = " > ".join(names)
+    if run.retval >> 11:
+        fault = f"returns {run.retval:#x}, which none of its programs does"
+    elif names[-1] in names[:-1]:
+        fault = loop_fault(calls, _MOST_PROGRAMS - 1)
+    else:
+        fault = "" if calls == len(names) - 1 else f"makes {calls} calls, not {len(names) - 1}"
+    faults = {
+        name: what if run.retval >> 11 == 0 and run.retval & flag else ""
+        for name, (flag, what) in _LOST.items()
+    }
+    # Without its context, a program cannot count.
+    if not faults[Behaviour.CONTEXT]:
+        faults[scenario.check] = fault
+    yield Observation(name=Behaviour.NO_CRASH, ok=True, how=IN_KERNEL)
+    for name, what in faults.items():
+        found = what and f"the route {route} {what}"
+        known = bool(what and name is scenario.check and _is_before(release, scenario.fixed_in))
+        if known and scenario.fixed_in:
+            found += ", as in released kernels before {}.{}".format(*scenario.fixed_in)
+        yield Observation(name=name, ok=known or not what, how=IN_KERNEL, found=found, known=known)
+
+
+def _is_before(release: str, fixed_in: tuple[int, int] | None) -> bool:
+    """Only its release tells an old kernel from a new one whose patch brings the old fault back."""
+    found = re.match(r"(\d+)\.(\d+)", release)
+    return bool(found and fixed_in and (int(found[1]), int(found[2])) < fixed_in)

@@ -1,0 +1,1 @@
+"""Whether a recording's tail calls still mean what they should."""

@@ -1,0 +1,158 @@
+"""The checks that can be made without the kernel, by running the reference chain's recorded code."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation, decisive
+from tcprof_jit.verify.interpreter import Unmodelled
+from tcprof_jit.verify.stage import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Passage, Stage, Wiring
+
+_NEEDS = {
+    Behaviour.SUBPROGRAM_LIMIT: "subprog",
+    Behaviour.BOUNDS: "indirect",
+    Behaviour.REGISTERS: "framed",
+    Behaviour.CONTEXT: "framed",
+}
+_MARK = 5
+
+
+def by_replay(recording: Recording) -> list[Observation]:
+    """One for each check."""
+    trials = _Trials(recording)
+    trials.run_all()
+    return [
+        decisive(trials.seen[each] or [Observation(name=each, ok=None, found=trials.why_not(each))])
+        for each in Behaviour
+    ]
+
+
+def _route(shapes: Sequence[str], back_to: int | None = None) -> Wiring:
+    """Link N of the Nth shape calls the next. The last calls link `back_to`, or an empty slot."""
+    links = [ChainLink(shape, number) for number, shape in enumerate(shapes)]
+    targets = links[1:] + ([] if back_to is None else [links[back_to]])
+    return {(link.shape, link.number + 1): to for link, to in zip(links, targets, strict=False)}
+
+
+def loop_fault(calls: int, most: int) -> str:
+    """For a loop that the check itself stops at `most` calls."""
+    if calls >= most:
+        return f"was still going after {most} calls, where the limit is {LIMIT}"
+    return "" if calls == LIMIT else f"stops after {calls} calls, not {LIMIT}"
+
+
+class _Trials:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.stage = Stage(recording)
+        self.seen: dict[Behaviour, list[Observation]] = defaultdict(list)
+        #: Why a shape, or one run for a check, could not be followed.
+        self.obstacles: dict[str, str] = {}
+
+    def run_all(self) -> None:
+        shapes = [shape for shape in self.stage.shapes if self._can_follow(shape)]
+        for shape in shapes:
+            self._chain(shape)
+        for first, second in itertools.product(shapes, repeat=2):
+            self._loop([first] if first == second else [first, second], 0)
+            if first != second and "subprog" in (first, second):
+                self._loop([first, second], 1)
+        if "indirect" in shapes:
+            self._keys()
+        for shape in shapes if "framed" in shapes else ():
+            self._context(shape)
+
+    def why_not(self, behaviour: Behaviour) -> str:
+        recording, shape = self.recording, _NEEDS.get(behaviour)
+        if not set(SHAPES) & set(recording.shapes):
+            return "the recording is not of the reference chain"
+        if (
+            behaviour in (Behaviour.SUBPROGRAM_LIMIT, Behaviour.SHARED_COUNT)
+            and "subprog" in recording.rejected
+        ):
+            return "this kernel refuses tail calls in subprograms"
+        if behaviour is Behaviour.SHARED_COUNT:
+            return "it takes a running kernel, as no recorded program goes on after its subprogram"
+        if behaviour is Behaviour.NO_CRASH:
+            return "it takes a running kernel"
+        if shape and shape not in self.stage.shapes:
+            return f"the recording lacks the {shape} shape"
+        reasons = [self.obstacles.get(key or "") for key in (behaviour, shape, *self.obstacles)]
+        return next(filter(None, reasons), "the recording lacks part of the reference chain")
+
+    def _note(self, behaviour: Behaviour, what: str, fault: str) -> None:
+        found = f"{what} {fault}" if fault else ""
+        self.seen[behaviour].append(Observation(name=behaviour, ok=not fault, how=BY_REPLAY, found=found))
+
+    def _can_follow(self, shape: str) -> bool:
+        """A call that fails on the stand-in for a prog array, and did not in the kernel, is not to blame."""
+        try:
+            passage = self.stage.run(ChainLink(shape, 0), _route([shape] * 3))
+            failed = passage.misstep and passage.misstep.behaviour is not Behaviour.STACK
+            if passage.read_array and (failed or passage.calls != 2):
+                raise Unmodelled("its prog array is not laid out as in any released kernel")
+        except Unmodelled as obstacle:
+            self.obstacles[shape] = f"replay cannot follow the {shape} shape: {obstacle}"
+            return False
+        return True
+
+    def _run(
+        self, check: Behaviour, what: str, entry: ChainLink, wiring: Wiring, mark: int = 0
+    ) -> Passage | None:
+        """None if it came to no end that `check` could judge. Every run checks the stack and registers."""
+        try:
+            passage = self.stage.run(entry, wiring, mark)
+        except Unmodelled as obstacle:
+            self.obstacles[check] = f"replay cannot follow {what}: {obstacle}"
+            return None
+        if misstep := passage.misstep:
+            blamed = check if misstep.behaviour is Behaviour.NO_CRASH else misstep.behaviour
+            self._note(blamed, what, str(misstep))
+            return None
+        if passage.returned is not None:
+            self._note(Behaviour.STACK, what, "")
+            # Only the framed shape uses any, so only it can show that they are restored.
+            if passage.clobbered or entry.shape == "framed":
+                lost = f"does not restore its caller's {', '.join(passage.clobbered)}"
+                self._note(Behaviour.REGISTERS, what, lost if passage.clobbered else "")
+        return passage
+
+    def _expect(
+        self, check: Behaviour, what: str, entry: ChainLink, wiring: Wiring, value: int, mark: int = 0
+    ) -> None:
+        if passage := self._run(check, what, entry, wiring, mark):
+            fault = (
+                "never returns" if passage.returned is None else f"returns {passage.returned}, not {value}"
+            )
+            self._note(check, what, "" if passage.returned == value else fault)
+
+    def _chain(self, shape: str) -> None:
+        entry = ChainLink(shape, 0)
+        self._expect(Behaviour.EMPTY_SLOT, f"a call of the {shape} shape to an empty slot", entry, {}, 0)
+        self._expect(Behaviour.CHAIN, f"the {shape} chain of 3 calls", entry, _route([shape] * 4), 3)
+
+    def _loop(self, shapes: Sequence[str], back_to: int) -> None:
+        check = Behaviour.SUBPROGRAM_LIMIT if "subprog" in shapes else Behaviour.LIMIT
+        what = f"a loop of {' and '.join(shapes[back_to:])} calls"
+        what += f" that is entered by a {shapes[0]} call" if back_to else ""
+        if passage := self._run(check, what, ChainLink(shapes[0], 0), _route(shapes, back_to)):
+            self._note(check, what, loop_fault(passage.calls, MOST_CALLS))
+
+    def _keys(self) -> None:
+        """The key of the indirect shape's link N is N + 1 + mark."""
+        first, second = ChainLink("indirect", 0), ChainLink("indirect", 1)
+        for key in MAX_ENTRIES, MAX_ENTRIES + 1, 1 << 16, 1 << 31, (1 << 32) - 1:
+            # A key that is cut short or masked would find one of these.
+            wiring = {("indirect", index): second for index in range(MAX_ENTRIES)}
+            self._expect(Behaviour.BOUNDS, f"a call with key {key}", first, wiring, 0, key - 1)
+        last = {("indirect", MAX_ENTRIES - 1): second}
+        self._expect(Behaviour.BOUNDS, "a call to the last slot", first, last, 1, MAX_ENTRIES - 2)
+        wide = "a call whose key has bit 32 set, which does not count,"
+        self._expect(Behaviour.BOUNDS, wide, first, {("indirect", 0): second}, 1, (1 << 32) - 1)
+
+    def _context(self, shape: str) -> None:
+        """The framed shape adds two fields of its context to what it returns."""
+        wiring = {(shape, 1 + _MARK * (shape == "indirect")): ChainLink("framed", 1)}
+        what = f"a program that reads its context after a {shape} call"
+        self._expect(Behaviour.CONTEXT, what, ChainLink(shape, 0), wiring, 1 + 2 * _MARK, _MARK)

@@ -1,0 +1,238 @@
+"""The recorded reference chain with its slots wired at will, and stand-ins for the kernel around it.
+
+Nothing here knows what a site looks like. A call is any arrival in a main function from elsewhere, and
+the layout of a prog array is learnt from what the code reads.
+"""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic, Register
+
+from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.verification import Behaviour
+from tcprof_jit.image.thunks import Thunks
+from tcprof_jit.verify.interpreter import Processor64, Unmodelled
+from tcprof_jit.x86.decode import ADDRESS_MASK
+
+LIMIT = 33
+#: As in chain.bpf.c.
+MAX_ENTRIES = 35
+#: A run is stopped here.
+MOST_CALLS = 100
+_MOST_STEPS_PER_CALL = 2000
+_PAGE = 4096
+# Like the kernel's own addresses, these are negative and far from any count.
+_CONTEXT = 0xFFFF_A000_0000_0000
+_STACK_TOP = 0xFFFF_C900_0010_0000
+_STACK_SIZE = 16 * _PAGE
+_PROGS = 0xFFFF_D000_0000_0000
+_CALLER = 0xFFFF_E000_0000_0000
+_UNPLACED = 0xFFFF_FFFF_A000_0000
+#: Each shape's code is moved by a multiple of this, as shapes may have been recorded at the same addresses.
+_APART = 1 << 36
+_CALLEE_SAVED = {name.lower(): getattr(Register, name) for name in ("RBX", "RBP", "R12", "R13", "R14", "R15")}
+
+
+class ChainLink(NamedTuple):
+    """Link N of a shape calls slot N + 1 of that shape's array, or else returns N."""
+
+    shape: str
+    number: int
+
+
+#: The program in each slot that is filled, by the slot's shape and index.
+Wiring = Mapping[tuple[str, int], ChainLink]
+
+
+class Misstep(Exception):
+    """The code did what would crash a kernel, or corrupt it."""
+
+    def __init__(self, behaviour: Behaviour, what: str) -> None:
+        super().__init__(what)
+        self.behaviour = behaviour
+
+
+@dataclass
+class Passage:
+    """What one run did."""
+
+    calls: int = 0
+    #: None if it did not return.
+    returned: int | None = None
+    misstep: Misstep | None = None
+    #: The caller's registers that it changed.
+    clobbered: list[str] = field(default_factory=list)
+    #: Whether it read a stand-in for a prog array, whose true layout is not recorded.
+    read_array: bool = False
+
+
+class _Piece(NamedTuple):
+    address: int
+    empty: bytes
+    filled: bytes
+    shape: str
+    #: None for a thunk.
+    link: ChainLink | None
+    is_main: bool
+
+
+class Stage:
+    def __init__(self, recording: Recording) -> None:
+        self.pieces: list[_Piece] = []
+        self.entries: dict[ChainLink, int] = {}
+        self.shapes = [shape for shape in SHAPES if _is_whole(recording, shape)]
+        for index, shape in enumerate(self.shapes):
+            self._place(recording, shape, index * _APART)
+        self.pieces.sort(key=lambda piece: piece.address)
+        self.links = list(self.entries)
+        self._starts = [piece.address for piece in self.pieces]
+        self._decoded: dict[tuple[int, bool], Instruction] = {}
+        #: The addresses of each shape's `max_entries` and first slot, once its code has read them.
+        self.max_entries_at: dict[str, int] = {}
+        self.slots_at: dict[str, int] = {}
+
+    def _place(self, recording: Recording, shape: str, shift: int) -> None:
+        found, spare = recording.shapes[shape], _UNPLACED
+        for empty, filled in zip(found.empty, found.filled, strict=True):
+            link = ChainLink(shape, int(filled.name.removeprefix("link")))
+            for index, (before, after) in enumerate(zip(empty.functions, filled.functions, strict=True)):
+                address = (after.address or spare) - shift & ADDRESS_MASK
+                spare += len(after.code) + _PAGE
+                self.pieces.append(_Piece(address, before.code, after.code, shape, link, index == 0))
+                self.entries.setdefault(link, address)
+        for thunk in Thunks(recording.symbols).all():
+            address = thunk.address - shift & ADDRESS_MASK
+            self.pieces.append(_Piece(address, thunk.code, thunk.code, shape, None, False))
+
+    def piece_at(self, address: int) -> _Piece | None:
+        piece = self.pieces[bisect.bisect_right(self._starts, address) - 1]
+        return piece if 0 <= address - piece.address < len(piece.filled) else None
+
+    def instruction(self, piece: _Piece, address: int, filled: bool) -> Instruction:
+        if (address, filled) not in self._decoded:
+            code = (piece.filled if filled else piece.empty)[address - piece.address :]
+            self._decoded[address, filled] = Decoder(64, bytes(code[:15]), ip=address).decode()
+        return self._decoded[address, filled]
+
+    def run(self, entry: ChainLink, wiring: Wiring, mark: int = 0) -> Passage:
+        """Every field of the context holds `mark`. A shape's first run must use key 1. Raises Unmodelled."""
+        run = _Visit(self, entry, wiring, mark)
+        try:
+            run.finish()
+        except Misstep as misstep:
+            run.passage.misstep = misstep
+        return run.passage
+
+
+def _is_whole(recording: Recording, name: str) -> bool:
+    shape = recording.shapes.get(name)
+    if shape is None:
+        return False
+    filled, empty = (
+        [(program.name, [len(function.code) for function in program.functions]) for program in programs]
+        for programs in (shape.filled, shape.empty)
+    )
+    names = sorted(name for name, sizes in filled if sizes)
+    return filled == empty and names == sorted(f"link{n}" for n in range(LIMIT + 1))
+
+
+class _Visit:
+    def __init__(self, stage: Stage, entry: ChainLink, wiring: Wiring, mark: int) -> None:
+        self.stage, self.link, self.wiring = stage, entry, wiring
+        self.passage = Passage()
+        self.context = mark.to_bytes(4, "little") * (_PAGE // 4)
+        self.stack = bytearray(b"\xa5" * _STACK_SIZE)
+        self.initial = {r: 0x5A5A_0000_5A5A_0000 + r * 0x101 for r in range(Register.RAX, Register.R15 + 1)}
+        self.initial |= {Register.RSP: _STACK_TOP, Register.RDI: _CONTEXT}
+        self.cpu = Processor64(self, dict(self.initial))
+        #: Where the calls that have not yet returned go on.
+        self.returns: list[int] = []
+
+    def finish(self) -> None:
+        stage, address = self.stage, self.stage.entries[self.link]
+        piece, steps = stage.piece_at(address), 0
+        self.cpu.push(_CALLER)
+        while piece and self.passage.calls < MOST_CALLS:
+            filled = piece.link is not None and (piece.shape, piece.link.number + 1) in self.wiring
+            instruction = stage.instruction(piece, address, filled)
+            if instruction.is_invalid or instruction.mnemonic in (Mnemonic.INT3, Mnemonic.UD2):
+                raise Misstep(Behaviour.NO_CRASH, "runs into a trap or an invalid instruction")
+            if (steps := steps + 1) > _MOST_STEPS_PER_CALL * (self.passage.calls + 1):
+                raise Misstep(Behaviour.NO_CRASH, "never returns")
+            address = self.cpu.step(instruction)
+            if address == _CALLER:
+                self._returned()
+                return
+            if address != instruction.next_ip or address - piece.address >= len(piece.filled):
+                piece, address = self._branched(piece, instruction, address)
+
+    def _branched(self, source: _Piece, branch: Instruction, address: int) -> tuple[_Piece, int]:
+        piece, flow = self.stage.piece_at(address), branch.flow_control
+        if piece is None:
+            if address == branch.near_branch_target:
+                raise Unmodelled("it branches to kernel code that was not recorded")
+            if flow == FlowControl.RETURN:
+                raise Misstep(Behaviour.STACK, "returns to what is not a return address")
+            raise Misstep(Behaviour.NO_CRASH, "jumps to what is not code")
+        if flow in (FlowControl.CALL, FlowControl.INDIRECT_CALL):
+            self.returns.append(branch.next_ip)
+        elif flow == FlowControl.RETURN and address in self.returns:
+            while self.returns.pop() != address:
+                pass
+        elif piece.is_main and piece.link and (piece is not source or address != branch.near_branch_target):
+            self.passage.calls += 1
+            self.link = piece.link
+            if source.link and address == branch.near_branch_target:
+                # A patched jump leads where the slot led when it was recorded.
+                self.link = self.wiring.get((source.shape, piece.link.number), piece.link)
+                address += self.stage.entries[self.link] - piece.address
+                return self.stage.piece_at(address) or piece, address
+        return piece, address
+
+    def _returned(self) -> None:
+        now = self.cpu.registers
+        if off := now[Register.RSP] - _STACK_TOP:
+            raise Misstep(Behaviour.STACK, f"returns with rsp off by {off} bytes")
+        self.passage.returned = now[Register.RAX] & 0xFFFFFFFF
+        self.passage.clobbered = [name for name, r in _CALLEE_SAVED.items() if now[r] != self.initial[r]]
+
+    def read(self, address: int, size: int) -> int:
+        if 0 <= (offset := address - _STACK_TOP + _STACK_SIZE) < _STACK_SIZE + _PAGE:
+            return int.from_bytes(self.stack[offset : offset + size].ljust(size, b"\xa5"), "little")
+        if 0 <= (offset := address - _CONTEXT) <= _PAGE - size:
+            return int.from_bytes(self.context[offset : offset + size], "little")
+        if 0 <= (number := (address - _PROGS) // _PAGE) < len(self.stage.links):
+            # Whichever field of a `bpf_prog` is read, it is `bpf_func`.
+            return self.stage.entries[self.stage.links[number]] & (1 << 8 * size) - 1
+        if address < 0xFF00 << 48:
+            raise Misstep(Behaviour.NO_CRASH, f"reads from {address:#x}, which is not a kernel address")
+        return self._read_array(address, size)
+
+    def _read_array(self, address: int, size: int) -> int:
+        stage, shape = self.stage, self.link.shape
+        self.passage.read_array = True
+        if size == 4 and stage.max_entries_at.setdefault(shape, address) == address:
+            return MAX_ENTRIES
+        if size == 8:
+            index, rest = divmod(address - stage.slots_at.setdefault(shape, address - 8), 8)
+            if not rest and 0 <= index < MAX_ENTRIES:
+                link = self.wiring.get((shape, index))
+                return _PROGS + _PAGE * stage.links.index(link) if link else 0
+            if not rest and abs(index) < 1 << 33:
+                raise Misstep(Behaviour.BOUNDS, f"reads slot {index} of an array of {MAX_ENTRIES}")
+        raise Unmodelled("it reads kernel memory that was not recorded")
+
+    def write(self, address: int, size: int, value: int) -> None:
+        offset = address - _STACK_TOP + _STACK_SIZE
+        if 0 <= offset <= _STACK_SIZE - size:
+            self.stack[offset : offset + size] = value.to_bytes(size, "little")
+        elif -_PAGE <= offset < _STACK_SIZE + _PAGE:
+            what = "overflows the stack" if offset < 0 else "writes into its caller's stack frame"
+            raise Misstep(Behaviour.STACK, what)
+        elif address < 0xFF00 << 48:
+            raise Misstep(Behaviour.NO_CRASH, f"writes to {address:#x}, which is not a kernel address")
+        else:
+            raise Unmodelled("it writes to kernel memory")

@@ -1,0 +1,81 @@
+"""One result for each check, from what the kernel did when it was recorded and from replay."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.verification import (
+    BY_REPLAY,
+    IN_KERNEL,
+    Behaviour,
+    BrokenKernel,
+    Observation,
+    Verification,
+    decisive,
+)
+from tcprof_jit.verify.replayed import by_replay
+from tcprof_jit.verify.stage import LIMIT
+
+#: The key of a recording's provenance for a source file that was newer than the image.
+_NEWER_SOURCE = "newer_source"
+
+
+def verify(recording: Recording) -> Verification:
+    """Replay runs even where the kernel did, as it sees a stray read that a kernel may survive."""
+    replayed = by_replay(recording)
+    observations = [*recording.verification, *_returned(recording, replayed), *replayed]
+    return summed_up(recording.name, observations, recording.kernel.release, list(_warnings(recording)))
+
+
+def require_sound(recordings: Iterable[Recording]) -> None:
+    """Raises BrokenKernel for the first that fails a check."""
+    for recording in recordings:
+        if (verification := verify(recording)).broken:
+            raise BrokenKernel(verification)
+
+
+def untried(kernel: str, reason: str) -> Verification:
+    return summed_up(kernel, [Observation(name=each, ok=None, found=reason) for each in Behaviour])
+
+
+def summed_up(
+    kernel: str, observations: Sequence[Observation], release: str = "", warnings: Sequence[str] = ()
+) -> Verification:
+    checks = []
+    for name in dict.fromkeys((*Behaviour, *(each.name for each in observations))):
+        own = [each for each in observations if each.name == name]
+        one = decisive(own or [Observation(name=name, ok=None, found="the kernel crashed first")])
+        if one.ok and not one.known:
+            ways = {each.how for each in own if each.ok}
+            one = replace(one, how=" and ".join(way for way in (IN_KERNEL, BY_REPLAY) if way in ways))
+        checks.append(replace(one, name=str(name)))
+    broken = any(each.ok is False for each in checks)
+    return Verification(kernel=kernel, release=release, broken=broken, checks=checks, warnings=list(warnings))
+
+
+def _returned(recording: Recording, replayed: Sequence[Observation]) -> Iterator[Observation]:
+    """What the reference chain returned in the kernel: at each depth, that depth."""
+    # Wrong values beside code that passes every check come from an edit of the file, which replay reports.
+    credible = recording.verification or any(each.ok is False for each in replayed)
+    credible = credible or not any(each.ok for each in replayed)
+    for name in SHAPES:
+        values = recording.shapes[name].retvals if name in recording.shapes else []
+        depth = next((depth for depth, value in enumerate(values) if value != depth), None)
+        if depth is None and values:
+            yield Observation(name=Behaviour.CHAIN, ok=True, how=IN_KERNEL)
+        elif depth is not None and credible:
+            found = f"the {name} chain of {depth} calls returns {values[depth]}, not {depth}"
+            stops_early = depth > LIMIT // 2 and set(values[depth:]) == {depth - 1}
+            limit = Behaviour.SUBPROGRAM_LIMIT if name == "subprog" else Behaviour.LIMIT
+            yield Observation(
+                name=limit if stops_early else Behaviour.CHAIN, ok=False, how=IN_KERNEL, found=found
+            )
+
+
+def _warnings(recording: Recording) -> Iterator[str]:
+    if source := recording.provenance.get(_NEWER_SOURCE):
+        yield (
+            f"the image of {recording.name} is older than its source {source}, so it may lack the latest "
+            "change. Run `make bzImage`."
+        )
