@@ -1,0 +1,170 @@
+"""Traces: where the instructions of one go, or several side by side with what changed first."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from tcprof_analyze.present.blocks import Block, Heading, Presentation, Span, Table, Text, Tone, Words
+from tcprof_analyze.traces import changes, counts
+from tcprof_analyze.traces.changes import CountChange, TraceChanges
+from tcprof_analyze.traces.counts import Counted, TraceCounts
+from tcprof_core import packet_path
+from tcprof_core.documents.trace import Trace
+
+#: The rows of a table, and the names in a sentence.
+_ROWS, _NAMED = 8, 3
+_LONGEST_TEXT = 56
+_LONGEST_PATH = 12
+_TABLES: dict[str, Callable[[TraceCounts], Sequence[Counted]]] = {
+    "function, without what it calls": lambda each: each.functions,
+    "program, with its helpers": lambda each: each.programs,
+    "helper": lambda each: each.helpers,
+    "map": lambda each: each.maps,
+    "source line, with its helpers": lambda each: each.lines,
+}
+
+
+def present(traces: Sequence[Trace], *, full: bool = False) -> Presentation:
+    """`full` lists every row of each table."""
+    results = [counts.count(each) for each in traces]
+    steps = [changes.between(a, b) for a, b in itertools.pairwise(results)]
+    return Presentation(
+        lambda: {"results": results, "changes": steps, "warnings": warnings(traces)},
+        lambda: blocks(results, full=full),
+        warnings(traces),
+    )
+
+
+def warnings(traces: Sequence[Trace]) -> list[str]:
+    return list(dict.fromkeys(each for a, b in itertools.pairwise(traces) for each in changes.doubts(a, b)))
+
+
+def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Block]:
+    for a, b in itertools.pairwise(results):
+        yield Text(headline(changes.between(a, b)), Tone.STRONG)
+    for each in results:
+        yield from _summary(each)
+    tables = [_alone(results[0], title, full) if len(results) == 1 else _beside(results, title, full) for title in _TABLES]
+    yield from (table for table in tables if table.rows)
+    for note in dict.fromkeys(note for each in results for note in each.notes):
+        yield Text(note, Tone.NOTE)
+    if not all(each.lines for each in results):
+        yield Text("The object has no BTF, so there are no source lines. Compile it with -g.", Tone.NOTE)
+    yield Text("Instructions per packet, counted exactly under emulation. `tcprof replay` times a trace.", Tone.NOTE)
+
+
+def number(value: float, *, signed: bool = False) -> str:
+    """A whole count as it is, and a mean of several paths with one decimal."""
+    return f"{value:{'+' if signed and value else ''},.{0 if value == int(value) else 1}f}"
+
+
+def headline(found: TraceChanges) -> str:
+    a, b = found.a_kernel, found.b_kernel
+    if not found.change:
+        total = f"A packet takes {number(found.a)} instructions in both {a} and {b}"
+        return f"{total}{', but not in the same functions' if found.functions else ''}."
+    direction = "more" if found.change > 0 else "fewer"
+    total = (
+        f"A packet takes {number(found.b)} instructions in {b}: {number(abs(found.change))} {direction} "
+        f"than in {a} ({found.change / found.a:+.1%})."
+    )
+    largest = ", ".join(f"{each.name} {number(each.change, signed=True)}" for each in found.functions[:_NAMED])
+    return f"{total} The largest {'changes are' if found.functions[1:] else 'change is'} {largest}."
+
+
+def growth(found: TraceChanges) -> Iterator[Block]:
+    """The functions and lines that grew, for a gate."""
+    for title, rows in ("functions that grew", found.functions), ("lines that grew", found.lines):
+        grown = [each for each in rows if each.change > 0]
+        cells = [[_name(row), number(row.a), number(row.b), _change(row.change)] for row in grown[:_ROWS]]
+        if rest := grown[_ROWS:]:
+            cells.append(_notes(f"{len(rest)} more", "", "", number(sum(r.change for r in rest), signed=True)))
+        if cells:
+            yield Table([title], ["baseline", "now", "change"], cells)
+
+
+def _summary(result: TraceCounts) -> Iterator[Block]:
+    state = "first packet" if result.first_packet else "steady state"
+    yield Heading(f"{result.kernel}: {', '.join(result.objects)} on {result.release}, {result.guest_cpu}, {state}")
+    if len(result.paths) == 1:
+        yield Text(packet_path.describe(result.path, result.returned, result.program_type, most=_LONGEST_PATH))
+    else:
+        yield _paths(result)
+    in_kernel = sum(each.in_kernel or 0 for each in result.programs)
+    mean = " per packet" if result.paths[1:] else ""
+    yield Text(
+        f"{number(result.instructions)} instructions{mean}: {number(result.instructions - in_kernel)} in BPF "
+        f"programs, and {number(in_kernel)} in the kernel's helpers, maps and thunks. {_tail_calls(result)}"
+    )
+
+
+def _paths(result: TraceCounts) -> Table:
+    rows = [
+        [
+            " → ".join(each.path),
+            each.returned_name or str(each.returned),
+            *(str(each.packet), str(each.packets), f"{each.share:.1%}", number(each.instructions)),
+        ]
+        for each in result.paths
+    ]
+    return Table(["path", "returned"], ["traced packet", "packets", "share", "instructions"], rows)
+
+
+def _tail_calls(result: TraceCounts) -> str:
+    calls = result.tail_calls
+    if calls.instructions is None:
+        return "The tail calls' share is not known, as tcprof does not recognise this JIT's sites."
+    if not calls.instructions:
+        return ""
+    missed = f", and {number(calls.fell_through)} that fell through" if calls.fell_through else ""
+    share = calls.instructions / result.instructions
+    return f"Tail calls take {number(calls.instructions)} ({share:.1%}): {number(calls.taken)} taken{missed}."
+
+
+def _name(row: Counted | CountChange) -> Words:
+    if not row.function:
+        return row.name
+    text = row.text if len(row.text) <= _LONGEST_TEXT else row.text[: _LONGEST_TEXT - 3] + "..."
+    return [f"{row.name} ", Span(text or f"in {row.function}", Tone.NOTE)]
+
+
+def _notes(*cells: str) -> list[Words]:
+    return [Span(cell, Tone.NOTE) for cell in cells]
+
+
+def _change(change: float) -> Words:
+    return Span(number(change, signed=True), Tone.BAD if change > 0 else Tone.GOOD) if change else ""
+
+
+def _shown(count: int, full: bool) -> int:
+    """The row that sums up the rest never stands for a single one."""
+    return count if full or count <= _ROWS + 1 else _ROWS
+
+
+def _alone(result: TraceCounts, title: str, full: bool) -> Table:
+    rows = _TABLES[title](result)
+    with_calls = any(row.calls for row in rows)
+    shown = len(rows) if rows is result.programs else _shown(len(rows), full)
+
+    def figures(some: Sequence[Counted]) -> list[str]:
+        total, calls = sum(row.instructions for row in some), sum(row.calls or 0 for row in some)
+        return [*[number(calls)] * with_calls, number(total), f"{total / result.instructions:.1%}"]
+
+    cells: list[list[Words]] = [[_name(row), *figures([row])] for row in rows[:shown]]
+    if rest := rows[shown:]:
+        cells.append(_notes(f"{len(rest)} more", *figures(rest)))
+    return Table([title], [*["calls"] * with_calls, "instructions", "share"], cells)
+
+
+def _beside(results: Sequence[TraceCounts], title: str, full: bool) -> Table:
+    """Its change is from the first side to the last."""
+    rows = changes.aligned([_TABLES[title](each) for each in results])
+    rows.sort(key=lambda row: (min(row[1]) - max(row[1]), -row[1][-1], row[0].name))
+    shown = _shown(len(rows), full)
+    cells: list[list[Words]] = [
+        [_name(row), *(number(value) if value else "-" for value in values), _change(values[-1] - values[0])]
+        for row, values in rows[:shown]
+    ]
+    if rest := [values for _, values in rows[shown:]]:
+        sums = [sum(column) for column in zip(*rest, strict=True)]
+        cells.append(_notes(f"{len(rest)} more", *map(number, sums), number(sums[-1] - sums[0], signed=True)))
+    return Table([title], [*(each.kernel for each in results), "change"], cells)

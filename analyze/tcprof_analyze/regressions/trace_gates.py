@@ -1,0 +1,45 @@
+"""Judging and comparing the instructions that a packet runs, by exact traces."""
+
+from msgspec.structs import replace
+
+from tcprof_analyze.regressions import gates
+from tcprof_analyze.regressions.comparison import Comparisons
+from tcprof_analyze.regressions.gates import How, Judgement, Verdict
+from tcprof_analyze.regressions.sides import Side
+from tcprof_analyze.traces import changes, counts
+from tcprof_analyze.traces.changes import TraceChanges
+from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.trace import Trace
+from tcprof_core.errors import BadInput, CannotMeasure
+
+
+class TraceComparisons(Comparisons, kw_only=True):
+    """Counts are exact, so `comparisons`, which holds tests of significance, is empty."""
+
+    instructions: TraceChanges
+
+
+def compare(a: Trace, b: Trace) -> TraceComparisons:
+    found = changes.between(counts.count(a), counts.count(b))
+    return TraceComparisons(comparisons=[], warnings=list(changes.doubts(a, b)), instructions=found)
+
+
+def traces_of(a: Side, b: Side) -> tuple[Trace, Trace]:
+    """A side that has yet to be traced is traced as the other was."""
+    if b.is_trace and not a.is_trace:
+        return a.trace(like=b.trace()), b.trace()
+    return (first := a.trace()), b.trace(like=first)
+
+
+def judge(a: Trace, b: Trace, limit: float) -> tuple[list[Judgement], list[str]]:
+    for condition in changes.conditions(a, b):
+        raise BadInput(f"{condition}, so their counts do not compare", "Trace both in the same way.")
+    found = compare(a, b)
+    judged = gates.by_count(f"{OBJECT}, per run", a.instructions, b.instructions, limit)
+    # A program that has stopped doing its work looks cheap.
+    if judged.verdict is not Verdict.REGRESSION and (results := changes.other_results(a, b)):
+        raise CannotMeasure(
+            f"{results}, so their counts are not of the same work",
+            "If that change is intended, make a new baseline.",
+        )
+    return [replace(judged, how=How.TRACE, shape=OBJECT, changes=found.instructions)], found.warnings

@@ -1,0 +1,123 @@
+"""What changed between traces."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from tcprof_analyze.traces.counts import Counted, TraceCounts
+from tcprof_core import packet_path
+from tcprof_core.documents.trace import Trace
+
+
+class CountChange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    a: float
+    b: float
+    change: float
+    #: Of a source line, which has the name that it has in b if it ran there.
+    function: str = ""
+    text: str = ""
+
+
+class TraceChanges(msgspec.Struct, frozen=True, kw_only=True):
+    """Instructions per packet. Each list holds only what changed, with the largest change first."""
+
+    a_kernel: str
+    b_kernel: str
+    a: float
+    b: float
+    change: float
+    functions: list[CountChange]
+    programs: list[CountChange]
+    lines: list[CountChange]
+    helpers: list[CountChange]
+    maps: list[CountChange]
+
+
+def between(a: TraceCounts, b: TraceCounts) -> TraceChanges:
+    return TraceChanges(
+        a_kernel=a.kernel,
+        b_kernel=b.kernel,
+        a=a.instructions,
+        b=b.instructions,
+        change=b.instructions - a.instructions,
+        functions=_changed(a.functions, b.functions),
+        programs=_changed(a.programs, b.programs),
+        lines=_changed(a.lines, b.lines) if a.lines and b.lines else [],
+        helpers=_changed(a.helpers, b.helpers),
+        maps=_changed(a.maps, b.maps),
+    )
+
+
+def aligned(sides: Sequence[Sequence[Counted]]) -> list[tuple[Counted, list[float]]]:
+    """Each row, as the last side that has it names it, with its instructions on every side.
+
+    An edit moves the lines below it, so a line is known by its function, its text and its place among
+    that function's lines of the same text.
+    """
+    rows: dict[object, tuple[Counted, list[float]]] = {}
+    for side, found in enumerate(sides):
+        seen: Counter[tuple[str, str]] = Counter()
+        repeats = {}
+        for row in sorted(found, key=lambda row: (len(row.name), row.name)):
+            seen[row.function, row.text or row.name] += 1
+            repeats[row] = seen[row.function, row.text or row.name]
+        for row in found:
+            key = row.function, row.text or row.name, repeats[row]
+            values = rows[key][1] if key in rows else [0] * len(sides)
+            values[side] = row.instructions
+            rows[key] = row, values
+    return list(rows.values())
+
+
+def _changed(a: Sequence[Counted], b: Sequence[Counted]) -> list[CountChange]:
+    found = [
+        CountChange(name=row.name, a=x, b=y, change=y - x, function=row.function, text=row.text)
+        for row, (x, y) in aligned([a, b])
+        if x != y
+    ]
+    return sorted(found, key=lambda each: (-abs(each.change), each.name))
+
+
+def conditions(a: Trace, b: Trace) -> Iterator[str]:
+    """How two traces were made differently, in ways that change a count by themselves."""
+    if a.kernel.guest_cpu != b.kernel.guest_cpu:
+        yield (
+            f"{a.name} was traced on the CPU model {a.kernel.guest_cpu} and {b.name} on "
+            f"{b.kernel.guest_cpu}, by which a kernel chooses its mitigations"
+        )
+    if a.first_packet != b.first_packet:
+        first, steady = (a, b) if a.first_packet else (b, a)
+        yield f"{first.name} is of a first packet, and {steady.name} of the steady state"
+
+
+def other_results(a: Trace, b: Trace) -> str:
+    """How the packets fare differently in the two, if they do."""
+    results = [_results(a), _results(b)]
+    if results[0] == results[1]:
+        return ""
+    return f"the programs return {results[0]} in {a.name}, and {results[1]} in {b.name}"
+
+
+def _results(trace: Trace) -> str:
+    packets: Counter[str] = Counter()
+    for run in trace.runs:
+        packets[packet_path.action(run.returned, trace.program_type)] += run.weight
+    if len(packets) == 1:
+        return next(iter(packets))
+    return ", ".join(f"{value} for {count} packets" for value, count in sorted(packets.items()))
+
+
+def doubts(a: Trace, b: Trace) -> Iterator[str]:
+    """All that keeps the difference from being that of one kernel, or one build, to another."""
+    yield from (f"{each}." for each in conditions(a, b))
+    paths = [sorted((run.path, run.weight) for run in side.runs) for side in (a, b)]
+    if results := other_results(a, b):
+        yield f"{results}, so they did different work."
+    elif paths[0] != paths[1]:
+        yield f"the packets take different paths in {a.name} and {b.name}."
+    elif {run.packet for run in a.runs} != {run.packet for run in b.runs}:
+        yield f"{a.name} and {b.name} are traces of different packets."
+    if a.bytecode_sha256 != b.bytecode_sha256 and a.kernel.release != b.kernel.release:
+        yield f"both the kernel and the bytecode differ between {a.name} and {b.name}."

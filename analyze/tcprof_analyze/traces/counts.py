@@ -1,0 +1,191 @@
+"""Where the instructions of a trace go. Every figure is per packet, and with several paths a weighted mean."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import msgspec
+
+from tcprof_analyze.traces import helper_calls, stacks
+from tcprof_analyze.traces.stacks import StepContext
+from tcprof_core import packet_path
+from tcprof_core.documents.recording import SourceLine
+from tcprof_core.documents.trace import CodePlace, Trace, TracedRun
+from tcprof_core.errors import TcprofError
+from tcprof_jit.image import traced
+
+
+class Counted(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A function, program, helper, map or source line, with its instructions."""
+
+    name: str
+    instructions: float
+    #: Of a helper or a map.
+    calls: float | None = None
+    #: Of a program: the part of `instructions` that is the kernel's code.
+    in_kernel: float | None = None
+    #: Of a source line, whose name is FILE:LINE.
+    function: str = ""
+    text: str = ""
+
+
+class TailCalls(msgspec.Struct, frozen=True, kw_only=True):
+    taken: float
+    #: None where the JIT emits sites that tcprof does not recognise.
+    fell_through: float | None
+    #: In the sites, the thunks that they jump through, and the prologues from where the calls land.
+    instructions: float | None
+
+
+class PathCount(msgspec.Struct, frozen=True, kw_only=True):
+    path: list[str]
+    returned: int
+    returned_name: str | None
+    instructions: int
+    #: The packet that was traced, by its number in the capture, and how many take this path.
+    packet: int
+    packets: int
+    share: float
+
+
+class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
+    kernel: str
+    release: str
+    guest_cpu: str
+    objects: list[str]
+    program_type: str
+    first_packet: bool
+    #: Of the most common path.
+    path: list[str]
+    returned: int
+    returned_name: str | None
+    instructions: float
+    tail_calls: TailCalls
+    paths: list[PathCount]
+    #: Each function's own instructions, so they add up to `instructions`.
+    functions: list[Counted]
+    #: Each with all that it calls, so they add up too. Lines are missing without BTF.
+    programs: list[Counted]
+    lines: list[Counted]
+    helpers: list[Counted]
+    maps: list[Counted]
+    notes: list[str]
+
+
+def count(trace: Trace) -> TraceCounts:
+    tally = _Tally(trace)
+    for run in trace.runs:
+        tally.add(run)
+    paths = [
+        PathCount(
+            path=run.path,
+            returned=run.returned,
+            returned_name=packet_path.action_name(run.returned, trace.program_type),
+            instructions=run.instructions,
+            packet=run.number,
+            packets=run.weight,
+            share=share,
+        )
+        for run, share in zip(trace.runs, trace.shares, strict=True)
+    ]
+    return TraceCounts(
+        kernel=trace.name,
+        release=trace.kernel.release,
+        guest_cpu=trace.kernel.guest_cpu,
+        objects=trace.objects,
+        program_type=trace.program_type,
+        first_packet=trace.first_packet,
+        path=paths[0].path,
+        returned=paths[0].returned,
+        returned_name=paths[0].returned_name,
+        instructions=trace.instructions,
+        tail_calls=tally.tail_calls(),
+        paths=paths,
+        functions=_largest_first(tally.named("functions")),
+        programs=list(tally.named("programs", in_kernel="in kernel")),
+        lines=_largest_first(tally.lines()),
+        helpers=_largest_first(tally.named("helpers", calls="helper calls")),
+        maps=_largest_first(tally.named("maps", calls="map calls")),
+        notes=trace.notes,
+    )
+
+
+def _largest_first(rows: Iterator[Counted]) -> list[Counted]:
+    return sorted(rows, key=lambda row: (-row.instructions, row.name))
+
+
+class _Tally:
+    """Sums in which each run counts as often as its weight says."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._sums: dict[str, Counter[str]] = defaultdict(Counter)
+        self._lines: Counter[tuple[str, str, str]] = Counter()
+        self._texts = {(line.file, line.line): line.text for line in trace.lines}
+        self._sites = _sites(trace)
+
+    def add(self, run: TracedRun) -> None:
+        contexts, sums, line_of = list(stacks.contexts(self._trace, run)), self._sums, cache(self._line)
+        for context, steps in Counter(contexts).items():
+            sums["functions"][context.function] += steps * run.weight
+            sums["programs"][context.program] += steps * run.weight
+            sums["in kernel"][context.program] += steps * run.weight * context.in_kernel
+            if self._trace.places:
+                self._lines[line_of(context.program, context.place)] += steps * run.weight
+        for call, steps in Counter(helper_calls.of_steps(self._trace, run, contexts)).items():
+            for kind, name in (("helper", call.helper), ("map", call.map)) if call else ():
+                if name:
+                    sums[f"{kind}s"][name] += steps * run.weight
+                    sums[f"{kind} calls"][name] += run.weight
+        self._add_tail_calls(run, contexts)
+
+    def _add_tail_calls(self, run: TracedRun, contexts: Sequence[StepContext]) -> None:
+        sums, sites, prologues = self._sums["tail calls"], self._sites or {}, traced.prologues(self._trace)
+        sums["taken"] += (len(run.path) - 1) * run.weight
+        sums["tried"] += sum(sites.get(address) == address for address in run.addresses) * run.weight
+        sums["instructions"] += sum(each.bpf_address in sites for each in contexts) * run.weight
+        for step, program in traced.landings(self._trace, run):
+            while step < run.instructions and run.addresses[step] in prologues[program]:
+                sums["instructions"] += run.weight
+                step += 1
+
+    def _line(self, program: str, place: CodePlace | None) -> tuple[str, str, str]:
+        """The name, function and text of the innermost line that is the user's."""
+        frames = place.frames if place else ()
+        for depth, frame in enumerate(frames):
+            line = SourceLine(frame.file, frame.line, "")
+            if line.line and not line.in_libbpf:
+                called = f"{frames[depth - 1].function}(...)" if depth else ""
+                return line.place, frame.function, self._texts.get((line.file, line.line), called)
+        return ("[no line]", frames[-1].function, "") if frames else ("[prologue]", program, "")
+
+    def named(self, kind: str, *, calls: str = "", in_kernel: str = "") -> Iterator[Counted]:
+        each = self._trace.per_packet
+        for name, total in self._sums[kind].items():
+            yield Counted(
+                name=name,
+                instructions=each(total),
+                calls=each(self._sums[calls][name]) if calls else None,
+                in_kernel=each(self._sums[in_kernel][name]) if in_kernel else None,
+            )
+
+    def lines(self) -> Iterator[Counted]:
+        for (name, function, text), total in self._lines.items():
+            yield Counted(name=name, instructions=self._trace.per_packet(total), function=function, text=text)
+
+    def tail_calls(self) -> TailCalls:
+        sums, each, known = self._sums["tail calls"], self._trace.per_packet, self._sites is not None
+        return TailCalls(
+            taken=each(sums["taken"]),
+            fell_through=each(sums["tried"] - sums["taken"]) if known else None,
+            instructions=each(sums["instructions"]) if known else None,
+        )
+
+
+def _sites(trace: Trace) -> dict[int, int] | None:
+    """For each instruction of a site, where that site starts."""
+    try:
+        sites = [[line.instruction.ip for line in site.lines] for _, site in traced.image(trace).sites()]
+    except TcprofError:
+        return None
+    return {address: site[0] for site in sites for address in site}

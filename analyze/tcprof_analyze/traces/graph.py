@@ -1,0 +1,31 @@
+"""A trace as a profile, from which its flame graphs are drawn."""
+
+from collections import Counter
+
+from tcprof_analyze.traces import stacks
+from tcprof_core.documents.profiles import MAX_FRAMES, Profile, Stack
+from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.trace import Trace
+
+EVENT = "instructions"
+
+
+def profile(trace: Trace) -> Profile:
+    """Its weights are exact counts, and it has no samples. With several paths, each has its weight."""
+    totals: Counter[tuple[str, ...]] = Counter()
+    for run in trace.runs:
+        for frames, steps in Counter(stacks.of_steps(trace, run)).items():
+            totals[frames[:MAX_FRAMES]] += steps * run.weight
+    only = trace.runs[0] if len(trace.runs) == 1 else None
+    return Profile(
+        kernel=trace.name,
+        release=trace.kernel.release,
+        shape=OBJECT,
+        method="trace",
+        events=[EVENT],
+        stacks=[Stack(frames=list(frames), event=EVENT, samples=0, weight=n) for frames, n in totals.items()],
+        runs=sum(run.weight for run in trace.runs),
+        path=only.path if only else [],
+        returned=only.returned if only else None,
+        program_type=trace.program_type,
+    )

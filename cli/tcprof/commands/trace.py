@@ -1,0 +1,79 @@
+"""`tcprof trace`"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tcprof.commands import dry_run, groups, options
+from tcprof.finish import Outputs, show
+from tcprof_core import files, saved
+
+app = options.new_app()
+
+FirstPacket = Annotated[
+    bool, typer.Option("--first-packet", help="Trace the first run after loading, not the steady state.")
+]
+Baseline = Annotated[
+    Path | None, typer.Option("--baseline", metavar="FILE", help="Also trace this other build of --object.")
+]
+Full = Annotated[bool, typer.Option("--full", help="List every function, helper, map and line.")]
+
+
+@app.command()
+@groups.expand
+def trace(
+    kernels: options.Kernels,
+    first_packet: FirstPacket = False,
+    baseline: Baseline = None,
+    full: Full = False,
+    *,
+    choice: groups.Object,
+    outputs: groups.Saved,
+    access: groups.LiveAccess,
+) -> None:
+    """Count every instruction that a packet runs in your programs, helpers and maps included.
+
+    Each kernel is booted under emulation, which needs no root, and a saved trace can stand for one. Several
+    come side by side. With --pcap, one packet of each path is traced. -o names a file, or a folder for
+    several. A trace holds guest memory, with the contents of your maps.
+
+    \b
+    Examples:
+      tcprof trace balancer-6.1 balancer-6.12
+      tcprof trace debian:bookworm debian:trixie --object prog.o --packet frame.hex
+      tcprof trace debian:trixie --baseline old.o --object new.o
+    """
+    from tcprof.workflows import trace as workflow
+    from tcprof_analyze.present.trace import present
+
+    if access.dry_run:
+        booted = [spec for spec in kernels if not workflow.is_trace(spec)]
+        dry_run.show_guests(workflow.guests_for(booted, access), choice)
+        return
+    labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
+    paths = _paths(labels, outputs)
+    if baseline:
+        found = workflow.of_builds(kernels, baseline, choice, access, first_packet=first_packet)
+    else:
+        found = workflow.traces(kernels, choice, access, first_packet=first_packet)
+    for path, each in zip(paths, found, strict=False):
+        outputs.write(path, saved.encode(each), "saved")
+    show(present(found, full=full), outputs)
+
+
+def _paths(labels: Sequence[str], outputs: Outputs) -> list[Path]:
+    """Checked before the work. Several traces are numbered, so that a report keeps their order."""
+    if (output := outputs.output) is None:
+        return []
+    paths = [output]
+    if labels[1:] or output.is_dir():
+        stem = output.with_suffix("") if output.suffix == ".json" else output / "trace"
+        names = (Path(label).name.removesuffix(".json") for label in labels)
+        plain = (re.sub(r"[^\w.]+", "-", name, flags=re.ASCII)[:60] for name in names)
+        paths = [stem.with_name(f"{stem.name}-{n}-{name}.json") for n, name in enumerate(plain, 1)]
+    for path in paths:
+        files.check_writable(path, overwrite=outputs.force)
+    return paths
