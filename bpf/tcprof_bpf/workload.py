@@ -40,6 +40,8 @@ class Object:
     own_names: Mapping[str, str] = field(default_factory=dict)
     #: What that file held, with its debug data. A pipe does not give it twice.
     original: bytes = field(default=b"", repr=False)
+    #: The programs that use a helper, a kfunc, a global or a map other than a prog array, by own name.
+    use_kernel: Collection[str] = ()
 
 
 def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:
@@ -180,6 +182,22 @@ class Workload:
             programs += [each for each in called if each not in programs]
         maps = {used for name in programs for used in uses.get(name, ())}
         return replace(self, slots=tuple(s for s in self.slots if s.map in maps), only=tuple(programs))
+
+    @property
+    def leaves_jit_code(self) -> bool:
+        """Whether a program that the entry can get to uses more of the kernel than tail calls."""
+        reached = self.reachable().only or ()
+        return any(
+            each.own_names.get(n, n) in each.use_kernel
+            for each in self.objects
+            for n in reached
+            if n in each.sites
+        )
+
+    def differing(self, other: "Workload") -> tuple[Path, Path]:
+        """The files that tell two builds apart."""
+        pairs = zip(self.objects, other.objects, strict=False)
+        return next(((x.path, y.path) for x, y in pairs if x.path != y.path), (self.object, other.object))
 
     def left_out(self) -> list[NotLoaded]:
         """The programs that are neither to be loaded nor known to be refused."""

@@ -23,12 +23,15 @@ from tcprof.workflows.resolve import Access
 from tcprof.workflows.rulesets import rulesets
 from tcprof.workflows.run import RunSettings, run
 from tcprof.workflows.summarize import summarize
+from tcprof.workflows.trace import trace
 from tcprof.workflows.validate import validate
 from tcprof.workflows.verify import verify
 from tcprof.workflows.workloads import ObjectChoice
 from tcprof.workflows.workloads import choose as workloads
 from tcprof.workflows.xdp import XdpSettings, xdp
 from tcprof_analyze.explanation.findings import explain as findings
+from tcprof_analyze.traces.counts import count as trace_counts
+from tcprof_analyze.traces.graph import profile as trace_profile
 from tcprof_bpf.objects.loaded import selector
 from tcprof_core import pipes
 from tcprof_core.documents.egress import EgressResult
@@ -37,6 +40,7 @@ from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
@@ -63,6 +67,7 @@ __all__ = [
     "RunSettings",
     "Sampling",
     "TcprofError",
+    "Trace",
     "Unfinished",
     "Verification",
     "XdpResult",
@@ -96,6 +101,9 @@ __all__ = [
     "save",
     "selector",
     "summarize",
+    "trace",
+    "trace_counts",
+    "trace_profile",
     "validate",
     "verify",
     "workloads",

@@ -66,7 +66,7 @@ def flame_graph(
         [box(place) for place in tree.lay_out(root, _order(shown))],
         title=title or title_of(profile),
         subtitles=[
-            f"Width is {unit}. Sampled with {units.sampled_with(profile)}, {units.source(profile)}.",
+            f"Width is {unit}. {units.method(profile)}",
             *units.paths(profile),
         ],
         note=annotate.attribution_note(profile),
@@ -123,13 +123,11 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
         fill = colors.by_change((y - x) / (place.node.width or 1))
         return Box(place, fill, detail, f"{change} {unit.name}", vanished=not y)
 
-    sampled = units.sampled_with(b)
-    sources = " and ".join(dict.fromkeys(units.source(side) for side in (a, b)))
     return svg.render(
         [box(place) for place in tree.lay_out(root, _order(a, b))],
         title=title or f"From {title_of(a, with_shape=a.shape != b.shape)} to {title_of(b)}",
         subtitles=[
-            f"Change in {unit}; width is the larger cost. Sampled with {sampled}, {sources}.",
+            f"Change in {unit}; width is the larger cost. {units.method(a, b)}",
             *units.paths(a, b),
             *filter(None, [annotate.largest_change(a, b)]),
         ],

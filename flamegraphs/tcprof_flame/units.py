@@ -73,10 +73,19 @@ def source(profile: Profile) -> str:
     """Where the samples were taken."""
     if profile.method == "file":
         return "read from a file"
+    if profile.method == "trace":
+        return "counted exactly in a trace"
     if profile.method == "replay":
         return f"replayed on {cpu_name(profile.machine, short=True) if profile.machine else 'this CPU'}"
     where = "watched in the kernel" if profile.method == "watch" else "in the kernel"
     return f"{where}, UNDER EMULATION: not a hardware cost" if profile.emulated else where
+
+
+def method(*profiles: Profile) -> str:
+    """A sentence on how the weights were obtained."""
+    sources = " and ".join(dict.fromkeys(map(source, profiles)))
+    sampled = [each for each in profiles if each.method != "trace"]
+    return f"Sampled with {sampled_with(sampled[-1])}, {sources}." if sampled else f"{sources.capitalize()}."
 
 
 def path(profile: Profile, *, most: int | None = None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.calls.impact import Impact
+from tcprof_analyze.present import trace
 from tcprof_analyze.present.blocks import (
     Block,
     Table,
@@ -10,9 +11,16 @@ from tcprof_analyze.present.blocks import (
     Tone,
 )
 from tcprof_analyze.present.numbers import modes_of, p_value, percent_range, with_margin
-from tcprof_analyze.regressions.comparison import Comparison
+from tcprof_analyze.regressions.comparison import Comparison, Comparisons
+from tcprof_analyze.regressions.trace_gates import TraceComparisons
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.estimates import Estimate
+
+
+def of_report(report: Comparisons) -> Iterator[Block]:
+    yield from blocks(report.comparisons)
+    if isinstance(report, TraceComparisons):
+        yield from trace.difference(report.instructions)
 
 
 def blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:

@@ -196,7 +196,10 @@ def difference(a: Profile, b: Profile, *, merge_links: bool) -> Iterator[Block]:
     if largest := annotate.largest_change(a, b):
         yield Text(largest, Tone.STRONG)
     yield from _skid([a, b])
-    yield Text("Two profiles give no interval. `replay` and `compare` tell if a change is real.", Tone.NOTE)
+    if not a.method == b.method == "trace":
+        yield Text(
+            "Two profiles give no interval. `replay` and `compare` tell if a change is real.", Tone.NOTE
+        )
 
 
 def doubts_of_difference(a: Profile, b: Profile) -> Iterator[str]:

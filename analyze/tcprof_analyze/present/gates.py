@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from tcprof_analyze.present import trace
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
@@ -33,9 +34,15 @@ def _verdict(verdict: Verdict) -> Span:
     return Span(verdict, _TONES.get(verdict, Tone.PLAIN))
 
 
+def _figure(value: Estimate | float | str) -> str:
+    if isinstance(value, Estimate):
+        return with_margin(value)
+    return trace.number(value) if isinstance(value, float) else str(value)
+
+
 def _figures(each: Judgement, measure: str) -> list[str]:
     """Both sides' values and, unless they are kinds of site, the change."""
-    values = [with_margin(v) if isinstance(v, Estimate) else str(v) for v in (each.baseline, each.candidate)]
+    values = [_figure(value) for value in (each.baseline, each.candidate)]
     if measure == "kind":
         return values
     ends = dict.fromkeys((each.change.low, each.change.high) if each.change else ())
@@ -79,6 +86,7 @@ def check_blocks(check: Check) -> Iterator[Block]:
     ]
     yield from _tables(check.measure, ["shape"], ["baseline", "now"], "verdict", rows)
     yield from _sites(check.checks)
+    yield from (block for each in check.checks if each.changes for block in trace.growth(each.changes))
     if drift := next((each.drift for each in check.checks if each.drift), None):
         yield Text(f"The change allows for the machine's own drift of {percent_range(drift)}.")
     if same := [each.shape for each in check.checks if each.same_code]:
@@ -127,6 +135,7 @@ def bisection_blocks(result: Bisection) -> Iterator[Block]:
     for step in result.steps:
         if step.kernel == result.first_changed:
             yield from _sites(step.checks)
+            yield from (block for each in step.checks if each.changes for block in trace.growth(each.changes))
         if step.changed is None:
             yield Text(f"Skipped {step.kernel}: {step.reason}")
     yield Text(_finding(result), Tone.STRONG)

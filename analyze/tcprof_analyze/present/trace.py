@@ -12,14 +12,14 @@ from tcprof_core.documents.trace import Trace
 
 #: The rows of a table, and the names in a sentence.
 _ROWS, _NAMED = 8, 3
-_LONGEST_TEXT = 56
+_LONGEST_TEXT = 46
 _LONGEST_PATH = 12
 _TABLES: dict[str, Callable[[TraceCounts], Sequence[Counted]]] = {
-    "function, without what it calls": lambda each: each.functions,
     "program, with its helpers": lambda each: each.programs,
-    "helper": lambda each: each.helpers,
     "map": lambda each: each.maps,
+    "helper": lambda each: each.helpers,
     "source line, with its helpers": lambda each: each.lines,
+    "function, without what it calls": lambda each: each.functions,
 }
 
 
@@ -43,13 +43,16 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
         yield Text(headline(changes.between(a, b)), Tone.STRONG)
     for each in results:
         yield from _summary(each)
-    tables = [_alone(results[0], title, full) if len(results) == 1 else _beside(results, title, full) for title in _TABLES]
+    tables = [
+        _alone(results[0], title, full) if len(results) == 1 else _beside(results, title, full)
+        for title in _TABLES
+    ]
     yield from (table for table in tables if table.rows)
     for note in dict.fromkeys(note for each in results for note in each.notes):
         yield Text(note, Tone.NOTE)
     if not all(each.lines for each in results):
         yield Text("The object has no BTF, so there are no source lines. Compile it with -g.", Tone.NOTE)
-    yield Text("Instructions per packet, counted exactly under emulation. `tcprof replay` times a trace.", Tone.NOTE)
+    yield Text("Exact instructions per packet, which are not time: `tcprof replay` times a trace.", Tone.NOTE)
 
 
 def number(value: float, *, signed: bool = False) -> str:
@@ -67,26 +70,40 @@ def headline(found: TraceChanges) -> str:
         f"A packet takes {number(found.b)} instructions in {b}: {number(abs(found.change))} {direction} "
         f"than in {a} ({found.change / found.a:+.1%})."
     )
-    largest = ", ".join(f"{each.name} {number(each.change, signed=True)}" for each in found.functions[:_NAMED])
-    return f"{total} The largest {'changes are' if found.functions[1:] else 'change is'} {largest}."
+    # A kernel's compiler may inline one function into another, which moves no map's count.
+    by_map = abs(sum(each.change for each in found.maps)) > abs(found.change) / 2
+    rows = found.maps if by_map else found.functions
+    largest = ", ".join(f"{each.name} {number(each.change, signed=True)}" for each in rows[:_NAMED])
+    return f"{total} By {'map' if by_map else 'function'}: {largest}{', ...' if rows[_NAMED:] else '.'}"
+
+
+def difference(found: TraceChanges) -> Iterator[Block]:
+    yield Text(headline(found), Tone.STRONG)
+    names = found.a_kernel, found.b_kernel
+    yield from _changes("functions that changed", found.functions, names)
+    yield from _changes("lines that changed", found.lines, names)
 
 
 def growth(found: TraceChanges) -> Iterator[Block]:
-    """The functions and lines that grew, for a gate."""
+    """For a gate."""
     for title, rows in ("functions that grew", found.functions), ("lines that grew", found.lines):
-        grown = [each for each in rows if each.change > 0]
-        cells = [[_name(row), number(row.a), number(row.b), _change(row.change)] for row in grown[:_ROWS]]
-        if rest := grown[_ROWS:]:
-            cells.append(_notes(f"{len(rest)} more", "", "", number(sum(r.change for r in rest), signed=True)))
-        if cells:
-            yield Table([title], ["baseline", "now", "change"], cells)
+        yield from _changes(title, [each for each in rows if each.change > 0], ("baseline", "now"))
+
+
+def _changes(title: str, rows: Sequence[CountChange], sides: Sequence[str]) -> Iterator[Table]:
+    if rows:
+        yield _columns(title, sides, [(row, [row.a, row.b]) for row in rows], full=False)
 
 
 def _summary(result: TraceCounts) -> Iterator[Block]:
     state = "first packet" if result.first_packet else "steady state"
-    yield Heading(f"{result.kernel}: {', '.join(result.objects)} on {result.release}, {result.guest_cpu}, {state}")
+    yield Heading(
+        f"{result.kernel}: {', '.join(result.objects)} on {result.release}, {result.guest_cpu}, {state}"
+    )
     if len(result.paths) == 1:
-        yield Text(packet_path.describe(result.path, result.returned, result.program_type, most=_LONGEST_PATH))
+        yield Text(
+            packet_path.describe(result.path, result.returned, result.program_type, most=_LONGEST_PATH)
+        )
     else:
         yield _paths(result)
     in_kernel = sum(each.in_kernel or 0 for each in result.programs)
@@ -156,9 +173,19 @@ def _alone(result: TraceCounts, title: str, full: bool) -> Table:
 
 
 def _beside(results: Sequence[TraceCounts], title: str, full: bool) -> Table:
-    """Its change is from the first side to the last."""
     rows = changes.aligned([_TABLES[title](each) for each in results])
     rows.sort(key=lambda row: (min(row[1]) - max(row[1]), -row[1][-1], row[0].name))
+    return _columns(title, [each.kernel for each in results], rows, full=full)
+
+
+def _columns(
+    title: str,
+    sides: Sequence[str],
+    rows: Sequence[tuple[Counted | CountChange, Sequence[float]]],
+    *,
+    full: bool,
+) -> Table:
+    """Its change is from the first side to the last."""
     shown = _shown(len(rows), full)
     cells: list[list[Words]] = [
         [_name(row), *(number(value) if value else "-" for value in values), _change(values[-1] - values[0])]
@@ -167,4 +194,4 @@ def _beside(results: Sequence[TraceCounts], title: str, full: bool) -> Table:
     if rest := [values for _, values in rows[shown:]]:
         sums = [sum(column) for column in zip(*rest, strict=True)]
         cells.append(_notes(f"{len(rest)} more", *map(number, sums), number(sums[-1] - sums[0], signed=True)))
-    return Table([title], [*(each.kernel for each in results), "change"], cells)
+    return Table([title], [*sides, "change"], cells)

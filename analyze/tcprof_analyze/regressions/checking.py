@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from tcprof_analyze.regressions import gates, sides, site_gates
+from tcprof_analyze.regressions import gates, sides, site_gates, trace_gates
 from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
 from tcprof_analyze.regressions.sides import Meter, Side, Timed
 from tcprof_core.documents.facts import cpu_name, same_cpu
@@ -67,7 +67,20 @@ class Gate:
 
     def judge(self, a: Side, b: Side) -> Judged:
         """`b` against `a`, shape by shape. Every verdict of `check` and `bisect` comes through here."""
+        if self.measure == "instructions" and (a.is_trace or b.is_trace or (a.needs_trace and b.needs_trace)):
+            return self._by_trace(a, b)
         return self._by_time(a, b) if self.measure == "time" else self._by_code(a.recording, b.recording)
+
+    def _by_trace(self, a: Side, b: Side) -> Judged:
+        """Kernels that cannot be traced are judged by their code."""
+        try:
+            traces = trace_gates.traces_of(a, b)
+        except TcprofError as error:
+            if a.is_trace or b.is_trace:
+                raise
+            checks, notes = self._by_code(a.recording, b.recording)
+            return checks, [f"no trace was made: {error.message}. {error.remedy}".rstrip(), *notes]
+        return trace_gates.judge(*traces, self.limit)
 
     def _by_code(self, a: Recording, b: Recording) -> Judged:
         shapes, notes = sides.loadable_shapes(a, b, self.shapes)

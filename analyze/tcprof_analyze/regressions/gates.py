@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from tcprof_analyze.regressions.comparison import Comparison, Outcome
+from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.estimates import Estimate
@@ -38,6 +39,7 @@ class How(StrEnum):
     #: Where two separate runs gave no verdict.
     SECOND = "by replay, as a second judgement"
     IMAGE = "from the JIT image"
+    TRACE = "from exact traces"
 
 
 #: From the cheapest to the most expensive.
@@ -56,8 +58,8 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     label: str
     shape: str = ""
     how: How
-    baseline: Estimate | int | str
-    candidate: Estimate | int | str
+    baseline: Estimate | float | str
+    candidate: Estimate | float | str
     #: As a share of the baseline. None for a kind, and for a time that cannot be told from zero.
     change: Estimate | None = None
     #: How much slower the machine itself was.
@@ -67,6 +69,8 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     same_code: bool | None = None
     #: The site's name, in a judgement of one site.
     site: str | None = None
+    #: The functions and lines that changed, in a judgement of traces.
+    changes: TraceChanges | None = None
 
     @property
     def differs(self) -> bool:
@@ -103,7 +107,7 @@ def by_time(comparison: Comparison, limit: float) -> Judgement:
     )
 
 
-def by_count(label: str, baseline: int, candidate: int, limit: float) -> Judgement:
+def by_count(label: str, baseline: float, candidate: float, limit: float) -> Judgement:
     share = (candidate - baseline) / max(baseline, 1)
     # The margin keeps 21 against 20 within a limit of 5%, whichever way the division rounds.
     beyond = abs(share) > limit + 1e-9

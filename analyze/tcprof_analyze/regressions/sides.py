@@ -12,11 +12,15 @@ from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.recording import OBJECT, Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 
 
 class Side(ABC):
-    """A kernel that can run, a recording, or a saved result."""
+    """A kernel that can run, a recording, a saved result or a trace."""
+
+    #: Whether it is a saved trace.
+    is_trace = False
 
     def __init__(self, spec: str, series: list[Series], *, live: bool, emulated: bool) -> None:
         self.spec = spec
@@ -35,6 +39,17 @@ class Side(ABC):
     @abstractmethod
     def time(self, depths: Sequence[int] | None, share: float) -> None:
         """Fills `series` by a run in the kernel, with this share of the budget."""
+
+    @property
+    def needs_trace(self) -> bool:
+        """Whether it can run, and has programs whose instructions only a trace can count."""
+        return False
+
+    def trace(self, like: Trace | None = None) -> Trace:
+        """Of its object, made as `like` was."""
+        raise BadInput(
+            f"{self.spec} is not a trace, and cannot make one", "Name a trace, or a kernel that boots."
+        )
 
     @property
     def shapes(self) -> list[str]:

@@ -35,6 +35,18 @@ class TraceChanges(msgspec.Struct, frozen=True, kw_only=True):
     maps: list[CountChange]
 
 
+def named_apart(traces: Sequence[Trace], others: Sequence[str] = ()) -> list[Trace]:
+    """Traces of one kernel go by the first of these that tells them apart: `others`, objects, numbers."""
+    choices = (
+        [each.name for each in traces],
+        others,
+        [f"{', '.join(each.objects)} on {each.name}" for each in traces],
+        [f"{each.name} ({number})" for number, each in enumerate(traces, 1)],
+    )
+    names = next(each for each in choices if len(set(each)) == len(traces))
+    return [msgspec.structs.replace(each, name=name) for each, name in zip(traces, names, strict=False)]
+
+
 def between(a: TraceCounts, b: TraceCounts) -> TraceChanges:
     return TraceChanges(
         a_kernel=a.kernel,
@@ -65,7 +77,7 @@ def aligned(sides: Sequence[Sequence[Counted]]) -> list[tuple[Counted, list[floa
             repeats[row] = seen[row.function, row.text or row.name]
         for row in found:
             key = row.function, row.text or row.name, repeats[row]
-            values = rows[key][1] if key in rows else [0] * len(sides)
+            values: list[float] = rows[key][1] if key in rows else [0 for _ in sides]
             values[side] = row.instructions
             rows[key] = row, values
     return list(rows.values())

@@ -1,4 +1,4 @@
-"""Where the instructions of a trace go. Every figure is per packet, and with several paths a weighted mean."""
+"""Where the instructions of a trace go. Every figure is per packet: with several paths, a weighted mean."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -145,7 +145,7 @@ class _Tally:
         sums["tried"] += sum(sites.get(address) == address for address in run.addresses) * run.weight
         sums["instructions"] += sum(each.bpf_address in sites for each in contexts) * run.weight
         for step, program in traced.landings(self._trace, run):
-            while step < run.instructions and run.addresses[step] in prologues[program]:
+            while step < run.instructions and run.addresses[step] in prologues[program.address]:
                 sums["instructions"] += run.weight
                 step += 1
 

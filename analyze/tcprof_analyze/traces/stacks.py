@@ -1,20 +1,20 @@
 """The call stack at each step of a trace, through helpers and inlined source functions."""
 
+import dataclasses
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from tcprof_core.documents.profiles import BPF_PREFIX
-from tcprof_core.documents.trace import RSP, Trace, TracedRun
+from tcprof_core.documents.trace import RSP, CodePlace, Trace, TracedRun
 from tcprof_jit.image import traced
 
 #: What GCC appends to the name of a function that it has specialised or split.
 _CLONE = re.compile(r"(\.(isra|constprop|part|cold|llvm)(\.\d+)?)+$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StepContext:
     #: Outermost first. Programs that tail-call one another are siblings, as they are in a sampled stack.
     frames: tuple[str, ...]
@@ -24,6 +24,8 @@ class StepContext:
     #: that led here.
     program: str
     bpf_address: int
+    #: None in a prologue, and without BTF.
+    place: CodePlace | None
     in_kernel: bool
 
 
@@ -35,7 +37,8 @@ def function_name(trace: Trace, address: int) -> str:
 def contexts(trace: Trace, run: TracedRun) -> Iterator[StepContext]:
     """One for each step. Equal ones are the same object."""
     decoded, stack_pointers = traced.decode(run), run.registers[:, RSP].tolist()
-    entry = StepContext((), "", run.path[0], run.addresses[0], in_kernel=False)
+    entry = StepContext((), "", run.path[0], run.addresses[0], None, in_kernel=False)
+    prologues = traced.prologues(trace)
 
     @cache
     def is_thunk(address: int) -> bool:
@@ -46,13 +49,13 @@ def contexts(trace: Trace, run: TracedRun) -> Iterator[StepContext]:
     def context(caller: StepContext, address: int) -> StepContext:
         function, name = trace.function_at(address), function_name(trace, address)
         if not (function and function.program):
-            return StepContext((*caller.frames, name), name, caller.program, caller.bpf_address, True)
-        place = trace.place_at(address)
+            return dataclasses.replace(caller, frames=(*caller.frames, name), function=name, in_kernel=True)
+        place = None if address in prologues.get(function.address, ()) else trace.place_at(address)
         inlined = [frame.function for frame in reversed(place.frames)][1:] if place else []
         own = [BPF_PREFIX + each for each in (name, *inlined)]
         # A helper has a frame of its own, whether the kernel calls it, inlines it or calls the map's code.
         helper = [place.helper] if place and place.helper else []
-        return StepContext((*caller.frames, *own, *helper), name, function.program, address, False)
+        return StepContext((*caller.frames, *own, *helper), name, function.program, address, place, False)
 
     # Each caller, with the stack pointer that it gets back. A thunk is shown under the code that entered it.
     callers, last = [(entry, 1 << 64)], entry
@@ -86,11 +89,3 @@ def _without_repeat(frames: tuple[str, ...]) -> tuple[str, ...]:
     """A helper that the kernel does call by its own name needs one frame, not two."""
     pairs = zip(("", *frames), frames, strict=False)
     return tuple(name for outer, name in pairs if name != outer or not name.startswith("bpf_"))
-
-
-def folded(trace: Trace) -> dict[tuple[str, ...], float]:
-    """Instructions per packet, by stack."""
-    totals: Counter[tuple[str, ...]] = Counter()
-    for run in trace.runs:
-        totals.update({stack: count * run.weight for stack, count in Counter(of_steps(trace, run)).items()})
-    return {stack: trace.per_packet(total) for stack, total in totals.items()}

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -58,6 +58,11 @@ class DeclaredFunction:
     def start(self) -> int:
         """The number of instructions before it in its section."""
         return self.symbol.value // _SIZE
+
+    def uses_kernel(self, prog_arrays: Collection[str]) -> bool:
+        """Whether it calls a helper or a kfunc, or refers to data other than these prog arrays."""
+        calls = sum(each.code == JMP | CALL for each in self.code) - len(self.sites) - len(self.calls)
+        return calls > 0 or any(each.name not in prog_arrays for each in self.refers_to.values())
 
     def with_callees(self) -> list["DeclaredFunction"]:
         """Itself and each function that libbpf appends to it, in libbpf's order, which is depth first."""

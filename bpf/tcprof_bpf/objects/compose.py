@@ -109,6 +109,7 @@ def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int])
                 for name, m in each.maps.items()
             },
             original=each.original,
+            use_kernel=each.use_kernel,
         )
         for path, each in zip(paths, found, strict=True)
     ]

@@ -29,7 +29,8 @@ def compare(
     """Tell whether two results, or two kernels, really differ.
 
     It takes results that run, replay, rulesets, xdp or egress saved with -o. Kernels are timed first:
-    inside themselves if both run on real hardware, and otherwise both by replay.
+    inside themselves if both run on real hardware, and otherwise both by replay. Two traces are compared
+    by their instructions.
 
     \b
     Example:
@@ -44,6 +45,4 @@ def compare(
         return
     chosen = workloads.choose(shape) if shape else None
     report = workflow.compare(a, b, chosen, run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id), access)
-    show(
-        Presentation(lambda: report, lambda: comparison.blocks(report.comparisons), report.warnings), outputs
-    )
+    show(Presentation(lambda: report, lambda: comparison.of_report(report), report.warnings), outputs)

@@ -1,14 +1,20 @@
 """`--dry-run`: the QEMU command of each guest, with nothing fetched or started."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tcprof import terminal
 from tcprof.workflows import resolve
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
+from tcprof_kernels.machine import Kernel
 
 
-def show(specs: Sequence[str], access: resolve.Access, choice: ObjectChoice = NO_OBJECT) -> None:
+def show(
+    specs: Sequence[str],
+    access: resolve.Access,
+    choice: ObjectChoice = NO_OBJECT,
+    open_kernel: Callable[[str, resolve.Access], Kernel | None] = resolve.kernel_or_none,
+) -> None:
     """One line of shell for each guest, and a comment for each kernel that is none."""
     from tcprof_bpf.objects.compose import from_object
     from tcprof_bpf.runner.memory import guest_mib
@@ -17,7 +23,7 @@ def show(specs: Sequence[str], access: resolve.Access, choice: ObjectChoice = NO
     memory_mib = guest_mib([from_object(choice, any_entry=True)] if any(choice.options()) else [])
     lines = []
     for spec in specs:
-        kernel = resolve.kernel_or_none(spec, access)
+        kernel = open_kernel(spec, access)
         if isinstance(kernel, Guest):
             sysctls = "".join(f", and sets {name}={value}" for name, value in kernel.settings.sysctls.items())
             lines += [f"# {spec}: tcprof builds initramfs.cpio for the job{sysctls}"]

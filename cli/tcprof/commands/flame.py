@@ -24,6 +24,7 @@ Events = Annotated[
 Duration = Annotated[float | None, typer.Option("--duration", help="Seconds to sample for. Default: 2.")]
 Frequency = Annotated[int | None, typer.Option("--frequency", min=1, max=100_000, help="Samples a second.")]
 Replay = Annotated[bool, typer.Option("--replay", help="Profile a live kernel's code by replay on this CPU.")]
+Exact = Annotated[bool, typer.Option("--exact", help="Trace --object, and draw its exact instructions.")]
 Runs = Annotated[
     list[int] | None,
     typer.Option("--runs", min=1, max=1 << 62, help="How many runs a file covers. Once for each file."),
@@ -50,6 +51,7 @@ def flame(
     frequency: Frequency = None,
     event: Events = None,
     replay: Replay = False,
+    exact: Exact = False,
     runs: Runs = None,
     *,
     choice: groups.Object,
@@ -61,9 +63,9 @@ def flame(
 ) -> None:
     """Profile a chain with perf, and draw where its time, cycles and instructions go.
 
-    A live kernel is profiled inside, and a recording by replay. Any file that `fold` reads can stand for a
-    kernel. Two give their difference. Writes an interactive SVG, the folded stacks and the profile: -o
-    names one of them, or their folder.
+    A live kernel is profiled inside, and a recording by replay. A trace gives exact instructions. Any file
+    that `fold` reads can stand for a kernel. Two give their difference. Writes an interactive SVG, the folded
+    stacks and the profile: -o names one of them, or their folder.
 
     \b
     Example:
@@ -89,9 +91,10 @@ def flame(
             selector=selector,
             sampling=workflow.Sampling(seconds, frequency, event or ()),
             replay=replay,
+            exact=exact,
         )
         measured = workflow.profiles(kernels, request, access, beside=from_files)
-    elif any((shape, duration, frequency, replay, selector, choice != NO_OBJECT)):
+    elif any((shape, duration, frequency, replay, exact, selector, choice != NO_OBJECT)):
         raise BadInput(
             f"{specs[0]} is a profile already, so options for taking one do not apply",
             "Leave them out, or name a kernel.",

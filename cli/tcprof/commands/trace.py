@@ -50,8 +50,9 @@ def trace(
     from tcprof_analyze.present.trace import present
 
     if access.dry_run:
-        booted = [spec for spec in kernels if not workflow.is_trace(spec)]
-        dry_run.show_guests(workflow.guests_for(booted, access), choice)
+        dry_run.show(
+            [spec for spec in kernels if not workflow.is_trace(spec)], access, choice, workflow.guest_for
+        )
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)

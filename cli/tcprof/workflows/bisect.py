@@ -29,6 +29,6 @@ def bisect(
     run.check_seconds("--budget", settings.budget_s)
     if min_change is None:
         min_change = DEFAULT_TIME_CHANGE if measure == "time" else 0.0
-    listed = [sides.KernelSide(spec, settings, access) for spec in specs]
+    listed = [sides.open_side(spec, settings, access) for spec in specs]
     shapes = sides.agree_on_shapes(listed, workloads)
     return bisection.bisect(listed, Gate(sides.HostMeter(settings), shapes, measure, min_change))

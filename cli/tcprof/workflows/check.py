@@ -63,8 +63,8 @@ def check(
         raise BadInput("--allow-indirect is for judging the kinds of sites", "Add --measure kind.")
     if isinstance(baseline, str):
         a, b = (
-            sides.KernelSide(baseline, settings, access, kernel),
-            sides.KernelSide(kernel, settings, access),
+            sides.open_side(baseline, settings, access, kernel),
+            sides.open_side(kernel, settings, access),
         )
         shapes = sides.agree_on_shapes([a, b], workloads, every=measure != "time")
     else:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tcprof import inputs
-from tcprof.workflows import resolve, run, sides
+from tcprof.workflows import resolve, run, sides, trace
+from tcprof_analyze.regressions import trace_gates
 from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_analyze.regressions.results import Comparable, between, narrowed, within
 from tcprof_analyze.regressions.sides import time_alike
@@ -33,6 +34,10 @@ def compare(
     def chosen(result: Comparable) -> Comparable:
         return narrowed(result, shapes, meter.depths) if isinstance(result, Measurement) else result
 
+    if any(map(trace.is_trace, (a, b or a))):
+        if not (b and trace.is_trace(a) and trace.is_trace(b)):
+            raise BadInput("a trace compares only with another trace", "Save two with `tcprof trace -o`.")
+        return trace_gates.compare(*trace.trace([a, b]))
     first = read(a)
     if b is None:
         return within(first and chosen(first), a)

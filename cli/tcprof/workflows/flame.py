@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tcprof.workflows import jit, resolve, workloads
+from tcprof.workflows import jit, resolve, trace, workloads
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
 from tcprof_analyze.calls import attribution, samples
+from tcprof_analyze.traces import graph
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
@@ -30,6 +31,8 @@ class FlameRequest:
     selector: Selector | None = None
     sampling: Sampling = DEFAULT_SAMPLING
     replay: bool = False
+    #: Count instructions in a trace, as for a kernel that is a saved trace already.
+    exact: bool = False
 
 
 def profiles(
@@ -40,6 +43,8 @@ def profiles(
     beside: Sequence[Profile] = (),
 ) -> Iterator[Profile]:
     """Each kernel's profile, as it is taken. All must be comparable, with those `beside` too."""
+    if request.exact or any(map(trace.is_trace, specs)):
+        return _traced(specs, request, access)
     own_object = request.choice != workloads.NO_OBJECT
     if request.selector and (request.shape or own_object or request.replay):
         raise BadInput(
@@ -72,6 +77,15 @@ def profiles(
         )
 
     return map(take, sources, kernels)
+
+
+def _traced(specs: Sequence[str], request: FlameRequest, access: Access) -> Iterator[Profile]:
+    if request.shape or request.selector or request.replay or request.sampling != DEFAULT_SAMPLING:
+        raise BadInput(
+            "a trace counts an object's instructions, and takes no samples",
+            "Leave out --shape, --id, --name, --pinned, --replay, --duration, --frequency and --event.",
+        )
+    return map(graph.profile, trace.traces(specs, request.choice, access))
 
 
 def profile(

@@ -7,12 +7,13 @@ from functools import cached_property
 import msgspec
 
 from tcprof import inputs
-from tcprof.workflows import resolve, run
+from tcprof.workflows import resolve, run, trace
 from tcprof_analyze.regressions.sides import Side, default_shapes, series_of
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
 from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput, CannotMeasure, all_or_nothing
 from tcprof_jit.image.importing import opened
 
@@ -27,6 +28,7 @@ class KernelSide(Side):
         self.settings, self.access = settings, access
         #: What to load, if it is a kernel that can run.
         self.workloads: Sequence[Workload] = ()
+        self._trace: Trace | None = None
         self.measurement = inputs.document(spec, Measurement)
         kernel = None if self.measurement else resolve.kernel_or_none(spec, access)
         series = series_of(self.measurement, spec, prefer) if self.measurement else []
@@ -48,6 +50,22 @@ class KernelSide(Side):
             )
         return opened(self.measurement.recording(self.spec, kernel), self.name)
 
+    @property
+    def needs_trace(self) -> bool:
+        return self.live and any(each.leaves_jit_code for each in self.workloads)
+
+    def trace(self, like: Trace | None = None) -> Trace:
+        if not self.live:
+            return super().trace(like)
+        if self._trace is None:
+            access = dataclasses.replace(
+                self.access, cpu=self.access.cpu or (like.kernel.guest_cpu if like else None)
+            )
+            [self._trace] = trace.trace(
+                [self.spec], self.workloads, access, first_packet=bool(like and like.first_packet)
+            )
+        return msgspec.structs.replace(self._trace, name=self.name)
+
     def time(self, depths: Sequence[int] | None, share: float) -> None:
         budget_s = self.settings.budget_s and self.settings.budget_s * share
         listed = self.settings.depths or (",".join(map(str, depths)) if depths else None)
@@ -55,6 +73,40 @@ class KernelSide(Side):
         with all_or_nothing():
             self.measurement = run.run([self.spec], self.workloads, settings, self.access)
         self.series = self.measurement.series
+
+
+class TraceSide(Side):
+    """A saved trace."""
+
+    is_trace = True
+
+    def __init__(self, spec: str) -> None:
+        super().__init__(spec, [], live=False, emulated=False)
+        self._trace = msgspec.structs.replace(trace.trace([spec])[0], name=spec)
+
+    @property
+    def shapes(self) -> list[str]:
+        return [OBJECT]
+
+    @property
+    def recording(self) -> Recording:
+        raise self._only_counts()
+
+    def time(self, depths: Sequence[int] | None, share: float) -> None:
+        raise self._only_counts()
+
+    def trace(self, like: Trace | None = None) -> Trace:
+        return self._trace
+
+    def _only_counts(self) -> BadInput:
+        return BadInput(
+            f"{self.spec} is a trace, which is judged by its instructions",
+            "Add --measure instructions. `tcprof replay` times traces.",
+        )
+
+
+def open_side(spec: str, settings: run.RunSettings, access: resolve.Access, prefer: str = "") -> Side:
+    return TraceSide(spec) if trace.is_trace(spec) else KernelSide(spec, settings, access, prefer)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,15 +144,13 @@ def of_builds(
             f"{spec} is a recording, so it cannot load {before.object}",
             "Use a kernel that runs, such as host or debian:bookworm.",
         )
-    pairs = zip(before.objects, after[0].objects, strict=False)
-    differing = [(x.path, y.path) for x, y in pairs if x.path != y.path] or [(before.object, after[0].object)]
-    for side, workload, path in zip(found, (before, after[0]), differing[0], strict=True):
+    for side, workload, path in zip(found, (before, after[0]), before.differing(after[0]), strict=True):
         side.workloads, side.name = [workload], f"{path} on {spec}"
     return found
 
 
 def agree_on_shapes(
-    sides: Sequence[KernelSide], workloads: Sequence[Workload] | None, *, every: bool = False
+    sides: Sequence[Side], workloads: Sequence[Workload] | None, *, every: bool = False
 ) -> list[str]:
     """The shapes to look at, whose workloads it gives to the sides that can run."""
     shapes = [each.shape for each in workloads] if workloads else default_shapes(sides, every=every)
@@ -117,7 +167,8 @@ def agree_on_shapes(
             )
         workloads = [chain.workload(shape) for shape in shapes]
     for side in sides:
-        side.workloads = workloads or ()
+        if isinstance(side, KernelSide):
+            side.workloads = workloads or ()
     return shapes
 
 

@@ -3,15 +3,21 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from tcprof import inputs
 from tcprof.workflows import resolve, workloads
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
+from tcprof_analyze.traces import changes
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
 from tcprof_kernels import parallel
+
+if TYPE_CHECKING:
+    from tcprof_kernels.guest.boot import Guest
 
 
 def is_trace(spec: str) -> bool:
@@ -30,21 +36,47 @@ def trace(
 
     With no `access.cpu`, guests get the CPU model of the first saved trace, or else one like this CPU.
     """
+    kernels = resolve.expand(kernels)
     found = {spec: _open(spec) for spec in kernels if is_trace(spec)}
     if booted := [spec for spec in dict.fromkeys(kernels) if spec not in found]:
-        from tcprof_profile.trace import guests, tracer
+        from tcprof_profile.trace import tracer
 
         subject = _only_object(workload, booted[0])
-        model = access.cpu or next((each.kernel.guest_cpu for each in found.values()), guests.model_like())
-        access = dataclasses.replace(access, cpu=model)
-        chosen = {spec: guests.guest_for(resolve.runnable(spec, access), model) for spec in booted}
+        model = access.cpu or next((each.kernel.guest_cpu for each in found.values()), None)
         outcomes = parallel.on_each(
-            list(chosen.values()),
-            lambda kernel: tracer.trace(guests.guest_for(kernel, model), subject, first_packet=first_packet),
+            [guest_for(spec, dataclasses.replace(access, cpu=model)) for spec in booted],
+            lambda guest: tracer.trace(cast("Guest", guest), subject, first_packet=first_packet),
             timing=False,
         )
-        found |= zip(chosen, parallel.values(outcomes), strict=True)
-    return [found[spec] for spec in kernels]
+        found |= zip(booted, parallel.values(outcomes), strict=True)
+    return changes.named_apart([found[spec] for spec in kernels], kernels)
+
+
+def guest_for(spec: str, access: Access) -> "Guest":
+    from tcprof_profile.trace import guests
+
+    model = access.cpu or guests.model_like()
+    return guests.guest_for(resolve.runnable(spec, dataclasses.replace(access, cpu=model)), model)
+
+
+def of_builds(
+    kernels: Sequence[str],
+    baseline: Path,
+    choice: workloads.ObjectChoice,
+    access: Access = DEFAULT_ACCESS,
+    *,
+    first_packet: bool = False,
+) -> list[Trace]:
+    """On one kernel, a trace of `baseline`, which is another build of the object, and one of the object."""
+    from tcprof.workflows.check import other_build
+
+    if kernels[1:] or is_trace(kernels[0]):
+        raise BadInput("two builds are traced on one kernel", "Name just one, such as debian:trixie.")
+    if is_trace(str(baseline)):
+        return traces([str(baseline), *kernels], choice, access, first_packet=first_packet)
+    builds = other_build(str(baseline), choice, "instructions"), workloads.choose(None, choice)[0]
+    found = [trace(kernels, each, access, first_packet=first_packet)[0] for each in builds]
+    return changes.named_apart(found, [f"{path} on {kernels[0]}" for path in builds[0].differing(builds[1])])
 
 
 def traces(

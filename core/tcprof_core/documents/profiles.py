@@ -61,8 +61,9 @@ class Profile(Document, kw_only=True):
     kernel: str
     release: str = ""
     shape: str = ""
-    #: Run inside the kernel, replayed, watched while someone else ran it, or read from perf's output.
-    method: Literal["kernel", "replay", "watch", "file"]
+    #: Run inside the kernel, replayed, watched while someone else ran it, read from perf's output,
+    #: or not sampled at all, but counted in a trace.
+    method: Literal["kernel", "replay", "watch", "file", "trace"]
     #: The machine that was sampled: for a replay, the host.
     machine: KernelFacts | None = None
     #: The first is the one that is drawn.

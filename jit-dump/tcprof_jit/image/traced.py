@@ -6,7 +6,7 @@ from functools import cache
 from iced_x86 import Decoder, FlowControl, Instruction
 
 from tcprof_core.documents.recording import OBJECT, Recording, Shape, Symbol
-from tcprof_core.documents.trace import Trace, TracedRun
+from tcprof_core.documents.trace import CodeRange, Trace, TracedRun
 from tcprof_jit.image import frame
 from tcprof_jit.image.listing import Image
 from tcprof_jit.x86.decode import instructions
@@ -39,19 +39,18 @@ def image(trace: Trace) -> Image:
     return Image(recording, OBJECT, lenient=True)
 
 
-def prologues(trace: Trace) -> dict[str, range]:
-    """The addresses of each program's prologue. A tail call lands in it, or at its end."""
+def prologues(trace: Trace) -> dict[int, range]:
+    """The addresses of each BPF function's prologue, by the first. A tail call lands in one or at its end."""
     found = {}
-    for program in trace.programs:
-        for main in program.functions[:1]:
-            start = main.address or 0
-            lines = list(instructions(main.code[:_LONGEST_PROLOGUE], start))
-            ends = [line.end for line in lines[: frame.mark_prologue(lines)[1]]]
-            found[program.name] = range(start, start + max(ends, default=0))
+    for function in (function for program in trace.programs for function in program.functions):
+        start = int(function.address or 0)
+        lines = list(instructions(function.code[:_LONGEST_PROLOGUE], start))
+        ends = [line.end for line in lines[: frame.mark_prologue(lines)[1]]]
+        found[start] = range(start, start + max(ends, default=0))
     return found
 
 
-def landings(trace: Trace, run: TracedRun) -> Iterator[tuple[int, str]]:
+def landings(trace: Trace, run: TracedRun) -> Iterator[tuple[int, CodeRange]]:
     """For each tail call that was taken, the first step in the program that it led to, and that program.
 
     This needs no site to be recognised: nothing else jumps to the start of a program.
@@ -59,8 +58,8 @@ def landings(trace: Trace, run: TracedRun) -> Iterator[tuple[int, str]]:
     decoded, starts, function_at = decode(run), prologues(trace), cache(trace.function_at)
     for step, (before, address) in enumerate(zip(run.addresses, run.addresses[1:], strict=False), 1):
         function, last = function_at(address), decoded[before]
-        start = starts.get(function.program) if function else None
+        start = starts.get(function.address) if function and function.name == function.program else None
         if not function or start is None or not start.start <= address <= start.stop:
             continue
         if address != last.next_ip and before not in start and not last.is_jcc_short_or_near:
-            yield step, function.program
+            yield step, function

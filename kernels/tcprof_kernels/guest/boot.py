@@ -134,7 +134,7 @@ class Guest(Kernel):
     def for_stepping(self, words: Sequence[str]) -> "Guest":
         """The same kernel under emulation, with a gdb stub, and with these words before the user's own."""
         guest = copy.copy(self)
-        guest.image, guest._has_stub = self.image, True
+        guest._has_stub = True
         guest.processor = qemu.Processor("tcg", self.processor.model)
         guest.settings = dataclasses.replace(self.settings, words=(*words, *self.settings.words))
         return guest

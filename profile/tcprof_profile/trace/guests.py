@@ -22,6 +22,11 @@ _MODELS = (
     ("GenuineIntel", "avx512_vnni", "Cascadelake-Server-noTSX"),
     ("GenuineIntel", "clflushopt", "Skylake-Client-noTSX-IBRS"),
 )
+#: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
+#: run other code to read the time.
+_STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=3000000", "clocksource=tsc")
+#: A replay maps the kernel's addresses into a process, which has 47 bits for them.
+_FOUR_LEVELS = "no5lvl"
 _IMAGES = ("/boot/vmlinuz-{}", "/lib/modules/{}/vmlinuz")
 #: The boot parameters that change which code a packet runs.
 _SHAPING = re.compile(
@@ -43,10 +48,10 @@ def guest_for(kernel: Kernel, cpu: str) -> Guest:
             "a trace is made under emulation, which has no CPU model named host",
             f"Leave --cpu out to get {model_like()}, which is like this CPU.",
         )
-    if isinstance(kernel, Guest):
-        return kernel
     if isinstance(kernel, Host):
-        return _like_host(cpu)
+        kernel = _like_host(cpu)
+    if isinstance(kernel, Guest):
+        return kernel.for_stepping([*_STEADY_CLOCK, _FOUR_LEVELS])
     raise BadInput(
         f"{kernel.label} cannot be traced where it runs, because a trace needs an emulated guest",
         "Copy its /boot/vmlinuz-$(uname -r) here, and name that file.",

@@ -34,11 +34,6 @@ from tcprof_profile.trace.survey import PacketGroup, Surveyor
 #: Runs of a packet before the one that stands for the steady state.
 WARM_UPS = 8
 
-#: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
-#: run other code to read the time.
-_STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=3000000", "clocksource=tsc")
-#: A replay maps the kernel's addresses into a process, which has 47 bits for them.
-_FOUR_LEVELS = "no5lvl"
 #: The stepping has its own limits, and the runner waits for it.
 _TIMEOUT_S = 24 * 3600
 
@@ -46,10 +41,10 @@ _TIMEOUT_S = 24 * 3600
 def trace(
     guest: Guest, workload: Workload, *, first_packet: bool = False, limit: int = INSTRUCTION_LIMIT
 ) -> Trace:
-    """Boot the guest under emulation, and trace one packet of each path."""
+    """Boot a guest of `guests.guest_for`, and trace one packet of each path."""
     workload = workload.reachable()
     origins.read_ahead([workload])
-    with guest.for_stepping([*_STEADY_CLOCK, _FOUR_LEVELS]).start(runner.needs([workload])) as machine:
+    with guest.start(runner.needs([workload])) as machine:
         facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
         surveyor = Surveyor(machine, workload)
         with progress.task(f"loading {workload.entry} on {guest.label}"):
@@ -95,7 +90,7 @@ def trace(
         provenance={**guest.provenance(), "date": datetime.date.today().isoformat()},
     )
     for run in runs:
-        run.path += [program for _, program in traced.landings(result_trace, run)]
+        run.path += [program.name for _, program in traced.landings(result_trace, run)]
     return result_trace
 
 

@@ -20,12 +20,14 @@ from tcprof_analyze.present.blocks import (
 )
 from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
-from tcprof_analyze.present.report import benchmarks, code, costs, flames, method
+from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, traces
 from tcprof_analyze.present.report.folder import Results
+from tcprof_analyze.traces import changes
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import REPLAY, Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_jit.diff.changes import Diff, ShapeDiff, diff
 
 
@@ -35,7 +37,9 @@ def compose(results: Results) -> Report:
     explanations = [explain(each) for each in results.all(Experiment)]
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
+    traced = changes.named_apart(results.all(Trace))
     sections = [
+        *traces.sections(traced),
         *costs.sections(results.all(Measurement)),
         Section("JIT code", [block for each in diffs for block in code.blocks(*each)]),
         Section("Experiments", list(_experiments(explanations))),
@@ -44,9 +48,11 @@ def compose(results: Results) -> Report:
         Section("Method and machine", list(method.blocks(results))),
     ]
     sections = [section for section in sections if section.blocks]
-    finding, *also = [*_findings(explanations, diffs, runs), *benchmarks.findings(results)] or [
-        f"This report holds: {'; '.join(section.title for section in sections)}."
-    ]
+    finding, *also = [
+        *traces.findings(traced),
+        *_findings(explanations, diffs, runs),
+        *benchmarks.findings(results),
+    ] or [f"This report holds: {'; '.join(section.title for section in sections)}."]
     left_out = [*(asked.left_out if asked else ()), *results.skipped]
     if asked and not asked.complete and not any("interruption" in line for line in left_out):
         left_out.append("whatever the investigation had not finished when it stopped.")

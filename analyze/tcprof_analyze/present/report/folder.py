@@ -12,11 +12,22 @@ from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput
 
 #: What a report shows.
-_KINDS = (Investigation, Recording, Measurement, Experiment, Profile, RulesetsResult, XdpResult, EgressResult)
+_KINDS = (
+    Investigation,
+    Recording,
+    Measurement,
+    Experiment,
+    Profile,
+    RulesetsResult,
+    XdpResult,
+    EgressResult,
+    Trace,
+)
 
 
 @dataclass

@@ -66,6 +66,8 @@ class Declared:
     sites: dict[str, int]
     #: The maps that each program refers to, through subprograms too.
     uses: dict[str, frozenset[str]]
+    #: The programs that use more of the kernel than tail calls.
+    use_kernel: list[str]
     #: The section that the given object has each program in.
     sections: dict[str, str]
     #: What the preparation guessed or left out.
@@ -161,6 +163,7 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
         maps=declared_maps,
         sites={name: sum(len(each.sites) for each in functions) for name, functions in reach.items()},
         uses=uses,
+        use_kernel=[name for name in reach if any(each.uses_kernel(arrays) for each in reach[name])],
         sections={program.name: program.section for program in programs},
         notes=tuple(notes),
     )
