@@ -24,6 +24,10 @@ from tcprof_core.estimates import Estimate
 #: A control that recovers more of the gap weakens the claim, so the conclusion names it.
 _NOTABLE_CONTROL = 0.1
 _MOST_NAMED = 3
+_NOT_A_PATCH = (
+    "An edit is an experiment, not a patch: it is proven only on this chain. "
+    "Run `tcprof verify` on a kernel that has it."
+)
 
 
 def present(explanation: Explanation) -> Presentation:
@@ -59,6 +63,8 @@ def _blocks(explanation: Explanation) -> Iterator[Block]:
     yield from (Text(f"Ruled out: {each.hazard}, as {each.reason}.") for each in explanation.cleared)
     if left := remainder(explanation):
         yield Text(left)
+    if explanation.findings:
+        yield Text(_NOT_A_PATCH)
     yield from (Text(line, Tone.NOTE) for line in provenance(explanation))
 
 

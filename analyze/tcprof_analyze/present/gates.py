@@ -89,6 +89,8 @@ def check_blocks(check: Check) -> Iterator[Block]:
     yield from (block for each in check.checks if each.changes for block in trace.growth(each.changes))
     if drift := next((each.drift for each in check.checks if each.drift), None):
         yield Text(f"The change allows for the machine's own drift of {percent_range(drift)}.")
+    if any(each.interleaved and each.how is How.IN_KERNEL for each in check.checks):
+        yield Text("Both sides ran just now, in the same rounds, so the machine's drift cancels.", Tone.NOTE)
     if same := [each.shape for each in check.checks if each.same_code]:
         yield Text(f"Both sides ran identical JIT code: {', '.join(same)}.")
     yield Text(_conclusion(check), Tone.STRONG)
@@ -116,7 +118,7 @@ def _conclusion(check: Check) -> str:
     ]
     if not left:
         return f"No regression{limit} in the JIT code. The times are too noisy to rule one out elsewhere."
-    in_kernel = all(each.how is How.IN_KERNEL for each in left)
+    in_kernel = all(each.how is How.IN_KERNEL and not each.interleaved for each in left)
     own = all(each.shape == OBJECT for each in left)
     other = "--measure instructions" if own else "a recording as the baseline"
     remedy = f"use a quieter machine, or {other}" if in_kernel else "raise --budget"

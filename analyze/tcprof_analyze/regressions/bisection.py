@@ -66,7 +66,9 @@ def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
     """Find the first side that differs from the one at the start, for better or for worse."""
     start, specs = sides[0], [side.spec for side in sides]
     # One kernel that can only be replayed decides it for all, so that every step measures the same thing.
-    gate = dataclasses.replace(gate, replay=not all(side.in_kernel for side in sides), either_way=True)
+    gate = dataclasses.replace(
+        gate, replay=not all(side.in_kernel for side in sides), either_way=True, in_step=False
+    )
     by_code = gate.measure != "time" or gate.replay
     # A failure of the first kernel must end the search, not skip each of the others.
     for shape in gate.shapes if by_code else ():

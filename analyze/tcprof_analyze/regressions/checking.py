@@ -49,6 +49,8 @@ class Gate:
     replay: bool = False
     #: Give a time a second judgement if it leaves an improvement open, and not only a regression.
     either_way: bool = False
+    #: Interleave two kernels that can both run. Without it, a side is timed once however often it is judged.
+    in_step: bool = True
 
     def check(self, a: Side, b: Side) -> Check:
         checks, warnings = self.judge(a, b)
@@ -109,14 +111,21 @@ class Gate:
             return site_gates.by_size(Image(a, shape), Image(b, shape), self.limit)
         return [gates.by_count(f"{shape}, per run", before, after, self.limit)]
 
+    def _answered(self, a: list[Series], b: list[Series]) -> bool:
+        found = Timed(a, b, interleaved=True).compare().comparisons
+        return all(gates.is_settled(each, self.limit, either_way=self.either_way) for each in found)
+
     def _time(self, a: Side, b: Side) -> Timed:
         """On one real CPU."""
-        timed = (sides.replay_both if self.replay else sides.time_alike)(a, b, self.shapes, self.meter)
+        if self.replay:
+            timed = sides.replay_both(a, b, self.shapes, self.meter, self._answered)
+        else:
+            timed = sides.time_alike(a, b, self.shapes, self.meter, self._answered, in_step=self.in_step)
         machines = [side[0].machine for side in (timed.a, timed.b)]
         if not timed.interleaved and (
             not same_cpu(*machines) or any(s.emulated for s in (*timed.a, *timed.b))
         ):
-            timed = sides.replay_both(a, b, self.shapes, self.meter)
+            timed = sides.replay_both(a, b, self.shapes, self.meter, self._answered)
             cpus = "; ".join(cpu_name(each, short=True) for each in machines)
             timed.notes.append(
                 f"the two sides were not timed on one real CPU ({cpus}), so both were replayed."
@@ -129,6 +138,7 @@ class Gate:
         report = timed.compare()
         checks: list[Judgement] = []
         for first in (gates.by_time(each, self.limit) for each in report.comparisons):
+            first = replace(first, interleaved=timed.interleaved)
             if timed.interleaved or not first.leaves_open(self.limit, either_way=self.either_way):
                 checks.append(first)
                 continue
@@ -150,7 +160,9 @@ class Gate:
             first = replace(first, same_code=_same_code(*code, shape))
             if first.same_code:
                 return [first], []
-            one, other = self.meter.replay(code, [shape], sides.depths_like(after, self.meter))
+            one, other = self.meter.replay(
+                code, [shape], sides.depths_like(after, self.meter), self._answered
+            )
             _refuse_emulated(other)
         except TcprofError as error:
             return [first], [f"the {shape} shape got no second judgement by replay, as {error.message}."]
@@ -159,7 +171,10 @@ class Gate:
             here, there = (cpu_name(each.machine, short=True) for each in (other, after))
             report.warnings.append(f"the second judgement is of this CPU ({here}), and the first of {there}.")
         second = gates.by_time(report.comparisons[0], self.limit)
-        return [first, replace(second, label=first.label, how=How.SECOND, same_code=False)], report.warnings
+        return [
+            first,
+            replace(second, label=first.label, how=How.SECOND, same_code=False, interleaved=True),
+        ], report.warnings
 
 
 def _refuse_emulated(series: Series) -> None:

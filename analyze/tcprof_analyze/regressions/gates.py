@@ -11,7 +11,7 @@ from tcprof_analyze.regressions.comparison import Comparison, Outcome
 from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.errors import CannotMeasure
-from tcprof_core.estimates import Estimate
+from tcprof_core.estimates import CERTAINTY, Estimate
 from tcprof_jit.x86.roles import Kind
 
 Measure = Literal["time", "instructions", "kind"]
@@ -64,6 +64,8 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     change: Estimate | None = None
     #: How much slower the machine itself was.
     drift: Estimate | None = None
+    #: Whether both sides were timed in the same rounds, so that it cancels.
+    interleaved: bool = False
     verdict: Verdict
     #: Whether both sides ran the same JIT code. None unless their times left that worth asking.
     same_code: bool | None = None
@@ -105,6 +107,14 @@ def by_time(comparison: Comparison, limit: float) -> Judgement:
         drift=comparison.drift,
         verdict=verdict,
     )
+
+
+def is_settled(comparison: Comparison, limit: float, *, either_way: bool) -> bool:
+    """Whether the rounds so far leave so little doubt of `by_time`'s verdict that no more are needed."""
+    if comparison.change is None:
+        return False
+    wide = comparison.change.widened(CERTAINTY)
+    return not any(wide.low <= edge < wide.high for edge in ((limit, -limit) if either_way else (limit,)))
 
 
 def by_count(label: str, baseline: float, candidate: float, limit: float) -> Judgement:

@@ -4,7 +4,7 @@ This decides what to measure. The caller's `Side` and `Meter` do the measuring.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -14,6 +14,9 @@ from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
+
+#: Whether the rounds so far of two interleaved sides answer the question. With none, precision does.
+Answered = Callable[[list[Series], list[Series]], bool] | None
 
 
 class Side(ABC):
@@ -39,6 +42,10 @@ class Side(ABC):
     @abstractmethod
     def time(self, depths: Sequence[int] | None, share: float) -> None:
         """Fills `series` by a run in the kernel, with this share of the budget."""
+
+    def time_in_step(self, other: "Side", depths: Sequence[int] | None, answered: Answered) -> "Timed | str":
+        """Both inside their kernels in the same rounds. If they cannot be, a note on why, or no text."""
+        return ""
 
     @property
     def needs_trace(self) -> bool:
@@ -72,9 +79,13 @@ class Meter(Protocol):
         """Those that the user chose."""
 
     def replay(
-        self, recordings: Sequence[Recording], shapes: Sequence[str], depths: Sequence[int] | None
+        self,
+        recordings: Sequence[Recording],
+        shapes: Sequence[str],
+        depths: Sequence[int] | None,
+        answered: Answered,
     ) -> list[Series]:
-        """Interleaved series, recording by recording."""
+        """Interleaved series of two recordings, one after the other."""
 
     def instructions_per_run(self, recording: Recording, shape: str) -> int: ...
 
@@ -131,24 +142,32 @@ def depths_like(model: Series | None, meter: Meter) -> Sequence[int] | None:
     return list(model.curves()[0]) if model and model.shape != OBJECT else meter.depths
 
 
-def time_alike(a: Side, b: Side, shapes: Sequence[str], meter: Meter) -> Timed:
-    """Both inside their kernels if that gives real times for both, or else both by replay. Never a mix."""
+def time_alike(
+    a: Side, b: Side, shapes: Sequence[str], meter: Meter, answered: Answered = None, *, in_step: bool = True
+) -> Timed:
+    """Both inside their kernels if that gives real times for both, or else both by replay. Never a mix.
+
+    Their rounds are interleaved wherever both can run on one computer.
+    """
     saved_replays = all(side.series and side.series[0].method == REPLAY for side in (a, b))
     if not (saved_replays or (a.in_kernel and b.in_kernel)):
-        return replay_both(a, b, shapes, meter)
+        return replay_both(a, b, shapes, meter, answered)
     model = next((each for side in (a, b) for each in side.series), None)
     depths = meter.depths or depths_like(model, meter)
+    both = a.time_in_step(b, depths, answered) if in_step else ""
+    if isinstance(both, Timed):
+        return both
     for side in a, b:
         if not side.series:
             side.time(depths, 1 if model else 1 / 2)
-    first, second = _of_shapes(a, shapes), _of_shapes(b, shapes)
+    first, second = of_shapes(a, shapes), of_shapes(b, shapes)
     if first[0].shape != OBJECT:
         common = figures.common_depths([first[0], second[0]], depths)
         first, second = ([figures.at_depths(each, common) for each in side] for side in (first, second))
-    return Timed(first, second, interleaved=False)
+    return Timed(first, second, interleaved=False, notes=[both] if both else [])
 
 
-def _of_shapes(side: Side, shapes: Sequence[str]) -> list[Series]:
+def of_shapes(side: Side, shapes: Sequence[str]) -> list[Series]:
     # A lone other shape stands, so that one shape can be held against another.
     found = [each for each in side.series if each.shape in shapes or len(side.series) == len(shapes) == 1]
     if not found:
@@ -158,9 +177,9 @@ def _of_shapes(side: Side, shapes: Sequence[str]) -> list[Series]:
     return found
 
 
-def replay_both(a: Side, b: Side, shapes: Sequence[str], meter: Meter) -> Timed:
+def replay_both(a: Side, b: Side, shapes: Sequence[str], meter: Meter, answered: Answered = None) -> Timed:
     shapes, notes = loadable_shapes(a.recording, b.recording, shapes)
-    series = meter.replay([a.recording, b.recording], shapes, meter.depths)
+    series = meter.replay([a.recording, b.recording], shapes, meter.depths, answered)
     notes += [
         f"the times in {side.spec} were not used: its code was replayed, so that both sides are timed alike."
         for side in (a, b)

@@ -75,7 +75,15 @@ def check(
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     before = workflow.other_build(baseline, choice, measure) if is_build else baseline
     result = workflow.check(
-        before, kernel, measure, limit, chosen, settings, access, allow_indirect=allow_indirect or ()
+        before,
+        kernel,
+        measure,
+        limit,
+        chosen,
+        settings,
+        access,
+        allow_indirect=allow_indirect or (),
+        choice=choice,
     )
     show(Presentation(lambda: result, lambda: gates.check_blocks(result), result.warnings), outputs)
     if result.regression:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tcprof.workflows import resolve, run, sides
-from tcprof.workflows.workloads import ObjectChoice
+from tcprof.workflows.workloads import NO_OBJECT, ObjectChoice
 from tcprof_analyze.regressions.checking import Check, Gate
 from tcprof_analyze.regressions.gates import Measure
 from tcprof_bpf.objects import setup
@@ -53,17 +53,19 @@ def check(
     access: resolve.Access = resolve.DEFAULT_ACCESS,
     *,
     allow_indirect: Sequence[str] = (),
+    choice: ObjectChoice = NO_OBJECT,
 ) -> Check:
     """Hold `kernel` against `baseline`. Each is any KERNEL. Emulated time is never used.
 
-    A `baseline` that is a workload is another build of the object, and `kernel` loads both.
+    A `baseline` that is a workload is another build of the object, and `kernel` loads both. It does the
+    same with the objects in a saved result, given the `choice` that `workloads` were made of.
     """
     run.check_seconds("--budget", settings.budget_s)
     if allow_indirect and measure != "kind":
         raise BadInput("--allow-indirect is for judging the kinds of sites", "Add --measure kind.")
     if isinstance(baseline, str):
         a, b = (
-            sides.open_side(baseline, settings, access, kernel),
+            sides.open_side(baseline, settings, access, kernel, choice),
             sides.open_side(kernel, settings, access),
         )
         shapes = sides.agree_on_shapes([a, b], workloads, every=measure != "time")

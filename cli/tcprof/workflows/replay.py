@@ -1,10 +1,10 @@
 """What a kernel's JIT code costs on this CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tcprof.workflows import jit, packet_replay, resolve, run
 from tcprof_bpf.workload import Workload
-from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
@@ -56,11 +56,13 @@ def replay(
     ssbd: bool = False,
     cpu_id: int | None = None,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
+    answered: Callable[[list[Series]], bool] | None = None,
 ) -> Measurement:
     """Time each shape of each kernel natively, all interleaved. `budget_s` is seconds of timing in all.
 
     `workloads`, if given, take the place of `shapes`. With neither, it is each recording's default shape.
     Series come kernel by kernel, and round N of each was taken in the same sweep. Ctrl-C raises `Unfinished`.
+    The rounds end before the budget once `answered` says so of them, or by default once they are precise.
 
     A trace gives the time of a whole packet. An object is traced if its path needs helpers or maps.
     """
@@ -72,7 +74,7 @@ def replay(
         found = recordings_of([each for each in sources if not isinstance(each, Trace)], workloads, access)
         why = None if depths else packet_replay.obstacle(found, workloads)
         if why is None:
-            return series.measure(found, shapes, depths, conditions, budget_s)
+            return series.measure(found, shapes, depths, conditions, budget_s, answered)
         traces = packet_replay.in_place_of([each.name for each in found], workloads, access, why)
     packet_replay.check_whole_path(shapes, depths)
     from tcprof_profile.native import timing

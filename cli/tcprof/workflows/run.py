@@ -9,7 +9,7 @@ from tcprof.workflows import resolve
 from tcprof_bpf import chain
 from tcprof_bpf.objects import loaded
 from tcprof_bpf.workload import State, Workload
-from tcprof_core.documents.measurement import Measurement, parse_depths
+from tcprof_core.documents.measurement import Measurement, SavedObject, parse_depths
 from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Kernel
 from tcprof_profile.in_kernel import watch as watching
@@ -45,10 +45,8 @@ def without_jit(spec: str, access: resolve.Access = resolve.DEFAULT_ACCESS) -> s
     return f"{spec}@bpf_jit_enable=0"
 
 
-def request(
-    specs: Sequence[str], workloads: Sequence[Workload], settings: RunSettings, access: resolve.Access
-) -> dict[str, Any]:
-    """All that must be the same for one run to carry on from another."""
+def digest(workloads: Sequence[Workload]) -> str:
+    """Changes with anything that is loaded or run."""
     inputs: list[object] = [
         (
             w.objects[0].original if w.objects else w.object.read_bytes(),
@@ -61,10 +59,17 @@ def request(
     ]
     # Released versions left these out, and their interrupted runs must still resume.
     inputs += [w.digest() for w in workloads if len(w.objects) > 1 or w.state != State()]
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def request(
+    specs: Sequence[str], workloads: Sequence[Workload], settings: RunSettings, access: resolve.Access
+) -> dict[str, Any]:
+    """All that must be the same for one run to carry on from another."""
     return {
         "kernels": list(dict.fromkeys(specs)),
         "shapes": [workload.shape for workload in workloads],
-        "workloads_sha256": hashlib.sha256(repr(inputs).encode()).hexdigest(),
+        "workloads_sha256": digest(workloads),
         "depths": parse_depths(settings.depths, chain.MAX_DEPTH),
         "method": settings.method,
         "cpu_id": settings.cpu_id,
@@ -92,9 +97,17 @@ def run(
     asked = request(specs, workloads, settings, access)
     if resume and resume.request != asked:
         raise BadInput("the interrupted run was of something else", "Repeat its command to resume it.")
-    measurement = resume or Measurement(series=[], request=asked)
+    measurement = resume or Measurement(series=[], request=asked, objects=_to_keep(workloads))
     measure(runnable(specs, access), measurement, workloads, settings, checkpoint)
     return measurement
+
+
+def _to_keep(workloads: Sequence[Workload]) -> list[SavedObject]:
+    objects = [each for workload in workloads for each in workload.objects]
+    fit = sum(len(each.original) for each in objects) <= SavedObject.LIMIT
+    # A name that is not UTF-8 cannot be saved as it is.
+    names = [each.path.name.encode(errors="replace").decode() for each in objects]
+    return [SavedObject.of(name, each.original) for name, each in zip(names, objects, strict=True) if fit]
 
 
 def watch(

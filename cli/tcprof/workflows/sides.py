@@ -8,8 +8,9 @@ import msgspec
 
 from tcprof import inputs
 from tcprof.workflows import resolve, run, trace
-from tcprof_analyze.regressions.sides import Side, default_shapes, series_of
+from tcprof_analyze.regressions.sides import Answered, Side, Timed, default_shapes, of_shapes, series_of
 from tcprof_bpf import chain
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
 from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
@@ -19,13 +20,21 @@ from tcprof_jit.image.importing import opened
 
 
 class KernelSide(Side):
-    """A KERNEL argument. It boots at most once."""
+    """A KERNEL argument. Unless it is timed in step, it boots at most once."""
 
     def __init__(
-        self, spec: str, settings: run.RunSettings, access: resolve.Access, prefer: str = ""
+        self,
+        spec: str,
+        settings: run.RunSettings,
+        access: resolve.Access,
+        prefer: str = "",
+        choice: ObjectChoice = NO_OBJECT,
     ) -> None:
-        """From a saved result of several kernels, this takes the one named `prefer`."""
-        self.settings, self.access = settings, access
+        """From a saved result of several kernels, this takes the one named `prefer`.
+
+        With the `choice` that made the other side's workload, a saved result's objects can be loaded again.
+        """
+        self.settings, self.access, self.choice = settings, access, choice
         #: What to load, if it is a kernel that can run.
         self.workloads: Sequence[Workload] = ()
         self._trace: Trace | None = None
@@ -66,10 +75,38 @@ class KernelSide(Side):
             )
         return msgspec.structs.replace(self._trace, name=self.name)
 
+    def _at(self, depths: Sequence[int] | None) -> run.RunSettings:
+        listed = self.settings.depths or (",".join(map(str, depths)) if depths else None)
+        return dataclasses.replace(self.settings, depths=listed)
+
+    def time_in_step(self, other: Side, depths: Sequence[int] | None, answered: Answered) -> Timed | str:
+        from tcprof.workflows import baselines
+        from tcprof_profile.in_kernel.in_step import Contender, time_both
+
+        if not isinstance(other, KernelSide):
+            return ""
+        kernels = {side: resolve.runnable(side.spec, side.access) for side in (self, other) if side.live}
+        if len({kernel.remote for kernel in kernels.values()}) != 1:
+            return ""
+        contenders = []
+        for side, beside in (self, other), (other, self):
+            kernel, workloads = kernels.get(side) or kernels[beside], side.workloads
+            if side.measurement and not side.live:
+                series = of_shapes(side, [each.shape for each in beside.workloads])
+                try:
+                    workloads = baselines.workloads(side.measurement, series, kernel, side.choice)
+                except baselines.CannotRepeat as reason:
+                    return f"{side.spec} was not timed again, because {reason}. Its saved times were used."
+            contenders.append(Contender(kernel, side.name, workloads))
+        results = time_both(contenders, self._at(depths), answered)
+        for side, result in zip((self, other), results, strict=True):
+            if side.live:
+                side.measurement, side.series = result, result.series
+        return Timed(results[0].series, results[1].series, interleaved=True)
+
     def time(self, depths: Sequence[int] | None, share: float) -> None:
         budget_s = self.settings.budget_s and self.settings.budget_s * share
-        listed = self.settings.depths or (",".join(map(str, depths)) if depths else None)
-        settings = dataclasses.replace(self.settings, depths=listed, budget_s=budget_s)
+        settings = dataclasses.replace(self._at(depths), budget_s=budget_s)
         with all_or_nothing():
             self.measurement = run.run([self.spec], self.workloads, settings, self.access)
         self.series = self.measurement.series
@@ -105,8 +142,14 @@ class TraceSide(Side):
         )
 
 
-def open_side(spec: str, settings: run.RunSettings, access: resolve.Access, prefer: str = "") -> Side:
-    return TraceSide(spec) if trace.is_trace(spec) else KernelSide(spec, settings, access, prefer)
+def open_side(
+    spec: str,
+    settings: run.RunSettings,
+    access: resolve.Access,
+    prefer: str = "",
+    choice: ObjectChoice = NO_OBJECT,
+) -> Side:
+    return TraceSide(spec) if trace.is_trace(spec) else KernelSide(spec, settings, access, prefer, choice)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,13 +161,20 @@ class HostMeter:
         return None if self.settings.depths is None else parse_depths(self.settings.depths, chain.MAX_DEPTH)
 
     def replay(
-        self, recordings: Sequence[Recording], shapes: Sequence[str], depths: Sequence[int] | None
+        self,
+        recordings: Sequence[Recording],
+        shapes: Sequence[str],
+        depths: Sequence[int] | None,
+        answered: Answered,
     ) -> list[Series]:
         from tcprof.workflows.replay import replay
 
         budget_s, cpu_id = self.settings.budget_s, self.settings.cpu_id
+        asked = (lambda both: answered(both[: len(shapes)], both[len(shapes) :])) if answered else None
         with all_or_nothing():
-            return replay(recordings, shapes=shapes, depths=depths, budget_s=budget_s, cpu_id=cpu_id).series
+            return replay(
+                recordings, shapes=shapes, depths=depths, budget_s=budget_s, cpu_id=cpu_id, answered=asked
+            ).series
 
     def instructions_per_run(self, recording: Recording, shape: str) -> int:
         from tcprof.workflows.replay import instructions_per_run

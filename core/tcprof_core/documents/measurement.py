@@ -2,8 +2,10 @@
 
 import re
 import statistics
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -98,6 +100,8 @@ class Series(msgspec.Struct, kw_only=True):
     #: For a replay, further rounds at the recorded addresses. They are no part of any estimate.
     recorded_rounds: list[Round] = []
     ssbd: bool | None = None
+    #: For a run inside a kernel, its `uname -v`, which tells two builds of one release apart.
+    kernel_build: str = ""
     bytecode_sha256: str = ""
     #: Read from the JIT image, so exact even under emulation. None where the image could not be read.
     kind: str | None = None
@@ -144,6 +148,29 @@ class FailedHost(msgspec.Struct):
     reason: str
 
 
+class SavedObject(msgspec.Struct):
+    """One of the user's objects, so that a later `check` can time it again beside its successor."""
+
+    #: The most that it may hold, before compression.
+    LIMIT: ClassVar[int] = 16 << 20
+
+    #: A file's name, without its folder.
+    name: Annotated[str, msgspec.Meta(pattern=r"\A(?!\.\.?\Z)[^/\x00]{1,255}\Z")]
+    deflated: bytes
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> "SavedObject":
+        return cls(name, zlib.compress(content))
+
+    def content(self) -> bytes:
+        stream = zlib.decompressobj()
+        with suppress(zlib.error):
+            content = stream.decompress(self.deflated, self.LIMIT + 1)
+            if stream.eof:
+                return content
+        raise BadInput(f"the saved copy of {self.name} is corrupt", "Measure it again.")
+
+
 class Measurement(Document, kw_only=True):
     FORMAT: ClassVar[str] = "tcprof-measurement"
 
@@ -155,6 +182,8 @@ class Measurement(Document, kw_only=True):
     request: dict[str, Any] = {}
     #: The code that was timed, by kernel, as `saved.pack` gives a recording.
     recordings: dict[str, Body] = {}
+    #: For a `run` of the user's objects, unless they are too large.
+    objects: list[SavedObject] = []
 
     def recording(self, name: str, kernel: str | None = None) -> Recording:
         """The recording of `kernel`, or the only one. Errors call this `name`."""

@@ -20,7 +20,7 @@ from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.record.recorder import record
 from tcprof_kernels import parallel
-from tcprof_kernels.machine import Kernel, Machine
+from tcprof_kernels.machine import Kernel, Machine, Needs
 from tcprof_profile import rounds, timed_code
 from tcprof_profile.in_kernel import counters, methods
 from tcprof_profile.in_kernel.test_runs import Bench
@@ -28,7 +28,6 @@ from tcprof_profile.in_kernel.test_runs import Bench
 #: Seconds of timing for each kernel and shape.
 DEFAULT_BUDGET_S = 10.0
 
-_MOST_ROUNDS = 1000
 _CHECKPOINT_S = 2
 
 
@@ -92,7 +91,7 @@ class _Job:
         self.checkpoint = checkpoint
         self.kernels: list[str] = measurement.request["kernels"]
         self.save_at = time.monotonic() + _CHECKPOINT_S
-        self.tools = methods.named(settings.method).tools
+        methods.named(settings.method)  # Raises before any kernel starts.
 
     def save(self, *, now: bool = False) -> None:
         with rounds.LOCK:
@@ -107,57 +106,79 @@ class _Job:
         series = [each for each in self.measurement.series if each.kernel == kernel.label]
         if series and not _rounds_left(series[0]):
             return
-        # The indirect shape tells whether the kernel uses retpolines, whichever shape is timed.
-        shapes = {workload.shape for workload in self.workloads}
-        extra = [] if shapes & {OBJECT, "indirect"} else [chain.workload("indirect")]
-        needs = runner.needs([*self.workloads, *extra], self.tools)
-        with kernel.start(needs) as machine:
-            origins.read_ahead(self.workloads)
-            workloads = [path.settle(machine, workload, "path") for workload in self.workloads]
+        with kernel.start(needs(self.workloads, self.settings)) as machine:
             if series:
                 _check_same_machine(series[0], machine)
                 timed = {each.shape for each in series}
-                bench = self._bench(machine, [each for each in workloads if each.shape in timed])
+                workloads = [each for each in _settled(machine, self.workloads) if each.shape in timed]
+                bench = _bench(machine, workloads, self.settings)
+                bench.rounds = {each.shape: each.rounds for each in series}
             else:
-                bench, series = self._begin(machine, kernel, workloads, extra)
-            bench.rounds = {each.shape: each.rounds for each in series}
+                bench, series = self._begin(machine, kernel)
             rounds.take([bench], _rounds_left(series[0]), f"timing {kernel.label}", self.save)
 
-    def _bench(self, machine: Machine, workloads: Sequence[Workload]) -> Bench:
-        depths = {each.shape: parse_depths(self.settings.depths, each.depth) for each in workloads}
-        return Bench(
-            machine, workloads, depths, self.settings.method, self.settings.cpu_id, self.settings.events
-        )
-
-    def _begin(
-        self, machine: Machine, kernel: Kernel, workloads: Sequence[Workload], extra: Sequence[Workload]
-    ) -> tuple[Bench, list[Series]]:
+    def _begin(self, machine: Machine, kernel: Kernel) -> tuple[Bench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
-        label = kernel.label
-        recorded = [*map(_whole, workloads, self.workloads), *extra]
-        recording, notes = _try_recording(machine, label, recorded)
-        rejected = recording.rejected if recording else {}
-        # If the kernel takes none of them, the first round says why.
-        workloads = [each for each in workloads if each.shape not in rejected] or workloads
-        notes += [f"{label} rejected the {shape} shape: {reason}" for shape, reason in rejected.items()]
-        bench = self._bench(machine, workloads)
+        bench, series, recording = prepare(machine, kernel.label, self.workloads, self.settings)
         total, least = self.settings.budget_s, self.settings.least_rounds
-        budget_s = total / len(self.kernels) if total else DEFAULT_BUDGET_S * len(workloads)
-        planned = rounds.plan([bench], budget_s, f"timing {label}", least=least, most=_MOST_ROUNDS)
-        series = [new_series(machine, label, each.shape, bench.method.name) for each in workloads]
-        for each, workload in zip(series, workloads, strict=True):
-            each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
-            each.planned_rounds, each.notes = planned, [*notes, *workload.notes, *bench.method.notes]
-            each.path, each.returned = list(workload.path), workload.returned
-            each.program_type, each.host = workload.program_type, kernel.member.name if kernel.member else ""
-            if recording:
-                timed_code.describe_code(each, recording)
+        budget_s = total / len(self.kernels) if total else DEFAULT_BUDGET_S * len(series)
+        planned = rounds.plan(
+            [bench], budget_s, f"timing {kernel.label}", least=least, most=rounds.MOST_ROUNDS
+        )
+        for each in series:
+            each.planned_rounds, each.host = planned, kernel.member.name if kernel.member else ""
         with rounds.LOCK:
             self.measurement.series += series
             self.measurement.series.sort(key=lambda each: self.kernels.index(each.kernel))
             if recording:
                 timed_code.keep_recording(self.measurement, recording)
         return bench, series
+
+
+def _extra(workloads: Sequence[Workload]) -> list[Workload]:
+    """The indirect shape tells whether the kernel uses retpolines, whichever shape is timed."""
+    return [] if {each.shape for each in workloads} & {OBJECT, "indirect"} else [chain.workload("indirect")]
+
+
+def needs(workloads: Sequence[Workload], settings: RunSettings) -> Needs:
+    return runner.needs([*workloads, *_extra(workloads)], methods.named(settings.method).tools)
+
+
+def _settled(machine: Machine, workloads: Sequence[Workload]) -> list[Workload]:
+    origins.read_ahead(workloads)
+    return [path.settle(machine, workload, "path") for workload in workloads]
+
+
+def _bench(machine: Machine, workloads: Sequence[Workload], settings: RunSettings) -> Bench:
+    depths = {each.shape: parse_depths(settings.depths, each.depth) for each in workloads}
+    return Bench(machine, workloads, depths, settings.method, settings.cpu_id, settings.events)
+
+
+def prepare(
+    machine: Machine, label: str, asked: Sequence[Workload], settings: RunSettings
+) -> tuple[Bench, list[Series], Recording | None]:
+    """An instrument, the series that its rounds go into, and the kernel's code. See `needs`."""
+    workloads = _settled(machine, asked)
+    recording, notes = _try_recording(machine, label, [*map(_whole, workloads, asked), *_extra(asked)])
+    rejected = recording.rejected if recording else {}
+    # If the kernel takes none of them, the first round says why.
+    workloads = [each for each in workloads if each.shape not in rejected] or workloads
+    notes += [f"{label} rejected the {shape} shape: {reason}" for shape, reason in rejected.items()]
+    bench, build = _bench(machine, workloads, settings), kernel_build(machine)
+    series = [new_series(machine, label, each.shape, bench.method.name) for each in workloads]
+    for each, workload in zip(series, workloads, strict=True):
+        each.rounds, each.kernel_build = bench.rounds[each.shape], build
+        each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
+        each.notes = [*notes, *workload.notes, *bench.method.notes]
+        each.path, each.returned = list(workload.path), workload.returned
+        each.program_type = workload.program_type
+        if recording:
+            timed_code.describe_code(each, recording)
+    return bench, series, recording
+
+
+def kernel_build(machine: Machine) -> str:
+    return machine.run(["uname", "-v"], timeout=60).check().text.strip()
 
 
 def _rounds_left(series: Series) -> int:
@@ -194,12 +215,18 @@ def _try_recording(
         ]
 
 
+def changed_fact(series: Series, machine: Machine, also: Sequence[str] = ()) -> str | None:
+    """The first fact that bears on a timing, and is not what it was when `series` was timed."""
+    facts = ("release", "cpu", "cpu_identity", "accelerator", "vulnerabilities", "sysctls", "governor", *also)
+    return next(
+        (f for f in facts if getattr(series.machine, f) not in (None, getattr(machine.facts, f))), None
+    )
+
+
 def _check_same_machine(series: Series, machine: Machine) -> None:
-    for fact in ("release", "cpu", "cpu_identity", "accelerator", "vulnerabilities", "sysctls", "governor"):
-        before, now = getattr(series.machine, fact), getattr(machine.facts, fact)
-        if before is not None and before != now:
-            raise BadInput(
-                f"cannot resume: the {fact} of {series.kernel} changed since the run was interrupted",
-                "Start again with --force, or with another -o.",
-                detail=f"then: {before}\nnow:  {now}",
-            )
+    if fact := changed_fact(series, machine):
+        raise BadInput(
+            f"cannot resume: the {fact} of {series.kernel} changed since the run was interrupted",
+            "Start again with --force, or with another -o.",
+            detail=f"then: {getattr(series.machine, fact)}\nnow:  {getattr(machine.facts, fact)}",
+        )

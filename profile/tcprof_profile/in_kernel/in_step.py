@@ -1,0 +1,48 @@
+"""Two sides inside their kernels on one computer, timed in the same rounds so that its drift cancels."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.measurement import Measurement, Series
+from tcprof_core.documents.recording import OBJECT
+from tcprof_kernels.machine import Kernel
+from tcprof_profile import rounds, timed_code
+from tcprof_profile.in_kernel import measure
+from tcprof_profile.in_kernel.measure import RunSettings
+
+
+class Contender(NamedTuple):
+    kernel: Kernel
+    #: What its series and its recording call it.
+    name: str
+    workloads: Sequence[Workload]
+
+
+def time_both(
+    contenders: Sequence[Contender],
+    settings: RunSettings,
+    answered: Callable[[list[Series], list[Series]], bool] | None,
+) -> list[Measurement]:
+    """Each has a machine of its own, even on one kernel, so that their files and loads stay apart."""
+    results, benches = [], []
+    with ExitStack() as stack:
+        for kernel, name, workloads in contenders:
+            machine = stack.enter_context(kernel.start(measure.needs(workloads, settings)))
+            bench, series, recording = measure.prepare(machine, name, workloads, settings)
+            # An object is compared by its whole run, so the other depths would only cost rounds.
+            bench.depths = {
+                shape: each[-1:] if shape == OBJECT else each for shape, each in bench.depths.items()
+            }
+            benches.append(bench)
+            results.append(Measurement(series=series))
+            if recording:
+                timed_code.keep_recording(results[-1], recording)
+        budget_s = settings.budget_s or measure.DEFAULT_BUDGET_S * sum(
+            len(each.workloads) for each in benches
+        )
+        asked = partial(answered, *(each.series for each in results)) if answered else None
+        rounds.measure(benches, budget_s, "timing both in step", least=settings.least_rounds, answered=asked)
+    return results
