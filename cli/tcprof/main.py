@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import signal
 import sys
 import traceback
 from collections.abc import Iterator, MutableMapping, Sequence
@@ -11,8 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tcprof import __version__, streams, terminal
-from tcprof_core import pipes, progress
+from tcprof import __version__, interrupts, streams, terminal
+from tcprof_core import files, keeping, pipes, progress
 from tcprof_core.errors import BadInput, TcprofError
 
 #: The commands, under the question that they answer. Each is a module of tcprof.commands with a Typer `app`.
@@ -128,12 +127,18 @@ def _dispatch(arguments: list[str], debug: bool) -> int:
             sys.stdout.flush()
     except SystemExit as end:
         return end.code if isinstance(end.code, int) else 0
-    except Exception as error:
+    except KeyboardInterrupt:
+        return interrupts.STATUS
+    except Exception as raised:
         if debug:
             traceback.print_exc()
+        error = files.explained(raised)
         if isinstance(error, TcprofError):
             terminal.error(error)
             return error.exit_status
+        # An extension module turns a Ctrl-C during its import into an error of its own.
+        if interrupts.happened() and isinstance(error, ImportError | RuntimeError | SystemError):
+            return interrupts.STATUS
         remedy = "This is a bug in tcprof. Run it again with --debug, and report the traceback."
         terminal.error(TcprofError(f"internal error: {type(error).__name__}: {error}", remedy))
         return INTERNAL_ERROR
@@ -145,23 +150,26 @@ def execute(arguments: Sequence[str]) -> int:
     words = [word for word in arguments if word != "--debug"]
     progress.listen(terminal.show_progress)
     try:
-        with pipes.job():
+        with pipes.job(), keeping.carrying_on() as unsaved:
             status = _dispatch(words, debug="--debug" in arguments)
     finally:
         progress.listen(None)
-    if words[:1] == ["check"] and status in (BadInput.exit_status, INTERNAL_ERROR):
+    for failure in unsaved.values():
+        terminal.error(failure)
+    if unsaved and status < BadInput.exit_status:
+        status = BadInput.exit_status
+    command = next((word for word in words if word in COMMANDS), None)
+    if command == "check" and status in (BadInput.exit_status, INTERNAL_ERROR):
         return STOP_BISECTION
     return status
 
 
 def main() -> None:
-    # Being told to end must tidy up just as Ctrl-C does.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    interrupts.install()
     streams.guard()
     gc.set_threshold(_COLLECT_EVERY)
     status = execute(sys.argv[1:])
+    interrupts.uninstall()
     # Or else Python walks every module once more as it exits.
     gc.freeze()
     sys.exit(status)

@@ -23,6 +23,7 @@ from tcprof_analyze.present.blocks import (
     plain,
     spans,
 )
+from tcprof_core.escaping import one_line, printable
 
 _STYLES = {
     Tone.PLAIN: Style(),
@@ -79,15 +80,16 @@ def _stand_apart(above: Block, below: Block) -> bool:
     return closed or isinstance(below, Heading | Table)
 
 
-def _safe(words: Words, tone: Tone = Tone.PLAIN) -> list[tuple[str, Style]]:
-    return [(terminal.printable(span.text), _STYLES[span.tone]) for span in spans(words, tone)]
+def _safe(words: Words, tone: Tone = Tone.PLAIN, *, lines: bool = False) -> list[tuple[str, Style]]:
+    escaped = printable if lines else one_line
+    return [(escaped(span.text), _STYLES[span.tone]) for span in spans(words, tone)]
 
 
 def _lines(lines: Iterable[Words]) -> Iterator[str]:
     """Plain strings, as Rich is too slow for the listing of a large image."""
     if _colors():
         return _painted(map(_safe, lines))
-    return (terminal.printable(plain(line)).rstrip() + "\n" for line in lines)
+    return (one_line(plain(line)).rstrip() + "\n" for line in lines)
 
 
 def _colors() -> ColorSystem | None:
@@ -101,7 +103,7 @@ def _painted(lines: Iterable[Iterable[tuple[str, Style]]]) -> Iterator[str]:
 
 
 def _paragraph(block: Text) -> None:
-    words = rich.text.Text.assemble(*_safe(block.text, block.tone))
+    words = rich.text.Text.assemble(*_safe(block.text, block.tone, lines=True))
     label = rich.text.Text.assemble(*_safe(block.label))
     width = max(terminal.out.width - label.cell_len, _NARROWEST_TEXT)
     for line in words.wrap(terminal.out, width) if words else ():
@@ -121,7 +123,7 @@ def _table(block: Table) -> None:
         box=rich.box.SIMPLE_HEAD, show_header=headed, show_edge=False, pad_edge=False, collapse_padding=True
     )
     for index, header in enumerate(block.headers):
-        title = rich.text.Text.assemble(*_safe(header))
+        title = rich.text.Text.assemble(*_safe(header, lines=True))
         table.add_column(title, justify="left" if index < len(block.names) else "right", overflow="fold")
     for row in block.rows:
         table.add_row(*(rich.text.Text.assemble(*_safe(cell)) for cell in row))

@@ -3,13 +3,26 @@
 Rich and Typer exit 1 when a reader such as `head` leaves, and 1 is the verdict "regression".
 """
 
+import codecs
 import io
 import os
 import sys
 from pathlib import Path
 from typing import Any, TextIO
 
-from tcprof_core.errors import BadInput
+from tcprof_core.keeping import Unsaved
+
+#: What stands for our own symbols where a stream's encoding lacks them.
+_IN_ASCII = {
+    "±": "+/-",
+    "─": "-",
+    "│": "|",
+    "█": "#",
+    "·": ".",
+    "…": "...",
+    "µ": "u",
+    "\N{MULTIPLICATION SIGN}": "x",
+}
 
 
 class _Outlet(io.FileIO):
@@ -27,10 +40,16 @@ class _Outlet(io.FileIO):
             except OSError as error:
                 self._failed = True
                 if self._holds_results and not isinstance(error, BrokenPipeError):
-                    raise BadInput(
+                    raise Unsaved(
                         f"cannot write to stdout: {error.strerror}", "Send it elsewhere."
                     ) from error
         return memoryview(data).nbytes
+
+
+def _spelled(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end]
+    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in lacking), error.end
 
 
 def _guarded(stream: io.TextIOWrapper | None, *, holds_results: bool) -> TextIO:
@@ -39,10 +58,11 @@ def _guarded(stream: io.TextIOWrapper | None, *, holds_results: bool) -> TextIO:
         return Path(os.devnull).open("w", encoding="utf-8", errors="replace")
     outlet = io.BufferedWriter(_Outlet(stream.fileno(), holds_results=holds_results))
     by_line = stream.line_buffering or stream.write_through
-    return io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=by_line)
+    return io.TextIOWrapper(outlet, stream.encoding, "tcprof", line_buffering=by_line)
 
 
 def guard() -> None:
     """Replace this process's stdout and stderr. Call it before anything is written."""
+    codecs.register_error("tcprof", _spelled)
     sys.stdout = _guarded(sys.__stdout__, holds_results=True)
     sys.stderr = _guarded(sys.__stderr__, holds_results=False)

@@ -1,38 +1,50 @@
 """The two streams: results on stdout; progress, warnings and errors on stderr."""
 
+import json
 import re
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
 
 from tcprof_core import saved
 from tcprof_core.errors import TcprofError
+from tcprof_core.escaping import printable as printable
 from tcprof_core.progress import Advance
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-# Markup is off because names come from users' files. Style with rich.text.Text.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+#: Below this many columns, tables and listings would lose their contents.
+_NARROWEST = 40
+_USUAL_WIDTH = 80
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+def _console(**options: Any) -> Console:
+    # Markup is off because names come from users' files. Style with rich.text.Text.
+    console = Console(markup=False, emoji=False, highlight=False, **options)
+    if console.width < _NARROWEST:
+        console.width = _NARROWEST if console.width else _USUAL_WIDTH
+    return console
+
+
+out = _console()
+err = _console(stderr=True, soft_wrap=True)
+
 _lock = threading.Lock()
 _bars: "Progress | None" = None
 
 
-def printable(text: str) -> str:
-    """Text from a file, with nothing left in it that a terminal would obey."""
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
-
-
 def print_json(document: object) -> None:
-    sys.stdout.write(saved.to_json(document).decode())
+    """In ASCII, which any stream takes and no terminal obeys."""
+    text = saved.to_json(document).decode()
+    if not text.isascii() or "\x7f" in text:
+        text = re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text)
+    sys.stdout.write(text)
 
 
 def note(message: str) -> None:

@@ -96,7 +96,7 @@ def test_no_block_lets_text_steer_the_terminal(capsys, columns):
         ]
     )
     shown = capsys.readouterr().out
-    assert shown.count("\ufffd[2J[bold]x\ufffd") == 12
+    assert shown.count(r"\x1b[2J[bold]x\x07") == 12
     assert "\x1b[2J" not in shown and "\x07" not in shown
 
 

@@ -1,11 +1,13 @@
 """Reading users' files, and writing ours without losing any."""
 
+import errno
 import io
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +19,10 @@ from tcprof_core.errors import BadInput, CannotMeasure
 MIB = 1 << 20
 #: In place of a file's name.
 STDIN = "-"
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+#: How a compiler, a linker or apt says the same.
+_SAYS_NO_ROOM = re.compile("No space left|[Qq]uota exceeded|enough free space|File too large|File size limit")
 
 
 def cache_root() -> Path:
@@ -96,24 +102,59 @@ def decode_text(data: bytes) -> str:
 
 def check_writable(path: Path, *, overwrite: bool) -> None:
     """Refuse an output path now, before long work that would have nowhere to go."""
+    with _writing(path):
+        _check_free(path, overwrite)
+        target = Path(os.path.realpath(path))
+        parent = next(folder for folder in target.parents if folder.exists())
+        if not parent.is_dir() or not os.access(parent, os.W_OK):
+            raise BadInput(f"cannot write {path}: {parent} is not a writable folder", "Choose another path.")
+        if max(len(os.fsencode(part)) for part in target.parts) > os.pathconf(parent, "PC_NAME_MAX") > 0:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        # Only a write shows a full disk or quota, or a folder such as /proc that takes no files.
+        probe = _scratch(parent / target.name)
+        try:
+            probe.write_bytes(b"\n")
+        finally:
+            with suppress(OSError):
+                probe.unlink()
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    # `exists` would hide a loop of links.
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()
     if path.is_dir():
         raise BadInput(f"{path} is a folder", "Name a file to write.")
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} is not a regular file", "Name a file to write.")
     if path.exists() and not overwrite:
         raise BadInput(f"{path} already exists", "Choose another path, or add --force to replace it.")
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise BadInput(f"cannot write {path}: {parent} is not a writable folder", "Choose another path.")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "the working directory no longer exists" if _lacks_directory(error) else error.strerror
+        in_cache = path.is_absolute() and path.is_relative_to(cache_root())
+        remedy = "Make room, or set TCPROF_CACHE to another folder." if in_cache else "Choose another path."
+        raise BadInput(f"cannot write {path}: {reason}", remedy) from error
+
+
+def _scratch(path: Path) -> Path:
+    # Fifty characters are at most 200 bytes.
+    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path`, in one step, if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
+    scratch = _scratch(path)
     try:
-        yield scratch
+        with blaming_full_cache():
+            yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -121,10 +162,61 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomic(path: Path, data: bytes, *, overwrite: bool) -> None:
     check_writable(path, overwrite=overwrite)
+    with _writing(path), replacing(Path(os.path.realpath(path))) as scratch, scratch.open("xb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+        # A large file takes long enough for another run to take the name.
+        _check_free(path, overwrite)
+
+
+@contextmanager
+def blaming_full_cache() -> Iterator[None]:
+    """Around a tool that writes into the cache. Out of room, it fails in ways that suggest other causes."""
     try:
-        with replacing(path.resolve()) as scratch, scratch.open("xb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}", "Choose another path.") from error
+        yield
+    except CannotMeasure as error:
+        if _SAYS_NO_ROOM.search(str(error)) or _free_bytes(cache_root()) < MIB:
+            raise _no_room(str(error)) from error
+        raise
+
+
+def _free_bytes(path: Path) -> int:
+    found = os.statvfs(next(folder for folder in (path, *path.parents) if folder.exists()))
+    return found.f_bavail * found.f_frsize
+
+
+def _no_room(evidence: str) -> CannotMeasure:
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    if limit != resource.RLIM_INFINITY and not re.search("space|[Qq]uota", evidence):
+        return CannotMeasure(
+            f"a working file is larger than the {limit} bytes that `ulimit -f` allows", "Raise that limit."
+        )
+    temporary = Path(os.environ.get("TMPDIR") or "/tmp").absolute()
+    if _free_bytes(temporary) < _free_bytes(cache_root()):
+        return CannotMeasure(
+            f"the disk of the temporary folder {temporary} is full", "Make room, or set TMPDIR to another."
+        )
+    return CannotMeasure(
+        f"the disk of the cache {cache_root()} is full",
+        "Make room, as with `tcprof kernels remove --all`, or set TCPROF_CACHE to another folder.",
+    )
+
+
+def _lacks_directory(error: OSError) -> bool:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return isinstance(error, FileNotFoundError) and not Path(str(error.filename or "")).is_absolute()
+    return False
+
+
+def explained(error: Exception) -> Exception:
+    """An error of the surroundings in words that name its cause. Any other comes back as it is."""
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return _no_room(str(error))
+    if isinstance(error, OSError) and _lacks_directory(error):
+        return BadInput("the working directory no longer exists", "Change to one that does.")
+    return error

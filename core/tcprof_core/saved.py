@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from tcprof_core import files
+from tcprof_core import escaping, files
 from tcprof_core.errors import BadInput
 
 SIZE_LIMIT = 256 * files.MIB
@@ -71,9 +71,27 @@ def _decode_value(kind: type, value: Any) -> object:
     raise NotImplementedError(f"cannot load a {kind.__name__}")
 
 
+def _unicode(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_unicode(key): _unicode(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_unicode, value))
+    if isinstance(value, str):
+        return re.sub("[\ud800-\udfff]", lambda found: escaping.printable(found[0]), value)
+    return value
+
+
+def _encoded(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_encode_value)
+    except UnicodeEncodeError:
+        # A file's name need not be UTF-8, and JSON must be.
+        return msgspec.json.encode(_unicode(msgspec.to_builtins(value, enc_hook=_encode_value)))
+
+
 def to_json(value: object) -> bytes:
     """Indented JSON of any structs, dataclasses and containers."""
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=_encode_value), indent=1) + b"\n"
+    return msgspec.json.format(_encoded(value), indent=1) + b"\n"
 
 
 def parse_json(text: str, name: str) -> Any:
@@ -94,7 +112,7 @@ def _checksum(body: object) -> str:
 
 def pack(document: Document) -> Body:
     """A document as another one holds it: with its own version, but no format, since a file has only one."""
-    body = msgspec.json.decode(msgspec.json.encode(document, enc_hook=_encode_value))
+    body = msgspec.json.decode(_encoded(document))
     return {"version": document.VERSION, "sha256": _checksum(body), **body}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_core import files, saved
+from tcprof_core import files, keeping, saved
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import costs, folded, graphs, renderers, stacks
@@ -61,7 +61,7 @@ class FlameFiles:
 
     def _write(self, path: Path, data: bytes) -> None:
         if path in self.paths():
-            files.write_atomic(path, data, overwrite=self.overwrite)
+            keeping.keep(path, data, overwrite=self.overwrite)
 
     def write_side(self, side: int, profile: Profile, style: Style) -> None:
         """Save a profile as soon as it is taken, so that a failure of the other side loses nothing."""

@@ -8,6 +8,7 @@ from typing import Literal
 from tcprof_core import tools
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import CannotMeasure
+from tcprof_core.escaping import one_line
 from tcprof_flame import folded, stacks, units
 
 Renderer = Literal["flamegraph.pl", "inferno"]
@@ -16,7 +17,6 @@ Renderer = Literal["flamegraph.pl", "inferno"]
 _DEBIAN_SCRIPT = Path("/usr/share/perl5/Devel/NYTProf/flamegraph.pl")
 # Both tools would take the end of such a name for the first count of a difference.
 _LOOKS_LIKE_COUNT = re.compile(r"\s(?=\d+\.?\d*$)")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 #: Both round what they show to whole numbers, and a frame often costs under 1 ns a run.
 _RUNS = 1000
 
@@ -31,14 +31,10 @@ def command(renderer: Renderer) -> list[str | Path]:
     return [tools.require(renderer, "draw with --renderer flamegraph.pl")]
 
 
-def _plain(text: str) -> str:
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
-
-
 def _column(profile: Profile) -> dict[str, float]:
     column: dict[str, float] = {}
     for stack, weight in stacks.weights_per_run(stacks.as_text(profile)).items():
-        name = _LOOKS_LIKE_COUNT.sub("_", _plain(stack))
+        name = _LOOKS_LIKE_COUNT.sub("_", one_line(stack))
         column[name] = column.get(name, 0) + (round(weight * _RUNS) if profile.runs else weight)
     return column
 
@@ -51,6 +47,6 @@ def render(renderer: Renderer, *profiles: Profile, title: str) -> bytes:
     if renderer == "flamegraph.pl":
         # It escapes frames, but copies these into the SVG as they are.
         labels = {option: html.escape(text) for option, text in labels.items()}
-    argv = [*command(renderer), *(f"--{option}={_plain(text)}" for option, text in labels.items() if text)]
+    argv = [*command(renderer), *(f"--{option}={one_line(text)}" for option, text in labels.items() if text)]
     text = folded.encode(*map(_column, profiles))
     return tools.run(argv, stdin=text, timeout=600).check("Leave out --renderer.").stdout

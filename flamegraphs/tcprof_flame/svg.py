@@ -1,11 +1,11 @@
 """Writes boxes as an interactive SVG that works alone, or beside others inside an HTML page."""
 
 import html
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tcprof_core.escaping import printable
 from tcprof_flame.tree import NodePosition
 
 _ROW = 18
@@ -15,7 +15,6 @@ _BOTTOM = 30
 #: Labels are cut for this width. The script cuts them again for the real one.
 _LIKELY_WIDTH = 1000
 _CHARACTER = 6.7
-_NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Key:
 
 
 def _text(text: str) -> str:
-    return html.escape(_NOT_XML.sub("\N{REPLACEMENT CHARACTER}", text))
+    return html.escape(printable(text))
 
 
 def _label(box: Box) -> str:

@@ -191,7 +191,7 @@ def test_a_long_body_is_shortened_without_losing_samples():
 def test_any_name_makes_well_formed_xml():
     names = ["]]><script>", 'a&b"c', "bell\x07", "\udcff"]
     drawn = boxes(graphs.flame_graph(make(dict.fromkeys(names, 10), kernel="<k>")))
-    assert set(drawn) == {"all", "]]><script>", 'a&b"c', "bell\ufffd", "\ufffd"}
+    assert set(drawn) == {"all", "]]><script>", 'a&b"c', r"bell\x07", r"\xff"}
 
 
 def test_the_deepest_stack_is_drawn():

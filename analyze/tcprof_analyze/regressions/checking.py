@@ -91,6 +91,7 @@ class Gate:
             for shape in shapes
             if shape in SHAPES and a.shape(shape).bytecode_sha256 != b.shape(shape).bytecode_sha256
         ]
+        notes += [f"{each.name}: {each.reconstructed}" for each in (a, b) if each.reconstructed]
         checks = [replace(each, shape=shape) for shape in shapes for each in self._of_shape(a, b, shape)]
         if any(each.verdict is Verdict.UNSEEN for each in checks):
             notes += [note for each in (a, b) for shape in shapes for note in _why_unseen(each, shape)]

@@ -12,6 +12,7 @@ from tcprof.workflows import fold
 from tcprof_analyze.present.flame import present
 from tcprof_analyze.present.fold import other_events
 from tcprof_bpf.objects.choice import NO_OBJECT
+from tcprof_core import keeping
 from tcprof_core.errors import BadInput
 from tcprof_flame import flame_files
 
@@ -108,7 +109,7 @@ def flame(
         outputs.write_difference(profiles[0], profiles[1], style)
     for note in filter(None, (other_events(each) for each in profiles if each.method == "file")):
         terminal.note(note)
-    paths, profiles = outputs.paths(), list(map(style.attributed, profiles))
+    paths, profiles = list(map(keeping.where, outputs.paths())), list(map(style.attributed, profiles))
     shown = present(profiles, paths, merge_links=merge_links, annotated=annotate, by_ipc=color == "ipc")
     show(shown, Outputs(json))
     terminal.note(f"wrote {', '.join(map(str, paths))}")

@@ -9,7 +9,7 @@ from tcprof import terminal
 from tcprof.commands import options
 from tcprof.workflows.fold import fold as fold_file
 from tcprof_analyze.present.fold import document, other_events
-from tcprof_core import files
+from tcprof_core import files, keeping
 from tcprof_core.files import STDIN
 from tcprof_flame import folded, stacks
 
@@ -50,7 +50,7 @@ def fold(
     for doubt in stacks.doubts(profile):
         terminal.warn(doubt)
     if output:
-        files.write_atomic(output, folded.encode(stacks.weights(profile)), overwrite=force)
+        keeping.keep(output, folded.encode(stacks.weights(profile)), overwrite=force)
     if json:
         terminal.print_json(document(profile))
     elif not output:

@@ -7,6 +7,7 @@ from tcprof.commands import dry_run, groups, options
 from tcprof.commands.report import Format, show_report
 from tcprof.workflows.workloads import choose
 from tcprof_bpf.objects.choice import NO_OBJECT
+from tcprof_core import keeping
 from tcprof_core.errors import Unfinished
 
 app = options.new_app()
@@ -66,6 +67,7 @@ def investigate(
 def _report(folder: Path, json: bool, format: Format) -> None:
     from tcprof.workflows import report
 
+    folder = keeping.where(folder)
     built = report.load(folder)
     paths = [folder / "report.html"]
     report.write(built, paths[0], overwrite=True)

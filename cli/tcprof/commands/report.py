@@ -8,7 +8,7 @@ from tcprof import terminal
 from tcprof.commands import options
 from tcprof.finish import Outputs, show
 from tcprof_analyze.present.blocks import Report
-from tcprof_core import files
+from tcprof_core import files, keeping
 
 app = options.new_app()
 
@@ -48,5 +48,6 @@ def report(
 def show_report(built: Report, paths: Sequence[Path], *, json: bool, format: str) -> None:
     from tcprof_analyze.present.report.compose import present
 
+    paths = list(map(keeping.where, paths))
     show(present(built, paths, as_markdown=format == "md"), Outputs(json))
     terminal.note(f"wrote {' and '.join(map(str, paths))}")

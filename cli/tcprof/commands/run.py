@@ -1,8 +1,6 @@
 """`tcprof run`"""
 
 import dataclasses
-import datetime
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,10 +10,9 @@ import typer
 from tcprof import inputs, terminal
 from tcprof.commands import dry_run, groups, options
 from tcprof.commands.cost_options import CostOutputs, Costs
-from tcprof.finish import Outputs, finish, show
-from tcprof_core import files, saved
+from tcprof.finish import Checkpoint, Outputs, finish
 from tcprof_core.documents.measurement import Measurement, merge
-from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
+from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_profile.in_kernel.methods import MethodName
 
 if TYPE_CHECKING:
@@ -110,39 +107,18 @@ def _measure(
     asked = workflow.request(specs, workloads, settings, access)
     outputs.check_depth(asked["depths"])
     resume = _resumable(outputs, asked)
-    again = bool(resume and resume.failures)
-    dataclasses.replace(
-        outputs, output=None if resume else outputs.output, force=outputs.force or again
-    ).check()
-    if resume:
-        terminal.note(f"resuming {outputs.output}, which holds {len(resume.series[-1].rounds)} rounds")
-    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
-    keep = outputs.output or files.cache_root() / "interrupted" / f"run-{stamp}.json"
-    kept: list[Measurement] = []
-
-    def checkpoint(measurement: Measurement) -> None:
-        saved.save(keep, measurement, overwrite=bool(kept or resume or outputs.force))
-        kept[:] = [measurement]
-
-    try:
-        measurement = workflow.run(specs, workloads, settings, access, resume=resume, checkpoint=checkpoint)
-    except (KeyboardInterrupt, TcprofError):
-        # Only shown: a file written now would be in the way of the same command, which resumes.
-        if kept and any(len(series.rounds) > 1 for series in kept[0].series):
-            show(outputs.present(kept[0]), Outputs(json=outputs.json))
-        if kept:
-            how = "Repeat the command" + ("" if outputs.output else f" with -o {keep}")
-            terminal.note(f"The finished rounds are in {keep}. {how} to resume.")
-        raise
-    whole = merge({**earlier, "now": measurement})
-    if outputs.output:
-        checkpoint(whole)
-        terminal.note(f"saved {outputs.output}")
-    elif kept:
-        keep.unlink(missing_ok=True)
     # A run that went on without some hosts has written its plot and its CSV before.
-    show(outputs.present(whole), dataclasses.replace(outputs, force=outputs.force or again))
-    if measurement.failures:
+    outputs = dataclasses.replace(outputs, force=outputs.force or bool(resume and resume.failures))
+    checkpoint = Checkpoint(outputs.output, overwrite=outputs.force or bool(resume))
+
+    def work() -> Measurement:
+        if resume:
+            terminal.note(f"resuming {outputs.output}, which holds {len(resume.series[-1].rounds)} rounds")
+        now = workflow.run(specs, workloads, settings, access, resume=resume, checkpoint=checkpoint.save)
+        return merge({**earlier, "now": now})
+
+    whole = finish(outputs, work, outputs.present, checkpoint=checkpoint)
+    if any(each.kernel in specs for each in whole.failures):
         raise typer.Exit(CannotMeasure.exit_status)
 
 

@@ -12,7 +12,7 @@ from tcprof.workflows import explain, flame, jit, replay, resolve, run
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
-from tcprof_core import files, saved, tools
+from tcprof_core import files, keeping, saved, tools
 from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
@@ -104,14 +104,20 @@ class _Investigator:
     def __init__(self, folder: Path, manifest: Investigation) -> None:
         self.folder = folder
         self.manifest = manifest
+        self._written: dict[str, bytes] = {}
+
+    def _write(self, name: str, document: saved.Document) -> None:
+        self._written[name] = saved.encode(document)
+        keeping.keep_together(self.folder, self._written, name)
 
     def save(self, name: str, document: saved.Document) -> None:
-        saved.save(self.folder / f"{name}.json", document, overwrite=True)
-        self.manifest.files.append(f"{name}.json")
-        self.save_manifest()
+        with keeping.uninterrupted():
+            self._write(f"{name}.json", document)
+            self.manifest.files.append(f"{name}.json")
+            self.save_manifest()
 
     def save_manifest(self) -> None:
-        saved.save(self.folder / MANIFEST, self.manifest, overwrite=True)
+        self._write(MANIFEST, self.manifest)
 
     def leave_out(self, what: str, error: TcprofError) -> None:
         self.manifest.left_out.append(f"{what}: {error.message.rstrip('.')}. {error.remedy}".rstrip())

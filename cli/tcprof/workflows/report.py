@@ -7,7 +7,7 @@ from tcprof_analyze.present.blocks import Report
 from tcprof_analyze.present.formats import html, markdown
 from tcprof_analyze.present.report.compose import compose
 from tcprof_analyze.present.report.folder import read_folder
-from tcprof_core import files
+from tcprof_core import keeping
 
 
 def load(folder: Path) -> Report:
@@ -19,4 +19,4 @@ def write(
     report: Report, path: Path, format: Literal["html", "md"] = "html", *, overwrite: bool = False
 ) -> None:
     text = html.render(report) if format == "html" else markdown.render(report)
-    files.write_atomic(path, text.encode(errors="replace"), overwrite=overwrite)
+    keeping.keep(path, text.encode(errors="replace"), overwrite=overwrite)

@@ -99,6 +99,12 @@ class RulesetsResult(Document, kw_only=True):
     complete: bool = True
 
 
+def _reference_ns(case: RulesetsCase) -> list[float] | None:
+    """0 stands for a round in which the machine's own speed was not measured."""
+    values = [each.control_ns for each in case.rounds]
+    return values if all(value > 0 for value in values) else None
+
+
 def quantities(result: RulesetsResult) -> list[Quantity]:
     return [
         Quantity(
@@ -107,7 +113,7 @@ def quantities(result: RulesetsResult) -> list[Quantity]:
             unit="ns",
             samples=samples,
             machine=case.machine,
-            reference_ns=[each.control_ns for each in case.rounds],
+            reference_ns=_reference_ns(case),
             conditions=(("keys", case.keys), ("seed", str(case.seed)), ("packets", case.packets.source)),
         )
         for case in result.cases

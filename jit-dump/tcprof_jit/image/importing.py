@@ -44,7 +44,7 @@ def read_recording(path: Path) -> Recording:
     name = str(path)
     data = files.read_bytes(path, limit=FILE_LIMIT)
     text = files.decode_text(data)
-    if _CONTROL_BYTES.search(text, 0, 256):
+    if len(_CONTROL_BYTES.findall(text, 0, 256)) > 1:
         return _imported(_raw(data, name), name, "raw image")
     if found := saved.format_of(path):
         if found == Measurement.FORMAT:

@@ -128,7 +128,8 @@ def _locked(name: str) -> Iterator[Path]:
             # A run that was killed may have left its own.
             shutil.rmtree(scratch, ignore_errors=True)
             try:
-                yield scratch
+                with files.blaming_full_cache():
+                    yield scratch
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:

@@ -7,6 +7,7 @@ import jinja2
 from tcprof_analyze.present.blocks import CODE, Bars, Report, plain, spans
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.plots.plotting import COLORS
+from tcprof_core.escaping import printable
 
 
 def _bars_data(bars: Bars) -> dict[str, object]:
@@ -40,4 +41,4 @@ def render(report: Report) -> str:
     }
     # A bar made of characters lines up only in a fixed width.
     environment.tests["drawn"] = lambda cell: plain(cell).endswith(("█", "·"))
-    return environment.get_template("report.html").render(report=report, colors=COLORS)
+    return printable(environment.get_template("report.html").render(report=report, colors=COLORS))

@@ -19,6 +19,7 @@ from tcprof_analyze.present.blocks import (
     Tone,
     plain,
 )
+from tcprof_core.escaping import printable
 
 #: What mailing lists expect.
 _WIDTH = 72
@@ -37,7 +38,7 @@ def render(report: Report) -> str:
 
 
 def _plain(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(character if character.isprintable() else " " for character in printable(text))
 
 
 def _escaped(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tcprof_analyze.calls.summary import Result
 from tcprof_core.documents.facts import CpuIdentity
+from tcprof_core.escaping import one_line
 from tcprof_core.estimates import Estimate
 
 Cell = str | float | bool | None
@@ -27,6 +28,7 @@ def encode_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
 
 def _cell(value: Cell) -> str:
     if isinstance(value, str):
+        value = one_line(value)
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
     if isinstance(value, bool):
         return str(value).lower()
