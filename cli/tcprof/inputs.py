@@ -3,7 +3,7 @@
 import os.path
 from pathlib import Path
 
-from tcprof_core import files, saved
+from tcprof_core import compression, files, saved
 from tcprof_core.files import STDIN
 from tcprof_jit.image import shipped
 
@@ -52,9 +52,9 @@ def is_profile(spec: str) -> bool:
     start = _start(spec)
     if start.startswith((b"\x7fELF", b"!<arch>")) or image.is_image(start[: image.HEAD_SIZE]):
         return False
-    if start.startswith((sources.GZIP_MAGIC, *sources.PERF_DATA_MAGIC)):
+    if compression.is_compressed(start) or start.startswith(sources.PERF_DATA_MAGIC):
         return True
     if found := saved_format(spec):
         return found == Profile.FORMAT
     text = files.decode_text(start)
-    return fold.kind_of(text.encode()) == "perf" or not ('"insns"' in text or lists_code(text))
+    return fold.kind_of(text.encode()) is fold.ProfileKind.PERF or not ('"insns"' in text or lists_code(text))

@@ -1,5 +1,6 @@
 """The fills of frames. All are light enough to carry black text."""
 
+import functools
 import zlib
 
 from tcprof_core.documents.profiles import BPF_PREFIX
@@ -30,6 +31,7 @@ def _mix(start: Rgb, end: Rgb, amount: float) -> str:
     return "#" + "".join(f"{round(x + (y - x) * amount):02x}" for x, y in zip(start, end, strict=True))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def by_name(name: str) -> str:
     """A shade that a frame keeps from graph to graph."""
     shade = zlib.crc32(name.encode(errors="replace")) % 256 / 255

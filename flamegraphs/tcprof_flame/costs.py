@@ -48,12 +48,18 @@ class FrameChange(msgspec.Struct, kw_only=True):
     change: float
 
 
+def _counted(profile: Profile) -> list[str]:
+    """The events whose weights count them, on the same cores as the first."""
+    cores = events.pmu(profile.events[0])
+    return [each for each in profile.events if events.pmu(each) == cores and units.has_periods(profile, each)]
+
+
 def counter_events(profile: Profile) -> tuple[str, str] | None:
     """The names of the cycles and instructions events, if their ratio is an IPC.
 
     It is not where periods are missing, or where one counts the kernel and the other does not.
     """
-    counted = [event for event in profile.events if units.has_periods(profile, event)]
+    counted = _counted(profile)
     cycles, instructions = events.find(counted, "cycles"), events.find(counted, "instructions")
     if cycles and instructions and events.modes(cycles) == events.modes(instructions):
         return cycles, instructions
@@ -65,7 +71,8 @@ def ipc(cycles: float, instructions: float, fewest_samples: int) -> float | None
 
 
 def _leaf(frames: Frames) -> str:
-    return ";".join(frames[-2:]) if frames[-1] in PARTS else frames[-1]
+    last = frames[-1][frames[-1].rfind(";") + 1 :]
+    return ";".join(";".join(frames).rsplit(";", 2)[-2:]) if last in PARTS else last
 
 
 def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[FrameCost]:
@@ -73,9 +80,10 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
     samples: Counter[tuple[str, str]] = Counter()
     for stack in profile.stacks:
         if (row := row_of(stack.frames)) is not None:
-            by_event = weights.setdefault(row, {})
+            by_event = weights.get(row) or weights.setdefault(row, {})
             by_event[stack.event] = by_event.get(stack.event, 0) + stack.weight
-            samples[row, stack.event] += stack.samples
+            if stack.samples:
+                samples[row, stack.event] += stack.samples
     executed: Counter[str] = Counter()
     for location in profile.code:
         if location.executed and (row := row_of([location.frame, location.part])) is not None:
@@ -83,8 +91,8 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
             weights.setdefault(row, {})
 
     first, runs = profile.events[0], profile.runs or 1
-    total = sum(stack.weight for stack in profile.stacks if stack.event == first) or 1
-    counted = [event for event in profile.events if units.has_periods(profile, event)]
+    total = sum([stack.weight for stack in profile.stacks if stack.event == first]) or 1
+    counted = _counted(profile)
     clock = events.find(counted, *events.CLOCKS)
     cycles, instructions = events.find(counted, "cycles"), events.find(counted, "instructions")
     pair = counter_events(profile)
@@ -142,11 +150,13 @@ def per_packet(profile: Profile) -> CallCost | None:
 
 
 def _chain_cost(profile: Profile, parts: int | None) -> CallCost | None:
+    if not (parts and profile.runs):
+        return None
     thunks = stacks.thunk_frames(profile)
     rows = _table(
         profile, lambda frames: "" if any(f.startswith(BPF_PREFIX) or f in thunks for f in frames) else None
     )
-    if not (rows and rows[0].weight and parts and profile.runs):
+    if not (rows and rows[0].weight):
         return None
     ns, cycles, instructions = (
         None if value is None else value / parts

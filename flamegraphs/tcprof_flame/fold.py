@@ -2,64 +2,97 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 from tcprof_core import saved
 from tcprof_core.documents.profiles import Profile, Stack
 from tcprof_core.errors import BadInput
-from tcprof_flame import events, folded, names, perf_script, sources
+from tcprof_flame import events, folded, forked, names, perf_lines, perf_script, sources, tracers
+from tcprof_flame.perf_script import Samples, Tally
 
-Kind = Literal["perf", "folded", "saved"]
 _LINES_TO_JUDGE_BY = 400
 
 
-def kind_of(start: bytes) -> Kind | None:
+class ProfileKind(Enum):
+    PERF = auto()
+    #: `perf script` with no time, and with too little else to know a sample's first line by.
+    SPARSE_PERF = auto()
+    BPFTRACE = auto()
+    BCC = auto()
+    FOLDED = auto()
+    SAVED = auto()
+
+
+def kind_of(start: bytes) -> ProfileKind | None:
     """What sort of profile begins with this text. A title or a prompt above it is outvoted."""
+    if tracers.BPFTRACE.search(start):
+        return ProfileKind.BPFTRACE
     if saved.may_be_document(start.decode(errors="replace")):
-        return "saved"
+        return ProfileKind.SAVED
     lines = [line for line in start.split(b"\n") if line.strip() and not line.startswith(b"#")]
-    headers = frames = stacks = 0
-    for line in lines[:_LINES_TO_JUDGE_BY]:
-        if perf_script.header(line):
-            headers += 1
-        elif headers and (line.startswith((b" ", b"\t")) or line.rstrip().endswith(b")")):
+    lines = lines[:_LINES_TO_JUDGE_BY]
+    sure = unsure = frames = stacks = 0
+    for line in lines:
+        header = perf_lines.header(line)
+        if header and header.sure:
+            sure += 1
+        elif header and header.frame:
+            unsure += 1
+        elif perf_lines.parse_frame(line):
             frames += 1
-        elif folded.parse_line(line):
+        elif not line[:1].isspace() and folded.is_stack(line):
             stacks += 1
-    if headers and headers + frames >= stacks:
-        return "perf"
-    return "folded" if stacks and 2 * stacks >= len(lines[:_LINES_TO_JUDGE_BY]) - 3 else None
+    if sure and sure + frames >= stacks and sure >= unsure / 2:
+        return ProfileKind.PERF
+    if b"\n\t" not in start and not unsure and tracers.BCC.search(start):
+        return ProfileKind.BCC
+    if unsure + frames and 4 * (unsure + frames) >= len(lines) and unsure + frames >= stacks:
+        return ProfileKind.SPARSE_PERF
+    stacks = sum(map(folded.is_stack, lines))
+    return ProfileKind.FOLDED if stacks and 2 * stacks >= len(lines) - 3 else None
 
 
 def read_profile(
     source: Path | IO[bytes], name: str, *, event: str | None = None, mark_kernel: bool = False
 ) -> Profile:
-    """The stacks of a perf.data, of `perf script` text, of a folded file or of a saved profile.
+    """The stacks of a perf.data, of perf's, bpftrace's or bcc's text, of a folded file or of a saved profile.
 
     `event` is put first among the profile's events. `name` is what errors and titles call the source.
+    Stacks that are read from text stay joined: see `stacks.split`.
     """
     name = names.as_text(name)
+    convert = functools.partial(names.frame_name, mark_kernel=mark_kernel)
     with sources.text_blocks(source, name) as blocks:
         start, blocks = _peek(blocks)
-        kind = kind_of(start)
-        if kind == "perf":
-            convert = functools.partial(names.frame_name, mark_kernel=mark_kernel)
-            profile = _from_samples(perf_script.read(blocks, convert), name)
-        elif kind == "folded":
-            profile = _from_folded(blocks, name)
-        elif kind == "saved":
-            profile = _from_saved(blocks, name)
-        elif any(line.strip() and not line.startswith(b"#") for line in start.split(b"\n")[:-1] or [start]):
-            raise BadInput(
-                f"{name} holds no samples: it is not a perf.data, `perf script` text or folded stacks",
-                "Record with `perf record -g`, and name perf.data or the output of plain `perf script`.",
-            )
-        else:
-            profile = None
+        profile = None
+        match kind := kind_of(start):
+            case ProfileKind.PERF | ProfileKind.SPARSE_PERF:
+                parts = sources.parts(source, forked.cores(), perf_script.last_sample_start) or [blocks]
+                read = functools.partial(perf_script.read, sparse=kind is ProfileKind.SPARSE_PERF)
+                counted = forked.results([functools.partial(read, part, convert) for part in parts])
+                profile = _from_samples(counted, name, event)
+            case ProfileKind.BPFTRACE | ProfileKind.BCC:
+                profile = _from_tracer(kind, blocks, name, mark_kernel=mark_kernel)
+            case ProfileKind.FOLDED:
+                weights, skipped = folded.read(blocks, name)
+                profile = _from_weights({"": weights}, name, skipped)
+            case ProfileKind.SAVED:
+                profile = _from_saved(blocks, name)
+            case None if any(each.strip() and each[:1] != b"#" for each in start.split(b"\n")):
+                raise BadInput(
+                    f"{name} holds no samples: it is not a perf.data, `perf script` text, folded stacks, "
+                    "or stacks that bpftrace or bcc counted",
+                    "Record with `perf record -g`, and name perf.data or the output of plain `perf script`.",
+                )
     if profile is None or not any(stack.weight for stack in profile.stacks):
-        raise BadInput(f"{name} holds no samples", "Record for longer, or at a higher frequency.")
+        raise BadInput(
+            f"{name} holds no samples",
+            "Record for longer, or at a higher frequency.",
+            detail="\n".join(profile.warnings if profile else ()),
+        )
     if event is not None:
         chosen = events.choose(profile.events, event, name)
         profile.events.sort(key=lambda each: each != chosen)
@@ -71,34 +104,62 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     start = b""
     for block in blocks:
         start += block
-        past_comments = start.count(b"\n") - start.count(b"\n#") > 2
-        if past_comments or len(start) > perf_script.SAMPLE_LIMIT:
+        past_comments = start.count(b"\n") - start.count(b"\n#") > _LINES_TO_JUDGE_BY
+        if past_comments or len(start) > sources.LINE_LIMIT:
             break
     return start, itertools.chain([start], blocks)
 
 
-def _from_samples(samples: perf_script.Samples[str], name: str) -> Profile:
-    profile = Profile(kernel=name, method="file", events=list(samples.tallies), stacks=[], lost=samples.lost)
-    profile.warnings += folded.skipped_warning(samples.skipped, samples.first_skipped)
-    if samples.cut_off:
+def _from_samples(parts: list[Samples[str]], name: str, wanted: str | None) -> Profile:
+    summed = events.summed_names([event for part in parts for event in part.tallies], wanted)
+    profile = Profile(kernel=name, method="file", events=list(dict.fromkeys(summed.values())), stacks=[])
+    totals: dict[str, dict[str, Tally]] = {event: {} for event in profile.events}
+    skipped = sources.Skipped()
+    for part in parts:
+        profile.lost += part.lost
+        skipped.merge(part.skipped)
+        for event, tallies in part.tallies.items():
+            stacks = totals[summed[event]]
+            while tallies:
+                (command, pieces), (weight, count) = tallies.popitem()
+                total = stacks.setdefault(";".join(names.stack_names(command, pieces)), [0, 0])
+                total[0] += weight
+                total[1] += count
+                profile.empty += 0 if pieces else count
+                profile.unresolved += count if pieces and pieces[0].startswith("[") else 0
+    profile.stacks = [
+        Stack(frames=[stack], event=event, samples=stacks[stack][1], weight=stacks[stack][0])
+        for event, stacks in totals.items()
+        for stack in sorted(stacks)
+    ]
+    profile.warnings += skipped.warnings()
+    if parts[-1].cut_off:
         profile.warnings.append("the text is cut off in its last sample, and others may be missing.")
-    for event, tallies in samples.tallies.items():
-        while tallies:
-            (command, pieces), (weight, count) = tallies.popitem()
-            frames = names.stack_names(command, pieces)
-            profile.stacks.append(Stack(frames=frames, event=event, samples=count, weight=weight))
-            profile.empty += 0 if pieces else count
-            profile.unresolved += count if pieces and pieces[0].startswith("[") else 0
     return profile
 
 
-def _from_folded(blocks: Iterator[bytes], name: str) -> Profile:
-    weights, warnings = folded.read(blocks)
+def _from_tracer(kind: ProfileKind, blocks: Iterable[bytes], name: str, *, mark_kernel: bool) -> Profile:
+    skipped = sources.Skipped()
+    convert = functools.lru_cache(1 << 16)(functools.partial(names.frame_name, mark_kernel=mark_kernel))
+    read = tracers.bcc if kind is ProfileKind.BCC else tracers.bpftrace
+    lines = (line for text in sources.whole_lines(blocks) for line in text.split(b"\n"))
+    maps: dict[str, dict[str, float]] = {}
+    for event, stack, value in read(lines, convert, skipped):
+        weights = maps.setdefault(event, {})
+        weights[stack] = weights.get(stack, 0) + value
+    profile = _from_weights(maps, name, skipped)
+    if mark_kernel and not any(names.KERNEL_MARK in stack.frames[0] for stack in profile.stacks):
+        profile.warnings.append("no frame is marked as the kernel's. This text tells them only by address.")
+    return profile
+
+
+def _from_weights(by_event: dict[str, dict[str, float]], name: str, skipped: sources.Skipped) -> Profile:
     stacks = [
-        Stack(frames=stack.split(";"), event="", samples=0, weight=weight)
+        Stack(frames=[stack], event=event, samples=0, weight=weight)
+        for event, weights in by_event.items()
         for stack, weight in weights.items()
     ]
-    return Profile(kernel=name, method="file", events=[""], stacks=stacks, warnings=warnings)
+    return Profile(kernel=name, method="file", events=[*by_event], stacks=stacks, warnings=skipped.warnings())
 
 
 def _from_saved(blocks: Iterator[bytes], name: str) -> Profile:

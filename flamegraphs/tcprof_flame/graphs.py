@@ -2,13 +2,15 @@
 
 from typing import Literal
 
-from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Profile
+from tcprof_core.documents.profiles import PARTS, Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import annotate, colors, costs, events, stacks, svg, tree, units
 from tcprof_flame.svg import Box, Key
 from tcprof_flame.units import amount
 
 Color = Literal["kind", "ipc"]
+#: Before an event's name, the column that counts its samples.
+_SAMPLES = "samples of "
 
 
 def title_of(profile: Profile, *, with_shape: bool = True) -> str:
@@ -33,37 +35,37 @@ def flame_graph(
         )
     shown = stacks.with_links_merged(profile) if merge_links else profile
     first, runs, unit = profile.events[0], profile.runs or 1, units.unit_of(profile)
-    root = tree.Node("all")
-    for stack in shown.stacks:
-        width = stack.weight if stack.event == first else 0
-        root.add(stack.frames, stack.event, weight=stack.weight / runs, samples=stack.samples, width=width)
     others = [event for event in profile.events[1:] if units.has_periods(profile, event)]
+    columns = {event: stacks.weights(shown, event) for event in (first, *others)}
+    for event in {first, *(pair or ())}:
+        if stacks.sample_count(shown, event):
+            columns[_SAMPLES + event] = stacks.weights(shown, event, in_samples=True)
     with_parts = {location.frame for location in shown.code}
 
     def box(place: tree.NodePosition) -> Box:
-        node = place.node
-        weight = amount(node.weights.get(first, 0))
+        sums = place.amounts
+        weight = amount(sums[first] / runs)
         facts = [f"{weight} {unit}", f"{place.width:.2%}"]
-        if node.samples[first] and unit.name != "samples":
-            facts.append(f"{node.samples[first]:,} samples")
-        facts += [f"{amount(node.weights.get(event, 0))} {events.base_name(event)}" for event in others]
+        if (samples := sums.get(_SAMPLES + first)) and unit.name != "samples":
+            facts.append(f"{samples:,} samples")
+        facts += [f"{amount(sums[event] / runs)} {events.base_name(event)}" for event in others]
         ipc = None
         if pair:
-            fewest = min(node.samples[event] for event in pair)
-            ipc = costs.ipc(node.weights.get(pair[0], 0), node.weights.get(pair[1], 0), fewest)
+            fewest = min(int(sums.get(_SAMPLES + event, 0)) for event in pair)
+            ipc = costs.ipc(sums[pair[0]], sums[pair[1]], fewest)
             facts.append("too few samples for IPC" if ipc is None else f"IPC {ipc:.2f}")
         if color == "ipc":
             return Box(place, colors.by_ipc(ipc), ", ".join(facts), "" if ipc is None else f"IPC {ipc:.2f}")
         if place.parent is None:
             fill = colors.NEUTRAL
-        elif node.name in PARTS and place.parent.name in with_parts:
-            fill = colors.PARTS[node.name]
+        elif place.name in PARTS and place.parent in with_parts:
+            fill = colors.PARTS[place.name]
         else:
-            fill = colors.by_name(node.name)
+            fill = colors.by_name(place.name)
         return Box(place, fill, ", ".join(facts), f"{weight} {unit.name}" if unit.per_run else "")
 
     return svg.render(
-        [box(place) for place in tree.lay_out(root, _order(shown))],
+        [box(place) for place in tree.lay_out(columns[first], columns, _order(shown))],
         title=title or title_of(profile),
         subtitles=[
             f"Width is {unit}. {units.method(profile)}",
@@ -86,7 +88,7 @@ def _ipc_keys() -> list[Key]:
 
 
 def _kind_keys(profile: Profile) -> list[Key]:
-    if not any(name.startswith(BPF_PREFIX) for stack in profile.stacks for name in stack.frames):
+    if not stacks.has_bpf(profile):
         return []
     parts = {location.part for location in profile.code}
     keys = [Key(colors.PARTS[part], part) for part in PARTS if part in parts]
@@ -108,23 +110,22 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
     unit = units.common_unit(a, b)
     a, b = comparable(a, b, merge_links=merge_links)
     before, after = (stacks.weights_per_run(side) for side in (a, b))
-    root = tree.Node("all")
-    for stack in before | after:
-        x, y = before.get(stack, 0), after.get(stack, 0)
-        root.add(stack.split(";"), "a", weight=x, samples=0, width=max(x, y))
-        root.add(stack.split(";"), "b", weight=y, samples=0, width=0)
+    widths = {stack: max(before.get(stack, 0), after.get(stack, 0)) for stack in before | after}
 
     def box(place: tree.NodePosition) -> Box:
-        x, y = place.node.weights.get("a", 0), place.node.weights.get("b", 0)
+        x, y = place.amounts["a"], place.amounts["b"]
         change = amount(y - x, signed=True)
         verdict = "vanished" if not y else "new" if not x else f"{(y - x) / x:+z.1%}"
         detail = f"{change} {unit} ({verdict}): {amount(x)} in {a.kernel}, {amount(y)} in {b.kernel}"
         # The fill's strength times the frame's width is the change, so colour adds up as cost does.
-        fill = colors.by_change((y - x) / (place.node.width or 1))
+        fill = colors.by_change((y - x) / (place.amounts["width"] or 1))
         return Box(place, fill, detail, f"{change} {unit.name}", vanished=not y)
 
     return svg.render(
-        [box(place) for place in tree.lay_out(root, _order(a, b))],
+        [
+            box(place)
+            for place in tree.lay_out(widths, {"a": before, "b": after, "width": widths}, _order(a, b))
+        ],
         title=title or f"From {title_of(a, with_shape=a.shape != b.shape)} to {title_of(b)}",
         subtitles=[
             f"Change in {unit}; width is the larger cost. {units.method(a, b)}",

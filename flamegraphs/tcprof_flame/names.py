@@ -5,52 +5,81 @@ import sys
 from collections.abc import Sequence
 
 from tcprof_core.documents.profiles import BPF_PREFIX
-from tcprof_flame.perf_script import Frame
+from tcprof_flame.perf_lines import Frame
 
 UNKNOWN = "[unknown]"
 KERNEL_MARK = "_[k]"
 LINK = f"{BPF_PREFIX}link"
 
-# Java's perf-map-agent joins inlined methods with an arrow.
-_INLINED = re.compile(r"(?<!operator)->")
+# What divides a symbol. Java's perf-map-agent joins inlined methods with an arrow.
+_PUNCTUATION = re.compile(r"\(anonymous namespace\)|\boperator ?(?:\(\)|->\*?|[<>=]{1,3})|->|[()<>{}]")
 _MOST_INLINED = 64
-# Go has brackets inside names, as in net/http.(*Client).Do.
-_GO_METHOD = re.compile(r"\.\([^()]*\)\.")
-_ARGUMENTS = re.compile(r"\((?!anonymous namespace\))")
 _PLAIN = str.maketrans({";": ":", '"': None, "'": None})
-_TAGGED = re.compile(r"bpf_prog_([0-9a-f]{16})(?:_(.+?))?(?:_\[k\])?")
+#: The kernel's image and modules, by file or in brackets. As in FlameGraph, that takes in [vdso].
+_KERNEL_MODULE = re.compile(
+    r"^\[(?!unknown|heap|stack|anon|JIT)|vmlinux$|(^|/)vmlinu[xz][^/]*$|\.ko(\.\w+)?$"
+)
+_KERNEL_ADDRESS = 1 << 63
+_TAGGED = re.compile(r"bpf_prog_(?<![^;]bpf_prog_)([0-9a-f]{16})(?:_([^;]+?))?(?:_\[k\])?(?![^;])")
 _NUMBERED = re.compile(rf"({LINK}|{BPF_PREFIX}hop)\d+(\.sub\d+)?")
-_INTERPRETER = re.compile(r"_{2,3}bpf_prog_run(_args)?\d*(_\[k\])?")
+_INTERPRETER = re.compile(r"(?<![^;])_{2,3}bpf_prog_run(_args)?\d*(_\[k\])?(?![^;])")
 
 
 def frame_name(frame: Frame, *, mark_kernel: bool = False) -> str:
     """The frame's piece of a folded stack: several names if it has inlined ones, or none at all."""
     symbol, module = frame.symbol, frame.module
     if symbol == UNKNOWN and module not in ("", UNKNOWN):
-        symbol = f"[{module.rpartition('/')[2]}]".translate(_PLAIN)
-        outer, inlined = symbol, []
+        outer, inlined = f"[{module.rpartition('/')[2]}]", []
     else:
-        outer, *inlined = map(_without_arguments, _INLINED.split(symbol, _MOST_INLINED))
-    in_kernel = (module.startswith("[") and module != UNKNOWN) or module.endswith("vmlinux")
-    if mark_kernel and in_kernel and outer:
+        outer, *inlined = _functions(symbol)
+    if mark_kernel and outer and _in_kernel(frame) and not outer.endswith(KERNEL_MARK):
         outer += KERNEL_MARK
+    names = [outer, *(f"{name.removesuffix('_[i]')}_[i]" for name in inlined)]
     # Stacks that are kept share one copy of each name.
-    return sys.intern(";".join([outer, *(f"{name.removesuffix('_[i]')}_[i]" for name in inlined)]))
+    return sys.intern(";".join([name.translate(_PLAIN) for name in names]))
 
 
-def _without_arguments(symbol: str) -> str:
-    if not _GO_METHOD.search(symbol):
-        symbol = _ARGUMENTS.split(symbol, maxsplit=1)[0]
-    return symbol.translate(_PLAIN)
+def _in_kernel(frame: Frame) -> bool:
+    if frame.module in ("", "inlined"):
+        return frame.address >= _KERNEL_ADDRESS
+    return _KERNEL_MODULE.search(frame.module) is not None
+
+
+def _functions(symbol: str) -> list[str]:
+    """A symbol's functions, the outermost first, each without its arguments.
+
+    Other brackets are part of a name: Stage<int (long)>::run, run(int)::{lambda()#1}, net/http.(*Client).Do.
+    """
+    functions: list[str] = []
+    start = depth = 0
+    arguments: int | None = None
+    for found in _PUNCTUATION.finditer(symbol):
+        mark = found[0]
+        if mark == "->" and not depth and len(functions) < _MOST_INLINED:
+            functions.append(symbol[start : found.start() if arguments is None else arguments])
+            start, arguments = found.end(), None
+        elif mark in "(<{":
+            if mark == "(" and not depth and arguments is None:
+                arguments = found.start()
+            depth += 1
+        elif mark in ")>}" and depth:
+            depth -= 1
+            if not depth and symbol.startswith(("::", ".", " const::"), found.end()):
+                arguments = None
+    return [*functions, symbol[start:arguments]]
+
+
+def command_name(command: str) -> str:
+    return command.replace(" ", "_").replace(";", ":")
 
 
 def stack_names(command: str, pieces: Sequence[str]) -> list[str]:
     """A sample's frames from the outermost, given `frame_name`s from the innermost."""
-    names = [name for piece in reversed(pieces) for name in piece.split(";") if name]
+    names = list(filter(None, ";".join([command_name(command), *reversed(pieces)]).split(";")))
     if command.startswith("java"):
         # A class is written Ljava/io/File; in a JVM's symbols.
         names = [name.removeprefix("L") if "/" in name else name for name in names]
-    return [command.replace(" ", "_").replace(";", ":"), *names]
+    return names or [UNKNOWN]
 
 
 def as_text(name: str) -> str:
@@ -59,8 +88,7 @@ def as_text(name: str) -> str:
 
 def strip_tag(name: str) -> str:
     """`bpf_prog_42739117b29b7c7c_link0` is `bpf:link0`. A program without a name keeps its tag."""
-    found = _TAGGED.fullmatch(name)
-    return BPF_PREFIX + (found[2] or found[1]) if found else name
+    return _TAGGED.sub(lambda found: BPF_PREFIX + (found[2] or found[1]), name)
 
 
 def merge_link(name: str) -> str:
@@ -69,5 +97,5 @@ def merge_link(name: str) -> str:
     return found[1] + (found[2] or "") if found else name
 
 
-def is_interpreter(name: str) -> bool:
-    return _INTERPRETER.fullmatch(name) is not None
+def holds_interpreter(stack: str) -> bool:
+    return "__bpf_prog_run" in stack and _INTERPRETER.search(stack) is not None

@@ -1,6 +1,10 @@
 """Reshaping a profile's stacks."""
 
-from collections.abc import Callable
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 import msgspec
 
@@ -18,13 +22,39 @@ def _renamed(profile: Profile, rename: Callable[[str], str]) -> Profile:
     return replace(profile, stacks=stacks, code=code)
 
 
+def _texts(profile: Profile) -> Iterator[str]:
+    """Every frame, joined into pieces that are long enough to search quickly."""
+    frames = itertools.chain.from_iterable(map(attrgetter("frames"), profile.stacks))
+    frames = itertools.chain(frames, (location.frame for location in profile.code))
+    while some := list(itertools.islice(frames, 256)):
+        yield ";".join(some)
+
+
+def split(profile: Profile) -> Profile:
+    """With each frame by itself.
+
+    A stack that was read from text is one string, joined by semicolons, because a string for each frame
+    takes most of the time and memory of a large profile. Drawing and `frame_table` take either form.
+    """
+    stacks = [
+        msgspec.structs.replace(stack, frames=list(map(sys.intern, ";".join(stack.frames).split(";"))))
+        for stack in profile.stacks
+    ]
+    return msgspec.structs.replace(profile, stacks=stacks)
+
+
+def has_bpf(profile: Profile) -> bool:
+    return any(":" in text and f";{BPF_PREFIX}" in f";{text}" for text in _texts(profile))
+
+
 def as_text(profile: Profile) -> Profile:
     """With bytes that are not UTF-8 replaced, which folded stacks can hold but JSON and SVG cannot."""
-    return _renamed(profile, names.as_text)
+    return profile if all(map(str.isascii, _texts(profile))) else _renamed(profile, names.as_text)
 
 
 def without_tags(profile: Profile) -> Profile:
-    return _renamed(profile, names.strip_tag)
+    tagged = any("bpf_prog_" in text for text in _texts(profile))
+    return _renamed(profile, names.strip_tag) if tagged else profile
 
 
 def as_landed(profile: Profile) -> Profile:
@@ -41,9 +71,10 @@ def with_links_merged(profile: Profile) -> Profile:
     # A thunk serves every link, and is part of the call.
     has_links = any(names.merge_link(location.frame) == names.LINK for location in profile.code)
     thunks = thunk_frames(profile) if has_links else set()
-    merged = _renamed(
-        profile, lambda name: names.LINK if name in thunks else names.merge_link(names.strip_tag(name))
+    rename = functools.cache(
+        lambda name: names.LINK if name in thunks else names.merge_link(names.strip_tag(name))
     )
+    merged = _renamed(split(profile), rename)
     for stack in merged.stacks:
         # Calls made from subprograms nest, up to 33 deep.
         links = [index for index, name in enumerate(stack.frames) if name == names.LINK]
@@ -68,14 +99,16 @@ def from_first_program(profile: Profile) -> Profile:
     return msgspec.structs.replace(profile, stacks=trimmed)
 
 
-def weights(profile: Profile) -> dict[str, float]:
-    """The folded stacks of the profile's first event."""
-    event = profile.events[0]
-    folded: dict[str, float] = {}
-    for stack in profile.stacks:
-        if stack.event == event:
-            key = ";".join(stack.frames)
-            folded[key] = folded.get(key, 0) + stack.weight
+def weights(profile: Profile, event: str | None = None, *, in_samples: bool = False) -> dict[str, float]:
+    """The folded stacks of one event, by default the profile's first."""
+    event = profile.events[0] if event is None else event
+    chosen = [stack for stack in profile.stacks if stack.event == event]
+    keys = [";".join(stack.frames) for stack in chosen]
+    values = list(map(attrgetter("samples" if in_samples else "weight"), chosen))
+    if len(folded := dict(zip(keys, values, strict=True))) < len(keys):
+        folded = dict.fromkeys(keys, 0)
+        for key, value in zip(keys, values, strict=True):
+            folded[key] += value
     return folded
 
 
@@ -86,7 +119,7 @@ def weights_per_run(profile: Profile) -> dict[str, float]:
 
 def sample_count(profile: Profile, event: str | None = None) -> int:
     """The samples of one event, or of all. A folded file does not say, and gives 0."""
-    return sum(stack.samples for stack in profile.stacks if event in (None, stack.event))
+    return sum([stack.samples for stack in profile.stacks if stack.samples and event in (None, stack.event)])
 
 
 def doubts(profile: Profile) -> list[str]:
@@ -105,7 +138,7 @@ def doubts(profile: Profile) -> list[str]:
             f"{profile.unresolved:,} of {total:,} samples hit code that has no symbol. For kernel and BPF "
             "code, use root, kernel.kptr_restrict below 2 and net.core.bpf_jit_kallsyms=1."
         )
-    if any(map(names.is_interpreter, {frame for stack in profile.stacks for frame in stack.frames})):
+    if any(map(names.holds_interpreter, _texts(profile))):
         found.append(
             "the BPF interpreter (___bpf_prog_run) is in the profile, so the JIT was off for some program. "
             "Set net.core.bpf_jit_enable=1, and load it again."

@@ -43,7 +43,7 @@ def _text(text: str) -> str:
 
 def _label(box: Box) -> str:
     room = int((box.place.width * _LIKELY_WIDTH - 5) / _CHARACTER)
-    name = box.place.node.name
+    name = box.place.name
     fitting = [each for each in (f"{name} {box.figure}".rstrip(), name) if len(each) <= room]
     return fitting[0] if fitting else name[: room - 1] + "\N{HORIZONTAL ELLIPSIS}" if room > 3 else ""
 
@@ -57,8 +57,8 @@ def _frame(box: Box, levels: int) -> str:
     return (
         f'<svg class="frame{" vanished" * box.vanished}" x="{_percent(place.left)}" '
         f'y="{(levels - 1 - place.level) * _ROW}" width="{_percent(place.width)}" height="{_ROW - 1}" '
-        f'data-name="{_text(place.node.name)}" data-figure="{_text(box.figure)}" data-level="{place.level}">'
-        f"<title>{_text(f'{place.node.name}: {box.detail}')}</title>"
+        f'data-name="{_text(place.name)}" data-figure="{_text(box.figure)}" data-level="{place.level}">'
+        f"<title>{_text(f'{place.name}: {box.detail}')}</title>"
         f'<rect width="100%" height="100%" fill="{box.fill}"/>'
         f'<text x="3" y="12.5">{_text(_label(box))}</text></svg>'
     )

@@ -1,56 +1,94 @@
-"""Stacks merged into a tree, and laid out as boxes."""
+"""Folded stacks laid out as boxes.
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+Once sorted, the stacks under a frame stand together. So no tree is built, and the work is in proportion
+to the frames that are wide enough to draw.
+"""
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tcprof_flame.folded import Weights, in_order
 
 #: A narrower frame is left out. Zoomed in on a tenth of the graph, it would be about a pixel wide.
 NARROWEST = 1e-4
+_AFTER_SEMICOLON = chr(ord(";") + 1)
 
 
-@dataclass(slots=True)
-class Node:
-    """A frame at one place in the stacks. Its amounts include all that it calls."""
+class NodePosition(NamedTuple):
+    """A frame at one place in the stacks."""
 
     name: str
-    width: float = 0
-    #: By whatever key the graph uses: an event, or a side of a difference.
-    weights: dict[str, float] = field(default_factory=dict)
-    samples: Counter[str] = field(default_factory=Counter)
-    children: dict[str, "Node"] = field(default_factory=dict)
-
-    def add(self, frames: Sequence[str], key: str, *, weight: float, samples: int, width: float) -> None:
-        path = [self]
-        for name in frames:
-            children = path[-1].children
-            path.append(children.get(name) or children.setdefault(name, Node(name)))
-        for node in path:
-            node.width += width
-            node.weights[key] = node.weights.get(key, 0) + weight
-            node.samples[key] += samples
-
-
-@dataclass(frozen=True)
-class NodePosition:
-    node: Node
-    parent: Node | None
+    #: Its caller's name. None for the root.
+    parent: str | None
     level: int
     #: As shares of the root's width.
     left: float
     width: float
+    #: Each column's sum over the frame and all that it calls.
+    amounts: dict[str, float]
 
 
-def lay_out(root: Node, order: Sequence[str] = ()) -> Iterator[NodePosition]:
+class _Frame(NamedTuple):
+    name: str
+    #: Its stack and a semicolon, which is how the stacks of its callees begin.
+    prefix: str
+    #: Where the stack that ends in it stands, if there is one, and where its callees' do.
+    own: slice
+    callees: slice
+
+
+class _SortedStacks:
+    def __init__(self, widths: Weights, columns: Mapping[str, Weights]) -> None:
+        others = [column for column in columns.values() if column is not widths]
+        self.stacks = sorted(dict.fromkeys(itertools.chain(widths, *others)) if others else widths)
+        self.columns = {key: in_order(self.stacks, column) for key, column in columns.items()}
+        self.before = [0, *itertools.accumulate(in_order(self.stacks, widths))]
+
+    def share(self, frame: _Frame) -> float:
+        own, callees, before = frame.own, frame.callees, self.before
+        width = before[own.stop] - before[own.start] + before[callees.stop] - before[callees.start]
+        return width / before[-1] if before[-1] else 0
+
+    def amounts(self, frame: _Frame) -> dict[str, float]:
+        return {key: sum(each[frame.own]) + sum(each[frame.callees]) for key, each in self.columns.items()}
+
+    def callees(self, frame: _Frame) -> Iterator[_Frame]:
+        """All the wide ones. Their own stack or their callees have half the width, which no step jumps."""
+        stacks, before, (low, high) = self.stacks, self.before, (frame.callees.start, frame.callees.stop)
+        step, at, skip = before[-1] * NARROWEST / 2.01, low, len(frame.prefix)
+        found = set()
+        while at < high and (at := max(at, bisect_right(before, before[at] + step, at, high + 1) - 1)) < high:
+            name, has_callees, _ = stacks[at][skip:].partition(";")
+            path = frame.prefix + name
+            own = bisect_left(stacks, path, low, high)
+            first = bisect_left(stacks, path + ";", own, high)
+            end = bisect_left(stacks, path + _AFTER_SEMICOLON, first, high)
+            if name not in found:
+                found.add(name)
+                yield _Frame(name, path + ";", slice(own, own + (stacks[own] == path)), slice(first, end))
+            at = end if has_callees else at + 1
+
+
+def lay_out(
+    widths: Weights, columns: Mapping[str, Weights], order: Sequence[str] = ()
+) -> Iterator[NodePosition]:
     """Parents before their children. Those named in `order` come first, and the rest by name."""
     rank = {name: index for index, name in enumerate(order)}
-    waiting = [NodePosition(root, None, 0, 0, 1)]
+    stacks = _SortedStacks(widths, columns)
+    root = _Frame("all", "", slice(0, 0), slice(0, len(stacks.stacks)))
+    waiting = [(root, NodePosition(root.name, None, 0, 0, 1, stacks.amounts(root)))]
     while waiting:
-        place = waiting.pop()
+        frame, place = waiting.pop()
         yield place
         left = place.left
-        for name in sorted(place.node.children, key=lambda name: (rank.get(name, len(rank)), name)):
-            child = place.node.children[name]
-            width = child.width / root.width if root.width else 0
-            if width >= NARROWEST:
-                waiting.append(NodePosition(child, place.node, place.level + 1, left, width))
-            left += width
+        for callee in sorted(
+            stacks.callees(frame), key=lambda each: (rank.get(each.name, len(rank)), each.name)
+        ):
+            if (width := stacks.share(callee)) >= NARROWEST:
+                amounts = stacks.amounts(callee)
+                waiting.append(
+                    (callee, NodePosition(callee.name, frame.name, place.level + 1, left, width, amounts))
+                )
+                left += width

@@ -6,11 +6,12 @@ from tcprof_flame import stacks
 
 def other_events(profile: Profile) -> str:
     """Empty, unless a file holds more than the event that is shown."""
-    first, *others = (
-        f"{event} ({stacks.sample_count(profile, event):,} samples)" for event in profile.events
-    )
-    if not others:
+    if len(profile.events) < 2:
         return ""
+    first, *others = (
+        f"{event} ({count:,} samples)" if (count := stacks.sample_count(profile, event)) else event
+        for event in profile.events
+    )
     return f"{profile.kernel}: showing {first}. Choose with --event: it also has {', '.join(others)}."
 
 

@@ -7,7 +7,7 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import options
-from tcprof.workflows.fold import fold as fold_file
+from tcprof.workflows.fold import read
 from tcprof_analyze.present.fold import document, other_events
 from tcprof_core import files, keeping
 from tcprof_core.files import STDIN
@@ -24,7 +24,7 @@ MergeLinks = Annotated[
 def fold(
     file: Annotated[
         str,
-        typer.Argument(help="A perf.data, `perf script` text or folded stacks, gzipped or not; - is stdin."),
+        typer.Argument(help="A perf.data, text from perf, bpftrace or bcc, or folded stacks; - is stdin."),
     ] = STDIN,
     event: Annotated[str | None, typer.Option("--event", help="Fold this event, not the first.")] = None,
     kernel: Annotated[bool, typer.Option("--kernel", help="Mark kernel frames with _[k].")] = False,
@@ -44,7 +44,7 @@ def fold(
     """
     if output:
         files.check_writable(output, overwrite=force)
-    profile = fold_file(file, event=event, kernel=kernel, strip_tags=strip_tags, merge_links=merge_links)
+    profile = read(file, event=event, kernel=kernel, strip_tags=strip_tags, merge_links=merge_links)
     if note := other_events(profile):
         terminal.note(note)
     for doubt in stacks.doubts(profile):
@@ -55,7 +55,7 @@ def fold(
         terminal.print_json(document(profile))
     elif not output:
         # The stacks are data, whose bytes stay as they are unless a terminal would obey them.
-        lines = folded.lines(stacks.weights(profile))
+        text = folded.encode(stacks.weights(profile))
         if sys.stdout.isatty():
-            lines = (terminal.printable(line.decode(errors="replace")).encode() for line in lines)
-        sys.stdout.buffer.writelines(lines)
+            text = terminal.printable(text.decode(errors="replace")).encode()
+        sys.stdout.buffer.write(text)

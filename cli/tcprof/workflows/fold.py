@@ -19,10 +19,19 @@ def fold(
     strip_tags: bool = False,
     merge_links: bool = False,
 ) -> Profile:
-    """Read a perf.data, `perf script` text, folded stacks or a saved profile, gzipped or not; "-" is stdin.
+    """Read a perf.data, the text of perf, bpftrace or bcc, folded stacks or a saved profile; "-" is stdin.
 
     `tcprof_flame.stacks.weights` gives the result's folded stacks. `kernel` marks kernel frames with `_[k]`.
     """
+    return stacks.split(
+        read(file, event=event, kernel=kernel, strip_tags=strip_tags, merge_links=merge_links)
+    )
+
+
+def read(
+    file: str | Path, *, event: str | None, kernel: bool = False, strip_tags: bool, merge_links: bool = False
+) -> Profile:
+    """As `fold`, but a stack's frames may still be joined."""
     if str(file) != STDIN:
         profile = read_profile(Path(file), str(file), event=event, mark_kernel=kernel)
     elif sys.stdin is None or sys.stdin.isatty():
@@ -45,7 +54,7 @@ def for_drawing(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]
         raise BadInput("stdin can be read only once", "Name a file for one side.")
     profiles: list[Profile] = []
     for index, spec in enumerate(specs):
-        profile = stacks.as_text(fold(spec, event=events[0] if events else None, strip_tags=True))
+        profile = stacks.as_text(read(spec, event=events[0] if events else None, strip_tags=True))
         if runs:
             profile.runs = runs[index]
         if profiles and profiles[0].events[0] in profile.events:
