@@ -3,24 +3,34 @@
 from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.calls.impact import Impact
-from tcprof_analyze.present import trace
+from tcprof_analyze.present import trace, verification
 from tcprof_analyze.present.blocks import (
     Block,
+    Gap,
     Table,
     Text,
     Tone,
 )
 from tcprof_analyze.present.numbers import modes_of, p_value, percent_range, with_margin
-from tcprof_analyze.regressions.comparison import Comparison, Comparisons
+from tcprof_analyze.regressions.accounts import VerifiedComparisons
+from tcprof_analyze.regressions.comparison import Comparison
 from tcprof_analyze.regressions.trace_gates import TraceComparisons
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.estimates import Estimate
 
 
-def of_report(report: Comparisons) -> Iterator[Block]:
+def of_report(report: VerifiedComparisons) -> Iterator[Block]:
+    yield from verification.faults(each.verification for each in report.kernels)
+    if report.broken:
+        yield Text("Nothing is compared, because broken code looks fast.", Tone.STRONG)
+        return
     yield from blocks(report.comparisons)
     if isinstance(report, TraceComparisons):
         yield from trace.difference(report.instructions)
+    if checked := [each for each in report.kernels if each.verification.tried]:
+        yield Gap()
+    for each in checked:
+        yield Text(f"{each.kernel} {verification.in_brief(each.verification)}.", Tone.NOTE)
 
 
 def blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:

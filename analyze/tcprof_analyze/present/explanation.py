@@ -35,7 +35,11 @@ def present(explanation: Explanation) -> Presentation:
         [] if explanation.complete else ["this run was interrupted, and has fewer rounds than were planned."]
     )
     return Presentation(
-        lambda: {"conclusion": conclusion(explanation), **msgspec.structs.asdict(explanation)},
+        lambda: {
+            "conclusion": conclusion(explanation),
+            "caution": _NOT_A_PATCH,
+            **msgspec.structs.asdict(explanation),
+        },
         lambda: _blocks(explanation),
         [*cut_short, *explanation.notes],
     )

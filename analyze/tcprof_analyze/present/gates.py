@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from tcprof_analyze.present import trace
+from tcprof_analyze.present import trace, verification
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
@@ -79,6 +79,12 @@ def _sites(judgements: Sequence[Judgement]) -> Iterator[Block]:
 
 
 def check_blocks(check: Check) -> Iterator[Block]:
+    if check.broken and check.verification:
+        yield from verification.faults([check.verification])
+        yield Text(
+            f"Failed: {check.kernel} is broken, so it is not held against {check.baseline}.", Tone.STRONG
+        )
+        return
     rows: list[tuple[How, Sequence[Words]]] = [
         (each.how, [each.label, *_figures(each, check.measure), _verdict(each.verdict)])
         for each in check.checks
@@ -93,13 +99,19 @@ def check_blocks(check: Check) -> Iterator[Block]:
         yield Text("Both sides ran just now, in the same rounds, so the machine's drift cancels.", Tone.NOTE)
     if same := [each.shape for each in check.checks if each.same_code]:
         yield Text(f"Both sides ran identical JIT code: {', '.join(same)}.")
+    if check.verification:
+        yield Text(f"Verify: {verification.in_brief(check.verification)}.", Tone.NOTE)
     yield Text(_conclusion(check), Tone.STRONG)
 
 
 def _conclusion(check: Check) -> str:
     limit = "" if check.measure == "kind" else f" beyond {check.max_regression * 100:g}%"
+    worse = [each for each in check.checks if each.verdict is Verdict.REGRESSION]
+    if worse and all(each.added for each in worse):
+        added = " and a ".join(dict.fromkeys(str(each.added) for each in worse))
+        return f"Regression: {check.kernel} adds a {added} to a call's path, which no allowance covers."
     if check.regression:
-        second = all(each.how is How.SECOND for each in check.checks if each.verdict is Verdict.REGRESSION)
+        second = all(each.how is How.SECOND for each in worse)
         how = ", by replay of their code" if second else ""
         return f"Regression{limit}: {check.kernel} is worse than {check.baseline}{how}."
     if check.unseen:
@@ -126,10 +138,13 @@ def _conclusion(check: Check) -> str:
 
 
 def bisection_blocks(result: Bisection) -> Iterator[Block]:
+    yield from verification.faults(result.broken)
     rows = []
     for step in result.steps:
         word = {True: "changed", False: "same", None: "skipped"}[step.changed]
-        for each in (each for each in step.checks if each.site is None):
+        for each in (
+            each for each in step.checks if each.site is None and each.verdict is not Verdict.BROKEN
+        ):
             # Of a kernel's several rows, only those that show the change are marked with it.
             mark = word if each.differs or not step.changed else ""
             rows.append((each.how, [step.kernel, each.shape, *_figures(each, result.measure), mark]))
@@ -147,7 +162,8 @@ def bisection_blocks(result: Bisection) -> Iterator[Block]:
 
 def _finding(result: Bisection) -> str:
     if result.first_changed and not result.undecided:
-        return f"The first change is at {result.first_changed}, after {result.last_unchanged}."
+        broken = " It is broken." * any(each.kernel == result.first_changed for each in result.broken)
+        return f"The first change is at {result.first_changed}, after {result.last_unchanged}.{broken}"
     if result.first_changed:
         return f"The first change is at one of {', '.join([*result.undecided, result.first_changed])}."
     size = f" beyond {result.min_change * 100:g}%" if result.min_change and result.measure != "kind" else ""

@@ -1,7 +1,9 @@
 """The result of `verify`, and what other commands say of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from tcprof_analyze.present.blocks import Block, Gap, Presentation, Span, Table, Text, Tone, Words
 from tcprof_core.documents.verification import Behaviour, Observation, Verification
@@ -22,6 +24,17 @@ def faults(results: Iterable[Verification]) -> Iterator[Block]:
             )
             yield from (Text(f"{each.name}: {each.found} ({each.how})", label="  ") for each in result.faults)
             yield Gap()
+
+
+def led_by_faults(shown: Presentation, results: Sequence[Verification]) -> Presentation:
+    """For a command that shows code, which is worth seeing even if it is broken."""
+
+    def json() -> object:
+        document, broken = shown.json(), [each for each in results if each.broken]
+        return {**document, "broken": broken} if broken and isinstance(document, dict) else document
+
+    warnings = [*(warning for each in results for warning in each.warnings), *shown.warnings]
+    return replace(shown, json=json, blocks=lambda: chain(faults(results), shown.blocks()), warnings=warnings)
 
 
 def in_brief(result: Verification) -> str:

@@ -9,6 +9,7 @@ import msgspec
 from tcprof_analyze.regressions.checking import Gate
 from tcprof_analyze.regressions.gates import Judgement, Measure, Verdict
 from tcprof_analyze.regressions.sides import Side
+from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import CannotMeasure
 
 
@@ -43,6 +44,8 @@ class Bisection(msgspec.Struct, kw_only=True):
     started: list[str]
     steps: list[BisectionStep]
     warnings: list[str]
+    #: Of each kernel that was judged and fails a check of `verify`. Such a kernel counts as changed.
+    broken: list[Verification] = []
 
 
 def search(count: int, free: Collection[int], changed: Callable[[int], bool | None]) -> tuple[int, int]:
@@ -71,7 +74,7 @@ def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
     )
     by_code = gate.measure != "time" or gate.replay
     # A failure of the first kernel must end the search, not skip each of the others.
-    for shape in gate.shapes if by_code else ():
+    for shape in gate.shapes if by_code and not start.verification.broken else ():
         start.recording.shape(shape)
     steps: list[BisectionStep] = []
     warnings: list[str] = []
@@ -90,6 +93,7 @@ def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
 
     low, high = search(len(sides), [n for n, side in enumerate(sides) if not side.live], changed)
     asked = {start.spec, *(step.kernel for step in steps)}
+    broken = {step.kernel for step in steps if any(each.verdict is Verdict.BROKEN for each in step.checks)}
     return Bisection(
         measure=gate.measure,
         min_change=gate.limit,
@@ -100,6 +104,7 @@ def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
         started=[side.spec for side in sides if side.live and side.spec in asked],
         steps=steps,
         warnings=list(dict.fromkeys(warnings)),
+        broken=[side.verification for side in sides if side.spec in broken],
     )
 
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from tcprof_analyze.regressions import gates, sides, site_gates, trace_gates
+from tcprof_analyze.regressions import barriers, gates, sides, site_gates, trace_gates
 from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
 from tcprof_analyze.regressions.sides import Meter, Side, Timed
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import Series
 from tcprof_core.documents.recording import SHAPES, Recording
-from tcprof_core.errors import CannotMeasure, TcprofError
+from tcprof_core.documents.verification import BrokenKernel, Verification
+from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.diff.calls import Allowed, not_loaded_reasons
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.image.listing import Image
@@ -34,6 +35,10 @@ class Check(msgspec.Struct, kw_only=True):
     warnings: list[str]
     #: Some of the user's programs did not load, so their code was not judged.
     unseen: bool = False
+    #: The kernel fails a check of `verify`. That counts as a regression, and nothing was measured.
+    broken: bool = False
+    #: Of the kernel, not of the baseline.
+    verification: Verification | None = None
 
 
 @dataclass(frozen=True)
@@ -55,20 +60,33 @@ class Gate:
     def check(self, a: Side, b: Side) -> Check:
         checks, warnings = self.judge(a, b)
         verdicts = {each.verdict for each in checks}
+        broken = Verdict.BROKEN in verdicts
         return Check(
             baseline=a.name,
             kernel=b.name,
             measure=self.measure,
             max_regression=self.limit,
-            regression=Verdict.REGRESSION in verdicts,
+            regression=broken or Verdict.REGRESSION in verdicts,
             inconclusive=Verdict.INCONCLUSIVE in verdicts and Verdict.REGRESSION not in verdicts,
             checks=checks,
             warnings=warnings + self.allowed.warnings(),
             unseen=Verdict.UNSEEN in verdicts,
+            broken=broken,
+            verification=b.verification,
         )
 
     def judge(self, a: Side, b: Side) -> Judged:
         """`b` against `a`, shape by shape. Every verdict of `check` and `bisect` comes through here."""
+        if b.verification.broken:
+            return [gates.by_fault(each) for each in b.verification.faults], list(b.verification.warnings)
+        if a.verification.broken:
+            # Failing every kernel for the baseline's fault would send a bisection astray.
+            error, remedy = BrokenKernel(a.verification), "Choose a baseline that passes `tcprof verify`."
+            raise BadInput(f"the baseline {error.message}", remedy, detail=error.detail)
+        checks, notes = self._measured(a, b)
+        return checks, [*a.verification.warnings, *b.verification.warnings, *notes]
+
+    def _measured(self, a: Side, b: Side) -> Judged:
         if self.measure == "instructions" and (a.is_trace or b.is_trace or (a.needs_trace and b.needs_trace)):
             return self._by_trace(a, b)
         return self._by_time(a, b) if self.measure == "time" else self._by_code(a.recording, b.recording)
@@ -98,11 +116,14 @@ class Gate:
         return checks, notes
 
     def _of_shape(self, a: Recording, b: Recording, shape: str) -> list[Judgement]:
-        """An object's instructions are those that the packet runs, or if a helper hides those, all."""
         if self.measure == "kind":
             if shape in SHAPES:
                 return [gates.by_kind(shape, [call_path(a, shape).kind], [call_path(b, shape).kind])]
             return site_gates.by_site(Image(a, shape), Image(b, shape), self.allowed)
+        return [*self._by_instructions(a, b, shape), *barriers.added(Image(a, shape), Image(b, shape))]
+
+    def _by_instructions(self, a: Recording, b: Recording, shape: str) -> list[Judgement]:
+        """An object's instructions are those that the packet runs, or if a helper hides those, all."""
         if shape in SHAPES:
             before, after = (_instructions_per_call(each, shape) for each in (a, b))
             return [gates.by_count(f"{shape}, per call", before, after, self.limit)]

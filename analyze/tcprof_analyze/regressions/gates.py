@@ -10,6 +10,7 @@ import msgspec
 from tcprof_analyze.regressions.comparison import Comparison, Outcome
 from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.measurement import REPLAY
+from tcprof_core.documents.verification import Observation
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.estimates import CERTAINTY, Estimate
 from tcprof_jit.x86.roles import Kind
@@ -29,6 +30,8 @@ class Verdict(StrEnum):
     ALLOWED = "allowed"
     #: A side did not load the program.
     UNSEEN = "unseen"
+    #: The kernel fails a check of `verify`, so nothing was measured.
+    BROKEN = "broken"
 
 
 class How(StrEnum):
@@ -73,16 +76,23 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     site: str | None = None
     #: The functions and lines that changed, in a judgement of traces.
     changes: TraceChanges | None = None
+    #: The kind of instruction that was added, and that fails whatever the limit.
+    added: str | None = None
 
     @property
     def differs(self) -> bool:
-        return self.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED)
+        return self.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED, Verdict.BROKEN)
 
     def leaves_open(self, limit: float, *, either_way: bool) -> bool:
         """Whether a regression, or with `either_way` any change, is neither shown nor ruled out."""
         if either_way and self.verdict is Verdict.PASS and self.change and self.change.margin:
             return self.change.low < -limit
         return self.verdict is Verdict.INCONCLUSIVE
+
+
+def by_fault(fault: Observation) -> Judgement:
+    how = How.IN_KERNEL if fault.how == How.IN_KERNEL else How.REPLAY
+    return Judgement(label=fault.name, how=how, baseline="", candidate=fault.found, verdict=Verdict.BROKEN)
 
 
 def by_time(comparison: Comparison, limit: float) -> Judgement:

@@ -13,6 +13,7 @@ from tcprof_analyze.regressions import comparison
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput
 
 #: Whether the rounds so far of two interleaved sides answer the question. With none, precision does.
@@ -38,6 +39,11 @@ class Side(ABC):
     @abstractmethod
     def recording(self) -> Recording:
         """Its JIT code."""
+
+    @property
+    @abstractmethod
+    def verification(self) -> Verification:
+        """Whether its tail calls work. A kernel that can run is recorded for this."""
 
     @abstractmethod
     def time(self, depths: Sequence[int] | None, share: float) -> None:

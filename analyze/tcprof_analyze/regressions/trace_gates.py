@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from tcprof_analyze.regressions import gates
-from tcprof_analyze.regressions.comparison import Comparisons
+from tcprof_analyze.regressions import barriers, gates
+from tcprof_analyze.regressions.accounts import VerifiedComparisons
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
 from tcprof_analyze.regressions.sides import Side
 from tcprof_analyze.traces import changes, counts
@@ -11,9 +11,10 @@ from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_jit.image import traced
 
 
-class TraceComparisons(Comparisons, kw_only=True):
+class TraceComparisons(VerifiedComparisons, kw_only=True):
     """Counts are exact, so `comparisons`, which holds tests of significance, is empty."""
 
     instructions: TraceChanges
@@ -42,4 +43,6 @@ def judge(a: Trace, b: Trace, limit: float) -> tuple[list[Judgement], list[str]]
             f"{results}, so their counts are not of the same work",
             "If that change is intended, make a new baseline.",
         )
-    return [replace(judged, how=How.TRACE, shape=OBJECT, changes=found.instructions)], found.warnings
+    judged = replace(judged, how=How.TRACE, changes=found.instructions)
+    added = barriers.added(traced.image(a), traced.image(b))
+    return [replace(each, shape=OBJECT) for each in (judged, *added)], found.warnings

@@ -53,8 +53,9 @@ def check(
 ) -> None:
     """Fail if a kernel has regressed from a baseline: a gate for CI and `git bisect run`.
 
-    Exits 0 for no regression, 1 for a regression, 125 if it cannot be measured here, and 128 for bad
-    input. Recordings and emulated kernels are timed by replay, and then the other side is too.
+    Exits 0 for no regression, 1 for a regression or a broken kernel, 125 if it cannot be measured here,
+    and 128 for bad input. Recordings and emulated kernels are timed by replay, and then the other side is
+    too.
 
     \b
     Examples:

@@ -1,12 +1,14 @@
 """`tcprof compare`"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tcprof.commands import dry_run, groups, options
 from tcprof.finish import show
 from tcprof_analyze.present.blocks import Presentation
+from tcprof_core.documents.verification import BrokenKernel
+from tcprof_core.errors import BadInput
 
 app = options.new_app()
 
@@ -22,6 +24,10 @@ def compare(
     depths: options.Depths = None,
     budget: options.Budget = None,
     cpu_id: options.CpuId = None,
+    format: Annotated[
+        Literal["text", "markdown"] | None,
+        typer.Option("--format", help="One table of 72 columns over all shapes, for a cover letter."),
+    ] = None,
     *,
     outputs: groups.Printed,
     access: groups.KernelAccess,
@@ -30,19 +36,28 @@ def compare(
 
     It takes results that run, replay, rulesets, xdp or egress saved with -o. Kernels are timed first:
     inside themselves if both run on real hardware, and otherwise both by replay. Two traces are compared
-    by their instructions.
+    by their instructions. Exits 1, with no figures, if a kernel fails `tcprof verify`.
 
     \b
-    Example:
+    Examples:
       tcprof compare before.json after.json
+      tcprof compare before.json ~/linux --format text
     """
     from tcprof.workflows import compare as workflow
     from tcprof.workflows import run, workloads
-    from tcprof_analyze.present import comparison
+    from tcprof_analyze.present import comparison, cover_letter
 
+    if format and outputs.json:
+        raise BadInput("--format and --json both choose the output", "Give only one.")
     if access.dry_run:
         dry_run.show([a, b] if b else [a], access)
         return
     chosen = workloads.choose(shape) if shape else None
-    report = workflow.compare(a, b, chosen, run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id), access)
-    show(Presentation(lambda: report, lambda: comparison.of_report(report), report.warnings), outputs)
+    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
+    report = workflow.compare(a, b, chosen, settings, access, every_shape=bool(format))
+    if format:
+        show(Presentation(lambda: report, lambda: cover_letter.blocks(report, format)), outputs)
+    else:
+        show(Presentation(lambda: report, lambda: comparison.of_report(report), report.warnings), outputs)
+    if report.broken:
+        raise typer.Exit(BrokenKernel.exit_status)

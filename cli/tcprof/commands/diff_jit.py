@@ -5,8 +5,10 @@ import typer
 from tcprof.commands import dry_run, groups, listing_options, options
 from tcprof.finish import finish
 from tcprof.workflows import jit
+from tcprof_analyze.present.blocks import Presentation
 from tcprof_analyze.present.diff_jit import present
 from tcprof_analyze.present.listings import Look
+from tcprof_jit.diff.changes import Diff
 from tcprof_jit.x86.text import Syntax
 
 app = options.new_app()
@@ -41,9 +43,18 @@ def diff_jit(
         dry_run.show([a, b], access, choice)
         return
     shape, look = jit.one_shape(shape), Look(syntax, opcodes, unified, full)
+
+    def shown(diff: Diff) -> Presentation:
+        plain, checked = present(diff, shape, look), jit.verified(diff)
+        if not checked:
+            return plain
+        from tcprof_analyze.present import verification
+
+        return verification.led_by_faults(plain, checked)
+
     finish(
         outputs,
         lambda: jit.diff_jit(a, b, jit.chosen_workloads(choice), access, shape=shape, site=site),
-        lambda diff: present(diff, shape, look),
-        to_save=lambda diff: present(diff, shape, look).json(),
+        shown,
+        to_save=lambda diff: shown(diff).json(),
     )

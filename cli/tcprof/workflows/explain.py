@@ -8,6 +8,7 @@ from tcprof_bpf.workload import Workload
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
+from tcprof_jit.verify import verdict
 from tcprof_profile.experiment import trials
 from tcprof_profile.replay import subjects
 from tcprof_profile.replay.confinement import Conditions
@@ -35,4 +36,6 @@ def explain(
     conditions = Conditions(subjects.choose_cpu(cpu_id))
     found = replay.recordings_of([a, b], workloads, access)
     shape = workloads[0].shape if workloads else shape or found[0].default_shape
-    return trials.conduct(found, shape, depths, conditions, budget_s, findings.in_doubt)
+    experiment = trials.conduct(found, shape, depths, conditions, budget_s, findings.in_doubt)
+    experiment.notes += verdict.out_of_date(found)
+    return experiment

@@ -9,6 +9,7 @@ from tcprof_analyze.calls import impact as analysis
 from tcprof_analyze.regressions.results import saving_per_call
 from tcprof_bpf import chain
 from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 
@@ -34,6 +35,8 @@ def impact(
             "Save them with -o, or give --saving.",
         )
     report = compare.compare(results[0], results[1] if len(results) > 1 else None)
+    if report.broken:
+        raise BrokenKernel(next(each.verification for each in report.kernels if each.verification.broken))
     saving, source = saving_per_call(report, None if shape is None else chain.parse_shapes([shape])[0])
     found = analysis.impact(saving, calls_per_packet, packets_per_s)
     return replace(found, source=source, warnings=report.warnings)

@@ -15,8 +15,10 @@ from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools
 from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_jit.diff.changes import diff
+from tcprof_jit.verify import verdict
 
 MANIFEST = "investigation.json"
 
@@ -57,6 +59,8 @@ def investigate(
     if len(recordings) < 2:
         resolve.values(outcomes)
     jit.check_loaded_object(recordings, workloads)
+    resolve.values([each for each in outcomes if isinstance(each.error, BrokenKernel)])
+    verdict.require_sound(recordings)
     shape = shape or next(iter(diff(*recordings[:2]).shapes))
     for a, b in itertools.pairwise(recordings):
         diff(a, b, shape=shape)

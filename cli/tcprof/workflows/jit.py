@@ -10,8 +10,10 @@ from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS, Recording
+from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff.changes import Diff, diff
+from tcprof_jit.image import shipped
 from tcprof_kernels.machine import Needs
 
 
@@ -60,6 +62,18 @@ def diff_jit(
 ) -> Diff:
     """What changed between two kernels' code for the reference chain, or for `workloads`."""
     return diff(*_recordings([a, b], workloads, access), shape=shape, site=site)
+
+
+def verified(found: Diff) -> list[Verification]:
+    """Quickly: shipped recordings are left out, and one that its kernel checked is not replayed."""
+    own = [
+        each for each in (found.a, found.b) if each.name not in shipped.names() and each.source != "imported"
+    ]
+    if not own:
+        return []
+    from tcprof_jit.verify.verdict import verify
+
+    return [verify(each, replay=not each.verification) for each in own]
 
 
 def _recordings(

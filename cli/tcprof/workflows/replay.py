@@ -8,6 +8,7 @@ from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
+from tcprof_jit.verify import verdict
 from tcprof_profile.replay import proof, sandbox, series, subjects
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.proof import Counts
@@ -15,9 +16,13 @@ from tcprof_profile.replay.series import prove as prove
 
 
 def recordings_of(
-    sources: Sequence[str | Recording], workloads: Sequence[Workload] | None, access: resolve.Access
+    sources: Sequence[str | Recording],
+    workloads: Sequence[Workload] | None,
+    access: resolve.Access,
+    *,
+    verify: bool = True,
 ) -> list[Recording]:
-    """Reads or records each KERNEL argument among the sources."""
+    """Reads or records each KERNEL argument among the sources. Raises BrokenKernel."""
     sandbox.check_platform()
     sources = [
         one for each in sources for one in (resolve.expand([each]) if isinstance(each, str) else [each])
@@ -33,6 +38,7 @@ def recordings_of(
                     f"{recording.name} is a recording of other code than {workload.object}",
                     "Record that object, or leave --object out.",
                 )
+    verdict.require_sound(found if verify else ())
     return found
 
 
@@ -57,6 +63,7 @@ def replay(
     cpu_id: int | None = None,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
     answered: Callable[[list[Series]], bool] | None = None,
+    verify: bool = True,
 ) -> Measurement:
     """Time each shape of each kernel natively, all interleaved. `budget_s` is seconds of timing in all.
 
@@ -65,16 +72,21 @@ def replay(
     The rounds end before the budget once `answered` says so of them, or by default once they are precise.
 
     A trace gives the time of a whole packet. An object is traced if its path needs helpers or maps.
+    A kernel that fails a check raises `BrokenKernel`, unless the caller turns `verify` off.
     """
     run.check_seconds("--budget", budget_s)
     conditions = Conditions(subjects.choose_cpu(cpu_id), ssbd)
     shapes = [workload.shape for workload in workloads] if workloads else shapes
     sandbox.check_platform()
     if (traces := packet_replay.named(sources, workloads, access)) is None:
-        found = recordings_of([each for each in sources if not isinstance(each, Trace)], workloads, access)
+        found = recordings_of(
+            [each for each in sources if not isinstance(each, Trace)], workloads, access, verify=verify
+        )
         why = None if depths else packet_replay.obstacle(found, workloads)
         if why is None:
-            return series.measure(found, shapes, depths, conditions, budget_s, answered)
+            measurement = series.measure(found, shapes, depths, conditions, budget_s, answered)
+            measurement.series[0].notes += verdict.out_of_date(found)
+            return measurement
         traces = packet_replay.in_place_of([each.name for each in found], workloads, access, why)
     packet_replay.check_whole_path(shapes, depths)
     from tcprof_profile.native import timing

@@ -8,6 +8,7 @@ import msgspec
 
 from tcprof import inputs
 from tcprof.workflows import resolve, run, trace
+from tcprof_analyze.regressions.accounts import NO_CODE
 from tcprof_analyze.regressions.sides import Answered, Side, Timed, default_shapes, of_shapes, series_of
 from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
@@ -15,8 +16,10 @@ from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
 from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
 from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import BadInput, CannotMeasure, all_or_nothing
 from tcprof_jit.image.importing import opened
+from tcprof_jit.verify import verdict
 
 
 class KernelSide(Side):
@@ -39,6 +42,8 @@ class KernelSide(Side):
         self.workloads: Sequence[Workload] = ()
         self._trace: Trace | None = None
         self.measurement = inputs.document(spec, Measurement)
+        #: The recording that `verification` looked at, once it has.
+        self.verified: Recording | None = None
         kernel = None if self.measurement else resolve.kernel_or_none(spec, access)
         series = series_of(self.measurement, spec, prefer) if self.measurement else []
         super().__init__(spec, series, live=kernel is not None, emulated=bool(kernel and kernel.emulated))
@@ -49,7 +54,7 @@ class KernelSide(Side):
     @cached_property
     def recording(self) -> Recording:
         if self.measurement is None:
-            found = resolve.recording(self.spec, self.workloads or None, self.access)
+            found = resolve.recording(self.spec, self._recorded(), self.access)
             return found if self.name == self.spec else msgspec.structs.replace(found, name=self.name)
         kernel = self.series[0].kernel
         if kernel not in self.measurement.recordings:
@@ -74,6 +79,30 @@ class KernelSide(Side):
                 [self.spec], self.workloads, access, first_packet=bool(like and like.first_packet)
             )
         return msgspec.structs.replace(self._trace, name=self.name)
+
+    def _recorded(self) -> Sequence[Workload] | None:
+        """The whole reference chain in place of a part, since `verify` needs every shape of it."""
+        given = {each.shape: each for each in self.workloads}
+        if not (self.live and given.keys() & SHAPES):
+            return self.workloads or None
+        return list(({shape: chain.workload(shape) for shape in SHAPES} | given).values())
+
+    @cached_property
+    def verification(self) -> Verification:
+        if self.measurement and self.series[0].kernel not in self.measurement.recordings:
+            return verdict.untried(self.name, NO_CODE)
+        # A large object is slow to load, and neither its trace nor its time needs a recording of it.
+        apart = self.live and (self.needs_trace or self.in_kernel) and self.workloads[0].shape == OBJECT
+        try:
+            self.verified = resolve.recording(self.spec, None, self.access) if apart else self.recording
+        except BrokenKernel as crashed:
+            return crashed.verification
+        except CannotMeasure as error:
+            # A kernel can be timed even if its JIT is off, or hides its images.
+            if not (self.live and self.in_kernel):
+                raise
+            return verdict.untried(self.name, error.message)
+        return verdict.verify(self.verified)
 
     def _at(self, depths: Sequence[int] | None) -> run.RunSettings:
         listed = self.settings.depths or (",".join(map(str, depths)) if depths else None)
@@ -120,6 +149,10 @@ class TraceSide(Side):
     def __init__(self, spec: str) -> None:
         super().__init__(spec, [], live=False, emulated=False)
         self._trace = msgspec.structs.replace(trace.trace([spec])[0], name=spec)
+
+    @property
+    def verification(self) -> Verification:
+        return verdict.untried(self.name, "it is a trace")
 
     @property
     def shapes(self) -> list[str]:
@@ -169,11 +202,18 @@ class HostMeter:
     ) -> list[Series]:
         from tcprof.workflows.replay import replay
 
+        # The sides were verified under their shapes' true names, which these recordings may not have.
         budget_s, cpu_id = self.settings.budget_s, self.settings.cpu_id
         asked = (lambda both: answered(both[: len(shapes)], both[len(shapes) :])) if answered else None
         with all_or_nothing():
             return replay(
-                recordings, shapes=shapes, depths=depths, budget_s=budget_s, cpu_id=cpu_id, answered=asked
+                recordings,
+                shapes=shapes,
+                depths=depths,
+                budget_s=budget_s,
+                cpu_id=cpu_id,
+                answered=asked,
+                verify=False,
             ).series
 
     def instructions_per_run(self, recording: Recording, shape: str) -> int:

@@ -38,7 +38,7 @@ def recorder(
                 cached.provenance |= kernel.provenance()
                 return cached
         with kernel.start(needs) as machine, progress.task(f"recording {kernel.label}"):
-            made = verified.record(kernel, machine, chosen)
+            made = verified.record(kernel, machine, kernel.label, chosen)
         if path:
             # A full disk must not cost the result.
             with suppress(BadInput):

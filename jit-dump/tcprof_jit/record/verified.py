@@ -18,15 +18,15 @@ def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
     return replace(plain, files={**plain.files, **behaviour.files()})
 
 
-def record(kernel: Kernel, machine: Machine, workloads: Sequence[Workload]) -> Recording:
+def record(kernel: Kernel, machine: Machine, name: str, workloads: Sequence[Workload]) -> Recording:
     """The machine needs `needs(workloads)`, and may not survive if the recording fails its checks."""
     try:
-        made = recorder.record(machine, kernel.label, workloads)
+        made = recorder.record(machine, name, workloads)
     except KernelPanic as panic:
         if not all(each.shape in SHAPES for each in workloads):
             raise
         crash = behaviour.crash(panic, "the reference chain")
-        raise BrokenKernel(verdict.summed_up(kernel.label, [crash], machine.facts.release)) from panic
+        raise BrokenKernel(verdict.summed_up(name, [crash], machine.facts.release)) from panic
     made.provenance |= kernel.provenance()
     # The checks can crash a broken kernel, which matters unless it is a guest of ours.
     if machine.facts.accelerator or not verdict.verify(made).broken:

@@ -21,11 +21,11 @@ from tcprof_jit.verify.stage import LIMIT
 _NEWER_SOURCE = "newer_source"
 
 
-def verify(recording: Recording) -> Verification:
+def verify(recording: Recording, *, replay: bool = True) -> Verification:
     """Replay runs even where the kernel did, as it sees a stray read that a kernel may survive."""
-    replayed = by_replay(recording)
+    replayed = by_replay(recording) if replay else []
     observations = [*recording.verification, *_returned(recording, replayed), *replayed]
-    return summed_up(recording.name, observations, recording.kernel.release, list(_warnings(recording)))
+    return summed_up(recording.name, observations, recording.kernel.release, out_of_date([recording]))
 
 
 def require_sound(recordings: Iterable[Recording]) -> None:
@@ -73,9 +73,11 @@ def _returned(recording: Recording, replayed: Sequence[Observation]) -> Iterator
             )
 
 
-def _warnings(recording: Recording) -> Iterator[str]:
-    if source := recording.provenance.get(_NEWER_SOURCE):
-        yield (
-            f"the image of {recording.name} is older than its source {source}, so it may lack the latest "
-            "change. Run `make bzImage`."
-        )
+def out_of_date(recordings: Iterable[Recording]) -> list[str]:
+    """A warning for each that came from a tree which was changed and not built again."""
+    return [
+        f"the image of {each.name} is older than its source {each.provenance[_NEWER_SOURCE]}, so it may "
+        "lack the latest change. Run `make bzImage`."
+        for each in recordings
+        if _NEWER_SOURCE in each.provenance
+    ]

@@ -31,7 +31,7 @@ def time_both(
     with ExitStack() as stack:
         for kernel, name, workloads in contenders:
             machine = stack.enter_context(kernel.start(measure.needs(workloads, settings)))
-            bench, series, recording = measure.prepare(machine, name, workloads, settings)
+            bench, series, recording = measure.prepare(kernel, machine, name, workloads, settings)
             # An object is compared by its whole run, so the other depths would only cost rounds.
             bench.depths = {
                 shape: each[-1:] if shape == OBJECT else each for shape, each in bench.depths.items()

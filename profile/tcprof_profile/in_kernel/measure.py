@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from tcprof_bpf import chain
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.debug_data import origins
-from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import (
     FailedHost,
@@ -18,7 +17,8 @@ from tcprof_core.documents.measurement import (
 )
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_jit.record.recorder import record
+from tcprof_jit.record import verified
+from tcprof_jit.verify import verdict
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel, Machine, Needs
 from tcprof_profile import rounds, timed_code
@@ -119,7 +119,7 @@ class _Job:
 
     def _begin(self, machine: Machine, kernel: Kernel) -> tuple[Bench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
-        bench, series, recording = prepare(machine, kernel.label, self.workloads, self.settings)
+        bench, series, recording = prepare(kernel, machine, kernel.label, self.workloads, self.settings)
         total, least = self.settings.budget_s, self.settings.least_rounds
         budget_s = total / len(self.kernels) if total else DEFAULT_BUDGET_S * len(series)
         planned = rounds.plan(
@@ -141,7 +141,7 @@ def _extra(workloads: Sequence[Workload]) -> list[Workload]:
 
 
 def needs(workloads: Sequence[Workload], settings: RunSettings) -> Needs:
-    return runner.needs([*workloads, *_extra(workloads)], methods.named(settings.method).tools)
+    return verified.needs([*workloads, *_extra(workloads)], methods.named(settings.method).tools)
 
 
 def _settled(machine: Machine, workloads: Sequence[Workload]) -> list[Workload]:
@@ -155,11 +155,13 @@ def _bench(machine: Machine, workloads: Sequence[Workload], settings: RunSetting
 
 
 def prepare(
-    machine: Machine, label: str, asked: Sequence[Workload], settings: RunSettings
+    kernel: Kernel, machine: Machine, label: str, asked: Sequence[Workload], settings: RunSettings
 ) -> tuple[Bench, list[Series], Recording | None]:
     """An instrument, the series that its rounds go into, and the kernel's code. See `needs`."""
     workloads = _settled(machine, asked)
-    recording, notes = _try_recording(machine, label, [*map(_whole, workloads, asked), *_extra(asked)])
+    recording, notes = _try_recording(
+        kernel, machine, label, [*map(_whole, workloads, asked), *_extra(asked)]
+    )
     rejected = recording.rejected if recording else {}
     # If the kernel takes none of them, the first round says why.
     workloads = [each for each in workloads if each.shape not in rejected] or workloads
@@ -203,16 +205,18 @@ def _whole(settled: Workload, asked: Workload) -> Workload:
 
 
 def _try_recording(
-    machine: Machine, label: str, workloads: Sequence[Workload]
+    kernel: Kernel, machine: Machine, label: str, workloads: Sequence[Workload]
 ) -> tuple[Recording | None, list[str]]:
-    """A kernel can be timed even if it has no image to show, or hides it."""
+    """A kernel can be timed even if it has no image to show, or hides it. A broken one raises."""
     try:
-        return record(machine, label, workloads), []
+        recording = verified.record(kernel, machine, label, workloads)
     except CannotMeasure as error:
         interpreted = machine.facts.sysctls.get("net.core.bpf_jit_enable") == "0"
         return None, [] if interpreted else [
             f"no instructions were traced, as {error.message}. {error.remedy}"
         ]
+    verdict.require_sound([recording])
+    return recording, verdict.out_of_date([recording])
 
 
 def changed_fact(series: Series, machine: Machine, also: Sequence[str] = ()) -> str | None:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from tcprof_analyze.present import listings
@@ -19,10 +18,9 @@ from tcprof_analyze.present.blocks import (
     Tone,
     plain,
 )
+from tcprof_analyze.present.formats.text import wrapped
 from tcprof_core.escaping import printable
 
-#: What mailing lists expect.
-_WIDTH = 72
 _LISTING_WIDTH = 100
 # An underscore inside a word, as in bpf_prog, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&]|(?<=\S)~|(?<!\w)_+|_+(?!\w)|^[#+-](?= )")
@@ -37,6 +35,10 @@ def render(report: Report) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def render_blocks(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, _blocks(blocks))) + "\n"
+
+
 def _plain(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in printable(text))
 
@@ -45,24 +47,13 @@ def _escaped(text: str) -> str:
     return _MARKUP.sub(lambda found: "".join(f"\\{character}" for character in found[0]), _plain(text))
 
 
-def _wrapped(text: str, label: str = "") -> str:
-    return textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
 def _paragraph(text: str) -> str:
-    return _wrapped(_escaped(text))
+    return wrapped(_escaped(text))
 
 
 def _finding(text: str) -> str:
     parts = CODE.split(text)
-    return _wrapped("".join(f"`{_plain(part)}`" if i % 2 else _escaped(part) for i, part in enumerate(parts)))
+    return wrapped("".join(f"`{_plain(part)}`" if i % 2 else _escaped(part) for i, part in enumerate(parts)))
 
 
 def _fenced(lines: Iterable[str], language: str = "") -> str:
@@ -81,7 +72,7 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
 
 
 def _hanging(block: Text) -> list[str]:
-    return _wrapped(plain(block.text), block.label).splitlines()
+    return wrapped(plain(block.text), block.label).splitlines()
 
 
 def _block(block: Block) -> str:

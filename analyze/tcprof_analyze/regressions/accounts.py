@@ -1,0 +1,108 @@
+"""A comparison together with what was compared: each kernel's build, its mitigations and its checks."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tcprof_analyze.regressions.comparison import Comparisons
+from tcprof_core.documents.facts import KernelFacts, cpu_name
+from tcprof_core.documents.measurement import REPLAY, Measurement, Series
+from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.verification import Verification
+from tcprof_jit.verify import verdict
+
+#: Those that change the JIT's code, or what that code costs.
+_MITIGATIONS = (
+    "spectre_v2",
+    "retbleed",
+    "spec_rstack_overflow",
+    "indirect_target_selection",
+    "spec_store_bypass",
+)
+NO_CODE = "the result holds no JIT code"
+
+
+class KernelAccount(msgspec.Struct, kw_only=True):
+    #: "A" or "B".
+    side: str
+    kernel: str
+    release: str = ""
+    #: With "-dirty" for uncommitted changes. These three are empty where they are not known.
+    commit: str = ""
+    config_sha256: str = ""
+    image_sha256: str = ""
+    #: As in /sys/devices/system/cpu/vulnerabilities, and `bpf_jit_harden`.
+    mitigations: dict[str, str] = {}
+    #: The model of a guest's CPU, by which it chose its mitigations.
+    guest_cpu: str = ""
+    #: The CPU that it was timed on, and whether store bypass was disabled there.
+    cpu: str = ""
+    ssbd: bool | None = None
+    rounds: int | None = None
+    #: By shape.
+    instructions_per_call: dict[str, int] = {}
+    verification: Verification
+
+
+class VerifiedComparisons(Comparisons, kw_only=True):
+    #: Whether any kernel fails a check. There are then no comparisons.
+    broken: bool = False
+    kernels: list[KernelAccount] = []
+
+
+def account(
+    side: str,
+    verification: Verification,
+    recording: Recording | None = None,
+    series: Sequence[Series] = (),
+    timed_on: KernelFacts | None = None,
+) -> KernelAccount:
+    """`timed_on` is for a result that has no `series`."""
+    timed_on = series[0].machine if series else timed_on
+    replayed = bool(series) and series[0].method == REPLAY
+    facts = (
+        recording.kernel if recording else timed_on if timed_on and not replayed else KernelFacts(release="")
+    )
+    known = recording.provenance if recording else {}
+    mitigations = {
+        name: facts.vulnerabilities[name] for name in _MITIGATIONS if name in facts.vulnerabilities
+    }
+    if (harden := facts.sysctls.get("net.core.bpf_jit_harden", "0")) != "0":
+        mitigations["bpf_jit_harden"] = harden
+    return KernelAccount(
+        side=side,
+        kernel=verification.kernel,
+        release=facts.release or verification.release,
+        commit=known.get("commit", ""),
+        config_sha256=known.get("config_sha256", ""),
+        image_sha256=known.get("image_sha256", ""),
+        mitigations=mitigations,
+        guest_cpu=facts.guest_cpu,
+        cpu=cpu_name(timed_on) if timed_on else "",
+        ssbd=series[0].ssbd if series else None,
+        rounds=min((len(each.rounds) for each in series), default=None),
+        instructions_per_call={s.shape: s.instructions_per_call for s in series if s.instructions_per_call},
+        verification=verification,
+    )
+
+
+def of_saved(side: str, result: Measurement, kernel: str, spec: str) -> KernelAccount:
+    recording = result.recording(spec, kernel) if kernel in result.recordings else None
+    verification = verdict.verify(recording) if recording else verdict.untried(kernel, NO_CODE)
+    verification.kernel = kernel
+    return account(side, verification, recording, [each for each in result.series if each.kernel == kernel])
+
+
+def joined(report: Comparisons | None, kernels: Sequence[KernelAccount]) -> VerifiedComparisons:
+    """`report` is None if a kernel is broken."""
+    warnings = [warning for each in kernels for warning in each.verification.warnings]
+    return VerifiedComparisons(
+        comparisons=report.comparisons if report else [],
+        warnings=list(dict.fromkeys([*warnings, *(report.warnings if report else ())])),
+        broken=any_broken(kernels),
+        kernels=list(kernels),
+    )
+
+
+def any_broken(kernels: Sequence[KernelAccount]) -> bool:
+    return any(each.verification.broken for each in kernels)

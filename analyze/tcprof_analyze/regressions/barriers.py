@@ -1,0 +1,73 @@
+"""Instructions that cost far more than one each, so that no allowance on a count may let one in."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+
+from iced_x86 import Mnemonic, Register
+
+from tcprof_analyze.regressions.gates import How, Judgement, Verdict
+from tcprof_core.documents.recording import SHAPES
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.path import CallPath, call_path, path_through
+from tcprof_jit.x86.roles import Kind
+
+_FENCES = (Mnemonic.LFENCE, Mnemonic.MFENCE, Mnemonic.SFENCE, Mnemonic.SERIALIZE, Mnemonic.CPUID)
+
+
+class Barrier(StrEnum):
+    """The values are those of the JSON."""
+
+    FENCE = "fence"
+    LOCKED = "locked instruction"
+    RETPOLINE = "retpoline"
+
+
+def added(a: Image, b: Image) -> list[Judgement]:
+    """A regression for each kind of which a call on `b` runs more than any call on `a`."""
+    paths = [list(_paths(each)) for each in (a, b)]
+    before, after = Counter[Barrier](), Counter[Barrier]()
+    for most, own in zip((before, after), paths, strict=True):
+        for path in own:
+            most |= Counter(_barriers(path))
+    # `lfence; jmp` is the cheaper mitigation that takes a retpoline's place.
+    swapped = before[Barrier.RETPOLINE] > after[Barrier.RETPOLINE] and any(
+        path.kind is Kind.LFENCE_JMP for path in paths[1]
+    )
+    return [
+        Judgement(
+            label=f"{b.name}, {kind}s per call",
+            how=How.IMAGE,
+            baseline=before[kind],
+            candidate=after[kind],
+            verdict=Verdict.REGRESSION,
+            added=kind,
+        )
+        for kind in Barrier
+        if after[kind] > before[kind] + (swapped and kind is Barrier.FENCE)
+    ]
+
+
+def _paths(image: Image) -> Iterator[CallPath]:
+    """Of an object, through the sites of the programs that its packet passes, or else of all."""
+    if image.name in SHAPES:
+        yield call_path(image.recording, image.name)
+        return
+    for listing, site in image.sites():
+        if listing.program in (image.shape.path or image.programs):
+            yield path_through(image, listing, site)
+
+
+def _barriers(path: CallPath) -> Iterator[Barrier]:
+    lines = [step.line for step in path.steps]
+    for line in lines:
+        if line.instruction.mnemonic in _FENCES:
+            yield Barrier.FENCE
+        # An exchange with memory is locked without a prefix.
+        elif line.instruction.has_lock_prefix or (line.does(Mnemonic.XCHG) and line.has_memory()):
+            yield Barrier.LOCKED
+    for call, store in itertools.pairwise(lines):
+        over_return = store.has_memory(Register.RSP) and store.instruction.op0_register == Register.NONE
+        if call.does(Mnemonic.CALL) and store.does(Mnemonic.MOV) and over_return:
+            yield Barrier.RETPOLINE
