@@ -19,6 +19,10 @@ def fill(
     """Give a blank profile its stacks. One with nothing to draw is refused."""
     result.events = list(dict.fromkeys(map(events.base_name, result.events)))
     attribution.add_samples(result, text, code, path)
+    return checked(result)
+
+
+def checked(result: Profile) -> Profile:
     first = result.events[0]
     count = stacks.sample_count(result, first)
     if not count and result.method == "watch":

@@ -281,7 +281,7 @@ def provenance(result: Result) -> Iterator[str]:
     if result.emulated:
         yield (
             f"{result.kernel} ({result.release}) ran under emulation: its times say nothing about hardware. "
-            f"To time its code on this CPU, use `tcprof replay`."
+            f"To time its code on this CPU, use `tcprof replay` with the same arguments."
         )
     elif result.method == REPLAY:
         yield f"Replayed on {cpu}, with speculative store bypass {bypass}."

@@ -84,9 +84,9 @@ class PacketTimes:
         taken_out = [path.preparing_ns.value for time in self.times for path in time.paths]
         low, high = (f"{each:.0f}" for each in (min(taken_out), max(taken_out)))
         yield (
-            f"Replayed on {cpu_name(first)}, with speculative store bypass {bypass}. Stepping after each "
-            "round showed the guest's path, instruction for instruction. Putting memory back and starting "
-            f"a run take {low if low == high else f'{low} to {high}'} ns, which are taken out."
+            f"Replayed on {cpu_name(first)}, with speculative store bypass {bypass}. Stepping, before "
+            "and after the repeats, showed the guest's path instruction for instruction. Putting memory back "
+            f"and starting a run take {low if low == high else f'{low} to {high}'} ns, which are taken out."
         )
         estimated = any(time.cycles and not time.cycles_counted for time in self.times)
         mark = " ~ marks an estimate from the time and the core clock." * estimated

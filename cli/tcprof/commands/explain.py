@@ -14,7 +14,9 @@ from tcprof_core.errors import BadInput
 
 app = options.new_app()
 
-Other = Annotated[str | None, typer.Argument(help="The other KERNEL. Leave it out to show a saved result.")]
+Other = Annotated[
+    str | None, typer.Argument(help="The other KERNEL. Leave it out for a saved result, or for one trace.")
+]
 
 
 @app.command()
@@ -33,23 +35,28 @@ def explain(
 ) -> None:
     """Find the instructions that make one kernel's tail call slower than another's.
 
-    Each suspect is edited out of the code, and the edit is proven right and timed on this CPU.
+    Each suspect is edited out of the code, and the edit is proven right and timed on this CPU. For
+    traces, it gives the gap by function, and what the tail calls cost in that packet.
 
     \b
-    Example:
+    Examples:
       tcprof explain v5.9 v5.10
+      tcprof explain balancer-6.1 balancer-6.12
     """
     from tcprof.workflows import explain as workflow
-    from tcprof_analyze.explanation import findings
-    from tcprof_analyze.present import explanation
+    from tcprof.workflows.trace import is_trace
+    from tcprof_analyze.explanation import findings, packets
+    from tcprof_analyze.present import explanation, packet_explanation
     from tcprof_core.documents.experiment import Experiment
     from tcprof_core.documents.measurement import parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
     def present(experiment: Experiment) -> Presentation:
+        if experiment.packets:
+            return packet_explanation.present(packets.explain(experiment))
         return explanation.present(findings.explain(experiment))
 
-    if b is None:
+    if b is None and not is_trace(a) and (choice == NO_OBJECT or inputs.saved_format(a)):
         if (shown := inputs.document(a, Experiment)) is None:
             raise BadInput(f"{a} is not a saved explanation", "Name two kernels: tcprof explain v5.9 v5.10")
         if (shape, depths, budget, cpu_id, choice) != (None, None, None, None, NO_OBJECT):
@@ -57,7 +64,7 @@ def explain(
         finish(outputs, lambda: shown, present)
         return
     if access.dry_run:
-        dry_run.show([a, b], access, choice)
+        dry_run.show([a] if b is None else [a, b], access, choice)
         return
     shapes, own = shapes_or_object(None if shape is None else [shape], choice)
     if len(shapes) > 1:

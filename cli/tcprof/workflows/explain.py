@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import replay, resolve, run
+from tcprof.workflows import packet_replay, replay, resolve, run
 from tcprof_analyze.explanation import findings
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 from tcprof_jit.verify import verdict
 from tcprof_profile.experiment import trials
@@ -15,8 +16,8 @@ from tcprof_profile.replay.confinement import Conditions
 
 
 def explain(
-    a: str | Recording,
-    b: str | Recording,
+    a: str | Recording | Trace,
+    b: str | Recording | Trace | None,
     workloads: Sequence[Workload] | None = None,
     *,
     shape: str | None = None,
@@ -27,15 +28,25 @@ def explain(
 ) -> Experiment:
     """Replay both kernels' code, and an edit and a control for each suspect, all interleaved.
 
-    `tcprof_analyze.explanation.findings.explain` turns the result into findings. An object that cannot be
-    replayed gives its suspects and no timings. Ctrl-C raises `Unfinished`.
+    `tcprof_analyze.explanation.findings.explain` turns the result into findings. An object that can be
+    neither replayed nor traced gives its suspects and no timings. Ctrl-C raises `Unfinished`.
+
+    Traces give an experiment with `packets`, whose times are per packet. One trace needs no `b`.
     """
     run.check_seconds("--budget", budget_s)
     if depths is not None and len(depths) < 2:
         raise BadInput("a time per call takes two or more depths", "Give more --depths.")
     conditions = Conditions(subjects.choose_cpu(cpu_id))
-    found = replay.recordings_of([a, b], workloads, access)
+    code = replay.replayable([a] if b is None else [a, b], workloads, access, depths)
+    if code.traces:
+        from tcprof.workflows import packet_explain
+
+        packet_replay.check_shapes([shape] if shape else [])
+        return packet_explain.explain(code.traces, conditions, budget_s)
+    if len(found := code.recordings) < 2:
+        raise BadInput(f"only a trace is explained alone. {code.untraced}".rstrip(), "Name a second kernel.")
     shape = workloads[0].shape if workloads else shape or found[0].default_shape
     experiment = trials.conduct(found, shape, depths, conditions, budget_s, findings.in_doubt)
     experiment.notes += verdict.out_of_date(found)
+    experiment.notes += filter(None, [code.untraced])
     return experiment

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tcprof.workflows import jit, resolve, trace, workloads
+from tcprof.workflows import jit, packet_explain, resolve, trace, workloads
+from tcprof.workflows.replay import replayable
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.traces import graph
@@ -13,6 +14,7 @@ from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 from tcprof_flame import units
 from tcprof_kernels.machine import Kernel, Machine, Needs
@@ -80,16 +82,21 @@ def profiles(
 
 
 def _traced(specs: Sequence[str], request: FlameRequest, access: Access) -> Iterator[Profile]:
-    if request.shape or request.selector or request.replay or request.sampling != DEFAULT_SAMPLING:
+    if request.shape or request.selector:
+        raise BadInput("a trace is of an object's programs", "Leave out --shape, --id, --name and --pinned.")
+    if request.sampling != DEFAULT_SAMPLING and not request.replay:
         raise BadInput(
             "a trace counts an object's instructions, and takes no samples",
-            "Leave out --shape, --id, --name, --pinned, --replay, --duration, --frequency and --event.",
+            "Add --replay to sample its time, or leave out --duration, --frequency and --event.",
         )
-    return map(graph.profile, trace.traces(specs, request.choice, access))
+    traces = trace.traces(specs, request.choice, access)
+    if request.replay:
+        return (profile(each, sampling=request.sampling) for each in traces)
+    return map(graph.profile, traces)
 
 
 def profile(
-    source: str | Recording,
+    source: str | Recording | Trace,
     workload: Workload | None = None,
     *,
     shape: str = "direct",
@@ -100,7 +107,14 @@ def profile(
     """Profile a workload, by default a shape of the reference chain, at its full depth.
 
     A kernel that can run is profiled inside, unless `replay` is set. A recording is replayed on this CPU.
+    So is a trace, and with `replay`, an object whose path needs one.
     """
+    own = [workload] if workload else None
+    if isinstance(source, Trace) or (isinstance(source, str) and (replay or trace.is_trace(source))):
+        code = replayable([source], own, access, verify=False)
+        if code.traces:
+            return packet_explain.profile(code.traces[0], packet_explain.sample(code.traces[0], sampling))
+        source = code.recordings[0]
     shape = workload.shape if workload else shape
     kernel = resolve.kernel_or_none(source, access) if isinstance(source, str) else None
     if kernel and not replay:
@@ -109,11 +123,7 @@ def profile(
         with progress.task(f"profiling {kernel.label}"), kernel.start(needs) as machine:
             taken = sampled.in_kernel(machine, kernel.label, workload, sampling)
         return analysed(taken)
-    recording = (
-        resolve.recording(source, [workload] if workload else None, access)
-        if isinstance(source, str)
-        else source
-    )
+    recording = resolve.recording(source, own, access) if isinstance(source, str) else source
     label = recording.name
     with progress.task(f"profiling the replay of {label}"):
         return analysed(sampled.replayed(recording, shape, sampling))

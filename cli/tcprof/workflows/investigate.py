@@ -3,22 +3,27 @@
 import datetime
 import itertools
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 from tcprof import __version__
-from tcprof.workflows import explain, flame, jit, replay, resolve, run
+from tcprof.workflows import explain, flame, jit, packet_explain, packet_replay, replay, resolve, run
 from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools
 from tcprof_core.documents.investigation import Investigation
-from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.recording import OBJECT, Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.verify import verdict
+from tcprof_profile.native import timing
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.confinement import Conditions
 
 MANIFEST = "investigation.json"
 
@@ -54,7 +59,14 @@ def investigate(
         )
     run.check_seconds("--budget", budget_s)
     _check_folder(folder, overwrite)
-    outcomes = resolve.recording_outcomes(specs, workloads, access)
+    record = cache(partial(resolve.recording_outcomes, specs, workloads, access))
+    code = packet_replay.choose(specs, workloads, access, lambda _: [e.value for e in record() if e.value])
+    if code.traces:
+        packet_replay.check_shapes([shape] if shape else [])
+        with _investigating(folder, specs, OBJECT, options) as job:
+            _measure_packets(job, code.traces, workloads, budget_s, access)
+        return job.manifest
+    outcomes = record()
     recordings = [outcome.value for outcome in outcomes if outcome.value]
     if len(recordings) < 2:
         resolve.values(outcomes)
@@ -65,6 +77,22 @@ def investigate(
     for a, b in itertools.pairwise(recordings):
         diff(a, b, shape=shape)
 
+    with _investigating(folder, specs, shape, options) as job:
+        for outcome in outcomes:
+            if outcome.error:
+                job.leave_out(f"{outcome.spec} altogether", outcome.error)
+        if code.untraced:
+            job.manifest.left_out.append(f"the traces. {code.untraced}")
+        for number, recording in enumerate(recordings, 1):
+            job.save(f"recording-{number}", recording)
+        _measure(job, recordings, workloads, budget_s, access)
+    return job.manifest
+
+
+@contextmanager
+def _investigating(
+    folder: Path, specs: Sequence[str], shape: str, options: Sequence[str]
+) -> Iterator["_Investigator"]:
     _forget_previous(folder)
     date = datetime.date.today().isoformat()
     job = _Investigator(
@@ -73,20 +101,14 @@ def investigate(
             kernels=list(specs), shape=shape, options=list(options), date=date, tcprof_version=__version__
         ),
     )
-    for outcome in outcomes:
-        if outcome.error:
-            job.leave_out(f"{outcome.spec} altogether", outcome.error)
-    for number, recording in enumerate(recordings, 1):
-        job.save(f"recording-{number}", recording)
     try:
-        _measure(job, recordings, workloads, budget_s, access)
+        yield job
         job.manifest.complete = True
     except KeyboardInterrupt:
         job.manifest.left_out.append("all that came after the interruption.")
         raise Unfinished(job.manifest) from None
     finally:
         job.save_manifest()
-    return job.manifest
 
 
 def _check_folder(folder: Path, overwrite: bool) -> None:
@@ -156,10 +178,7 @@ def _measure(
     running = {kernel.label: kernel for kernel in kernels if kernel}
     workload = (workloads[0] if workloads else chain.workload(shape)) if running else None
     for number, spec in enumerate((spec for spec, kernel in running.items() if not kernel.emulated), 1):
-        timing = partial(
-            run.run, [spec], [workload] if workload else None, run.RunSettings(budget_s=budget_s), access
-        )
-        job.attempt(f"run-{number}", f"the time inside {spec}", timing)
+        _time_inside(job, number, spec, [workload] if workload else None, budget_s, access)
 
     for number, (a, b) in enumerate(itertools.pairwise(recordings), 1):
         what = f"the experiments on {a.name} and {b.name}"
@@ -196,3 +215,53 @@ def _can_replay(job: _Investigator, recording: Recording, shape: str) -> bool:
         job.leave_out(f"the replay of {recording.name}", error)
         return False
     return True
+
+
+def _time_inside(
+    job: _Investigator,
+    number: int,
+    spec: str,
+    workloads: Sequence[Workload] | None,
+    budget_s: float | None,
+    access: Access,
+) -> None:
+    inside = partial(run.run, [spec], workloads, run.RunSettings(budget_s=budget_s), access)
+    job.attempt(f"run-{number}", f"the time inside {spec}", inside)
+
+
+def _measure_packets(
+    job: _Investigator,
+    traces: Sequence[Trace],
+    workloads: Sequence[Workload] | None,
+    budget_s: float | None,
+    access: Access,
+) -> None:
+    for number, each in enumerate(traces, 1):
+        job.save(f"trace-{number}", each)
+    sound = []
+    for each in traces:
+        try:
+            timing.prepare(each)
+            sound.append(each)
+        except TcprofError as error:
+            job.leave_out(f"the replay of {each.name}", error)
+    if sound:
+        job.attempt("replay", "the replay", partial(replay.replay, sound, budget_s=budget_s))
+    if workloads and "host" in job.manifest.kernels:
+        _time_inside(job, 1, "host", workloads, budget_s, access)
+
+    try:
+        samples = [packet_explain.sample(each, packet_explain.sampling_for(budget_s)) for each in sound]
+    except TcprofError as error:
+        samples = []
+        job.leave_out("the time of each function, and its flame graphs", error)
+    for number, (each, taken) in enumerate(zip(sound, samples, strict=False), 1):
+        drawn = partial(packet_explain.profile, each, taken)
+        job.attempt(f"profile-{number}", f"the flame graph of {each.name}'s time", drawn)
+    conditions = Conditions(subjects.choose_cpu(None))
+    for start in range(max(len(sound) - 1, bool(sound))):
+        pair = sound[start : start + 2]
+        testing = partial(packet_explain.explain, pair, conditions, budget_s, samples[start : start + 2])
+        job.attempt(
+            f"explanation-{start + 1}", f"the experiments on {' and '.join(e.name for e in pair)}", testing
+        )

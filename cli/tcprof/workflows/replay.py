@@ -1,6 +1,7 @@
 """What a kernel's JIT code costs on this CPU."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tcprof.workflows import jit, packet_replay, resolve, run
 from tcprof_bpf.workload import Workload
@@ -42,6 +43,20 @@ def recordings_of(
     return found
 
 
+def replayable(
+    sources: Sequence[str | Recording | Trace],
+    workloads: Sequence[Workload] | None,
+    access: resolve.Access,
+    depths: Sequence[int] | None = None,
+    *,
+    verify: bool = True,
+) -> packet_replay.Replayable:
+    """Traces where they are given or needed, and else recordings."""
+    sandbox.check_platform()
+    record = partial(recordings_of, workloads=workloads, access=access, verify=verify)
+    return packet_replay.choose(sources, workloads, access, record, depths=depths)
+
+
 def counts(recording: Recording, shape: str) -> Counts:
     """The instructions and taken branches that one more call adds, by tracing. Nothing is timed."""
     return proof.count(prove(recording, shape))
@@ -77,18 +92,13 @@ def replay(
     run.check_seconds("--budget", budget_s)
     conditions = Conditions(subjects.choose_cpu(cpu_id), ssbd)
     shapes = [workload.shape for workload in workloads] if workloads else shapes
-    sandbox.check_platform()
-    if (traces := packet_replay.named(sources, workloads, access)) is None:
-        found = recordings_of(
-            [each for each in sources if not isinstance(each, Trace)], workloads, access, verify=verify
-        )
-        why = None if depths else packet_replay.obstacle(found, workloads)
-        if why is None:
-            measurement = series.measure(found, shapes, depths, conditions, budget_s, answered)
-            measurement.series[0].notes += verdict.out_of_date(found)
-            return measurement
-        traces = packet_replay.in_place_of([each.name for each in found], workloads, access, why)
-    packet_replay.check_whole_path(shapes, depths)
-    from tcprof_profile.native import timing
+    code = replayable(sources, workloads, access, depths, verify=verify)
+    if code.traces:
+        from tcprof_profile.native import timing
 
-    return timing.measure(traces, conditions, budget_s)
+        packet_replay.check_shapes(shapes)
+        return timing.measure(code.traces, conditions, budget_s, answered)
+    with code.saying_why_untraced():
+        measurement = series.measure(code.recordings, shapes, depths, conditions, budget_s, answered)
+    measurement.series[0].notes += verdict.out_of_date(code.recordings)
+    return measurement

@@ -1,6 +1,6 @@
 """The raw result of `explain`: two kernels' code, edits of it, and the rounds of each."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -9,6 +9,10 @@ from tcprof_core.documents.measurement import Round
 from tcprof_core.saved import Document
 
 SideName = Literal["a", "b"]
+#: The `hazard` of the suspect that stands for a traced packet's tail calls as a whole.
+TAIL_CALLS = "tail calls"
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 
 class ExperimentSide(msgspec.Struct, kw_only=True):
@@ -52,6 +56,27 @@ class Suspect(msgspec.Struct, kw_only=True):
     after: str = ""
 
 
+class FunctionWork(msgspec.Struct, array_like=True):
+    """A function's own part of a packet, without that of the functions which it calls."""
+
+    name: str
+    instructions: _Count
+    #: Of the replay's time. 0 where perf could not sample it.
+    samples: _Count = 0
+
+
+class TracedPacket(msgspec.Struct, kw_only=True):
+    """The most common path of a side that is a trace."""
+
+    path: list[str]
+    returned: int
+    program_type: str
+    instructions: _Count
+    functions: list[FunctionWork] = []
+    #: The same by map, by helper that takes none, and by program, which no inlining in the kernel changes.
+    parts: list[FunctionWork] = []
+
+
 class Experiment(Document, kw_only=True):
     FORMAT: ClassVar[str] = "tcprof-explanation"
 
@@ -66,6 +91,8 @@ class Experiment(Document, kw_only=True):
     trials: dict[str, Trial] = {}
     #: Whether a call runs the same instructions on both sides.
     same_instructions: bool = False
+    #: One for each trace. A round's slope is then the time of a packet. With one trace, b repeats a.
+    packets: Annotated[list[TracedPacket], msgspec.Meta(max_length=2)] = []
     notes: list[str] = []
     #: False if the run was interrupted.
     complete: bool = True

@@ -72,6 +72,8 @@ class Versions:
     original: ProvenCode
     other: ProvenCode
     versions: dict[str, ProvenCode] = field(default_factory=dict)
+    #: Whether to test a hazard that both sides have alike, which explains no gap but has a cost.
+    times_shared: bool = False
 
     def prepare(self) -> list[Suspect]:
         self.versions[self.side] = self.original
@@ -83,7 +85,7 @@ class Versions:
                 Suspect(side=self.side, hazard=hazard.name, instructions=instructions, shared=shared)
             )
             try:
-                if not shared:
+                if self.times_shared or not shared:
                     self._test(listed[-1], hazard)
             except NoEdit as reason:
                 listed[-1].reason = str(reason)

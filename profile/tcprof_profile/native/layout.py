@@ -18,7 +18,7 @@ from tcprof_profile.native.stand_ins import jump
 from tcprof_profile.replay import harness
 from tcprof_profile.replay.confinement import Region
 from tcprof_profile.replay.memory import LOG, SharedMemory
-from tcprof_profile.replay.placement import RECORDED, Placement
+from tcprof_profile.replay.placement import Placement
 
 #: What `set_depth` takes: a run that only prepares itself, and a whole one.
 IDLE, PACKET = 0, 1
@@ -65,7 +65,7 @@ class TraceMemory(SharedMemory):
     def _free_starts(self) -> dict[int, int]:
         """The placement's addresses, moved on past any page that the trace uses for something else."""
         starts = {each.index: self.placement.addresses[each.index] & _LOW_2_GIB for each in self._functions}
-        while self.placement.kind != RECORDED and any(
+        while any(
             page in self.relocated.pages
             for each in self._functions
             for page in _pages(starts[each.index], each)

@@ -20,7 +20,7 @@ from tcprof_profile.native.steps import GuestRun, NeedsKernel
 from tcprof_profile.replay import harness, placement, sandbox
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.harness import HarnessReply, HarnessStatus
-from tcprof_profile.replay.placement import RECORDED, Placement
+from tcprof_profile.replay.placement import Placement
 from tcprof_profile.replay.sandbox import Sandbox
 
 #: Enough to show state that is not put back.
@@ -49,9 +49,6 @@ class NativeRun:
     @property
     def edited(self) -> bool:
         return self.chain is not self.relocated.programs.chain
-
-    def as_traced(self) -> Placement:
-        return Placement(RECORDED, [routine.address or 0 for routine in self.chain.routines], 0)
 
     def start(
         self, conditions: Conditions, where: Placement | None = None
@@ -127,13 +124,14 @@ class NativeRun:
         )
         return self.guest.refusal(f"the native run {what} {where}")
 
-    def prove(self, where: Placement | None = None) -> "Witnessed":
-        """Steps through the first run, and through another after many."""
-        with self.start(Conditions(min(os.sched_getaffinity(0))), where) as box:
+    def prove(self, *, twice: bool = True) -> "Witnessed":
+        """Steps through the first run, makes many more, and if `twice` steps through another."""
+        with self.start(Conditions(min(os.sched_getaffinity(0)))) as box:
             rows = self.step_through(box, with_memory=True)
             left = box.memory.left_behind()
             self.check_report(PACKET, box.ask(box.memory.request(1, _REPEATS)))
-            self.step_through(box)
+            if twice:
+                self.step_through(box)
             if box.memory.left_behind() != left:
                 raise self.guest.refusal("a later run leaves other values in memory than the first")
             return Witnessed(box.memory, rows, left)

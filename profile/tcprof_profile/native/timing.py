@@ -1,9 +1,11 @@
 """From traces to series of replayed rounds."""
 
+import random
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -28,18 +30,21 @@ from tcprof_profile.native import stepping
 from tcprof_profile.native.layout import IDLE, PACKET
 from tcprof_profile.native.pointers import WORD
 from tcprof_profile.native.stepping import NativeRun
-from tcprof_profile.replay import series, subjects
+from tcprof_profile.replay import placement, series, subjects
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.rounds import Instrument, Turn
 from tcprof_profile.trace import guests
+
+_VISITS = (IDLE, PACKET, PACKET, PACKET)
+#: The rounds that end by stepping through a run, which in a VM takes as long as many rounds.
+_STEPPED = (4, 32, 256)
 
 
 class PacketSubject(Instrument[Round]):
     """A run with a fresh process and placement for each round. A round's slope is the packet's time."""
 
-    def __init__(self, native: NativeRun, conditions: Conditions, family: Sequence[NativeRun] = ()) -> None:
-        """The `family` differ only by edits, and share each placement."""
-        self.native, self.conditions, self.family = native, conditions, family
+    def __init__(self, native: NativeRun, conditions: Conditions) -> None:
+        self.native, self.conditions = native, conditions
         self.awake_cpu = conditions.cpu_id
         self.rounds: list[Round] = []
         self._stopwatch = subjects.Stopwatch(conditions, native.check_report)
@@ -52,13 +57,11 @@ class PacketSubject(Instrument[Round]):
         return taken.slope()
 
     def take(self, turn: Turn) -> list[Round]:
-        native, where = self.native, self.native.as_traced()
-        if native.relocated.programs.places:
-            chains = [each.chain for each in self.family or [native]]
-            where = subjects.place(turn, chains, edited=bool(self.family))
-        with native.start(self.conditions, where) as box:
-            taken = self._stopwatch.round(box, (IDLE, PACKET), where.kind)
-            native.step_through(box)
+        where = placement.shuffled([self.native.chain], random.Random(turn.seed))
+        with self.native.start(self.conditions, where) as box:
+            taken = self._stopwatch.round(box, _VISITS, where.kind)
+            if turn.number in _STEPPED:
+                self.native.step_through(box)
         return [taken]
 
 
@@ -76,7 +79,7 @@ class _Mix(Instrument[Any]):
         return [self.rounds, *(times for each in self.paths for times in (each.ns, each.preparing_ns))]
 
     def headline(self, taken: Any) -> float | None:
-        return statistics.fmean(taken.times().values()) if isinstance(taken, Round) else None
+        return statistics.fmean(taken.times().values()) if isinstance(taken, Round) else float(taken)
 
     def take(self, turn: Turn) -> list[Any]:
         taken = [each.take(turn)[0] for each in self.subjects]
@@ -147,14 +150,25 @@ def host_for(native: NativeRun, conditions: Conditions) -> tuple[KernelFacts, Co
     return msgspec.structs.replace(facts, store_bypass=subjects.store_bypass(native, conditions)), conditions
 
 
-def measure(traces: Sequence[Trace], conditions: Conditions, budget_s: float | None) -> Measurement:
-    """A series for each trace, all interleaved."""
+def measure(
+    traces: Sequence[Trace],
+    conditions: Conditions,
+    budget_s: float | None,
+    answered: Callable[[list[Series]], bool] | None = None,
+) -> Measurement:
+    """A series for each trace, all interleaved. With a question to be `answered`, they end when it is."""
     natives = list(map(prepare, traces))
     machine, conditions = host_for(natives[0][0], conditions)
     mixes = [_Mix(trace, each, conditions) for trace, each in zip(traces, natives, strict=True)]
     measurement = Measurement(series=[_series(each, machine) for each in mixes])
     with rounds.Filling(measurement, lambda: (each.rounds for each in mixes)):
-        rounds.measure(mixes, budget_s or series.DEFAULT_BUDGET_S, "replaying", least=subjects.LEAST_ROUNDS)
+        rounds.measure(
+            mixes,
+            budget_s or series.DEFAULT_BUDGET_S,
+            "replaying",
+            least=subjects.LEAST_ROUNDS,
+            answered=partial(answered, measurement.series) if answered else None,
+        )
     return measurement
 
 

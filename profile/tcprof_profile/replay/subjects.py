@@ -88,17 +88,17 @@ class Stopwatch:
     _repeats: dict[int, int] = field(default_factory=dict)
 
     def round(self, box: Sandbox[SharedMemory], depths: Sequence[int], placed: str) -> Round:
-        overhead = _overhead(box)
+        overhead = batch_overhead(box)
         result = Round(batches=[], placement=placed)
         reference = _own_work_ns(box, "reference_loop", overhead)
         for depth in random.sample(depths, len(depths)):
-            self._time_depth(box, depth, overhead, result)
+            self.time_depth(box, depth, overhead, result)
         reference += _own_work_ns(box, "reference_loop", overhead)
         result.control_ns = round(reference / 2 / harness.REFERENCE_TURNS, 4)
         result.clock_ghz = round(harness.SPIN_CYCLES / _own_work_ns(box, "spin", overhead), 4)
         return result
 
-    def _time_depth(self, box: Sandbox[SharedMemory], depth: int, overhead: float, result: Round) -> None:
+    def time_depth(self, box: Sandbox[SharedMemory], depth: int, overhead: float, result: Round) -> None:
         box.memory.set_depth(depth)
         if depth not in self._repeats:
             self._repeats[depth] = max(1, round(BATCH_NS / rough_ns(box, partial(self.check, depth))))
@@ -130,7 +130,7 @@ def _durations(report: HarnessReply) -> list[int]:
     return [after.ns - before.ns for before, after in itertools.pairwise(report.snapshots)]
 
 
-def _overhead(box: Sandbox[SharedMemory]) -> float:
+def batch_overhead(box: Sandbox[SharedMemory]) -> float:
     """The time of a batch of no runs."""
     return statistics.median(_durations(box.ask(box.memory.request(harness.MOST_BATCHES))))
 

@@ -140,7 +140,7 @@ def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
     with Host().start(perf_record.needs(Needs())) as machine:
         sampler = best_sampler(machine, sampling, "user")
         with standalone(recording, shape, seconds=sampling.duration) as job:
-            done = machine.run(sampler.wrap([str(word) for word in job.argv]), timeout=_deadline(sampling))
+            done = machine.run(sampler.wrap([str(word) for word in job.argv]), timeout=deadline(sampling))
             finished = job.check(done.stdout)
             capture = sampler.collect((finished.start_ns, finished.end_ns))
             recorded = recording.shape(shape)
@@ -178,7 +178,7 @@ def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sam
         runs = of_kind(replies, WindowReply)[0].run_cnt or None
         capture = sampler.collect((start.ns, end.ns))
     else:
-        machine.run(sampler.wrap(["sleep", str(sampling.duration)]), timeout=_deadline(sampling)).check()
+        machine.run(sampler.wrap(["sleep", str(sampling.duration)]), timeout=deadline(sampling)).check()
         capture = sampler.collect()
     if runs is None:
         notes.append(
@@ -196,15 +196,13 @@ def _milliseconds(sampling: Sampling) -> int:
     return max(1, round(1000 * sampling.duration))
 
 
-def _deadline(sampling: Sampling) -> float:
+def deadline(sampling: Sampling) -> float:
     return perf_record.OVERHEAD_S + _SLOWDOWN * sampling.duration
 
 
 def _execute(sampler: Sampler, script: Sequence[RunnerRequest], sampling: Sampling) -> list[Reply]:
     argv = sampler.wrap([f"./{runner.NAME}"])
-    return runner.decode(
-        sampler.machine.run(argv, stdin=requests.encode(script), timeout=_deadline(sampling))
-    )
+    return runner.decode(sampler.machine.run(argv, stdin=requests.encode(script), timeout=deadline(sampling)))
 
 
 def _has_statistics(machine: Machine, program_id: int) -> bool:

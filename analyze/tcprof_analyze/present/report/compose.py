@@ -20,7 +20,7 @@ from tcprof_analyze.present.blocks import (
 )
 from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
-from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, traces
+from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, packets, traces
 from tcprof_analyze.present.report.folder import Results
 from tcprof_analyze.traces import changes
 from tcprof_core.documents.experiment import Experiment
@@ -33,14 +33,17 @@ from tcprof_jit.diff.changes import Diff, ShapeDiff, diff
 
 def compose(results: Results) -> Report:
     asked = results.investigation
-    runs = [summary.summarize_all(each) for each in results.all(Measurement)]
-    explanations = [explain(each) for each in results.all(Experiment)]
+    of_calls = Results([each for each in results.documents if not packets.is_of_packets(each)])
+    runs = [summary.summarize_all(each) for each in of_calls.all(Measurement)]
+    explanations = [explain(each) for each in of_calls.all(Experiment)]
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
     traced = changes.named_apart(results.all(Trace))
     sections = [
+        packets.times(results),
         *traces.sections(traced),
-        *costs.sections(results.all(Measurement)),
+        packets.causes(results),
+        *costs.sections(of_calls.all(Measurement)),
         Section("JIT code", [block for each in diffs for block in code.blocks(*each)]),
         Section("Experiments", list(_experiments(explanations))),
         Section("Flame graphs", list(flames.blocks(profiles)) if profiles else [], in_summary=False),
@@ -49,7 +52,9 @@ def compose(results: Results) -> Report:
     ]
     sections = [section for section in sections if section.blocks]
     finding, *also = [
+        *packets.headlines(results),
         *traces.findings(traced),
+        *packets.findings(results),
         *_findings(explanations, diffs, runs),
         *benchmarks.findings(results),
     ] or [f"This report holds: {'; '.join(section.title for section in sections)}."]

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from tcprof_analyze.present.blocks import Block, Code, Table, Text
+from tcprof_analyze.present.report import packets
 from tcprof_analyze.present.report.folder import Results
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
@@ -39,12 +40,15 @@ _EXPERIMENTS = (
 def blocks(results: Results) -> Iterator[Block]:
     series = [each for measurement in results.all(Measurement) for each in measurement.series]
     experiments = [each for each in results.all(Experiment) if each.trials]
-    if series or experiments:
+    of_calls = [each for each in series if not each.traced]
+    if len(of_calls) < len(series) or any(each.packets for each in experiments):
+        yield Text(packets.METHOD)
+    if of_calls or any(not each.packets for each in experiments):
         of_chain = all(each.shape not in OWN_PROGRAMS for each in series) and all(
             each.shape not in OWN_PROGRAMS for each in experiments
         )
         yield Text(f"{_CHAIN} {_SLOPE}" if of_chain else _SLOPE)
-    if experiments or any(each.method == REPLAY for each in series):
+    if any(not each.packets for each in experiments) or any(each.method == REPLAY for each in of_calls):
         yield Text(_REPLAY)
     if any(suspect.trials for each in experiments for suspect in each.suspects):
         yield Text(_EXPERIMENTS)
