@@ -58,16 +58,29 @@ def counter_events(profile: Profile) -> tuple[str, str] | None:
     """The names of the cycles and instructions events, if their ratio is an IPC.
 
     It is not where periods are missing, or where one counts the kernel and the other does not.
+    Beside exact instructions, a clock will do for the cycles.
     """
     counted = _counted(profile)
     cycles, instructions = events.find(counted, "cycles"), events.find(counted, "instructions")
+    if profile.exact_instructions and profile.clock_ghz:
+        cycles = cycles or events.find(counted, *events.CLOCKS)
     if cycles and instructions and events.modes(cycles) == events.modes(instructions):
         return cycles, instructions
     return None
 
 
-def ipc(cycles: float, instructions: float, fewest_samples: int) -> float | None:
-    return instructions / cycles if cycles and fewest_samples >= FEWEST_FOR_IPC else None
+def estimates_ipc(profile: Profile) -> bool:
+    """Whether its cycles are time, multiplied by the core clock."""
+    return (counter_events(profile) or ("", ""))[0] in events.CLOCKS
+
+
+def ipc(
+    profile: Profile, pair: Sequence[str], weights: Sequence[float], samples: Sequence[int]
+) -> float | None:
+    """From a frame's weights and samples of the pair of `counter_events`."""
+    cycles = weights[0] * ((profile.clock_ghz or 0) if pair[0] in events.CLOCKS else 1)
+    fewest = samples[0] if profile.exact_instructions else min(samples)
+    return weights[1] / cycles if cycles and fewest >= FEWEST_FOR_IPC else None
 
 
 def _leaf(frames: Frames) -> str:
@@ -109,8 +122,9 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
             ns = weights[row].get(cycles, 0) / runs / profile.clock_ghz
         ratio = None
         if pair:
-            fewest = min(samples[row, event] for event in pair)
-            ratio = ipc(weights[row].get(pair[0], 0), weights[row].get(pair[1], 0), fewest)
+            ratio = ipc(
+                profile, pair, [weights[row].get(e, 0) for e in pair], [samples[row, e] for e in pair]
+            )
         return FrameCost(
             frame=row,
             samples=samples[row, first],

@@ -40,6 +40,7 @@ def flame_graph(
     for event in {first, *(pair or ())}:
         if stacks.sample_count(shown, event):
             columns[_SAMPLES + event] = stacks.weights(shown, event, in_samples=True)
+    about = "~" * costs.estimates_ipc(profile)
     with_parts = {location.frame for location in shown.code}
 
     def box(place: tree.NodePosition) -> Box:
@@ -51,11 +52,13 @@ def flame_graph(
         facts += [f"{amount(sums[event] / runs)} {events.base_name(event)}" for event in others]
         ipc = None
         if pair:
-            fewest = min(int(sums.get(_SAMPLES + event, 0)) for event in pair)
-            ipc = costs.ipc(sums[pair[0]], sums[pair[1]], fewest)
-            facts.append("too few samples for IPC" if ipc is None else f"IPC {ipc:.2f}")
+            taken = [int(sums.get(_SAMPLES + event, 0)) for event in pair]
+            ipc = costs.ipc(profile, pair, [sums[event] for event in pair], taken)
+            facts.append("too few samples for IPC" if ipc is None else f"IPC {about}{ipc:.2f}")
         if color == "ipc":
-            return Box(place, colors.by_ipc(ipc), ", ".join(facts), "" if ipc is None else f"IPC {ipc:.2f}")
+            return Box(
+                place, colors.by_ipc(ipc), ", ".join(facts), "" if ipc is None else f"IPC {about}{ipc:.2f}"
+            )
         if place.parent is None:
             fill = colors.NEUTRAL
         elif place.name in PARTS and place.parent in with_parts:

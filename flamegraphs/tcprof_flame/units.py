@@ -103,6 +103,7 @@ def paths(*profiles: Profile) -> list[str]:
 
 def sampled_with(profile: Profile) -> str:
     """Which events were sampled."""
-    if len(profile.events) == 1 and events.base_name(profile.events[0]) in events.CLOCKS:
-        return f"the software clock ({profile.events[0]})"
-    return " and ".join(filter(None, profile.events)) or "an unnamed event"
+    sampled = profile.events[: -1 if profile.exact_instructions else None]
+    if len(sampled) == 1 and events.base_name(sampled[0]) in events.CLOCKS:
+        return f"the software clock ({sampled[0]})"
+    return " and ".join(filter(None, sampled)) or "an unnamed event"

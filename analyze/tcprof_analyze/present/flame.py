@@ -123,10 +123,13 @@ def _frames(profile: Profile, *, merge_links: bool) -> Iterator[Block]:
             table.append(_summing(label, f"{sum(row.share for row in rows[start:]):.1%}", *cells, ""))
     yield Table(["frame, per run" if unit.per_run else "frame"], ["share", *columns, "IPC"], table)
     counted = any(location.executed for location in profile.code) and not costs.counter_events(profile)
-    yield Text(
-        "- is unavailable." + " Instructions are replay's exact counts, of the chain alone." * counted,
-        Tone.NOTE,
-    )
+    notes = {
+        "- is unavailable.": True,
+        "Instructions are replay's exact counts, of the chain alone.": counted,
+        "Instructions are the trace's exact counts.": profile.exact_instructions,
+        "IPC is estimated from time and the core clock.": costs.estimates_ipc(profile),
+    }
+    yield Text(" ".join(note for note, holds in notes.items() if holds), Tone.NOTE)
 
 
 def _skid(profiles: Sequence[Profile]) -> Iterator[Block]:

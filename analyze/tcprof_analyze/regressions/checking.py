@@ -94,7 +94,7 @@ class Gate:
     def _by_trace(self, a: Side, b: Side) -> Judged:
         """Kernels that cannot be traced are judged by their code."""
         try:
-            traces = trace_gates.traces_of(a, b)
+            traces = sides.traces_of(a, b)
         except TcprofError as error:
             if a.is_trace or b.is_trace:
                 raise

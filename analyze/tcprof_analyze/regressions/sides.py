@@ -5,16 +5,18 @@ This decides what to measure. The caller's `Side` and `Meter` do the measuring.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
+from tcprof_analyze.traces import changes
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
-from tcprof_core.errors import BadInput
+from tcprof_core.errors import BadInput, CannotMeasure
 
 #: Whether the rounds so far of two interleaved sides answer the question. With none, precision does.
 Answered = Callable[[list[Series], list[Series]], bool] | None
@@ -86,12 +88,12 @@ class Meter(Protocol):
 
     def replay(
         self,
-        recordings: Sequence[Recording],
+        code: Sequence[Recording | Trace],
         shapes: Sequence[str],
         depths: Sequence[int] | None,
         answered: Answered,
     ) -> list[Series]:
-        """Interleaved series of two recordings, one after the other."""
+        """Interleaved series of two recordings or traces, one after the other."""
 
     def instructions_per_run(self, recording: Recording, shape: str) -> int: ...
 
@@ -183,7 +185,35 @@ def of_shapes(side: Side, shapes: Sequence[str]) -> list[Series]:
     return found
 
 
+def traces_of(a: Side, b: Side) -> tuple[Trace, Trace]:
+    """A side that has yet to be traced is traced as the other was."""
+    if b.is_trace and not a.is_trace:
+        return a.trace(like=b.trace()), b.trace()
+    return (first := a.trace()), b.trace(like=first)
+
+
+def _replay_traces(a: Trace, b: Trace, meter: Meter, answered: Answered) -> Timed:
+    # A program that has stopped doing its work looks fast.
+    if results := changes.other_results(a, b):
+        raise CannotMeasure(
+            f"{results}, so their times are not of the same work",
+            "If that change is intended, make a new baseline.",
+        )
+    first, second = meter.replay([a, b], [OBJECT], meter.depths, answered)
+    return Timed([first], [second], interleaved=True, notes=list(changes.doubts(a, b)))
+
+
 def replay_both(a: Side, b: Side, shapes: Sequence[str], meter: Meter, answered: Answered = None) -> Timed:
+    """Whole packets, from traces, if a side is one or the programs need one."""
+    if a.is_trace or b.is_trace:
+        return _replay_traces(*traces_of(a, b), meter, answered)
+    if a.needs_trace and b.needs_trace and meter.depths is None:
+        traces = None
+        # The packet's own path may need no more than the JIT's code.
+        with suppress(BadInput, CannotMeasure):
+            traces = traces_of(a, b)
+        if traces:
+            return _replay_traces(*traces, meter, answered)
     shapes, notes = loadable_shapes(a.recording, b.recording, shapes)
     series = meter.replay([a.recording, b.recording], shapes, meter.depths, answered)
     notes += [

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from tcprof_analyze.regressions import barriers, gates
 from tcprof_analyze.regressions.accounts import VerifiedComparisons
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
-from tcprof_analyze.regressions.sides import Side
 from tcprof_analyze.traces import changes, counts
 from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.recording import OBJECT
@@ -23,13 +22,6 @@ class TraceComparisons(VerifiedComparisons, kw_only=True):
 def compare(a: Trace, b: Trace) -> TraceComparisons:
     found = changes.between(counts.count(a), counts.count(b))
     return TraceComparisons(comparisons=[], warnings=list(changes.doubts(a, b)), instructions=found)
-
-
-def traces_of(a: Side, b: Side) -> tuple[Trace, Trace]:
-    """A side that has yet to be traced is traced as the other was."""
-    if b.is_trace and not a.is_trace:
-        return a.trace(like=b.trace()), b.trace()
-    return (first := a.trace()), b.trace(like=first)
 
 
 def judge(a: Trace, b: Trace, limit: float) -> tuple[list[Judgement], list[str]]:

@@ -11,6 +11,7 @@ from tcprof_analyze.traces import helper_calls, stacks
 from tcprof_core.documents.experiment import FunctionWork, TracedPacket
 from tcprof_core.documents.profiles import MAX_FRAMES, Attribution, Profile, Stack
 from tcprof_core.documents.trace import Trace
+from tcprof_core.errors import BadInput
 from tcprof_flame import events, perf_script, sources
 
 _INSTRUCTIONS = "instructions"
@@ -64,6 +65,10 @@ def fill(profile: Profile, trace: Trace, paths: Sequence[PathSamples]) -> Profil
     """Give a blank profile its stacks. Its instructions are the trace's own, which are exact."""
     precise = events.is_precise(profile.events[0])
     sampled = [name for name in dict.fromkeys(map(events.base_name, profile.events)) if name != _INSTRUCTIONS]
+    if not sampled:
+        raise BadInput(
+            "a trace holds its instructions exactly, so they need no samples", "Leave out --replay."
+        )
     profile.events, profile.runs = [*sampled, _INSTRUCTIONS], sum(each.runs for each in paths)
     found: dict[bool, dict[tuple[str, ...], Stack]] = {False: {}, True: {}}
     for run, share, path in zip(trace.runs, trace.shares, paths, strict=True):
@@ -79,10 +84,11 @@ def fill(profile: Profile, trace: Trace, paths: Sequence[PathSamples]) -> Profil
                 stack = table.setdefault((event, *frames[step]), blank)
                 stack.samples += count
                 stack.weight += weight * runs / path.runs
+    profile.exact_instructions = True
     profile.stacks = list(found[False].values())
     profile.raw_stacks = [] if precise else list(found[True].values())
     profile.attribution = Attribution.PRECISE if precise else Attribution.PREVIOUS
-    return samples.checked(profile) if sampled else profile
+    return samples.checked(profile)
 
 
 def divide(packet: TracedPacket, trace: Trace, path: PathSamples | None) -> None:

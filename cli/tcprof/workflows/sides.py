@@ -170,8 +170,8 @@ class TraceSide(Side):
 
     def _only_counts(self) -> BadInput:
         return BadInput(
-            f"{self.spec} is a trace, which is judged by its instructions",
-            "Add --measure instructions. `tcprof replay` times traces.",
+            f"{self.spec} is a trace, which is judged by its instructions or by the time of its replay",
+            "Use --measure instructions or --measure time.",
         )
 
 
@@ -195,7 +195,7 @@ class HostMeter:
 
     def replay(
         self,
-        recordings: Sequence[Recording],
+        code: Sequence[Recording | Trace],
         shapes: Sequence[str],
         depths: Sequence[int] | None,
         answered: Answered,
@@ -207,7 +207,7 @@ class HostMeter:
         asked = (lambda both: answered(both[: len(shapes)], both[len(shapes) :])) if answered else None
         with all_or_nothing():
             return replay(
-                recordings,
+                code,
                 shapes=shapes,
                 depths=depths,
                 budget_s=budget_s,

@@ -70,6 +70,8 @@ class Profile(Document, kw_only=True):
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
     stacks: list[Stack]
     code: list[Location] = []
+    #: Whether its last event, the instructions, was counted in a trace and not sampled.
+    exact_instructions: bool = False
     attribution: Attribution = Attribution.RAW
     #: Where the samples landed, if they are charged to the previous instruction.
     raw_stacks: list[Stack] = []
