@@ -4,7 +4,7 @@ FILES = $(shell find analyze benchmarks bpf cli core flamegraphs jit-dump kernel
 # The reference chain stays as it was recorded.
 C_FILES = $(filter-out %/chain.bpf.c,$(call FILES,*.[ch]))
 
-.PHONY: run quick test lint packages bpftool benchmarks golden
+.PHONY: run quick test lint packages bpftool libbpf benchmarks golden
 .NOTPARALLEL:
 
 run: .venv/installed
@@ -34,6 +34,9 @@ packages:
 
 bpftool:
 	sh profile/build-bpftool.sh
+
+libbpf:
+	sh profile/build-libbpf.sh
 
 benchmarks: .venv/installed
 	for script in $(filter-out %/harness.py,$(wildcard benchmarks/*.py)); do $(BIN)/python $$script || exit; done

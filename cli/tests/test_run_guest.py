@@ -13,6 +13,7 @@ from tcprof_bpf import build, chain
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import BatchReply, ProfileReply, of_kind
 from tcprof_core import tools
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Needs
@@ -67,6 +68,21 @@ def test_the_real_bpftool_counts_all_six_metrics(one_boot):
     assert tuple(result.counters_per_call) == bpftool.METRICS
     assert all(count.value > 0 for count in result.counters_per_run.values())
     assert result.overhead_ns is not None
+
+
+def test_bpftool_is_awaited_behind_a_wrapper(machine):
+    machine.run(["mv", "bin/bpftool", "bin/real-bpftool"], timeout=60).check()
+    try:
+        machine.put({"bin/bpftool": HERE / "elsewhere" / "bpftool.sh"})
+        script = [
+            requests.LoadObject("x", "direct.o"),
+            requests.TimeWithBpftool("x", "link0", "direct.packet", 100_000, ["cycles"]),
+        ]
+        replies = runner.execute(machine, script, timeout=120)
+    finally:
+        machine.run(["mv", "bin/real-bpftool", "bin/bpftool"], timeout=60).check()
+    [batch], [profile] = of_kind(replies, BatchReply), of_kind(replies, ProfileReply)
+    assert bpftool.parse(profile.output).runs == batch.repeats
 
 
 def test_bpftool_watches_a_loaded_program(machine, one_boot, monkeypatch, keep_busy):

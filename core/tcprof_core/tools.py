@@ -1,6 +1,8 @@
 """Finding and running outside programs, always with an argument list and a deadline."""
 
 import os
+import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -12,21 +14,17 @@ from typing import Any
 
 from tcprof_core import files
 from tcprof_core.errors import CannotMeasure, last_lines
+from tcprof_core.packages import install_hint as install_hint
 
 Argv = Sequence[str | Path]
 
-# The Debian package behind each tool whose name differs from it.
-_PACKAGES = {
-    "as": "binutils",
-    "busybox": "busybox-static",
-    "cc": "gcc",
-    "flamegraph.pl": "libdevel-nytprof-perl",
-    "ip": "iproute2",
-    "perf": "linux-perf",
-    "qemu-system-x86_64": "qemu-system-x86",
-    "ssh": "openssh-client",
-    "tc": "iproute2",
+#: Ubuntu and Debian 11 put a script in place of these. It runs the build for the running kernel, and fails
+#: if that is not installed, though any build will do.
+_PER_KERNEL = {
+    "perf": ("lib/linux-tools/*/perf", "bin/perf_[0-9]*"),
+    "bpftool": ("lib/linux-tools/*/bpftool",),
 }
+_USR = Path("/usr")
 _GRACE_S = 3
 
 
@@ -54,10 +52,6 @@ class Completed:
         return self
 
 
-def install_hint(name: str) -> str:
-    return f"Install it: sudo apt install {_PACKAGES.get(name, name)}"
-
-
 def search_path(*first: Path) -> str:
     """PATH, with the sbin folders that a user's own leaves out."""
     return os.pathsep.join([*map(str, first), os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
@@ -67,8 +61,25 @@ def find(name: str) -> Path | None:
     """The tool that $TCPROF_<NAME> names, else the one that tcprof built, else the one on PATH."""
     variable = "TCPROF_" + "".join(c if c.isalnum() else "_" for c in name).upper()
     search = search_path(files.cache_root() / "bin")
-    found = shutil.which(os.environ.get(variable) or name, path=search)
+    named = os.environ.get(variable)
+    found = shutil.which(named or name, path=search)
+    if not named and name in _PER_KERNEL and (not found or _is_system_script(Path(found))):
+        found = _per_kernel_build(name) or found
     return Path(found).absolute() if found else None
+
+
+def _is_system_script(path: Path) -> bool:
+    return path.parent.resolve().parent == _USR and files.head(path, 2) == b"#!"
+
+
+def _per_kernel_build(name: str) -> str | None:
+    """That of the running kernel, or else the newest."""
+
+    def rank(build: Path) -> tuple[bool, list[int]]:
+        return build.parent.name == platform.release(), [*map(int, re.findall(r"\d+", str(build)))]
+
+    builds = [build for pattern in _PER_KERNEL[name] for build in _USR.glob(pattern) if build.exists()]
+    return str(max(builds, key=rank)) if builds else None
 
 
 def require(name: str, purpose: str) -> Path:
@@ -77,6 +88,11 @@ def require(name: str, purpose: str) -> Path:
     if path is None:
         raise CannotMeasure(f"{name} is needed to {purpose}, and was not found", install_hint(name))
     return path
+
+
+def dying_with_parent(signal_name: str) -> list[str | Path]:
+    """Words to put before a command, which then gets this signal when the thread that started it ends."""
+    return [require("setpriv", "make its tools end with tcprof"), "--pdeathsig", signal_name]
 
 
 @contextmanager

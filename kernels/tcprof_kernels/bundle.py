@@ -2,7 +2,6 @@
 
 import functools
 import os
-import platform
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,11 +38,9 @@ class Bundle:
     xtables: list[Path] = field(default_factory=list)
 
     def add_tool(self, name: str) -> None:
-        path = tools.require(name, "run this job")
-        # Ubuntu's perf and bpftool are scripts that choose a build by the running kernel's release.
-        chosen = Path("/usr/lib/linux-tools", platform.release(), name)
-        if script_interpreter(path) and chosen.exists():
-            path = chosen
+        self.add_program(name, tools.require(name, "run this job"))
+
+    def add_program(self, name: str, path: Path) -> None:
         self.programs[name] = path.resolve()
         self.add_needs_of(path)
         if "tables" in name and not self.xtables:

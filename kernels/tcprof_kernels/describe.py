@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from tcprof_core import tools
 from tcprof_core.documents.facts import CpuIdentity, KernelFacts
 from tcprof_kernels import microarchitectures
 
 SCRIPT = Path(__file__).with_suffix(".sh")
+
+
+def this_host() -> KernelFacts:
+    return parse(tools.run(["sh", SCRIPT], timeout=60).check().text)
 
 
 # x86_64

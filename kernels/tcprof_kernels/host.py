@@ -1,5 +1,6 @@
 """The kernel that tcprof itself runs on."""
 
+import dataclasses
 import fcntl
 import os
 import shutil
@@ -16,8 +17,9 @@ _PREFIX = "tcprof-job-"
 
 
 class HostMachine(Machine):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tool_names: Sequence[str] = ()) -> None:
         self.folder = folder
+        self._tool_names = tool_names
 
     def put(self, files: Files) -> None:
         for name, content in files.items():
@@ -32,7 +34,10 @@ class HostMachine(Machine):
     def run(self, argv: Sequence[str], *, timeout: float, stdin: bytes = b"") -> tools.Completed:
         # Scripts find the job's tools in the work folder's bin, as they would in a guest.
         env = {"PATH": tools.search_path(self.folder / "bin")}
-        return tools.run(argv, timeout=timeout, stdin=stdin, cwd=self.folder, env=env)
+        # On SIGTERM, perf ends the command that it samples too.
+        tie = tools.dying_with_parent("TERM") if argv[0] in self._tool_names else []
+        done = tools.run([*tie, *argv], timeout=timeout, stdin=stdin, cwd=self.folder, env=env)
+        return dataclasses.replace(done, argv=tuple(argv))
 
     def get(self, name: str) -> bytes:
         try:
@@ -50,7 +55,7 @@ class Host(Kernel):
     @contextmanager
     def start(self, needs: Needs) -> Iterator[HostMachine]:
         with _work_folder() as folder:
-            machine = HostMachine(folder)
+            machine = HostMachine(folder, needs.tools)
             (machine.folder / "bin").mkdir()
             machine.put({f"bin/{tool}": tools.require(tool, "run this job") for tool in needs.tools})
             machine.put(needs.files)

@@ -126,5 +126,6 @@ def _queues(
             remote.setdefault(kernel.remote, queue.SimpleQueue()).put(index)
         else:
             (host if kernel.is_host and not timing else local).put(index)
-    width = min(local.qsize() + host.qsize(), max(2, len(os.sched_getaffinity(0))), _MOST_GUESTS)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1  # macOS lacks it.
+    width = min(local.qsize() + host.qsize(), max(2, cpus), _MOST_GUESTS)
     return [host, local], [*remote.values(), *[local] * (0 if timing else width - 1)]

@@ -10,7 +10,9 @@ from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Kernel
 
 
-def open_kernel(spec: str, *, cpu: str | None = None, sudo: bool = False) -> Kernel | None:
+def open_kernel(
+    spec: str, *, cpu: str | None = None, accel: str | None = None, sudo: bool = False
+) -> Kernel | None:
     """The kernel that `spec` names, or None if it names none that can run, as a recording cannot."""
     if spec.lower().startswith("ssh:"):
         from tcprof_kernels.remote.ssh import open_address
@@ -39,7 +41,7 @@ def open_kernel(spec: str, *, cpu: str | None = None, sudo: bool = False) -> Ker
 
     from tcprof_kernels.guest.boot import Guest
 
-    return Guest(spec, source, settings.parse(words, spec), cpu)
+    return Guest(spec, source, settings.parse(words, spec), cpu, accel)
 
 
 def expand(specs: Iterable[str]) -> list[str]:

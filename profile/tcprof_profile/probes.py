@@ -4,21 +4,23 @@ A probe is a function that says what it found or raises the gap, and one line in
 """
 
 import os
-import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
-from tcprof_core import tools
+from tcprof_core import system, tools
 from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.errors import CannotMeasure, TcprofError
 from tcprof_jit.record.recorder import record
+from tcprof_kernels import bundle, describe
+from tcprof_kernels.fetch import debian
 from tcprof_kernels.guest import qemu
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile.in_kernel import bpftool, counters
+from tcprof_profile.sampling import perf_record
 
 _CAP_SYS_ADMIN = 21
 _IN_GUEST = "Use a guest such as debian:bookworm."
@@ -36,9 +38,9 @@ class Probe:
 
 def doctor() -> list[Probe]:
     """Every check. A gap is a result, never an error."""
-    with Host().start(Needs()) as machine:
-        facts = machine.facts
-    return [_attempt(*probe) for probe in _probes(facts)]
+    first = _attempt("platform", "everything that runs or times code", _platform)
+    # Elsewhere, no tool or setting would help.
+    return [first, *(_attempt(*probe) for probe in _probes(describe.this_host()))] if first.ok else [first]
 
 
 def _attempt(name: str, needed_for: str, probe: Callable[[], str]) -> Probe:
@@ -55,7 +57,6 @@ def _probes(facts: KernelFacts) -> Iterator[tuple[str, str, Callable[[], str]]]:
     def tool(name: str, flag: str = "--version") -> Callable[[], str]:
         return lambda: _version(name, flag)
 
-    yield "platform", "replay, explain and host", lambda: _platform(facts)
     yield "privileges", "host", _privileges
     yield "JIT", "host", sysctl("net.core.bpf_jit_enable", ("1", "2"))
     yield "hardening", "direct sites on host", sysctl("net.core.bpf_jit_harden", ("0", "1"))
@@ -66,11 +67,13 @@ def _probes(facts: KernelFacts) -> Iterator[tuple[str, str, Callable[[], str]]]:
     yield "libbpf", "any live kernel", _libbpf
     yield "recording", "host", _recording
     yield "kernel text", "the host's own thunk bodies", _kcore
-    yield "perf", "flame", tool("perf")
+    yield "perf", "flame", _perf
     yield "counters", "counted cycles, in place of estimates", _counters
     yield "bpftool", "run --method bpftool", _bpftool
     yield "QEMU", "guests", tool("qemu-system-x86_64")
     yield "busybox", "guests", tool("busybox", "--help")
+    yield "setpriv", "guests and flame", tool("setpriv")
+    yield "Debian mirror", "fetching debian: guests", _debian
     yield "KVM", "real timings in guests", _kvm
     yield "ssh", "ssh://", tool("ssh", "-V")
     yield "iperf3", "xdp and egress", tool("iperf3")
@@ -79,11 +82,10 @@ def _probes(facts: KernelFacts) -> Iterator[tuple[str, str, Callable[[], str]]]:
     yield "ipset", "egress", tool("ipset", "-v")
 
 
-def _platform(facts: KernelFacts) -> str:
-    found = f"{platform.system()} {facts.release} on {facts.arch}, {cpu_name(facts)}"
-    if (platform.system(), facts.arch) != ("Linux", "x86_64"):
-        raise CannotMeasure(found, "Use an x86-64 Linux machine, directly or as ssh://HOST.")
-    return found
+def _platform() -> str:
+    system.require_x86_linux("measuring")
+    facts = describe.this_host()
+    return f"Linux {facts.release} on {facts.arch}, {cpu_name(facts)}"
 
 
 def _privileges() -> str:
@@ -121,8 +123,24 @@ def _version(name: str, flag: str) -> str:
 
 
 def _libbpf() -> str:
-    runner.binary()
-    return "the runner builds, linked statically"
+    needed = bundle.linkage(runner.binary()).needed
+    if not needed:
+        return "the runner builds, linked statically"
+    return f"the runner builds, and takes {', '.join(needed)} along to guests and SSH hosts"
+
+
+def _perf() -> str:
+    version = _version("perf", "--version")
+    with Host().start(perf_record.needs(Needs())) as machine:
+        sampler = perf_record.Sampler(machine, perf_record.Sampling(), "user")
+    return f"{version}, which samples {' and '.join(sampler.events)}"
+
+
+def _debian() -> str:
+    debian.require_keyring()
+    tools.require("apt-get", "fetch Debian's kernels")
+    debian.mirrors()
+    return "apt, Debian's keys and the address of a mirror are at hand"
 
 
 def _recording() -> str:
@@ -154,26 +172,20 @@ def _counters() -> str:
 
 def _bpftool() -> str:
     features = bpftool.features()
-    remedy = "Build a complete one: make bpftool"
     if features is None:
-        raise CannotMeasure("not installed", remedy)
+        raise CannotMeasure("none is installed that runs", bpftool.remedy())
     have = {"prog profile": features.profile, "prog dump jited": features.disassembler}
     found = f"{features.version}, " + ", ".join(
         f"{'with' if on else 'without'} {name}" for name, on in have.items()
     )
     if not features.profile:
-        raise CannotMeasure(found, remedy)
+        raise CannotMeasure(found, bpftool.remedy())
     return found
 
 
 def _kvm() -> str:
-    if qemu.choose_processor(None).accelerator == "kvm":
-        return "guests run on this CPU"
-    if Path("/dev/kvm").exists() and not os.access("/dev/kvm", os.R_OK | os.W_OK):
+    if gap := qemu.kvm_gap():
         raise CannotMeasure(
-            "/dev/kvm is not open to this user, so guests are emulated", "Join the group kvm."
+            f"{gap.message}, so guests are emulated", f"{gap.remedy} Or time their code with `tcprof replay`."
         )
-    raise CannotMeasure(
-        "no /dev/kvm, or the CPU lists neither vmx nor svm, so guests are emulated",
-        "Switch on virtualisation, or time a guest's code with `tcprof replay`.",
-    )
+    return "guests run on this CPU"

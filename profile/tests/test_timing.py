@@ -139,3 +139,8 @@ def test_a_bpftool_without_the_command_is_refused_though_it_exits_0(monkeypatch)
     monkeypatch.setenv("TCPROF_BPFTOOL", "true")
     with pytest.raises(CannotMeasure, match="make bpftool"):
         bpftool.require()
+
+
+def test_an_offline_cpu_is_not_taken_for_a_missing_counter():
+    with pytest.raises(CannotMeasure, match=r"on cpu 8, which is offline.*\nUse --method perf"):
+        bpftool.passes(lambda group: bpftool.parse('{"error":"failed to create event cycles on cpu 8"}'))

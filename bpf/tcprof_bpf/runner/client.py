@@ -44,16 +44,8 @@ _POISONED_RELOCATION = "unknown#195896080"
 
 @functools.cache
 def binary() -> Path:
-    """The runner, linked statically so that it runs on any x86-64 Linux."""
-    compiler = tools.find("cc") or tools.require("clang", "build the runner")
-    libraries = ["-lbpf", "-lelf", "-lz"]
-    # Newer builds of libelf need zstd. The compiler answers with the bare name if there is none.
-    if "/" in tools.run([compiler, "-print-file-name=libzstd.a"], timeout=30).text:
-        libraries.append("-lzstd")
-    flags = ["-O2", "-static", "-s", "-D_GNU_SOURCE", *build.WARNINGS]
-    flags += [f"-Wl,--wrap={name}" for name in _WRAPPED]
-    arguments: list[str | Path] = [*flags, *sorted(SOURCES.glob("*.c")), *libraries]
-    return build.compile_cached(compiler, arguments, sorted(SOURCES.glob("*.[ch]")), NAME)
+    """The runner. If it is not static, a guest or an SSH host gets its libraries too."""
+    return build.compile_with_libbpf(SOURCES, _WRAPPED, NAME)
 
 
 def files(workloads: Iterable[Workload] = ()) -> dict[str, Path | bytes]:

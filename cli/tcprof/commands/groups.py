@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -121,6 +121,10 @@ _ACCESS = Group(
     AccessOptions,
     {
         "cpu": Annotated[str | None, typer.Option("--cpu", help="QEMU's CPU model for guests.")],
+        "accel": Annotated[
+            Literal["kvm", "tcg"] | None,
+            typer.Option("--accel", help="Run guests under KVM, or emulate them. By default KVM, if usable."),
+        ],
         "sudo": Annotated[bool, typer.Option("--sudo", help="Run through sudo on SSH hosts.")],
         "refresh": Annotated[
             bool, typer.Option("--refresh", help="Record a guest again, even if it is cached.")

@@ -46,7 +46,8 @@ def investigate(
     shape = jit.one_shape(shape)
     workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)
     folder = output or workflow.fresh_folder(kernels)
-    given = [*choice.options(), *((f"--{k}", v) for k, v in (("shape", shape), ("cpu", access.cpu)) if v)]
+    chosen = {"--shape": shape, "--cpu": access.cpu, "--accel": access.accel}
+    given = [*choice.options(), *((flag, value) for flag, value in chosen.items() if value)]
     try:
         workflow.investigate(
             kernels,

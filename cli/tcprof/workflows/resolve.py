@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from tcprof import __version__, inputs
 from tcprof_bpf.workload import Workload
@@ -29,11 +29,13 @@ DEBIAN_NAMES = ("debian:bullseye", "debian:bookworm", "debian:bookworm/6.12", "d
 
 @dataclass(frozen=True)
 class Access:
-    """How kernels are reached: `--cpu`, `--sudo` and `--refresh`."""
+    """How kernels are reached: `--cpu`, `--sudo`, `--refresh` and `--accel`."""
 
     cpu: str | None = None
     sudo: bool = False
     refresh: bool = False
+    #: None is KVM where it can be used.
+    accel: Literal["kvm", "tcg"] | None = None
 
 
 DEFAULT_ACCESS = Access()
@@ -48,7 +50,7 @@ def kernel_or_none(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel | None:
             f"{spec} is a BPF object, where a kernel is expected",
             f"Name a kernel such as host or debian:trixie, and add --object {spec}.",
         )
-    return open_kernel(spec, cpu=access.cpu, sudo=access.sudo)
+    return open_kernel(spec, cpu=access.cpu, accel=access.accel, sudo=access.sudo)
 
 
 def runnable(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel:

@@ -29,6 +29,8 @@ class KernelFacts(msgspec.Struct, kw_only=True):
     #: "tcg" or "kvm" for a guest that tcprof booted, and that guest's `-cpu`.
     accelerator: str = ""
     guest_cpu: str = ""
+    #: That model's own vendor, where KVM gave the guest the host's instead. Under KVM, `cpu` is the host's.
+    replaced_vendor: str = ""
     #: /sys/devices/system/cpu/vulnerabilities, by file name.
     vulnerabilities: dict[str, str] = {}
     #: Those that bear on BPF and perf, by dotted name.

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls
 from tcprof_jit.diff.align import Row
@@ -23,6 +24,13 @@ def origin(recording: Recording) -> str:
         how = "reconstructed from a listing without bytes" if recording.reconstructed else "imported"
         return f"release unknown, {how}"
     guest = f" under QEMU ({facts.accelerator}, {facts.guest_cpu})" if facts.accelerator else ""
+    if facts.accelerator == "kvm" and facts.cpu_identity:
+        guest += f" on {cpu_name(facts, short=True)}"
+        if facts.replaced_vendor:
+            guest += (
+                f", where that model kept the host's vendor, {facts.cpu_identity.vendor}, in place of "
+                f"{facts.replaced_vendor}: its mitigations may differ from those under --accel tcg"
+            )
     return f"{facts.release}, {recording.source}{guest}"
 
 

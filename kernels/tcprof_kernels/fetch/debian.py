@@ -104,13 +104,17 @@ def mirrors() -> tuple[str, str]:
     return main[0], security[0] if security else ""
 
 
+def require_keyring() -> None:
+    if not _KEYRING.exists():
+        raise CannotMeasure(f"{_KEYRING} is missing", tools.install_hint("debian-archive-keyring"))
+
+
 class _Apt:
     """The system's apt, with its proxies and keys but with none of its sources, state or hooks."""
 
     def __init__(self, folder: Path, suite: str, *, with_security: bool) -> None:
         main, security = mirrors()
-        if not _KEYRING.exists():
-            raise CannotMeasure(f"{_KEYRING} is missing", tools.install_hint("debian-archive-keyring"))
+        require_keyring()
         self._folder = folder
         (folder / "lists/partial").mkdir(parents=True)
         sources = [(main, suite)]

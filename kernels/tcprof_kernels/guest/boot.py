@@ -14,11 +14,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
-from tcprof_core import files, progress, tools
+from tcprof_core import files, progress, system, tools
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.errors import BadInput, TcprofError
+from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
+from tcprof_kernels import describe
 from tcprof_kernels.agent import STALL_S, AgentMachine
 from tcprof_kernels.fetch.image import KernelImage
 from tcprof_kernels.fetch.sources import ImageSource
@@ -29,7 +28,7 @@ from tcprof_kernels.guest.settings import BootSettings
 from tcprof_kernels.line import Channel
 from tcprof_kernels.machine import Kernel, Needs
 
-_BOOT_TIMEOUT_S = 180
+_BOOT_TIMEOUT_S = {"tcg": 180, "kvm": 60}
 #: __START_KERNEL_map: the virtual address of physical address 0 in the mapping of kernel text.
 _KERNEL_MAP = 0xFFFFFFFF80000000
 #: Up to this size, the serial line is quicker than the window.
@@ -59,7 +58,7 @@ class GuestMachine(AgentMachine):
             try:
                 self._line.answer(min(1, timeout))
             except TimeoutError:
-                if diagnosis.has_stopped(_tail(self._console)):
+                if diagnosis.has_stopped(_tail(self._console) + _tail(self._qemu_errors)):
                     raise self.failure("did not boot") from None
             except EOFError:
                 raise self.failure("did not boot") from None
@@ -68,13 +67,21 @@ class GuestMachine(AgentMachine):
         raise self.failure(f"did not boot within {timeout:g} s", slow=True)
 
     def failure(self, what: str, *, slow: bool = False) -> TcprofError:
-        return diagnosis.explain(self.label, what, _tail(self._console), _tail(self._qemu_errors), slow=slow)
+        logs = _tail(self._console), _tail(self._qemu_errors)
+        return diagnosis.explain(self.label, what, *logs, slow=slow, kvm=self._processor.accelerator == "kvm")
 
     def describe(self) -> KernelFacts:
-        chosen = self._processor
-        return msgspec.structs.replace(
-            super().describe(), accelerator=chosen.accelerator, guest_cpu=chosen.model
-        )
+        facts = super().describe()
+        facts.accelerator, facts.guest_cpu = self._processor.accelerator, self._processor.model
+        if facts.emulated:
+            return facts
+        own = qemu.emulated_vendor(_qemu(), facts.guest_cpu)
+        if own and facts.cpu_identity and own != facts.cpu_identity.vendor:
+            facts.replaced_vendor = own
+        # Whatever the guest is told, its code runs on the host's CPU.
+        host = describe.this_host()
+        facts.cpu, facts.cpu_identity, facts.governor = host.cpu, host.cpu_identity, host.governor
+        return facts
 
     def read_kernel(self, address: int, size: int) -> bytes | None:
         physical = address - _KERNEL_MAP
@@ -116,11 +123,18 @@ class GuestMachine(AgentMachine):
 class Guest(Kernel):
     _has_stub = False
 
-    def __init__(self, label: str, source: ImageSource, settings: BootSettings, cpu: str | None) -> None:
+    def __init__(
+        self,
+        label: str,
+        source: ImageSource,
+        settings: BootSettings,
+        cpu: str | None,
+        accel: str | None = None,
+    ) -> None:
         self.label = label
         self.source = source
         self.settings = settings
-        self.processor = qemu.choose_processor(cpu)
+        self.processor = qemu.choose_processor(cpu, accel)
 
     @property
     def emulated(self) -> bool:
@@ -134,12 +148,13 @@ class Guest(Kernel):
     def for_stepping(self, words: Sequence[str]) -> "Guest":
         """The same kernel under emulation, with a gdb stub, and with these words before the user's own."""
         guest = copy.copy(self)
-        guest._has_stub = True
-        guest.processor = qemu.Processor("tcg", self.processor.model)
+        guest._has_stub, model = True, self.processor.model
+        guest.processor = qemu.choose_processor(None if model == "host" else model, "tcg")
         guest.settings = dataclasses.replace(self.settings, words=(*words, *self.settings.words))
         return guest
 
     def identity(self) -> str:
+        self._check_host()
         program = _qemu().stat()
         parts: list[object] = [self.image.sha256, self.processor, program.st_size, program.st_mtime_ns]
         parts += [qemu.kernel_command_line(self.settings), self.settings.sysctls]
@@ -148,6 +163,13 @@ class Guest(Kernel):
             cpu = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
             parts += re.findall(r"^(?:model|stepping|microcode|flags|bugs).*", cpu, re.MULTILINE)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _check_host(self) -> None:
+        system.require_x86_linux("a guest, which is made of this host's programs,")
+        if not self.emulated and (gap := qemu.kvm_gap()):
+            raise CannotMeasure(
+                f"{self.label} cannot run under KVM: {gap.message}", f"{gap.remedy} Or use --accel tcg."
+            )
 
     def provenance(self) -> dict[str, str]:
         return {**self.image.provenance, "image_sha256": self.image.sha256}
@@ -163,14 +185,14 @@ class Guest(Kernel):
         from tcprof_kernels.fetch import modules
         from tcprof_kernels.guest import initramfs
 
-        setpriv = tools.require("setpriv", "make QEMU end with tcprof")
-        launcher: tools.Argv = [setpriv, "--pdeathsig", "KILL", _qemu()]
-        timeout = _boot_timeout()
+        self._check_host()
+        launcher = [*tools.dying_with_parent("KILL"), _qemu()]
+        timeout = _boot_timeout(self.processor.accelerator)
         diagnosis.check_options(self.image, self.label)
         with ExitStack() as stack:
             # Files with no name, so that not even SIGKILL leaves one behind.
             archive, console, memory, errors = (
-                stack.enter_context(os.fdopen(os.memfd_create("tcprof"), "w+b")) for _ in range(4)
+                stack.enter_context(os.fdopen(system.memfd_create("tcprof"), "w+b")) for _ in range(4)
             )
             with progress.task(f"booting {self.label}"):
                 code = modules.in_load_order(self.image, needs.modules)
@@ -197,8 +219,8 @@ def _qemu() -> Path:
     return tools.require(qemu.PROGRAM, "boot a guest")
 
 
-def _boot_timeout() -> float:
-    text = os.environ.get("TCPROF_BOOT_TIMEOUT") or str(_BOOT_TIMEOUT_S)
+def _boot_timeout(accelerator: str) -> float:
+    text = os.environ.get("TCPROF_BOOT_TIMEOUT") or str(_BOOT_TIMEOUT_S[accelerator])
     with suppress(ValueError):
         if float(text) > 0:
             return float(text)

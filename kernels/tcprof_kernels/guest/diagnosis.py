@@ -22,6 +22,8 @@ _MEMORY_REMEDY = "For an object, give the guest more with --memory. Otherwise ch
 _PANIC = r"Kernel panic - not syncing: (.*)"
 #: The fault behind a panic, which itself says only "Fatal exception".
 _OOPS = re.compile(r"(BUG: .*|general protection fault.*?(?=: \d{4} )|invalid opcode|int3|stack segment)")
+_KVM_REMEDY = "It ran under KVM: try --accel tcg, which emulates the CPU."
+_SAME_UNDER_EMULATION = (_OPTIONS_REMEDY, _MEMORY_REMEDY)
 
 # What the console says, what that means, and what to do. The first that matches is the cause.
 _SIGNS = (
@@ -40,6 +42,8 @@ _DUMP = re.compile(
     r"^\[[ \d.]+\] ( |Call Trace|Code:|(R[A-Z\d]{2}|[CDEFG]S|[CD]R\d): (?!0010:)|Hardware name)"
 )
 
+#: QEMU prints this and the registers, and then pauses the guest.
+_KVM_ERROR = r"KVM internal error.*|KVM: entry failed.*|kvm run failed.*"
 _ROUTINE = re.compile(r"BIOS-(e820|provided)|KASLR|bootconsole|Kernel Offset|reboot: ")
 
 
@@ -57,12 +61,25 @@ def check_options(image: KernelImage, label: str) -> None:
 
 
 def has_stopped(console: str) -> bool:
-    """Whether the console shows an end after which the kernel waits for ever."""
-    return bool(re.search(r"-- System halted|Unable to boot - |---\[ end Kernel panic", console))
+    """Whether the console, or QEMU, shows an end after which the guest waits for ever."""
+    return bool(
+        re.search(rf"-- System halted|Unable to boot - |---\[ end Kernel panic|{_KVM_ERROR}", console)
+    )
 
 
-def explain(label: str, what: str, console: str, qemu_errors: str, *, slow: bool = False) -> TcprofError:
+def explain(
+    label: str, what: str, console: str, qemu_errors: str, *, slow: bool = False, kvm: bool = False
+) -> TcprofError:
     """`what` happened to the guest, as in "hung while it ran perf". If `slow`, its boot timed out."""
+    if found := re.search(_KVM_ERROR, qemu_errors):
+        return CannotMeasure(f"{label} {what}: {found[0].strip()}", _KVM_REMEDY)
+    error = _explain(label, what, console, qemu_errors, slow)
+    if kvm and isinstance(error, CannotMeasure) and error.remedy not in _SAME_UNDER_EMULATION:
+        error.remedy = f"{_KVM_REMEDY} {error.remedy}"
+    return error
+
+
+def _explain(label: str, what: str, console: str, qemu_errors: str, slow: bool) -> TcprofError:
     console = console.replace("\r", "")
     complaints = "\n".join(line for line in qemu_errors.splitlines() if "warning:" not in line)
     if re.search(r"unable to find CPU model|Property '.*-cpu\..*' not found|Expected key=value", complaints):

@@ -1,11 +1,13 @@
 """QEMU's command line."""
 
+import json
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_core import files
+from tcprof_core import files, tools
+from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.guest.settings import BootSettings
 
 PROGRAM = "qemu-system-x86_64"
@@ -45,12 +47,44 @@ class Paths:
     memory: str
 
 
-def choose_processor(model: str | None) -> Processor:
+def choose_processor(model: str | None, accelerator: str | None = None) -> Processor:
+    accelerator = accelerator or ("tcg" if kvm_gap() else "kvm")
+    return Processor(accelerator, model or ("host" if accelerator == "kvm" else EMULATED_CPU))
+
+
+def kvm_gap() -> CannotMeasure | None:
+    """Why this user cannot have KVM, if so."""
+    flags = _CPUINFO.read_text() if _CPUINFO.exists() else ""
     # Some virtual machines have the device, but a CPU that cannot run guests.
-    is_able = re.search(r"^flags.* (vmx|svm)\b", _CPUINFO.read_text(), re.MULTILINE)
-    if is_able and os.access(_KVM, os.R_OK | os.W_OK):
-        return Processor("kvm", model or "host")
-    return Processor("tcg", model or EMULATED_CPU)
+    if not re.search(r"^flags.* (vmx|svm)\b", flags, re.MULTILINE):
+        return CannotMeasure(
+            "the CPU lists neither vmx nor svm",
+            "Switch on virtualisation in the firmware, or nested virtualisation in the hypervisor.",
+        )
+    if not _KVM.exists():
+        return CannotMeasure(
+            f"there is no {_KVM}", "Load kvm_intel or kvm_amd, or pass the device to this container."
+        )
+    if not os.access(_KVM, os.R_OK | os.W_OK):
+        return CannotMeasure(f"{_KVM} is not open to this user", "Join the group kvm.")
+    return None
+
+
+def emulated_vendor(program: Path, model: str) -> str:
+    """The vendor that a CPU model has under emulation. Empty if it has none of its own, as `host` has not."""
+    name, *settings = model.split(",")
+    if name in ("host", "max") or any(each.startswith("vendor=") for each in settings):
+        return ""
+    requests = [
+        {"execute": "qmp_capabilities"},
+        {"execute": "query-cpu-model-expansion", "arguments": {"type": "static", "model": {"name": name}}},
+        {"execute": "quit"},
+    ]
+    options = ["-nodefaults", "-no-user-config", "-display", "none", "-machine", "none", "-accel", "tcg"]
+    script = "\n".join(map(json.dumps, requests)).encode()
+    answers = tools.run([program, *options, "-qmp", "stdio"], stdin=script, timeout=60)
+    found = re.search(r'"vendor": "([^"]*)"', answers.text)
+    return found[1] if found else ""
 
 
 def kernel_command_line(settings: BootSettings) -> str:

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -59,11 +59,16 @@ class SshMachine(agent.AgentMachine):
         message = f"{self.label} {what}" if self._connected else f"cannot connect to {self.label}"
         return CannotMeasure(message, f"Check that `{login}` works, and asks no question.", detail=said)
 
-    def install(self, names: list[str]) -> None:
-        """Send this host's own tools, so that every side of a comparison has the same ones."""
+    def install(self, needs: Needs) -> None:
+        """Send the job's files and this host's own tools, so that every side of a comparison has the same."""
         from tcprof_kernels import bundle
 
-        gathered = bundle.gather(names)
+        gathered = bundle.gather(needs.tools)
+        for name, content in needs.files.items():
+            if isinstance(content, Path) and bundle.linkage(content).loader:
+                gathered.add_program(name, content)
+            else:
+                self.put({name: content})
         first_names: dict[Path, str] = {}
         for name, path in gathered.programs.items():
             loader = bundle.linkage(path).loader
@@ -72,7 +77,7 @@ class SshMachine(agent.AgentMachine):
                 continue
             if not first_names:
                 self.put({"../lib/loader": Path(loader)})
-            self.write_file(f"bin/{name}", _LAUNCHER.read_bytes(), 0o755)
+            self.write_file(name if name in needs.files else f"bin/{name}", _LAUNCHER.read_bytes(), 0o755)
             if first_names.setdefault(path, name) == name:
                 self.put({f"../programs/{name}": path})
             else:
@@ -117,10 +122,9 @@ class SshHost(Kernel):
             with progress.task(f"connecting to {self.label}"):
                 machine.greet()
             try:
-                if needs.tools:
-                    with progress.task(f"sending {', '.join(needs.tools)} to {self.label}"):
-                        machine.install(list(needs.tools))
-                machine.put(needs.files)
+                sending = f"sending {', '.join(needs.tools)} to {self.label}"
+                with progress.task(sending) if needs.tools else nullcontext():
+                    machine.install(needs)
                 yield machine
             finally:
                 # At the end of its input, the agent tidies up and exits.

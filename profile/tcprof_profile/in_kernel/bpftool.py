@@ -7,14 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from tcprof_core import tools
+from tcprof_core import packages, tools
 from tcprof_core.errors import CannotMeasure, last_lines
 
 METRICS = ("cycles", "instructions", "l1d_loads", "llc_misses", "itlb_misses", "dtlb_misses")
-BUILD_HINT = "Build a complete one with `make bpftool`, or name one in TCPROF_BPFTOOL."
 
 _METRICS_AT_A_TIME = 4
-_NO_EVENT = re.compile(r"failed to create event (\w+)")
+_NO_EVENT = re.compile(r"failed to create event (\w+)(?: on cpu (\d+))?")
 _REMEDIES = {
     "failed to create event": "This machine has no such counter. Try --method stats or --method time.",
     "profile_obj": (
@@ -22,7 +21,6 @@ _REMEDIES = {
         "allows tracing. Try a guest, or --method perf."
     ),
     "btf": "It needs a program with BTF: compile with -g.",
-    "not supported": BUILD_HINT,
 }
 
 
@@ -65,6 +63,13 @@ class _Failure(msgspec.Struct):
     error: str
 
 
+def remedy() -> str:
+    """How to get a complete bpftool. `make bpftool` takes its source from apt."""
+    if packages.has_apt():
+        return "Build a complete one with `make bpftool`, or name one in TCPROF_BPFTOOL."
+    return packages.install_hint("bpftool")
+
+
 def features() -> Features | None:
     """What the bpftool that tcprof would use can do. None if there is none that runs."""
     path = tools.find("bpftool")
@@ -85,11 +90,9 @@ def require() -> None:
     """Ask the features, because a build without `prog profile` prints an error and exits with 0."""
     found = features()
     if found is None:
-        raise CannotMeasure(
-            "bpftool is needed for --method bpftool, and none was found that runs", BUILD_HINT
-        )
+        raise CannotMeasure("bpftool is needed for --method bpftool, and none was found that runs", remedy())
     if not found.profile:
-        raise CannotMeasure(f"{found.path} ({found.version}) was built without `prog profile`", BUILD_HINT)
+        raise CannotMeasure(f"{found.path} ({found.version}) was built without `prog profile`", remedy())
 
 
 # [{"metric":"cycles","run_cnt":10000,"value":14710325,"enabled":14688603,"running":14688603}]
@@ -98,7 +101,7 @@ def parse(output: str) -> Readings:
     try:
         found = msgspec.json.decode(output.strip().partition("\n")[0], type=list[_ProfiledMetric] | _Failure)
     except msgspec.DecodeError as error:
-        raise CannotMeasure("bpftool printed no profile", BUILD_HINT, detail=last_lines(output)) from error
+        raise CannotMeasure("bpftool printed no profile", remedy(), detail=last_lines(output)) from error
     if isinstance(found, _Failure):
         raise _refusal(found.error)
     runs = found[0].run_cnt if found else 0
@@ -108,10 +111,18 @@ def parse(output: str) -> Readings:
 
 def _refusal(text: str) -> CannotMeasure:
     message = f"bpftool prog profile failed: {text}"
-    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in text), "")
+    advice = next(
+        (each for sign, each in (_REMEDIES | {"not supported": remedy()}).items() if sign in text), ""
+    )
     if not (event := _NO_EVENT.search(text)):
-        return CannotMeasure(message, remedy)
-    missing = MissingEvent(message, remedy)
+        return CannotMeasure(message, advice)
+    if event[1] == METRICS[0] and int(event[2] or 0):
+        # It opens the event on every possible CPU in turn, and the first had it.
+        return CannotMeasure(
+            f"{message}, which is offline or not plugged in",
+            f"Use --method perf, or a bpftool that is new enough to pass over such a CPU. {remedy()}",
+        )
+    missing = MissingEvent(message, advice)
     missing.metric = event[1]
     return missing
 

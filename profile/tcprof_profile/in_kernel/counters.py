@@ -25,8 +25,9 @@ def available(machine: Machine) -> bool:
 def require(machine: Machine, events: Events) -> None:
     if number := _probe(machine, events):
         denied = number in (errno.EACCES, errno.EPERM)
+        absent = "they open, but never count" if number == errno.ENODATA else "this machine has none"
         raise CannotMeasure(
-            f"cannot count {events} events: " + (os.strerror(number) if denied else "this machine has none"),
+            f"cannot count {events} events: {os.strerror(number) if denied else absent}",
             "Run as root, or set kernel.perf_event_paranoid to 1."
             if denied
             else "Virtual machines often hide them. Leave --method out, for cycles estimated from time.",
@@ -34,5 +35,6 @@ def require(machine: Machine, events: Events) -> None:
 
 
 def _probe(machine: Machine, events: Events) -> int:
-    replies = runner.execute(machine, [requests.CountEvents(events)], timeout=60)
+    # Each kind of core in a hybrid CPU has its own PMU, so the probe must not move between them.
+    replies = runner.execute(machine, [requests.PinToCpu(), requests.CountEvents(events)], timeout=60)
     return of_kind(replies, CountingReply)[0].errno

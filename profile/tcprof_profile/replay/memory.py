@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tcprof_core import system
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.routines import TRAP, Op, Place
 from tcprof_jit.x86.trace import MemoryAccess
@@ -67,7 +68,7 @@ class SharedMemory(ABC):
         #: What errors call the code.
         self.title = title
         self.regions = regions
-        self.descriptor = os.memfd_create("tcprof-replay")
+        self.descriptor = system.memfd_create("tcprof-replay")
         size = sum(region.size for region in regions)
         os.ftruncate(self.descriptor, size)
         self._map = mmap.mmap(self.descriptor, size)

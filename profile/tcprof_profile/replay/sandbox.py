@@ -2,17 +2,15 @@
 
 import errno
 import os
-import platform
 import select
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tcprof_core import tools
+from tcprof_core import system, tools
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.relink.portable import Chain
 from tcprof_profile.replay import confinement, harness
@@ -48,11 +46,11 @@ def memory_file(name: str, data: bytes) -> Iterator[int]:
     """The descriptor of a file that is on no disk, and that can be executed."""
     try:
         try:
-            descriptor = os.memfd_create(name, os.MFD_CLOEXEC | _MFD_EXEC)
+            descriptor = system.memfd_create(name, _MFD_EXEC)
         except OSError as error:
             if error.errno != errno.EINVAL:  # Before Linux 6.3, which made the flag.
                 raise
-            descriptor = os.memfd_create(name)
+            descriptor = system.memfd_create(name)
     except OSError as error:
         raise CannotMeasure(
             f"cannot make the replay program in memory: {error.strerror}", "vm.memfd_noexec must be below 2."
@@ -64,11 +62,7 @@ def memory_file(name: str, data: bytes) -> Iterator[int]:
 
 
 def check_platform() -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise CannotMeasure(
-            f"replay runs x86-64 code on Linux, and this is {platform.machine()} on {sys.platform}",
-            "Use `tcprof diff-jit`, which runs nothing, or another machine.",
-        )
+    system.require_x86_linux("replay")
 
 
 class Sandbox(Generic[M]):

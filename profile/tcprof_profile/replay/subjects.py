@@ -13,6 +13,7 @@ from typing import Protocol
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.relink.portable import Chain
+from tcprof_profile import topology
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
 from tcprof_profile.replay.confinement import Conditions, Event
 from tcprof_profile.replay.harness import HarnessReply, Snapshot
@@ -153,11 +154,12 @@ def rough_ns(box: Sandbox[SharedMemory], check: Callable[[HarnessReply], None], 
 
 
 def choose_cpu(cpu_id: int | None) -> int:
-    """By default the second CPU allowed: the first takes the most interrupts."""
+    """The one asked for, or else the best that is allowed."""
+    sandbox.check_platform()
     allowed = sorted(os.sched_getaffinity(0))
     if cpu_id is not None and cpu_id not in allowed:
         raise BadInput(f"tcprof may not run on CPU {cpu_id}", f"Choose from {', '.join(map(str, allowed))}.")
-    return allowed[:2][-1] if cpu_id is None else cpu_id
+    return topology.best_cpu(allowed) if cpu_id is None else cpu_id
 
 
 def store_bypass(proven: Startable, conditions: Conditions) -> str:
@@ -171,6 +173,8 @@ def with_counters(
     proven: Startable, conditions: Conditions, events: Sequence[Event] = HARDWARE_EVENTS
 ) -> Conditions:
     """The same conditions, with as many of the events as this machine counts."""
+    pmu = topology.pmu_bits(conditions.cpu_id)
+    events = [each._replace(config=each.config | pmu) if each in HARDWARE_EVENTS else each for each in events]
     for count in range(len(events), 0, -1):
         counting = replace(conditions, events=events[:count])
         try:

@@ -1,6 +1,7 @@
 """Running `perf record` around a command, on any machine."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,11 @@ LONGEST_S = 600
 #: What starting and ending perf may take under emulation.
 OVERHEAD_S = 300
 
-_DATA = "perf.data"
+_ALWAYS = (*COUNTERS, SOFTWARE_CLOCK)
+_DATA, _PROBE_DATA = "perf.data", "probe.data"
+#: Some milliseconds of work in user mode, and in the kernel.
+_USER_WORK = ("awk", "BEGIN { while (i < 300000) i++ }")
+_KERNEL_WORK = ("dd", "if=/dev/zero", "of=/dev/null", "bs=1024k", "count=300", "status=none")
 #: Primes, so as not to keep step with the timer tick. An interrupt is slow under emulation, and a
 #: machine that is watched has work of its own.
 _HZ, _EMULATED_HZ, _SYSTEM_HZ = 3989, 499, 997
@@ -97,12 +102,26 @@ class Sampler:
         return ["perf", "record", *chosen, *scope, *common, *options, "--", *argv]
 
     def _refusal(self, events: Sequence[str]) -> bytes | None:
-        """What perf says if it cannot sample these. Some hypervisors count events but cannot sample them."""
+        """Why perf cannot sample these, if it cannot. Its status does not tell.
+
+        Asked for cycles with no PMU, a new perf samples a clock instead. And some hypervisors count events,
+        but never interrupt for a sample.
+        """
         # Refused the kernel, perf would fall back to user mode without a word.
-        mode = [] if self.scope == "user" else ["--all-kernel"]
-        probe = self._record(events, [*mode, "--no-bpf-event", "--synth=no", "-o", "/dev/null"], ["true"])
+        mode, work = ([], _USER_WORK) if self.scope == "user" else (["--all-kernel"], _KERNEL_WORK)
+        probe = self._record(events, [*mode, "--no-bpf-event", "-o", _PROBE_DATA], work)
         done = self.machine.run(probe, timeout=OVERHEAD_S)
-        return done.stderr if done.status else None
+        if done.status:
+            return done.stderr
+        listed = self.machine.run(["perf", "script", "-i", _PROBE_DATA, "-F", "event"], timeout=OVERHEAD_S)
+        sampled = set(listed.check().text.split())
+        # Any work causes these. The probe may well cause none of another event, such as a tracepoint.
+        expected = [name for name in _ALWAYS if any(_is_named(event, name) for event in events)]
+        missing = [name for name in expected if not any(_is_named(event, name) for event in sampled)]
+        if not missing:
+            return None
+        others = f", only of {', '.join(sorted(each.rstrip(':') for each in sampled))}" if sampled else ""
+        return f"perf took no sample of {' or '.join(missing)}{others}".encode()
 
     def _usable(self, asked: Sequence[str]) -> Sequence[str]:
         if not asked and self.machine.facts.emulated:
@@ -114,6 +133,12 @@ class Sampler:
         assert refusal is not None
         if b"event syntax error" in refusal:
             raise BadInput(f"perf knows no event {' or '.join(events)}", "`perf list` names the events.")
+        detail = "\n".join(refusal.decode(errors="replace").splitlines()[:3])
+        if asked and re.search(rb"took no sample|not supported|doesn't support", refusal):
+            message = f"perf cannot sample {' and '.join(events)} on this machine"
+            raise CannotMeasure(
+                message, "Leave out --event. Virtual machines often hide the PMU.", detail=detail
+            )
         paranoid = self.machine.facts.sysctls.get("kernel.perf_event_paranoid", "unknown")
         remedy = "Use root (with --sudo for an SSH host), a guest such as debian:bookworm, or a recording."
         if self.scope == "user":
@@ -121,5 +146,10 @@ class Sampler:
         raise CannotMeasure(
             f"perf cannot sample {' and '.join(events)} here (kernel.perf_event_paranoid is {paranoid})",
             f"Leave out --event. {remedy}" if asked else remedy,
-            detail="\n".join(refusal.decode(errors="replace").splitlines()[:3]),
+            detail=detail,
         )
+
+
+def _is_named(event: str, name: str) -> bool:
+    """Whether an event such as `cycles:ppk`, `cpu-cycles` or `cpu_atom/cycles/u` is this plain one."""
+    return bool(re.fullmatch(rf"(\w+/)?(cpu-)?{name}([:/]\w*)*", event))

@@ -3,11 +3,14 @@
 #ifndef TCPROF_CPU_H
 #define TCPROF_CPU_H
 
+#include <dirent.h>
 #include <errno.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 #include <linux/perf_event.h>
@@ -16,6 +19,10 @@
 #define GROUP_SIZE 4
 #define CLOCK_SAMPLES 9
 #define ADDITIONS 100
+#ifndef SYSFS
+#define SYSFS "/sys"
+#endif
+#define PMUS SYSFS "/bus/event_source/devices"
 
 static inline uint64_t now_ns(clockid_t clock)
 {
@@ -39,10 +46,92 @@ static inline double median(double *values, size_t count)
 	return values[count / 2];
 }
 
+/* Reads a list such as "0-3,8". Empty if there is no such file. */
+static inline cpu_set_t listed_cpus(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	int first, last;
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	while (file && fscanf(file, "%d", &first) == 1) {
+		if (fscanf(file, "-%d", &last) != 1)
+			last = first;
+		for (int cpu = first; cpu <= last; cpu++)
+			CPU_SET(cpu, &set);
+		fgetc(file);
+	}
+	if (file)
+		fclose(file);
+	return set;
+}
+
 /*
- * Returns the CPU, or -1 with errno. A negative `cpu` means the second one allowed: the first takes
- * the most interrupts, and the last ones of a hybrid CPU are its small cores.
+ * The allowed CPU that is best kept apart from `other`: on another core, or else its SMT sibling.
+ * Being a big core of a hybrid CPU counts for more than that if `timed`, and otherwise for less.
+ * topology.py has the same rule.
  */
+static inline int cpu_apart_from(int other, const cpu_set_t *allowed, bool timed)
+{
+	cpu_set_t big = listed_cpus(PMUS "/cpu_core/cpus"), core;
+	int best = other, best_score = -1;
+	char path[128];
+
+	snprintf(path, sizeof(path),
+		 SYSFS "/devices/system/cpu/cpu%d/topology/thread_siblings_list", other);
+	core = listed_cpus(path);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+		int apart = cpu == other ? 0 : CPU_ISSET(cpu, &core) ? 2 : 4;
+		int score = apart + (CPU_ISSET(cpu, &big) ? (timed ? 8 : 1) : 0);
+
+		if (CPU_ISSET(cpu, allowed) && score > best_score) {
+			best = cpu;
+			best_score = score;
+		}
+	}
+	return best;
+}
+
+/* The CPU to time on. The first takes the most interrupts. */
+static inline int best_cpu(const cpu_set_t *allowed)
+{
+	int first = 0;
+
+	while (!CPU_ISSET(first, allowed))
+		first++;
+	return cpu_apart_from(first, allowed, true);
+}
+
+/* What a hardware event's config needs so as to count on this CPU. Without it, only big cores do.
+ */
+static inline uint64_t pmu_bits(int cpu)
+{
+	DIR *pmus = opendir(PMUS);
+	unsigned int type = 0;
+	struct dirent *pmu;
+
+	while (pmus && (pmu = readdir(pmus))) {
+		char path[512];
+		cpu_set_t cpus;
+		FILE *file;
+
+		if (strncmp(pmu->d_name, "cpu_", strlen("cpu_")))
+			continue;
+		snprintf(path, sizeof(path), PMUS "/%s/cpus", pmu->d_name);
+		cpus = listed_cpus(path);
+		snprintf(path, sizeof(path), PMUS "/%s/type", pmu->d_name);
+		if (!CPU_ISSET(cpu, &cpus) || !(file = fopen(path, "re")))
+			continue;
+		if (fscanf(file, "%u", &type) != 1)
+			type = 0;
+		fclose(file);
+	}
+	if (pmus)
+		closedir(pmus);
+	return (uint64_t)type << 32;
+}
+
+/* Returns the CPU, or -1 with errno. A negative `cpu` means the best one allowed. */
 static inline int pin_to_cpu(int cpu)
 {
 	cpu_set_t set;
@@ -50,12 +139,7 @@ static inline int pin_to_cpu(int cpu)
 	if (cpu < 0) {
 		if (sched_getaffinity(0, sizeof(set), &set))
 			return -1;
-		for (int i = 0, seen = 0; i < CPU_SETSIZE && seen < 2; i++) {
-			if (CPU_ISSET(i, &set)) {
-				cpu = i;
-				seen++;
-			}
-		}
+		cpu = best_cpu(&set);
 	}
 	CPU_ZERO(&set);
 	CPU_SET(cpu, &set);
@@ -136,15 +220,21 @@ struct counter_reading {
 	uint64_t count, enabled, running, values[GROUP_SIZE];
 };
 
-/* False, with errno, if the first event cannot be counted. Any other such event is left out. */
+/*
+ * For a thread that is pinned. False, with errno, if the first event cannot be counted. Any other
+ * such event is left out.
+ */
 static inline bool open_counters(struct counter_group *group, const struct event *events,
 				 bool user_only)
 {
+	uint64_t pmu = pmu_bits(sched_getcpu());
+
 	for (size_t i = 0; i < GROUP_SIZE; i++) {
 		struct perf_event_attr attr = {
 			.type = events[i].type,
 			.size = sizeof(attr),
-			.config = events[i].config,
+			.config =
+				events[i].config | (events[i].type == PERF_TYPE_HARDWARE ? pmu : 0),
 			.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED |
 				       PERF_FORMAT_TOTAL_TIME_RUNNING,
 			.exclude_kernel = user_only,

@@ -41,8 +41,9 @@ __typeof__(bpf_prog_bind_map) __real_bpf_prog_bind_map, __wrap_bpf_prog_bind_map
 __typeof__(bpf_map_create) __real_bpf_map_create, __wrap_bpf_map_create;
 __typeof__(bpf_map_update_elem) __real_bpf_map_update_elem, __wrap_bpf_map_update_elem;
 
-/* The load that libbpf is at work on. */
+/* The load that libbpf is at work on, and which of its objects. */
 static struct load *deferring;
+static struct bpf_object *deferring_object;
 static int program_placeholder = -1;
 
 static int new_placeholder(void)
@@ -191,10 +192,18 @@ bool verify_program(struct load *load, struct program *program)
 	return fd >= 0;
 }
 
-/* libbpf also makes programs and maps of its own, to probe the kernel. */
-static bool is_deferred(const char *name)
+/* libbpf also makes programs and maps of its own, to probe the kernel, and names them as it likes.
+ */
+static bool is_deferred_program(const char *name)
 {
-	return deferring && name && strncmp(name, "libbpf_", strlen("libbpf_"));
+	return deferring && name && bpf_object__find_program_by_name(deferring_object, name);
+}
+
+/* The template of an inner map, such as "outer.inner", is not among an object's maps. */
+static bool is_deferred_map(const char *name)
+{
+	return deferring && name &&
+	       (strchr(name, '.') || bpf_object__find_map_by_name(deferring_object, name));
 }
 
 int __wrap_bpf_prog_load(enum bpf_prog_type type, const char *name, const char *license,
@@ -202,7 +211,7 @@ int __wrap_bpf_prog_load(enum bpf_prog_type type, const char *name, const char *
 {
 	struct program *program;
 
-	if (!is_deferred(name))
+	if (!is_deferred_program(name))
 		return __real_bpf_prog_load(type, name, license, code, length, options);
 	program = find_program(deferring, alias_of(name));
 	program->type = type;
@@ -233,7 +242,7 @@ int __wrap_bpf_map_create(enum bpf_map_type type, const char *name, __u32 key_si
 {
 	struct map *map;
 
-	if (!is_deferred(name))
+	if (!is_deferred_map(name))
 		return __real_bpf_map_create(type, name, key_size, value_size, max_entries,
 					     options);
 	/* Only data sections and the templates of inner maps have a dot. They are never shared. */
@@ -282,11 +291,22 @@ int __wrap_bpf_map_update_elem(int fd, const void *key, const void *value, __u64
 
 int defer_object(struct load *load, struct bpf_object *object)
 {
+	struct bpf_program *program;
 	int error;
 
 	deferring = load;
+	deferring_object = object;
 	error = -bpf_object__load(object);
 	deferring = NULL;
+	bpf_object__for_each_program(program, object) {
+		int fd = bpf_program__fd(program);
+
+		errno = 0;
+		if (fd >= 0 && !placeholder_inode(fd))
+			fail("this build of libbpf does not let the runner load a program at a "
+			     "time: "
+			     "install a libbpf.a, or build one with `make libbpf`");
+	}
 	return error;
 }
 

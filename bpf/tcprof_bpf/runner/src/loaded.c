@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Programs that someone else loaded. Everything here only reads. */
 #include <bpf/btf.h>
+#include <sys/syscall.h>
 #include "runner.h"
 
 #define MAX_SEEN 65536
@@ -52,10 +53,20 @@ static void full_name(int fd, char *name, size_t capacity)
 	btf__free(btf);
 }
 
+/* libbpf has a function for this only from 1.1, which is newer than Linux 6.1's copy of it. */
+int open_map_read_only(uint32_t id)
+{
+	union bpf_attr attr;
+
+	memset(&attr, 0, sizeof(attr));
+	attr.map_id = id;
+	attr.open_flags = BPF_F_RDONLY;
+	return syscall(SYS_bpf, BPF_MAP_GET_FD_BY_ID, &attr, sizeof(attr));
+}
+
 static void follow_map(uint32_t id)
 {
-	LIBBPF_OPTS(bpf_get_fd_by_id_opts, options, .open_flags = BPF_F_RDONLY);
-	int fd = bpf_map_get_fd_by_id_opts(id, &options);
+	int fd = open_map_read_only(id);
 	struct bpf_map_info info = {};
 	uint32_t size = sizeof(info), program_id;
 

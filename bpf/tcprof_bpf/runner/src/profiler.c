@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A batch under `bpftool prog profile`. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -7,7 +8,9 @@
 #include "timing.h"
 
 #define MAX_METRICS 4
-#define ATTACH_TIMEOUT_MS 120000
+/* bpftool's fentry and fexit programs. */
+#define PROFILER_LINKS 2
+#define ATTACH_TIMEOUT_NS 120000000000ull
 
 static pid_t start_profiler(int program_fd, char **metrics, int output)
 {
@@ -43,26 +46,72 @@ static bool catches_interrupt(pid_t process)
 	snprintf(line, sizeof(line), "/proc/%d/status", process);
 	status = fopen(line, "r");
 	if (!status)
-		fail("cannot see whether bpftool has attached");
+		return false;
 	while (fgets(line, sizeof(line), status))
 		sscanf(line, "SigCgt: %llx", &caught);
 	fclose(status);
 	return caught & 1 << (SIGINT - 1);
 }
 
-/* bpftool prints nothing when it is ready, but its last step is to catch SIGINT. False if it ends.
- */
-static bool await_attachment(pid_t child)
+/* A link's descriptor appears once its program is attached, as in "anon_inode:bpf_link". */
+static int count_links(pid_t process)
 {
-	for (int waited = 0; waited < ATTACH_TIMEOUT_MS; waited++) {
-		if (waitpid(child, NULL, WNOHANG))
-			return false;
-		if (catches_interrupt(child))
-			return true;
-		usleep(1000);
+	struct dirent *entry;
+	char path[64];
+	int count = 0;
+	DIR *folder;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", process);
+	folder = opendir(path);
+	while (folder && (entry = readdir(folder))) {
+		char target[64] = "";
+
+		if (readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1) > 0)
+			count += strstr(target, "anon_inode:bpf") && strstr(target, "link");
 	}
-	errno = ETIMEDOUT;
-	fail("bpftool did not attach");
+	if (folder)
+		closedir(folder);
+	return count;
+}
+
+/*
+ * The process, of this one and its descendants, that has attached the profiler. 0 if none has yet.
+ * A wrapper script catches SIGINT from its start, but bpftool only just after it has attached, and
+ * until then the signal would end it without a result.
+ */
+static pid_t find_profiler(pid_t process)
+{
+	pid_t child, found = 0;
+	FILE *children;
+	char path[64];
+
+	if (count_links(process) >= PROFILER_LINKS && catches_interrupt(process))
+		return process;
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/children", process, process);
+	children = fopen(path, "re");
+	while (children && !found && fscanf(children, "%d", &child) == 1)
+		found = find_profiler(child);
+	if (children)
+		fclose(children);
+	return found;
+}
+
+/* bpftool prints nothing when it is ready. Returns its process, or 0 if it ends. */
+static pid_t await_attachment(pid_t child)
+{
+	uint64_t deadline = now_ns(CLOCK_MONOTONIC) + ATTACH_TIMEOUT_NS;
+
+	while (!waitpid(child, NULL, WNOHANG)) {
+		pid_t profiler = find_profiler(child);
+
+		if (profiler)
+			return profiler;
+		errno = ETIMEDOUT;
+		if (now_ns(CLOCK_MONOTONIC) > deadline)
+			fail("bpftool did not attach");
+		usleep(5000);
+	}
+	return 0;
 }
 
 /*
@@ -75,7 +124,7 @@ COMMAND(profile, 5)
 	struct subject subject;
 	int ends[2];
 	FILE *reader;
-	pid_t child;
+	pid_t child, profiler;
 
 	if (!begin_timing(&subject, words))
 		return;
@@ -83,10 +132,11 @@ COMMAND(profile, 5)
 		fail("cannot make a pipe");
 	child = start_profiler(subject.program->fd, words + 4, ends[1]);
 	close(ends[1]);
-	if (await_attachment(child)) {
+	profiler = await_attachment(child);
+	if (profiler) {
 		struct batch batch = run_batch(&subject, subject.repeats);
 
-		kill(child, SIGINT);
+		kill(profiler, SIGINT);
 		waitpid(child, NULL, 0);
 		reply_batch(&subject, &batch);
 		reply_end();

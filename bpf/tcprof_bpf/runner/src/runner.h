@@ -65,6 +65,11 @@ struct bpf_object *find_object(const char *handle);
 int find_program_fd(struct bpf_object *object, const char *name);
 int find_map_fd(struct bpf_object *object, const char *name);
 
+/* loaded.c */
+
+/* A descriptor of someone else's map, or -1 with errno. */
+int open_map_read_only(uint32_t id);
+
 /* dump.c */
 
 /* Prints a "program" reply, and a "function" reply for each of its functions. */

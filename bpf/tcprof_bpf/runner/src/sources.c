@@ -81,8 +81,7 @@ static void reply_prog_arrays(int fd, uint32_t count)
 
 	query(fd, &info, sizeof(info));
 	for (uint32_t i = 0; i < count; i++) {
-		LIBBPF_OPTS(bpf_get_fd_by_id_opts, options, .open_flags = BPF_F_RDONLY);
-		int map = bpf_map_get_fd_by_id_opts(ids[i], &options);
+		int map = open_map_read_only(ids[i]);
 
 		if (map < 0)
 			fail("cannot read map %u", ids[i]);

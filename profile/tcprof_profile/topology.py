@@ -1,0 +1,30 @@
+"""Which of this host's CPUs to time on, and which PMU counts there. The runner's cpu.h has the same rules."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+SYSFS = Path("/sys")
+_PMUS = "bus/event_source/devices"
+
+
+def best_cpu(allowed: Collection[int]) -> int:
+    """A big core of a hybrid CPU, and not the core of the first CPU, which takes the most interrupts."""
+    first = min(allowed)
+    big = _cpus(SYSFS / _PMUS / "cpu_core/cpus")
+    siblings = _cpus(SYSFS / f"devices/system/cpu/cpu{first}/topology/thread_siblings_list")
+    return max(sorted(allowed), key=lambda cpu: (cpu in big, cpu not in {first, *siblings}, cpu != first))
+
+
+def pmu_bits(cpu_id: int) -> int:
+    """What a hardware event's `config` needs so as to count on this CPU. Without it, only big cores count."""
+    for listed in (SYSFS / _PMUS).glob("cpu_*/cpus"):
+        if cpu_id in _cpus(listed):
+            return int(listed.with_name("type").read_text()) << 32
+    return 0
+
+
+# 0-3,8
+def _cpus(path: Path) -> set[int]:
+    parts = path.read_text().strip().split(",") if path.exists() else []
+    spans = [part.split("-") for part in parts if part]
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
