@@ -1,82 +1,76 @@
-"""How often `check` cries wolf on the host against itself, and whether it sees a real change. Needs root."""
+"""How often `check` raises a false alarm, passes outright, and catches a slowdown of 15%. Needs root.
 
+Usage: regressions.py [CHECKS]. That many of each kind, 20 by default, take about 3 minutes.
+"""
+
+import statistics
+import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness import report
 
-from tcprof.workflows import run
+from tcprof.workflows import run, workloads
 from tcprof.workflows.check import check
-from tcprof_bpf import chain
+from tcprof_analyze.regressions.gates import Judgement, Verdict
+from tcprof_bpf import build
 from tcprof_core import saved
-from tcprof_core.documents.measurement import Measurement, Series
 
-COMPARISONS = 200
-#: A baseline is this many runs older than what is held against it, so that the machine has time to drift.
-LAG = 40
-REAL_CHANGES = 20
-SHORT = run.RunSettings(depths="1,12,22,33", budget_s=0.4)
+#: Lookups and salt. The unchanged build has other bytes than the old one, and does the same work.
+BUILDS = {"old": (40, 1), "unchanged": (40, 2), "slower": (46, 1)}
+#: For results that are only compared as they were saved. More rounds would not remove their drift.
+SHORT = run.RunSettings(depths="2", budget_s=0.5)
 
 
-def without_reference_loop(series: Series) -> None:
-    for each in series.rounds:
-        each.control_ns = None
+def figures(name: str, judge: Callable[[str, int], Judgement], count: int, *, targets: bool = True) -> None:
+    start = time.monotonic()
+    same, slower = zip(*((judge("unchanged", n), judge("slower", n)) for n in range(count)), strict=True)
+    each_s = (time.monotonic() - start) / (2 * count)
+    change = statistics.fmean(each.change.value for each in slower if each.change)
+    print(f"{name}: {count} checks of each kind, of {each_s:.1f} s; the slowdown measures {change:+.1%}")
+
+    def share(found: Sequence[Judgement], verdict: Verdict) -> float:
+        return 100 * statistics.fmean(each.verdict is verdict for each in found)
+
+    report("  false alarms, %", share(same, Verdict.REGRESSION), at_most=5)
+    report(
+        "  unchanged builds that pass outright, %",
+        share(same, Verdict.PASS),
+        at_least=90 if targets else None,
+    )
+    report("  slowdowns caught, %", share(slower, Verdict.REGRESSION), at_least=95 if targets else None)
 
 
-def half_slower(series: Series) -> None:
-    for each in series.rounds:
-        for batch in each.batches:
-            batch.ns *= 1.5
+def main(count: int, folder: Path) -> None:
+    source = Path(__file__).with_name("lookups.bpf.c")
+    choices = {
+        name: workloads.ObjectChoice(build.compile_bpf(source, [f"-DLOOKUPS={lookups}", f"-DSALT={salt}"]))
+        for name, (lookups, salt) in BUILDS.items()
+    }
+    loads = {name: workloads.choose(None, choice) for name, choice in choices.items()}
 
+    def save(name: str, number: int) -> str:
+        path = folder / f"{name}-{number}.json"
+        saved.save(path, run.run(["host"], loads[name], SHORT))
+        return str(path)
 
-def edited(paths: list[Path], edit: Callable[[Series], None]) -> list[Path]:
-    copies = [path.with_stem(f"{path.stem}-{edit.__name__}") for path in paths]
-    for path, copy in zip(paths, copies, strict=True):
-        measurement = saved.load(path, Measurement)
-        edit(measurement.series[0])
-        saved.save(copy, measurement)
-    return copies
-
-
-def verdicts(baselines: list[Path], candidates: list[Path]) -> Counter[str]:
-    pairs = zip(baselines[:-LAG], candidates[LAG:], strict=True)
-    return Counter(check(str(old), str(new)).checks[0].verdict for old, new in pairs)
-
-
-def alarms(found: Counter[str]) -> float:
-    return 100 * found["regression"] / found.total()
-
-
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{n}.json") for n in range(COMPARISONS + LAG)]
-        start = time.monotonic()
-        for path in paths:
-            measurement = run.run(["host"], settings=SHORT)
-            measurement.recordings.clear()
-            saved.save(path, measurement)
-        age = (time.monotonic() - start) / len(paths) * LAG
-
-        found = verdicts(paths, paths)
-        print(f"{found.total()} checks against baselines {age:.0f} s old: {dict(found)}")
-        report("false alarms, %", alarms(found), at_most=5)
-        report(
-            "false alarms if drift were ignored, %",
-            alarms(verdicts(paths, edited(paths, without_reference_loop))),
-        )
-        report(
-            "alarms when the later times are multiplied by 1.5, %",
-            alarms(verdicts(paths, edited(paths, half_slower))),
-        )
-
-        indirect = [chain.workload("indirect")]
-        baselines = paths[:: len(paths) // REAL_CHANGES]
-        seen = [check(str(path), workloads=indirect, settings=SHORT).regression for path in baselines]
-        report(f"indirect told from direct, % of {len(seen)}", 100 * sum(seen) / len(seen), at_least=100)
+    baselines = [save("old", number) for number in range(count)]
+    figures("two builds", lambda name, _: check(loads["old"][0], workloads=loads[name]).checks[0], count)
+    figures(
+        "a saved baseline",
+        lambda name, n: check(baselines[n], workloads=loads[name], choice=choices[name]).checks[0],
+        count,
+    )
+    figures(
+        "a saved baseline that cannot be timed again",
+        lambda name, n: check(baselines[n], save(name, n)).checks[0],
+        count,
+        targets=False,
+    )
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(int(sys.argv[1]) if sys.argv[1:] else 20, Path(scratch))

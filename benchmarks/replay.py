@@ -32,7 +32,7 @@ def main() -> None:
     validation, _ = tcprof("replay", "--validate", "--budget", "40")
     for each in validation["validation"]:
         error = each["error"]
-        interval = f"{error['value']:+.1%}, from {error['low']:+.1%} to {error['high']:+.1%}"
+        interval = f"{error['value']:+z.1%}, from {error['low']:+z.1%} to {error['high']:+z.1%}"
         report(
             f"replay against the kernel, {each['shape']} ({interval}), %",
             100 * abs(error["value"]),
