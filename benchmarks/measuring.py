@@ -98,7 +98,7 @@ def main() -> None:
 
     found = difference(*([estimates.slope(each) for each in curves] for curves in sweeps.kept), paired=True)
     print(
-        f"ns per call over {len(sweeps.ours)} sweeps: bpftool {with_margin(found.a)}, tcprof {with_margin(found.b)}"
+        f"{len(sweeps.ours)} sweeps: bpftool {with_margin(found.a)}, tcprof {with_margin(found.b)} ns a call"
     )
     gap = found.relative
     report(f"gap between the slopes in step, {percent_range(gap)}, %", 100 * abs(gap.value), at_most=5)

@@ -16,8 +16,7 @@ from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
-from tcprof_profile import rounds
-from tcprof_profile.experiment import versions
+from tcprof_profile.experiment import trials, versions
 from tcprof_profile.replay import confinement, subjects
 
 HERE = Path(__file__).parent
@@ -28,7 +27,7 @@ QUICK = ("--budget", "0.1", "--depths", "1,33")
 @pytest.fixture
 def suspects_of(monkeypatch):
     """The suspects of an experiment by side and hazard, all edited and proven, and nothing timed."""
-    monkeypatch.setattr(rounds, "measure", lambda *arguments, **options: None)
+    monkeypatch.setattr(trials, "_time", lambda *arguments: None)
 
     def find(a, b, shape="direct"):
         return {(each.side, each.hazard): each for each in explain.explain(a, b, shape=shape).suspects}
@@ -135,7 +134,7 @@ def test_each_edit_is_laid_out_as_its_control_is(monkeypatch):
             yield each
 
     monkeypatch.setattr(Hazard, "candidates", noting)
-    monkeypatch.setattr(rounds, "measure", lambda *arguments, **options: None)
+    monkeypatch.setattr(trials, "_time", lambda *arguments: None)
     explain.explain("v5.4", "v6.12", shape="framed")
     assert len({hazard for hazard, _ in pairs}) == 6
     for hazard, (edited, control) in pairs:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tcprof_core.documents.experiment import SideName
-from tcprof_core.estimates import Estimate
+from tcprof_core.estimates import CERTAINTY, Estimate
 
 #: A cause recovers at least this share of the gap: moving code by a few bytes can do as much.
 LEAST_SHARE = 0.05
@@ -70,7 +70,8 @@ class Shares:
             if share.low <= 0:
                 return Reason.NO_EFFECT
             return Reason.TOO_SMALL if share.high < LEAST_SHARE else Reason.SMALL
-        if share.low < LEAST_SHARE:
+        # Several suspects each get a chance to pass for a cause, so a 95% interval is not enough.
+        if share.widened(CERTAINTY).low < LEAST_SHARE:
             return Reason.TOO_NOISY
         if (
             beyond.high < max(SMALL_SHARE, _LEAST_BEYOND_CONTROL * share.value)

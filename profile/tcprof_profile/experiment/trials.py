@@ -26,8 +26,8 @@ DEFAULT_BUDGET_S = 12.0
 #: The names of the trials that bear on a verdict which is still in doubt.
 InDoubt = Callable[[Experiment], Collection[str]]
 
-#: This share of the budget is kept for the two sides alone, whose gap is the headline.
-_GAP_SHARE = 0.25
+#: This share of the budget is kept for the two sides, whose gap is the headline, and what is still in doubt.
+_LAST_SHARE = 0.25
 #: The figures with SSBD decide no verdict.
 _SSBD_ROUNDS = 12
 _SIDES: tuple[SideName, SideName] = ("a", "b")
@@ -146,12 +146,13 @@ def _time(
             subject.resting |= id(subject) not in needed
         return not names
 
-    edits_s, gap_s = (1 - _GAP_SHARE) * budget_s, _GAP_SHARE * budget_s
+    first_s, last_s = (1 - _LAST_SHARE) * budget_s, _LAST_SHARE * budget_s
     with rounds.Filling(experiment, lambda: (each.rounds for each in everything)):
         rounds.measure(
-            everything, edits_s, "timing the edits", least=subjects.LEAST_ROUNDS, answered=answered
+            everything, first_s, "timing the edits", least=subjects.LEAST_ROUNDS, answered=answered
         )
-        rounds.measure([timed[side][0] for side in _SIDES], gap_s, "timing the gap", least=1)
+        answered()
+        rounds.measure([each for each in everything if not each.resting], last_s, "timing the gap", least=1)
 
 
 def _can_disable_bypass(proven: Proven, conditions: Conditions) -> bool:
