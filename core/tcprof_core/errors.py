@@ -37,6 +37,8 @@ class KernelPanic(CannotMeasure):
 
     #: In the kernel's own words.
     cause = ""
+    #: The name of the process that was running.
+    process = ""
 
 
 class Unfinished(KeyboardInterrupt):

@@ -52,6 +52,17 @@ struct {
 			return MOST_PROGRAMS;                                                      \
 	} while (0)
 
+/* With no branch, which the verifier would remove, since it takes for granted that these values
+ * survive. */
+static __always_inline int any_bit(__u64 bits)
+{
+	bits |= -bits;
+	asm volatile("" : "+r"(bits));
+	bits >>= 63;
+	asm volatile("" : "+r"(bits));
+	return bits;
+}
+
 /* Evaluates `call` with values of this function's own in r6 to r9, and at both ends of a stack
  * area. */
 #define GUARDED(seed, words, call)                                                                 \
@@ -65,11 +76,9 @@ struct {
 		asm volatile("" : "+r"(r6), "+r"(r7), "+r"(r8), "+r"(r9) : "r"(area) : "memory");  \
 		result = call;                                                                     \
 		asm volatile("" : "+r"(r6), "+r"(r7), "+r"(r8), "+r"(r9) : : "memory");            \
-		if ((r6 ^ (seed + 6)) | (r7 ^ (seed + 7)) | (r8 ^ (seed + 8)) | (r9 ^ (seed + 9))) \
-			result |= LOST_REGISTERS;                                                  \
-		if ((area[0] ^ seed) | (area[words - 1] ^ seed))                                   \
-			result |= LOST_STACK;                                                      \
-		result;                                                                            \
+		result |= LOST_REGISTERS * any_bit((r6 ^ (seed + 6)) | (r7 ^ (seed + 7)) |         \
+						   (r8 ^ (seed + 8)) | (r9 ^ (seed + 9)));         \
+		result | any_bit((area[0] ^ seed) | (area[words - 1] ^ seed)) * LOST_STACK;        \
 	})
 
 static __always_inline int call_slot(struct __sk_buff *skb, __u32 key)

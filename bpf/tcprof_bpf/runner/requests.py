@@ -109,6 +109,10 @@ class Echo(RunnerRequest, tag="mark"):
     text: str
 
 
+class NameProcess(RunnerRequest, tag="name"):
+    name: str
+
+
 class AskSectionType(RunnerRequest, tag="section_type"):
     name: str
 

@@ -49,6 +49,10 @@ class _Scenario(NamedTuple):
     def programs(self) -> list[str]:
         return self.route.split()
 
+    @property
+    def arrows(self) -> str:
+        return " > ".join(self.programs)
+
 
 _SCENARIOS = (
     *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("direct", "indirect", "framed", "framed_indirect")),
@@ -96,12 +100,14 @@ def in_kernel(machine: Machine) -> list[Observation]:
     """One for each check. If the kernel crashes, only that, and the machine is of no further use."""
     release = machine.facts.release
     plain = [each for each in _SCENARIOS if not _WITH_SUBPROGRAMS & set(each.programs)]
-    reason = ""
+    reason = "the programs could not count their calls without their context"
     for file, scenarios in (_WHOLE, _SCENARIOS), (_PLAIN, plain):
         try:
             replies = runner.execute(machine, _script(file, scenarios), timeout=_TIMEOUT_S)
         except KernelPanic as panic:
-            return [crash(panic, "the checks")]
+            # The kernel prints the name of the process, which `_script` changes before each run.
+            routes = {f"{_HANDLE}-{n}": f"the route {each.arrows}" for n, each in enumerate(scenarios)}
+            return [crash(panic, routes.get(panic.process, "the checks"))]
         if refusals := of_kind(replies, RejectedReply):
             reason = f"the kernel refused the programs: {runner.rejection_reason(refusals[0])}"
             continue
@@ -121,8 +127,9 @@ def in_kernel(machine: Machine) -> list[Observation]:
 def _script(file: str, scenarios: Sequence[_Scenario]) -> Iterator[RunnerRequest]:
     yield requests.LoadObject(_HANDLE, file)
     held: dict[str, str] = {}
-    for scenario in scenarios:
+    for number, scenario in enumerate(scenarios):
         names = scenario.programs
+        yield requests.NameProcess(f"{_HANDLE}-{number}")
         for caller, callee in itertools.pairwise(names):
             if held.get(caller) != callee:
                 held[caller] = callee
@@ -138,7 +145,6 @@ def _judged(scenario: _Scenario, run: OnceReply, release: str) -> Iterator[Obser
         yield from (Observation(name=name, ok=None, found=found) for name in Behaviour)
         return
     names, calls = scenario.programs, (run.retval & _COUNT) - 1
-    route = " > ".join(names)
     if run.retval >> 11:
         fault = f"returns {run.retval:#x}, which none of its programs does"
     elif names[-1] in names[:-1]:
@@ -154,7 +160,7 @@ def _judged(scenario: _Scenario, run: OnceReply, release: str) -> Iterator[Obser
         faults[scenario.check] = fault
     yield Observation(name=Behaviour.NO_CRASH, ok=True, how=IN_KERNEL)
     for name, what in faults.items():
-        found = what and f"the route {route} {what}"
+        found = what and f"the route {scenario.arrows} {what}"
         known = bool(what and name is scenario.check and _is_before(release, scenario.fixed_in))
         if known and scenario.fixed_in:
             found += ", as in released kernels before {}.{}".format(*scenario.fixed_in)

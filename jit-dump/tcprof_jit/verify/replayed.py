@@ -16,16 +16,14 @@ _NEEDS = {
     Behaviour.CONTEXT: "framed",
 }
 _MARK = 5
+_CUT_SHORT = "its runs were cut short by another fault"
 
 
 def by_replay(recording: Recording) -> list[Observation]:
     """One for each check."""
     trials = _Trials(recording)
     trials.run_all()
-    return [
-        decisive(trials.seen[each] or [Observation(name=each, ok=None, found=trials.why_not(each))])
-        for each in Behaviour
-    ]
+    return [trials.result(each) for each in Behaviour]
 
 
 def _route(shapes: Sequence[str], back_to: int | None = None) -> Wiring:
@@ -63,7 +61,16 @@ class _Trials:
         for shape in shapes if "framed" in shapes else ():
             self._context(shape)
 
-    def why_not(self, behaviour: Behaviour) -> str:
+    def result(self, behaviour: Behaviour) -> Observation:
+        """A fault stands whatever else could not be tried. A pass needs every run that it rests on."""
+        found = decisive(self.seen[behaviour]) if self.seen[behaviour] else None
+        shapes = [_NEEDS[behaviour]] if behaviour is Behaviour.BOUNDS else SHAPES
+        obstacle = next((self.obstacles[key] for key in (behaviour, *shapes) if key in self.obstacles), "")
+        if found and not (found.ok and obstacle):
+            return found
+        return Observation(name=behaviour, ok=None, found=self._why_not(behaviour) or obstacle or _CUT_SHORT)
+
+    def _why_not(self, behaviour: Behaviour) -> str:
         recording, shape = self.recording, _NEEDS.get(behaviour)
         if not set(SHAPES) & set(recording.shapes):
             return "the recording is not of the reference chain"
@@ -78,8 +85,7 @@ class _Trials:
             return "it takes a running kernel"
         if shape and shape not in self.stage.shapes:
             return f"the recording lacks the {shape} shape"
-        reasons = [self.obstacles.get(key or "") for key in (behaviour, shape, *self.obstacles)]
-        return next(filter(None, reasons), "the recording lacks part of the reference chain")
+        return "" if self.stage.shapes else "the recording lacks part of the reference chain"
 
     def _note(self, behaviour: Behaviour, what: str, fault: str) -> None:
         found = f"{what} {fault}" if fault else ""
@@ -89,8 +95,8 @@ class _Trials:
         """A call that fails on the stand-in for a prog array, and did not in the kernel, is not to blame."""
         try:
             passage = self.stage.run(ChainLink(shape, 0), _route([shape] * 3))
-            failed = passage.misstep and passage.misstep.behaviour is not Behaviour.STACK
-            if passage.read_array and (failed or passage.calls != 2):
+            failed = passage.misstep and passage.misstep.behaviour in (Behaviour.NO_CRASH, Behaviour.BOUNDS)
+            if passage.read_array and (failed or not (passage.misstep or passage.calls == 2)):
                 raise Unmodelled("its prog array is not laid out as in any released kernel")
         except Unmodelled as obstacle:
             self.obstacles[shape] = f"replay cannot follow the {shape} shape: {obstacle}"

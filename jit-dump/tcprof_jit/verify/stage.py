@@ -30,6 +30,7 @@ _STACK_TOP = 0xFFFF_C900_0010_0000
 _STACK_SIZE = 16 * _PAGE
 _PROGS = 0xFFFF_D000_0000_0000
 _CALLER = 0xFFFF_E000_0000_0000
+_KERNEL = 0xFF00 << 48
 _UNPLACED = 0xFFFF_FFFF_A000_0000
 #: Each shape's code is moved by a multiple of this, as shapes may have been recorded at the same addresses.
 _APART = 1 << 36
@@ -150,6 +151,8 @@ class _Visit:
         self.cpu = Processor64(self, dict(self.initial))
         #: Where the calls that have not yet returned go on.
         self.returns: list[int] = []
+        #: What rdi held at the last call, if that was not the context. It is a fault once it is used.
+        self.wrong_context: int | None = None
 
     def finish(self) -> None:
         stage, address = self.stage, self.stage.entries[self.link]
@@ -184,7 +187,8 @@ class _Visit:
                 pass
         elif piece.is_main and piece.link and (piece is not source or address != branch.near_branch_target):
             self.passage.calls += 1
-            self.link = piece.link
+            self.link, handed = piece.link, self.cpu.registers[Register.RDI]
+            self.wrong_context = None if handed == _CONTEXT else handed
             if source.link and address == branch.near_branch_target:
                 # A patched jump leads where the slot led when it was recorded.
                 self.link = self.wiring.get((source.shape, piece.link.number), piece.link)
@@ -207,9 +211,15 @@ class _Visit:
         if 0 <= (number := (address - _PROGS) // _PAGE) < len(self.stage.links):
             # Whichever field of a `bpf_prog` is read, it is `bpf_func`.
             return self.stage.entries[self.stage.links[number]] & (1 << 8 * size) - 1
-        if address < 0xFF00 << 48:
-            raise Misstep(Behaviour.NO_CRASH, f"reads from {address:#x}, which is not a kernel address")
+        if self.wrong_context is not None and 0 <= address - self.wrong_context < _PAGE:
+            raise Misstep(Behaviour.CONTEXT, "passes on something other than the context")
+        if self._is_stray(address):
+            raise Misstep(Behaviour.NO_CRASH, f"reads through a stray pointer ({address:#x})")
         return self._read_array(address, size)
+
+    def _is_stray(self, address: int) -> bool:
+        """Whether it is no address of the kernel's, or is one of code."""
+        return address < _KERNEL or abs(address - _CALLER) < _PAGE or self.stage.piece_at(address) is not None
 
     def _read_array(self, address: int, size: int) -> int:
         stage, shape = self.stage, self.link.shape
@@ -232,7 +242,9 @@ class _Visit:
         elif -_PAGE <= offset < _STACK_SIZE + _PAGE:
             what = "overflows the stack" if offset < 0 else "writes into its caller's stack frame"
             raise Misstep(Behaviour.STACK, what)
-        elif address < 0xFF00 << 48:
-            raise Misstep(Behaviour.NO_CRASH, f"writes to {address:#x}, which is not a kernel address")
+        elif 0 <= address - _CONTEXT < _PAGE:
+            raise Misstep(Behaviour.CONTEXT, "writes into the context")
+        elif self._is_stray(address):
+            raise Misstep(Behaviour.NO_CRASH, f"writes through a stray pointer ({address:#x})")
         else:
             raise Unmodelled("it writes to kernel memory")

@@ -94,6 +94,9 @@ def _explain(label: str, what: str, console: str, qemu_errors: str, slow: bool) 
                 return CannotMeasure(message, remedy, detail=detail)
             panic = KernelPanic(message, remedy, detail=detail)
             panic.cause = (_OOPS.search(console) or found)[1].strip()
+            if where := re.search(r"RIP: 0010:(\w+\+0x\w+)/", console):
+                panic.cause += f", in {where[1]}"
+            panic.process = next(iter(re.findall(r" Comm: (\S+)", console)[-1:]), "")
             return panic
     if complaints:
         return CannotMeasure(f"{label} {what}: QEMU failed", "--dry-run shows its command.", detail=detail)

@@ -78,6 +78,12 @@ COMMAND(mark, 1)
 	reply_end();
 }
 
+/* name NAME. A kernel that crashes prints it, which tells how far the script had got. */
+COMMAND(name, 1)
+{
+	prctl(PR_SET_NAME, words[0]);
+}
+
 static void execute(char *line)
 {
 	char *words[MAX_WORDS + 1];
