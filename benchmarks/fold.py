@@ -21,7 +21,7 @@ from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile.sampling import perf_record
 
-SIZE = 120_000_000
+SIZE = 130_000_000
 RUNS = 7
 
 
@@ -51,7 +51,7 @@ def speed(text: Path) -> None:
         print(f"the outputs of fold and inferno are {'the same' if same else 'DIFFERENT'}")
         pairs = [(wall_time(ours), wall_time([inferno, text])) for _ in range(RUNS)]
         report("fold, s", statistics.median(pair[0] for pair in pairs))
-        report("fold / inferno-collapse-perf, time", statistics.median(x / y for x, y in pairs), at_most=1.7)
+        report("fold / inferno-collapse-perf, time", statistics.median(x / y for x, y in pairs), at_most=1)
     else:
         print("no inferno-collapse-perf: `cargo install inferno`, and put ~/.cargo/bin on PATH")
         report("fold, s", wall_time(ours, runs=RUNS))
@@ -80,7 +80,7 @@ def at_scale(text: Path) -> None:
     report("peak memory at ten times the size, MB", peak_memory_mb([TCPROF, "fold", other]), at_most=150)
     if inferno := tools.find("inferno-collapse-perf"):
         ratio = wall_time([TCPROF, "fold", other]) / wall_time([inferno, other])
-        report("fold / inferno-collapse-perf at ten times the size, time", ratio, at_most=1.7)
+        report("fold / inferno-collapse-perf at ten times the size, time", ratio, at_most=1)
 
     def peak(count: int, distinct: int) -> float:
         with other.open("w") as stream:

@@ -69,7 +69,7 @@ def read_frame(path: Path) -> bytes:
     if _is_bare_ip(data):
         raise BadInput(
             f"{path} holds an IP packet without its Ethernet header",
-            "Give the whole frame: tcpdump prints it with -xx, and not with -x.",
+            "Give the whole frame, as `tcpdump -xx` prints it on an Ethernet interface, or use --pcap.",
         )
     return data
 
@@ -81,10 +81,13 @@ def _is_prose(text: str, data: bytes) -> bool:
 
 
 def _is_bare_ip(data: bytes) -> bool:
-    if data[12:14] in (b"\x08\x00", b"\x86\xdd"):
+    """Whether an IP packet fills it from the start, or from the end of either cooked header."""
+    if data[12:14] in (b"\x08\x00", b"\x86\xdd", b"\x81\x00"):
         return False
-    length = {4: int.from_bytes(data[2:4]), 6: 40 + int.from_bytes(data[4:6])}.get(data[0] >> 4)
-    return length == len(data)
+    return any(
+        len(ip) == {4: int.from_bytes(ip[2:4]), 6: 40 + int.from_bytes(ip[4:6])}.get(ip[0] >> 4)
+        for ip in filter(None, (data, data[16:], data[20:]))
+    )
 
 
 def _from_dump(text: str, path: Path) -> bytes:

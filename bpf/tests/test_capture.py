@@ -201,6 +201,7 @@ def test_a_frame_is_raw_or_hexadecimal(saved, data):
         (pcap([DEFAULT_PACKET]), "Give it with --pcap"),
         (bytes(13), "holds 13 bytes"),
         (IP, "without its Ethernet header"),
+        (b"\x08\x00" + bytes(18) + IP, "without its Ethernet header"),
         (bytes(9000), "offload"),
         (b"0000000 0002 0000 0200 0002 0000 0100 0008 0045\n0000010 3200 0000\n", "holds text"),
         (f"me@café$ xxd -p frame\n{DEFAULT_PACKET.hex()}".encode(), "holds text"),

@@ -69,7 +69,7 @@ class FlameFiles:
             self._write(self.path(".json", side), saved.encode(profile))
         profile = style.attributed(profile)
         shown = stacks.with_links_merged(profile) if style.merge_links else profile
-        self._write(self.path(".folded", side), folded.encode(stacks.weights(shown)))
+        self._write(self.path(".folded", side), folded.encode(stacks.sorted_weights(shown)))
         if style.renderer:
             picture = renderers.render(style.renderer, shown, title=graphs.title_of(profile))
         else:

@@ -4,14 +4,15 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from operator import itemgetter
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from tcprof_core import saved
 from tcprof_core.documents.profiles import Profile, Stack
 from tcprof_core.errors import BadInput
-from tcprof_flame import events, folded, forked, names, perf_lines, perf_script, sources, tracers
-from tcprof_flame.perf_script import Samples, Tally
+from tcprof_flame import events, folded, forked, names, perf_lines, perf_script, sources, stacks, tracers
+from tcprof_flame.perf_script import Samples
 
 _LINES_TO_JUDGE_BY = 400
 
@@ -56,31 +57,40 @@ def kind_of(start: bytes) -> ProfileKind | None:
 
 
 def read_profile(
-    source: Path | IO[bytes], name: str, *, event: str | None = None, mark_kernel: bool = False
+    source: Path | IO[bytes],
+    name: str,
+    *,
+    event: str | None = None,
+    mark_kernel: bool = False,
+    rename: folded.Rename = str,
 ) -> Profile:
     """The stacks of a perf.data, of perf's, bpftrace's or bcc's text, of a folded file or of a saved profile.
 
     `event` is put first among the profile's events. `name` is what errors and titles call the source.
+    `rename` is applied while reading, which costs far less than a pass over the stacks.
     Stacks that are read from text stay joined: see `stacks.split`.
     """
     name = names.as_text(name)
-    convert = functools.partial(names.frame_name, mark_kernel=mark_kernel)
+
+    def convert(frame: perf_lines.Frame) -> str:
+        return rename(names.frame_name(frame, mark_kernel=mark_kernel))
+
     with sources.text_blocks(source, name) as blocks:
         start, blocks = _peek(blocks)
         profile = None
         match kind := kind_of(start):
             case ProfileKind.PERF | ProfileKind.SPARSE_PERF:
                 parts = sources.parts(source, forked.cores(), perf_script.last_sample_start) or [blocks]
-                read = functools.partial(perf_script.read, sparse=kind is ProfileKind.SPARSE_PERF)
-                counted = forked.results([functools.partial(read, part, convert) for part in parts])
+                count = functools.partial(_count, convert, rename, kind is ProfileKind.SPARSE_PERF)
+                counted = forked.results([functools.partial(count, part) for part in parts])
                 profile = _from_samples(counted, name, event)
             case ProfileKind.BPFTRACE | ProfileKind.BCC:
-                profile = _from_tracer(kind, blocks, name, mark_kernel=mark_kernel)
+                profile = stacks.renamed(_from_tracer(kind, blocks, name, mark_kernel=mark_kernel), rename)
             case ProfileKind.FOLDED:
-                weights, skipped = folded.read(blocks, name)
+                weights, skipped = folded.read(blocks, name, rename)
                 profile = _from_weights({"": weights}, name, skipped)
             case ProfileKind.SAVED:
-                profile = _from_saved(blocks, name)
+                profile = stacks.renamed(_from_saved(blocks, name), rename)
             case None if any(each.strip() and each[:1] != b"#" for each in start.split(b"\n")):
                 raise BadInput(
                     f"{name} holds no samples: it is not a perf.data, `perf script` text, folded stacks, "
@@ -110,30 +120,58 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     return start, itertools.chain([start], blocks)
 
 
-def _from_samples(parts: list[Samples[str]], name: str, wanted: str | None) -> Profile:
-    summed = events.summed_names([event for part in parts for event in part.tallies], wanted)
+class _CountedPart(NamedTuple):
+    #: By event: each folded stack with its weight and samples, sorted.
+    rows: dict[str, list[tuple[str, int, int]]]
+    empty: int
+    unresolved: int
+    #: What else the reader found.
+    rest: Samples[str]
+
+
+def _count(
+    convert: tracers.Convert, rename: folded.Rename, sparse: bool, blocks: Iterable[bytes]
+) -> _CountedPart:
+    rename = functools.lru_cache(4096)(rename)
+    samples = perf_script.read(blocks, convert, sparse=sparse)
+    rows: dict[str, list[tuple[str, int, int]]] = {event: [] for event in samples.tallies}
+    empty = unresolved = 0
+    for event, tallies in samples.tallies.items():
+        while tallies:
+            (command, pieces), (weight, count) = tallies.popitem()
+            rows[event].append((names.joined(rename(command), pieces), weight, count))
+            if not pieces:
+                empty += count
+            elif pieces[0].startswith("["):
+                unresolved += count
+        rows[event].sort(key=itemgetter(0))
+    return _CountedPart(rows, empty, unresolved, samples)
+
+
+def _from_samples(parts: list[_CountedPart], name: str, wanted: str | None) -> Profile:
+    summed = events.summed_names([event for part in parts for event in part.rows], wanted)
     profile = Profile(kernel=name, method="file", events=list(dict.fromkeys(summed.values())), stacks=[])
-    totals: dict[str, dict[str, Tally]] = {event: {} for event in profile.events}
+    for event in profile.events:
+        rows = [
+            row for part in parts for each in part.rows if summed[each] == event for row in part.rows[each]
+        ]
+        last = None
+        for stack, weight, count in sorted(rows, key=itemgetter(0)):
+            if stack == last:
+                profile.stacks[-1].weight += weight
+                profile.stacks[-1].samples += count
+            else:
+                profile.stacks.append(
+                    Stack(frames=[last := stack], event=event, samples=count, weight=weight)
+                )
     skipped = sources.Skipped()
     for part in parts:
-        profile.lost += part.lost
-        skipped.merge(part.skipped)
-        for event, tallies in part.tallies.items():
-            stacks = totals[summed[event]]
-            while tallies:
-                (command, pieces), (weight, count) = tallies.popitem()
-                total = stacks.setdefault(";".join(names.stack_names(command, pieces)), [0, 0])
-                total[0] += weight
-                total[1] += count
-                profile.empty += 0 if pieces else count
-                profile.unresolved += count if pieces and pieces[0].startswith("[") else 0
-    profile.stacks = [
-        Stack(frames=[stack], event=event, samples=stacks[stack][1], weight=stacks[stack][0])
-        for event, stacks in totals.items()
-        for stack in sorted(stacks)
-    ]
+        profile.lost += part.rest.lost
+        profile.empty += part.empty
+        profile.unresolved += part.unresolved
+        skipped.merge(part.rest.skipped)
     profile.warnings += skipped.warnings()
-    if parts[-1].cut_off:
+    if parts[-1].rest.cut_off:
         profile.warnings.append("the text is cut off in its last sample, and others may be missing.")
     return profile
 
@@ -143,23 +181,26 @@ def _from_tracer(kind: ProfileKind, blocks: Iterable[bytes], name: str, *, mark_
     convert = functools.lru_cache(1 << 16)(functools.partial(names.frame_name, mark_kernel=mark_kernel))
     read = tracers.bcc if kind is ProfileKind.BCC else tracers.bpftrace
     lines = (line for text in sources.whole_lines(blocks) for line in text.split(b"\n"))
-    maps: dict[str, dict[str, float]] = {}
+    maps: dict[str, tuple[list[str], list[float]]] = {}
     for event, stack, value in read(lines, convert, skipped):
-        weights = maps.setdefault(event, {})
-        weights[stack] = weights.get(stack, 0) + value
-    profile = _from_weights(maps, name, skipped)
+        keys, values = maps.setdefault(event, ([], []))
+        keys.append(stack)
+        values.append(value)
+    profile = _from_weights(
+        {event: folded.SortedWeights(*both) for event, both in maps.items()}, name, skipped
+    )
     if mark_kernel and not any(names.KERNEL_MARK in stack.frames[0] for stack in profile.stacks):
         profile.warnings.append("no frame is marked as the kernel's. This text tells them only by address.")
     return profile
 
 
-def _from_weights(by_event: dict[str, dict[str, float]], name: str, skipped: sources.Skipped) -> Profile:
-    stacks = [
+def _from_weights(by_event: dict[str, folded.SortedWeights], name: str, skipped: sources.Skipped) -> Profile:
+    found = [
         Stack(frames=[stack], event=event, samples=0, weight=weight)
         for event, weights in by_event.items()
-        for stack, weight in weights.items()
+        for stack, weight in zip(weights.stacks, weights.weights, strict=True)
     ]
-    return Profile(kernel=name, method="file", events=[*by_event], stacks=stacks, warnings=skipped.warnings())
+    return Profile(kernel=name, method="file", events=[*by_event], stacks=found, warnings=skipped.warnings())
 
 
 def _from_saved(blocks: Iterator[bytes], name: str) -> Profile:

@@ -3,8 +3,10 @@
 import functools
 import io
 import itertools
+import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tcprof_core.documents.profiles import MAX_FRAMES
 from tcprof_core.errors import BadInput
@@ -13,6 +15,8 @@ from tcprof_flame.sources import Skipped, whole_lines
 
 #: By stack, whose frames are joined by semicolons.
 Weights = Mapping[str, float]
+#: Changes the names in a frame, a stack or many lines of stacks.
+Rename = Callable[[str], str]
 
 _BATCH_SIZE, _STRING_COST = 96 << 20, 64
 _LINES_AT_ONCE = 512
@@ -20,6 +24,44 @@ _LINES_AT_ONCE = 512
 _WEIGHT = re.compile(r"[0-9]{1,30}(\.[0-9]{0,30})?([eE][-+]?[01]?[0-9])?")
 # "Total samples: 400", and "Profile of run 2". Only C++ and the like put more than one space in a name.
 _SENTENCE = re.compile(r"[^;]*[:=]|[^;<( ]+( [^;<( ]+){2,}|\S*[$>#] [^;]*")
+
+
+class SortedWeights(Mapping[str, float]):
+    """Weights as two lists. Stacks that come in order are never hashed, which is most of a dict's cost."""
+
+    def __init__(self, stacks: list[str], weights: list[float]) -> None:
+        """The weights of equal stacks are added up."""
+        if not all(map(operator.lt, stacks, itertools.islice(stacks, 1, None))):
+            sums: dict[str, float] = {}
+            for stack, weight in zip(stacks, weights, strict=True):
+                sums[stack] = sums.get(stack, 0) + weight
+            stacks = sorted(sums)
+            weights = list(map(sums.__getitem__, stacks))
+        self.stacks, self.weights = stacks, weights
+
+    def __getitem__(self, stack: str) -> float:
+        at = bisect_left(self.stacks, stack)
+        if self.stacks[at : at + 1] != [stack]:
+            raise KeyError(stack)
+        return self.weights[at]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stacks)
+
+    def __len__(self) -> int:
+        return len(self.stacks)
+
+
+def aligned(columns: Sequence[Weights]) -> tuple[list[str], list[list[float]]]:
+    """The stacks of all the columns, sorted, and each column's weights in that order."""
+    ready = [each for each in columns if isinstance(each, SortedWeights)]
+    if len(ready) == len(columns) and all(each.stacks == ready[0].stacks for each in ready[1:]):
+        return ready[0].stacks, [each.weights for each in ready]
+    stacks = sorted(dict.fromkeys(itertools.chain(*columns)))
+    tables = (
+        dict(zip(c.stacks, c.weights, strict=True)) if isinstance(c, SortedWeights) else c for c in columns
+    )
+    return stacks, [list(map(table.get, stacks, itertools.repeat(0))) for table in tables]
 
 
 def _parse(line: str) -> tuple[str, float] | None:
@@ -33,12 +75,12 @@ def is_stack(line: bytes) -> bool:
     return _parse(decode(line)) is not None
 
 
-def _sorted_batches(blocks: Iterable[bytes]) -> Iterator[list[str]]:
+def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[str]]:
     """Stacks that are made in order lie in memory in order, and every later pass is twice as fast."""
     batch: list[str] = []
     size = 0
     for text in whole_lines(blocks):
-        lines = decode(text).split("\n")
+        lines = rename(decode(text)).split("\n")
         if max(map(len, lines)) >= MAX_FRAMES and max(line.count(";") for line in lines) >= MAX_FRAMES:
             raise BadInput(f"a stack has over {MAX_FRAMES} frames", "Check that it is a folded file.")
         batch += lines
@@ -50,26 +92,26 @@ def _sorted_batches(blocks: Iterable[bytes]) -> Iterator[list[str]]:
     yield batch
 
 
-def read(blocks: Iterable[bytes], name: str) -> tuple[dict[str, float], Skipped]:
-    weights: dict[str, float] = {}
-    skipped = Skipped()
-    weight: float
-    for lines in _sorted_batches(blocks):
+def read(blocks: Iterable[bytes], name: str, rename: Rename = str) -> tuple[SortedWeights, Skipped]:
+    whole, skipped = SortedWeights([], []), Skipped()
+    for lines in _sorted_batches(blocks, rename):
+        stacks, weights = whole.stacks, whole.weights
         for line in lines:
             stack, _, count = line.rpartition(" ")
             # Nearly every line is as plain as this.
             if ";" in stack and stack[0] > "#" and stack[-1] > " " and count.isdecimal() and len(count) < 30:
-                weight = int(count)
+                stacks.append(stack)
+                weights.append(int(count))
             elif line.startswith("#") or not line.strip():
                 continue
             elif found := _parse(line):
-                stack, weight = found
+                stacks.append(found[0])
+                weights.append(found[1])
             else:
                 skipped.add_all([line])
-                continue
-            weights[stack] = weights.get(stack, 0) + weight
-    _refuse_two_columns(weights, name)
-    return weights, skipped
+        whole = SortedWeights(stacks, weights)
+    _refuse_two_columns(whole, name)
+    return whole, skipped
 
 
 def _refuse_two_columns(weights: Weights, name: str) -> None:
@@ -95,17 +137,14 @@ def _raw(stack: str) -> bytes:
     return stack.encode(errors="surrogateescape")
 
 
-def in_order(stacks: list[str], column: Weights) -> list[float]:
-    """The weight of each of the stacks."""
-    return list(column.values() if stacks == list(column) else map(column.get, stacks, itertools.repeat(0)))
-
-
 def encode(*columns: Weights) -> bytes:
     """Sorted bytewise, as FlameGraph's are. Two columns make its format for a difference."""
-    stacks = columns[0] if len(columns) == 1 else dict.fromkeys(itertools.chain(*columns))
-    ordered = sorted(stacks, key=None if all(map(str.isascii, stacks)) else _raw)
+    ordered, by_column = aligned(columns)
+    if not all(map(str.isascii, ordered)):
+        ordered = sorted(ordered, key=_raw)
+        by_column = [[column.get(stack, 0) for stack in ordered] for column in columns]
     line_end = functools.lru_cache(4096)(lambda *weights: f" {' '.join(map(_number, weights))}\n")
-    ends = map(line_end, *(in_order(ordered, column) for column in columns))
+    ends = map(line_end, *by_column)
     pieces = itertools.chain.from_iterable(zip(ordered, ends, strict=True))
     out = io.BytesIO()
     while text := "".join(itertools.islice(pieces, 2 * _LINES_AT_ONCE)):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tcprof_core.documents.profiles import PARTS, Profile
+from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import annotate, colors, costs, events, stacks, svg, tree, units
 from tcprof_flame.svg import Box, Key
@@ -36,10 +36,10 @@ def flame_graph(
     shown = stacks.with_links_merged(profile) if merge_links else profile
     first, runs, unit = profile.events[0], profile.runs or 1, units.unit_of(profile)
     others = [event for event in profile.events[1:] if units.has_periods(profile, event)]
-    columns = {event: stacks.weights(shown, event) for event in (first, *others)}
+    columns = {event: stacks.sorted_weights(shown, event) for event in (first, *others)}
     for event in {first, *(pair or ())}:
         if stacks.sample_count(shown, event):
-            columns[_SAMPLES + event] = stacks.weights(shown, event, in_samples=True)
+            columns[_SAMPLES + event] = stacks.sorted_weights(shown, event, in_samples=True)
     about = "~" * costs.estimates_ipc(profile)
     with_parts = {location.frame for location in shown.code}
 
@@ -67,15 +67,17 @@ def flame_graph(
             fill = colors.by_name(place.name)
         return Box(place, fill, ", ".join(facts), f"{weight} {unit.name}" if unit.per_run else "")
 
+    places = list(tree.lay_out(columns, _order(shown)))
+    has_bpf = any(place.name.startswith(BPF_PREFIX) for place in places)
     return svg.render(
-        [box(place) for place in tree.lay_out(columns[first], columns, _order(shown))],
+        list(map(box, places)),
         title=title or title_of(profile),
         subtitles=[
             f"Width is {unit}. {units.method(profile)}",
             *units.paths(profile),
         ],
         note=annotate.attribution_note(profile),
-        keys=_ipc_keys() if color == "ipc" else _kind_keys(shown),
+        keys=_ipc_keys() if color == "ipc" else _kind_keys(shown) if has_bpf else [],
     )
 
 
@@ -91,8 +93,6 @@ def _ipc_keys() -> list[Key]:
 
 
 def _kind_keys(profile: Profile) -> list[Key]:
-    if not stacks.has_bpf(profile):
-        return []
     parts = {location.part for location in profile.code}
     keys = [Key(colors.PARTS[part], part) for part in PARTS if part in parts]
     return [Key(colors.OTHER, "other code"), Key(colors.BPF, "BPF"), *keys]
@@ -125,10 +125,7 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
         return Box(place, fill, detail, f"{change} {unit.name}", vanished=not y)
 
     return svg.render(
-        [
-            box(place)
-            for place in tree.lay_out(widths, {"a": before, "b": after, "width": widths}, _order(a, b))
-        ],
+        [box(place) for place in tree.lay_out({"width": widths, "a": before, "b": after}, _order(a, b))],
         title=title or f"From {title_of(a, with_shape=a.shape != b.shape)} to {title_of(b)}",
         subtitles=[
             f"Change in {unit}; width is the larger cost. {units.method(a, b)}",

@@ -9,18 +9,20 @@ from tcprof_flame.perf_lines import Frame
 
 UNKNOWN = "[unknown]"
 KERNEL_MARK = "_[k]"
+INTERPRETER = "__bpf_prog_run"
 LINK = f"{BPF_PREFIX}link"
 
 # What divides a symbol. Java's perf-map-agent joins inlined methods with an arrow.
 _PUNCTUATION = re.compile(r"\(anonymous namespace\)|\boperator ?(?:\(\)|->\*?|[<>=]{1,3})|->|[()<>{}]")
 _MOST_INLINED = 64
+_JAVA_CLASS = re.compile(r";L(?=[^;]*/)")
 _PLAIN = str.maketrans({";": ":", '"': None, "'": None})
 #: The kernel's image and modules, by file or in brackets. As in FlameGraph, that takes in [vdso].
 _KERNEL_MODULE = re.compile(
     r"^\[(?!unknown|heap|stack|anon|JIT)|vmlinux$|(^|/)vmlinu[xz][^/]*$|\.ko(\.\w+)?$"
 )
 _KERNEL_ADDRESS = 1 << 63
-_TAGGED = re.compile(r"bpf_prog_(?<![^;]bpf_prog_)([0-9a-f]{16})(?:_([^;]+?))?(?:_\[k\])?(?![^;])")
+_TAGGED = re.compile(r"bpf_prog_(?<![^;\s]bpf_prog_)([0-9a-f]{16})(?:_([^;\s]+?))?(?:_\[k\])?(?![^;\s])")
 _NUMBERED = re.compile(rf"({LINK}|{BPF_PREFIX}hop)\d+(\.sub\d+)?")
 _INTERPRETER = re.compile(r"(?<![^;])_{2,3}bpf_prog_run(_args)?\d*(_\[k\])?(?![^;])")
 
@@ -73,17 +75,23 @@ def command_name(command: str) -> str:
     return command.replace(" ", "_").replace(";", ":")
 
 
-def stack_names(command: str, pieces: Sequence[str]) -> list[str]:
-    """A sample's frames from the outermost, given `frame_name`s from the innermost."""
-    names = list(filter(None, ";".join([command_name(command), *reversed(pieces)]).split(";")))
+def joined(command: str, pieces: Sequence[str]) -> str:
+    """A sample's folded stack, given `frame_name`s from the innermost."""
+    stack = ";".join([command_name(command), *pieces[::-1]])
     if command.startswith("java"):
         # A class is written Ljava/io/File; in a JVM's symbols.
-        names = [name.removeprefix("L") if "/" in name else name for name in names]
-    return names or [UNKNOWN]
+        stack = _JAVA_CLASS.sub(";", stack)
+    if ";;" in stack or stack[:1] in ";" or stack[-1] == ";":
+        return ";".join(filter(None, stack.split(";"))) or UNKNOWN
+    return stack
+
+
+def stack_names(command: str, pieces: Sequence[str]) -> list[str]:
+    return joined(command, pieces).split(";")
 
 
 def as_text(name: str) -> str:
-    return name.encode(errors="surrogateescape").decode(errors="replace")
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def strip_tag(name: str) -> str:
@@ -98,4 +106,4 @@ def merge_link(name: str) -> str:
 
 
 def holds_interpreter(stack: str) -> bool:
-    return "__bpf_prog_run" in stack and _INTERPRETER.search(stack) is not None
+    return _INTERPRETER.search(stack) is not None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from tcprof_core.documents.profiles import MAX_FRAMES
 from tcprof_core.errors import BadInput
@@ -21,12 +21,14 @@ _NO_HEADER = Header(b"", b"", b"", None, timed=False, numbered=False, sure=False
 T = TypeVar("T", bound=Hashable)
 #: [sum of periods, samples]. A list, because the inner loop adds to it.
 Tally = list[int]
+#: By command and frames, the innermost first.
+Stacks = dict[tuple[str, tuple[T, ...]], Tally]
 
 
 @dataclass
 class Samples(Generic[T]):
-    #: By event, in order of appearance; then by command and frames, the innermost first.
-    tallies: dict[str, dict[tuple[str, tuple[T, ...]], Tally]] = field(default_factory=dict)
+    #: By event, in order of appearance.
+    tallies: dict[str, Stacks[T]] = field(default_factory=dict)
     lost: int = 0
     skipped: Skipped = field(default_factory=Skipped)
     #: Whether the text ends in the middle of a frame's line.
@@ -38,6 +40,7 @@ class _ScriptReader(Generic[T]):
         self.convert, self.sparse = convert, sparse
         self.samples: Samples[T] = Samples()
         self.seen: dict[tuple[bytes, bytes], Tally] = {}
+        self.starts: dict[tuple[bytes, bytes, bool], tuple[str, Stacks[T]]] = {}
         self.frames: dict[bytes, T] = {}
         self.seen_size = self.frames_size = 0
 
@@ -58,20 +61,45 @@ class _ScriptReader(Generic[T]):
                 tally[1] += 1
 
     def add_new(self, record: bytes, key: tuple[bytes, bytes], period: bytes) -> None:
-        before = self.samples.skipped.count, self.samples.lost
-        found = list(self.split(record))
-        tallies = [self.add_sample(*sample) for sample in found]
-        if len(found) != 1 or before != (self.samples.skipped.count, self.samples.lost):
-            return
-        # The key must lack the time and the period, and nothing else.
-        start, who = found[0][0], key[0]
-        if not start.timed or start.period != period or who[-1:] not in b" " or b"\n" in who:
+        """Most of the others are of a known process and event, and of known frames in a new order."""
+        after_period, *lines = key[1].split(b"\n")
+        line_key = key[0], after_period, bool(period)
+        frames = tuple(map(self.frames.get, lines))
+        if (
+            0 < len(frames) < MAX_FRAMES
+            and len(period) <= 20
+            and line_key in self.starts
+            and None not in frames
+        ):
+            command, stacks = self.starts[line_key]
+            tally = stacks.setdefault((command, cast("tuple[T, ...]", frames)), [0, 0])
+            tally[0] += int(period or 1)
+            tally[1] += 1
+        elif found := self.parse(record, key[0], period):
+            start, tally = found
+            if lines:
+                self.starts[line_key] = decode(start.command), self.stacks_of(start)
+        else:
             return
         self.seen_size += len(record) + _ENTRY_COST
         if self.seen_size > CACHE_LIMIT:
             self.seen.clear()
+            self.starts.clear()
             self.seen_size = 0
-        self.seen[key] = tallies[0]
+        self.seen[key] = tally
+
+    def parse(self, record: bytes, who: bytes, period: bytes) -> tuple[Header, Tally] | None:
+        """Count a record's samples. Give the only one, if its key lacks just its time and period."""
+        before = self.samples.skipped.count, self.samples.lost
+        found = [(start, self.add_sample(start, frames)) for start, frames in self.split(record)]
+        if len(found) != 1 or before != (self.samples.skipped.count, self.samples.lost):
+            return None
+        start = found[0][0]
+        return (
+            found[0]
+            if start.timed and start.period == period and who[-1:] in b" " and b"\n" not in who
+            else None
+        )
 
     def split(self, record: bytes) -> Iterator[tuple[Header, list[T]]]:
         """Each sample's first line, and its frames."""
@@ -117,13 +145,15 @@ class _ScriptReader(Generic[T]):
         converted = self.frames[line] = self.convert(frame)
         return converted
 
+    def stacks_of(self, start: Header) -> Stacks[T]:
+        return self.samples.tallies.setdefault(start.event.decode(errors="replace"), {})
+
     def add_sample(self, start: Header, frames: list[T]) -> Tally:
         if len(frames) >= MAX_FRAMES:
             raise BadInput(f"a sample has over {MAX_FRAMES - 1} frames", "Use `perf script --max-stack`.")
         if not frames and start.frame:
             frames = [self.convert(start.frame)]
-        stacks = self.samples.tallies.setdefault(start.event.decode(errors="replace"), {})
-        tally = stacks.setdefault((decode(start.command), tuple(frames)), [0, 0])
+        tally = self.stacks_of(start).setdefault((decode(start.command), tuple(frames)), [0, 0])
         tally[0] += int(start.period or 1)
         tally[1] += 1
         return tally

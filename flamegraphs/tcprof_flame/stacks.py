@@ -3,31 +3,24 @@
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import attrgetter
 
 import msgspec
 
 from tcprof_core.documents.profiles import BPF_PREFIX, Attribution, Profile
 from tcprof_flame import names
+from tcprof_flame.folded import SortedWeights
 
 OUTSIDE = "[outside the chain]"
 _NEGLIGIBLE = 0.01
 
 
-def _renamed(profile: Profile, rename: Callable[[str], str]) -> Profile:
+def renamed(profile: Profile, rename: Callable[[str], str]) -> Profile:
     replace = msgspec.structs.replace
     stacks = [replace(stack, frames=list(map(rename, stack.frames))) for stack in profile.stacks]
     code = [replace(location, frame=rename(location.frame)) for location in profile.code]
     return replace(profile, stacks=stacks, code=code)
-
-
-def _texts(profile: Profile) -> Iterator[str]:
-    """Every frame, joined into pieces that are long enough to search quickly."""
-    frames = itertools.chain.from_iterable(map(attrgetter("frames"), profile.stacks))
-    frames = itertools.chain(frames, (location.frame for location in profile.code))
-    while some := list(itertools.islice(frames, 256)):
-        yield ";".join(some)
 
 
 def split(profile: Profile) -> Profile:
@@ -43,18 +36,9 @@ def split(profile: Profile) -> Profile:
     return msgspec.structs.replace(profile, stacks=stacks)
 
 
-def has_bpf(profile: Profile) -> bool:
-    return any(":" in text and f";{BPF_PREFIX}" in f";{text}" for text in _texts(profile))
-
-
 def as_text(profile: Profile) -> Profile:
     """With bytes that are not UTF-8 replaced, which folded stacks can hold but JSON and SVG cannot."""
-    return profile if all(map(str.isascii, _texts(profile))) else _renamed(profile, names.as_text)
-
-
-def without_tags(profile: Profile) -> Profile:
-    tagged = any("bpf_prog_" in text for text in _texts(profile))
-    return _renamed(profile, names.strip_tag) if tagged else profile
+    return renamed(profile, names.as_text)
 
 
 def as_landed(profile: Profile) -> Profile:
@@ -74,7 +58,7 @@ def with_links_merged(profile: Profile) -> Profile:
     rename = functools.cache(
         lambda name: names.LINK if name in thunks else names.merge_link(names.strip_tag(name))
     )
-    merged = _renamed(split(profile), rename)
+    merged = renamed(split(profile), rename)
     for stack in merged.stacks:
         # Calls made from subprograms nest, up to 33 deep.
         links = [index for index, name in enumerate(stack.frames) if name == names.LINK]
@@ -99,17 +83,18 @@ def from_first_program(profile: Profile) -> Profile:
     return msgspec.structs.replace(profile, stacks=trimmed)
 
 
-def weights(profile: Profile, event: str | None = None, *, in_samples: bool = False) -> dict[str, float]:
+def sorted_weights(profile: Profile, event: str | None = None, *, in_samples: bool = False) -> SortedWeights:
     """The folded stacks of one event, by default the profile's first."""
     event = profile.events[0] if event is None else event
     chosen = [stack for stack in profile.stacks if stack.event == event]
-    keys = [";".join(stack.frames) for stack in chosen]
-    values = list(map(attrgetter("samples" if in_samples else "weight"), chosen))
-    if len(folded := dict(zip(keys, values, strict=True))) < len(keys):
-        folded = dict.fromkeys(keys, 0)
-        for key, value in zip(keys, values, strict=True):
-            folded[key] += value
-    return folded
+    stacks = list(map(";".join, map(attrgetter("frames"), chosen)))
+    return SortedWeights(stacks, list(map(attrgetter("samples" if in_samples else "weight"), chosen)))
+
+
+def weights(profile: Profile) -> dict[str, float]:
+    """The folded stacks of the profile's first event."""
+    found = sorted_weights(profile)
+    return dict(zip(found.stacks, found.weights, strict=True))
 
 
 def weights_per_run(profile: Profile) -> dict[str, float]:
@@ -138,7 +123,8 @@ def doubts(profile: Profile) -> list[str]:
             f"{profile.unresolved:,} of {total:,} samples hit code that has no symbol. For kernel and BPF "
             "code, use root, kernel.kptr_restrict below 2 and net.core.bpf_jit_kallsyms=1."
         )
-    if any(map(names.holds_interpreter, _texts(profile))):
+    frames = itertools.chain.from_iterable(map(attrgetter("frames"), profile.stacks))
+    if any(map(names.holds_interpreter, [each for each in frames if names.INTERPRETER in each])):
         found.append(
             "the BPF interpreter (___bpf_prog_run) is in the profile, so the JIT was off for some program. "
             "Set net.core.bpf_jit_enable=1, and load it again."

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tcprof_flame.folded import Weights, in_order
+from tcprof_flame.folded import Weights, aligned
 
 #: A narrower frame is left out. Zoomed in on a tenth of the graph, it would be about a pixel wide.
 NARROWEST = 1e-4
@@ -40,11 +40,10 @@ class _Frame(NamedTuple):
 
 
 class _SortedStacks:
-    def __init__(self, widths: Weights, columns: Mapping[str, Weights]) -> None:
-        others = [column for column in columns.values() if column is not widths]
-        self.stacks = sorted(dict.fromkeys(itertools.chain(widths, *others)) if others else widths)
-        self.columns = {key: in_order(self.stacks, column) for key, column in columns.items()}
-        self.before = [0, *itertools.accumulate(in_order(self.stacks, widths))]
+    def __init__(self, columns: Mapping[str, Weights]) -> None:
+        self.stacks, weights = aligned(list(columns.values()))
+        self.columns = dict(zip(columns, weights, strict=True))
+        self.before = [0, *itertools.accumulate(weights[0])]
 
     def share(self, frame: _Frame) -> float:
         own, callees, before = frame.own, frame.callees, self.before
@@ -71,12 +70,13 @@ class _SortedStacks:
             at = end if has_callees else at + 1
 
 
-def lay_out(
-    widths: Weights, columns: Mapping[str, Weights], order: Sequence[str] = ()
-) -> Iterator[NodePosition]:
-    """Parents before their children. Those named in `order` come first, and the rest by name."""
+def lay_out(columns: Mapping[str, Weights], order: Sequence[str] = ()) -> Iterator[NodePosition]:
+    """Parents before their children. Those named in `order` come first, and the rest by name.
+
+    The first column gives the widths.
+    """
     rank = {name: index for index, name in enumerate(order)}
-    stacks = _SortedStacks(widths, columns)
+    stacks = _SortedStacks(columns)
     root = _Frame("all", "", slice(0, 0), slice(0, len(stacks.stacks)))
     waiting = [(root, NodePosition(root.name, None, 0, 0, 1, stacks.amounts(root)))]
     while waiting:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_core.errors import BadInput
-from tcprof_flame import events, folded, perf_script, sources, stacks
+from tcprof_flame import events, folded, names, perf_script, sources, stacks
 from tcprof_flame.fold import read_profile
 
 TWO_EVENTS = b"""\
@@ -246,6 +246,20 @@ def test_memory_does_not_grow_with_raw_stacks_that_never_repeat(monkeypatch):
     assert peak < 300_000
 
 
+def test_names_are_changed_while_reading():
+    assert "run;bpf_test_run;bpf:link0" in fold(TWO_EVENTS, rename=names.strip_tag)
+    text = (
+        b"bpf_prog_0123456789abcdef_a 1\nbpf_prog_1123456789abcdef_a_[k] 2\nx_bpf_prog_0123456789abcdef 4\n"
+    )
+    assert fold(text, rename=names.strip_tag) == {"bpf:a": 3, "x_bpf_prog_0123456789abcdef": 4}
+
+
+def test_folded_stacks_add_up_across_batches(monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_SIZE", 64)
+    monkeypatch.setattr(folded, "_BATCH_SIZE", 500)
+    assert fold(b"a;c 1\na;b 2\n" * 500) == {"a;b": 1000, "a;c": 500}
+
+
 def test_clean_ups():
     profile = read(
         b"run;bpf_prog_0123456789abcdef_link1;bpf_prog_1123456789abcdef_hop1;"
@@ -257,4 +271,4 @@ def test_clean_ups():
         "run;bpf:link": 3,
         "run;bpf_prog_test_run_skb;bpf:4123456789abcdef": 4,
     }
-    assert "run;bpf:link1;bpf:hop1;bpf:link2" in stacks.weights(stacks.without_tags(profile))
+    assert "run;bpf:link1;bpf:hop1;bpf:link2" in stacks.weights(stacks.renamed(profile, names.strip_tag))

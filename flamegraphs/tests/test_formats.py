@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tcprof_core import tools
 from tcprof_core.errors import BadInput
-from tcprof_flame import costs, forked, sources, stacks, tree
+from tcprof_flame import costs, forked, names, sources, stacks, tree
 from tcprof_flame.fold import read_profile
 
 PROFILES = Path(__file__).with_name("profiles")
@@ -25,7 +25,8 @@ def read(text, **options):
 
 def counters(profile):
     return {
-        row.frame: [row.cycles, row.instructions] for row in costs.frame_table(stacks.without_tags(profile))
+        row.frame: [row.cycles, row.instructions]
+        for row in costs.frame_table(stacks.renamed(profile, names.strip_tag))
     }
 
 
@@ -175,7 +176,7 @@ def test_every_wide_frame_is_drawn_inside_its_caller(weights):
         totals.update({tuple(frames[: level + 1]): weight for level in range(len(frames))})
     whole = sum(weights.values()) or 1
     drawn, path = {}, []
-    for place in tree.lay_out(weights, {"weight": weights}):
+    for place in tree.lay_out({"weight": weights}):
         path[place.level :] = [place]
         if place.level:
             drawn[tuple(each.name for each in path[1:])] = place.amounts["weight"]

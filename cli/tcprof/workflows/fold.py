@@ -7,7 +7,7 @@ from pathlib import Path
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_core.files import STDIN
-from tcprof_flame import stacks
+from tcprof_flame import names, stacks
 from tcprof_flame.fold import read_profile
 
 
@@ -29,18 +29,27 @@ def fold(
 
 
 def read(
-    file: str | Path, *, event: str | None, kernel: bool = False, strip_tags: bool, merge_links: bool = False
+    file: str | Path,
+    *,
+    event: str | None,
+    kernel: bool = False,
+    strip_tags: bool,
+    merge_links: bool = False,
+    as_text: bool = False,
 ) -> Profile:
-    """As `fold`, but a stack's frames may still be joined."""
+    """As `fold`, but a stack's frames may still be joined. `as_text` replaces bytes that are not UTF-8."""
+
+    def rename(text: str) -> str:
+        text = names.strip_tag(text) if strip_tags else text
+        return names.as_text(text) if as_text else text
+
     if str(file) != STDIN:
-        profile = read_profile(Path(file), str(file), event=event, mark_kernel=kernel)
+        profile = read_profile(Path(file), str(file), event=event, mark_kernel=kernel, rename=rename)
     elif sys.stdin is None or sys.stdin.isatty():
         raise BadInput("there is no profile on stdin", "Name a file, or pipe `perf script` into tcprof.")
     else:
-        profile = read_profile(sys.stdin.buffer, "stdin", event=event, mark_kernel=kernel)
-    if merge_links:
-        return stacks.with_links_merged(profile)
-    return stacks.without_tags(profile) if strip_tags else profile
+        profile = read_profile(sys.stdin.buffer, "stdin", event=event, mark_kernel=kernel, rename=rename)
+    return stacks.with_links_merged(profile) if merge_links else profile
 
 
 def for_drawing(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]) -> list[Profile]:
@@ -54,7 +63,7 @@ def for_drawing(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]
         raise BadInput("stdin can be read only once", "Name a file for one side.")
     profiles: list[Profile] = []
     for index, spec in enumerate(specs):
-        profile = stacks.as_text(read(spec, event=events[0] if events else None, strip_tags=True))
+        profile = read(spec, event=events[0] if events else None, strip_tags=True, as_text=True)
         if runs:
             profile.runs = runs[index]
         if profiles and profiles[0].events[0] in profile.events:

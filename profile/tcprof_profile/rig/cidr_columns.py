@@ -49,7 +49,7 @@ class Columns:
             elif isinstance(entry, Numbered):
                 yield pack(entry.address, entry.number if lengths else 32)
             elif ranges:
-                yield from covering(entry.first, entry.second)
+                yield from covering(*sorted((entry.first, entry.second)))
             else:
                 yield from (pack(entry.first, 32), pack(entry.second, 32))
 
@@ -57,14 +57,14 @@ class Columns:
         """Most ranges begin and end with a block of eight addresses, which one pair of hosts in 64 does."""
         rising = [pair for pair in pairs if pair.first + 1 < pair.second]
         falling = [pair for pair in pairs if pair.first > pair.second]
-        aligned = sum(pair.first % 8 == 0 and pair.second % 8 == 7 for pair in rising)
+        # The columns may stand in either order.
+        usual, odd = (falling, rising) if len(falling) > len(rising) else (rising, falling)
+        aligned = sum(min(pair[1:3]) % 8 == 0 and max(pair[1:3]) % 8 == 7 for pair in usual)
         near = all(pair.labelled and pair.first >> 16 == pair.second >> 16 for pair in pairs)
         is_table = near and len(pairs) > 1 and not (falling or self.lists_hosts)
         if self.has_range_heading or is_table or (aligned and 2 * aligned >= len(rising) + len(falling)):
-            if falling:
-                raise BadInput(
-                    f"{self.name}, {falling[0]} is a range that ends before it begins", "Correct it."
-                )
+            if odd:
+                raise BadInput(f"{self.name}, {odd[0]} is a range that ends before it begins", "Correct it.")
             self.readings.append(f"pairs of addresses read as a range's first and last: {len(pairs):,}")
             return True
         if rising and not (self.lists_hosts or 4 * len(falling) >= len(rising)):
@@ -72,8 +72,7 @@ class Columns:
                 f"{self.name}, {rising[0]} may be a range or two hosts",
                 "Write a range as FIRST-LAST, or head the columns start,end. Give hosts a line each.",
             )
-        if rising:
-            self.readings.append(f"pairs of addresses read as two hosts, not as a range: {len(rising):,}")
+        self.readings.append(f"pairs of addresses read as two hosts, not as a range: {len(pairs):,}")
         return False
 
     def _are_lengths(self, rows: Sequence[Numbered]) -> bool:

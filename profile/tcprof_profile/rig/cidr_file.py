@@ -32,10 +32,16 @@ _KEYED = re.compile(
     rf"""(?P<length>(?=255\.){_QUAD}|\d\d?(?![\w.])))""",
     re.IGNORECASE,
 )
+#: An array or object of JSON that holds no other, with the key before it if that makes it a range.
+_INNERMOST = re.compile(r'(?P<range>"range": *)?[\[{](?=\s*")[^\[\]{}#]{1,2000}+[\]}]')
+_QUOTED_HOST = re.compile(rf'"({_QUAD})"')
+_AS_VALUE = re.compile(rf"""[:=] *["']{_QUAD}["']""")
+_END_FIRST = re.compile(rf'"(ip|range)?_?(end|last|to|stop|high)_?(ip|addr|address)?": *"{_QUAD}"', re.I)
 #: A comment, a shell's prompt, or the fence of a Markdown block.
 _NO_ENTRY = re.compile(r"""\s*(["']?(#|;(?!;*["\d])|//)|```|([^\s@]*@\S+[$#%]|[$%]|PS .*>)(\s|$))""")
 _COMMENT = re.compile(
-    rf"""comment[ =]"[^"]*"|(?P<text>"[^"]*"|://|(?<=[a-z] )#\d+:)|(?:#|//|\s;(?!\s*"?{_QUAD})).*"""
+    rf"""comment[ =>]"[^"]*"|/\*[ ].{{0,256}}?\*/|"""
+    rf"""(?P<text>"[^"]*"|://|(?<=[a-z] )#\d+:)|(?:#|//|\s;(?!\s*"?{_QUAD})).*"""
 )
 _REMARK = re.compile(r"""^(\s*[\d./]++);\s(?!\s*"?\d).*""")
 _ENTRY = re.compile(
@@ -52,7 +58,7 @@ _CUT_SHORT = re.compile(rf"{_START}(\d{{1,3}}\.){{2}}\d{{1,3}}\.?/\d|^\s*(\d{{1,
 _IPV6 = re.compile(r"(?<![\w:])[0-9a-f]{0,4}+(?::[0-9a-f]{0,4}+){2,7}+(?![\w.])", re.IGNORECASE)
 _LETS_THROUGH = re.compile(
     rf"^\W*!|\b(allow|permit|require ip)\b(?!.*\w:\d).*\d\.\d|^\s*pass\b|-j (accept|return)\b"
-    rf"|^\s*accept\b|\d.*\b(accept|nomatch)\b{_GAP}*$|[,;\t]\"?(allow|permit)\"?([,;\t]|$)",
+    rf"|(?-i:\bACCEPT\b)|^\s*accept\b|\d.*\b(accept|nomatch)\b{_GAP}*$|[,;\t]\"?(allow|permit)\"?([,;\t]|$)",
     re.IGNORECASE,
 )
 _EXCEPTION = re.compile(r"(\b(except|excluding|but not)\b|(?<!\w)!=?)[\s{\[\":]*(-[-\w]+ )?\d+\.\d", re.I)
@@ -85,6 +91,17 @@ def _is_ipv6(word: str) -> bool:
 def _joined(found: re.Match[str]) -> str:
     rest = f"-{found['last']}" if found["last"] else f"/{found['length']}"
     return found["first"] + rest + "\n" * found[0].count("\n")
+
+
+def _pair_on_one_line(found: re.Match[str]) -> str:
+    """So that two addresses are judged alike, however the JSON was indented and its keys sorted."""
+    text, hosts = found[0], list(_QUOTED_HOST.finditer(found[0]))
+    if len(hosts) != 2:
+        return text
+    first, second = hosts[0][1], hosts[1][1]
+    if _END_FIRST.search(text, 0, hosts[0].end()):
+        return f"{second}-{first}" + "\n" * text.count("\n")
+    return (f"{first}-{second}" if found["range"] else text.replace("\n", " ")) + "\n" * text.count("\n")
 
 
 class _ListReader:
@@ -145,7 +162,7 @@ class _ListReader:
         if any(each[0].startswith("255.255.") and each[0] != "255.255.255.255" for each in hosts):
             raise ValueError("a mask apart from its address")
         # nftables prints a set's elements two to a line, and a flat array is a list whatever its length.
-        listed = '"range"' not in text and (self.brackets == 1 or (self.braces and '":' not in text))
+        listed = (self.brackets == 1 or (self.braces and not self.brackets)) and not _AS_VALUE.search(text)
         self.columns.lists_hosts |= len(hosts) > 2
         if len(hosts) == 2 and not listed:
             first, second = (_address(each[0]) for each in hosts)
@@ -201,7 +218,9 @@ def parse(text: str, name: str) -> tuple[Denylist, list[str]]:
         text = text.replace(spelling, plain)
     reader = _ListReader(name)
     too_many = BadInput(f"{name} holds over {MOST_CIDRS:,} CIDRs", "Use a shorter list.")
-    for number, line in enumerate(io.StringIO(_KEYED.sub(_joined, text)), 1):
+    for number, line in enumerate(
+        io.StringIO(_KEYED.sub(_joined, _INNERMOST.sub(_pair_on_one_line, text))), 1
+    ):
         try:
             reader.add_line(number, line)
         except (ValueError, OSError) as error:
