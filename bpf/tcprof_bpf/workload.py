@@ -42,6 +42,8 @@ class Object:
     original: bytes = field(default=b"", repr=False)
     #: The programs that use a helper, a kfunc, a global or a map other than a prog array, by own name.
     use_kernel: Collection[str] = ()
+    #: The ids of the helpers that any of its programs calls.
+    helpers: Collection[int] = ()
 
 
 def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:

@@ -110,6 +110,7 @@ def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int])
             },
             original=each.original,
             use_kernel=each.use_kernel,
+            helpers=each.helpers,
         )
         for path, each in zip(paths, found, strict=True)
     ]

@@ -217,6 +217,10 @@ class DumpPlaces(RunnerRequest, tag="places"):
     handle: str
 
 
+class AnnounceRandom(RunnerRequest, tag="announce_random"):
+    pass
+
+
 class Announce(RunnerRequest, tag="announce"):
     handle: str
     program: str

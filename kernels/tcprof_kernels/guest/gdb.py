@@ -17,6 +17,7 @@ class GdbStub:
     def __init__(self, line: socket.socket) -> None:
         self._line = line
         self._received = b""
+        self._breakpoint: int | None = None
         line.settimeout(cancel.POLL_S)
 
     def halt(self) -> None:
@@ -26,7 +27,11 @@ class GdbStub:
         while self._reply() != b"1":
             pass
 
-    def resume(self) -> None:
+    def run_to(self, address: int) -> None:
+        """Let the stopped guest go on, with this as its only breakpoint."""
+        self._clear_breakpoint()
+        self._ask(b"Z1,%x,1" % address)
+        self._breakpoint = address
         self._send(b"c")
 
     def await_stop(self, in_vain: Callable[[], bool]) -> bool:
@@ -35,13 +40,8 @@ class GdbStub:
             if not self._receive() and in_vain():
                 return False
         self._reply()
+        self._clear_breakpoint()
         return True
-
-    def set_breakpoint(self, address: int) -> None:
-        self._ask(b"Z1,%x,1" % address)
-
-    def clear_breakpoint(self, address: int) -> None:
-        self._ask(b"z1,%x,1" % address)
 
     def registers(self) -> bytes:
         """In gdb's order for x86-64."""
@@ -61,6 +61,11 @@ class GdbStub:
 
     def write(self, address: int, data: bytes) -> None:
         self._ask(b"M%x,%x:%s" % (address, len(data), data.hex().encode()))
+
+    def _clear_breakpoint(self) -> None:
+        if self._breakpoint is not None:
+            self._ask(b"z1,%x,1" % self._breakpoint)
+        self._breakpoint = None
 
     def _ask(self, packet: bytes) -> bytes:
         self._send(packet)

@@ -28,9 +28,6 @@ from tcprof_core.documents.trace import (
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_kernels.guest.gdb import GdbStub
 
-#: The runner calls this address with that of the program to step. See runner/src/exact.c.
-SIGNAL_ADDRESS = 0x7C700000000
-
 _MASK = (1 << 64) - 1
 _LONGEST_INSTRUCTION = 15
 #: Of gdb's registers: the general ones, rip and eflags; then six selectors and the FS base; the GS base.
@@ -142,13 +139,9 @@ class Stepper:
                     raise _too_long(f"more than {PAGE_LIMIT:,} pages of memory")
 
 
-def argument(stub: GdbStub) -> int:
-    """The first argument of the function at whose start the guest has stopped."""
-    return int(_GDB_REGISTERS.unpack_from(stub.registers())[REGISTERS.index("rdi")])
-
-
-def position(stub: GdbStub) -> int:
-    return int(_GDB_REGISTERS.unpack_from(stub.registers())[RIP])
+def register(registers: bytes, name: str) -> int:
+    """One of `REGISTERS`, from what the stub gives."""
+    return int(_GDB_REGISTERS.unpack_from(registers)[REGISTERS.index(name)])
 
 
 def _operands(instruction: Instruction) -> list[_Operand]:

@@ -3,12 +3,11 @@
 import dataclasses
 import datetime
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from tcprof_bpf.objects.debug_data import origins, places
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import MapAddressReply, Reply, TraceReply, of_kind
+from tcprof_bpf.runner.replies import MapAddressReply, TraceReply, of_kind
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
@@ -26,34 +25,48 @@ from tcprof_jit.image import traced
 from tcprof_jit.record import recorder
 from tcprof_kernels.guest.boot import Guest, GuestMachine
 from tcprof_kernels.guest.gdb import GdbStub
-from tcprof_profile.trace import stepping
+from tcprof_profile.trace import announced, stepping
 from tcprof_profile.trace.kernel_symbols import KernelSymbols
-from tcprof_profile.trace.stepping import SIGNAL_ADDRESS, Stepped, Stepper
+from tcprof_profile.trace.stepping import Stepped, Stepper
 from tcprof_profile.trace.survey import PacketGroup, Surveyor
 
 #: Runs of a packet before the one that stands for the steady state.
 WARM_UPS = 8
 
-#: The stepping has its own limits, and the runner waits for it.
-_TIMEOUT_S = 24 * 3600
+_GET_PRANDOM_U32 = 7
+#: A `struct rnd_state`. Each of its four words must be at least 128.
+_RANDOM_STATE = bytes(range(1, 17))
+_STEPS_TO_RANDOM = 200
 
 
-def trace(
-    guest: Guest, workload: Workload, *, first_packet: bool = False, limit: int = INSTRUCTION_LIMIT
-) -> Trace:
+def trace(guest: Guest, workload: Workload, *, first_packet: bool = False) -> Trace:
     """Boot a guest of `guests.guest_for`, and trace one packet of each path."""
-    workload = workload.reachable()
     origins.read_ahead([workload])
     with guest.start(runner.needs([workload])) as machine:
-        facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
-        surveyor = Surveyor(machine, workload)
-        with progress.task(f"loading {workload.entry} on {guest.label}"):
-            groups = surveyor.groups()
-        surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
-        warm_ups = 0 if first_packet else WARM_UPS
-        with progress.task(f"tracing {guest.label}") as advance:
-            stepped, replies = _step(machine, _script(surveyor, groups, warm_ups), limit, advance)
-        surveyor.check(replies)
+        return trace_on(machine, guest, workload, first_packet=first_packet)
+
+
+def trace_on(
+    machine: GuestMachine,
+    guest: Guest,
+    workload: Workload,
+    *,
+    first_packet: bool = False,
+    limit: int = INSTRUCTION_LIMIT,
+) -> Trace:
+    """The machine is that guest, and needs `runner.needs([workload])`."""
+    facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
+    surveyor = Surveyor(machine, workload.reachable())
+    with progress.task(f"loading {workload.entry} on {guest.label}"):
+        if any(_GET_PRANDOM_U32 in each.helpers for each in workload.objects):
+            surveyor.notes.append(_seed_random(machine, symbols))
+        groups = surveyor.groups()
+    surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
+    warm_ups = 0 if first_packet else WARM_UPS
+    with progress.task(f"tracing {guest.label}") as advance:
+        script = _script(surveyor, groups, warm_ups)
+        stepped, replies = announced.follow(machine, script, lambda stub: Stepper(stub, limit).run(advance))
+    surveyor.check(replies)
     programs = recorder.programs_in(replies, guest.label, facts)
     results = of_kind(replies, TraceReply)[warm_ups :: warm_ups + 1]
     for result in results:
@@ -103,40 +116,20 @@ def _script(surveyor: Surveyor, groups: Sequence[PacketGroup], warm_ups: int) ->
     return script
 
 
-def _step(
-    machine: GuestMachine, script: Sequence[RunnerRequest], limit: int, advance: progress.Advance
-) -> tuple[list[Stepped], list[Reply]]:
-    """Step each run that the script announces. If this fails, the guest stays stopped."""
-    stub = machine.stub
-    assert stub
-    # The runner's thread ends with QEMU at the latest.
-    pool = ThreadPoolExecutor(1)
-    try:
-        stub.halt()
-        stub.set_breakpoint(SIGNAL_ADDRESS)
-        stub.resume()
-        running = pool.submit(runner.execute, machine, script, timeout=_TIMEOUT_S)
-        stepped = [Stepper(stub, limit).run(advance) for _ in _arrivals(stub, running.done)]
-        return stepped, running.result()
-    except (EOFError, TimeoutError) as error:
-        raise machine.failure("stopped answering while it was traced") from error
-    finally:
-        pool.shutdown(wait=False)
+def _seed_random(machine: GuestMachine, symbols: KernelSymbols) -> str:
+    """Make bpf_get_prandom_u32() give the same numbers on every boot, and say so."""
+    generator = symbols.address("prandom_u32_state")
 
+    def seed(stub: GdbStub) -> bool:
+        for registers in (stub.step() for _ in range(_STEPS_TO_RANDOM)):
+            if stepping.register(registers, "rip") == generator:
+                stub.write(stepping.register(registers, "rdi"), _RANDOM_STATE)
+                return True
+        return False
 
-def _arrivals(stub: GdbStub, is_over: Callable[[], bool]) -> Iterator[None]:
-    """Yields whenever the guest stands at the first instruction of an announced run."""
-    while stub.await_stop(is_over):
-        entry = stepping.argument(stub)
-        stub.clear_breakpoint(SIGNAL_ADDRESS)
-        stub.set_breakpoint(entry)
-        stub.resume()
-        if not stub.await_stop(is_over):
-            return
-        stub.clear_breakpoint(entry)
-        yield
-        stub.set_breakpoint(SIGNAL_ADDRESS)
-        stub.resume()
+    if any(announced.follow(machine, [requests.AnnounceRandom()], seed)[0]):
+        return "bpf_get_prandom_u32() had a fixed seed. Other random numbers may take other paths."
+    return "bpf_get_prandom_u32() could not be seeded in this kernel, so counts may differ between boots."
 
 
 def _run(workload: Workload, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:

@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include "loads.h"
 
-/* tcprof has a breakpoint here. See trace/stepping.py. */
+/* tcprof has a breakpoint here. See trace/announced.py. */
 #define SIGNAL_ADDRESS 0x7c700000000
 #define RET 0xc3
 /* The most arguments that a raw tracepoint has. */
@@ -130,6 +130,43 @@ static void reply_places(const struct program *program)
 	free(indexes);
 }
 
+static void announce(int fd)
+{
+	static uint8_t *signal_page;
+	uint64_t address = 0;
+	struct bpf_prog_info info = {.nr_jited_ksyms = 1, .jited_ksyms = (uintptr_t)&address};
+
+	if (!signal_page) {
+		signal_page = mmap((void *)SIGNAL_ADDRESS, 1, PROT_READ | PROT_WRITE | PROT_EXEC,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+		if (signal_page == MAP_FAILED)
+			fail("cannot map a page for the tracer");
+		*signal_page = RET;
+	}
+	query(fd, &info);
+	/* A pending reschedule changes what preempt_enable() runs, so no task may outrank this. */
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
+		fail("cannot take a real-time priority");
+	((void (*)(uint64_t))signal_page)(address);
+}
+
+static bool run_code(const struct bpf_insn *code, size_t length, bool announced)
+{
+	uint8_t packet[64] = {};
+	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
+	int fd = bpf_prog_load(BPF_PROG_TYPE_SOCKET_FILTER, "tcprof_probe", "Dual MIT/GPL", code,
+			       length, NULL);
+	bool ran;
+
+	if (fd < 0)
+		return false;
+	if (announced)
+		announce(fd);
+	ran = !bpf_prog_test_run_opts(fd, &options);
+	close(fd);
+	return ran;
+}
+
 /* Root may leak pointers, so a program can say where a map is. 0 if it cannot. */
 static uint64_t map_address(int map_fd, int answer_fd)
 {
@@ -145,16 +182,11 @@ static uint64_t map_address(int map_fd, int answer_fd)
 		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
 		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
 	};
-	uint8_t packet[64] = {};
-	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
-	int fd = bpf_prog_load(BPF_PROG_TYPE_SCHED_CLS, "tcprof_where", "Dual MIT/GPL", code,
-			       sizeof(code) / sizeof(*code), NULL);
 	uint64_t address = 0;
 	uint32_t key = 0;
 
-	if (fd >= 0 && !bpf_prog_test_run_opts(fd, &options))
+	if (run_code(code, sizeof(code) / sizeof(*code), false))
 		bpf_map_lookup_elem(answer_fd, &key, &address);
-	close(fd);
 	return address;
 }
 
@@ -189,24 +221,19 @@ COMMAND(places, 1)
 /* announce HANDLE PROGRAM. Tells tcprof that the next run of this program is the one to step. */
 COMMAND(announce, 2)
 {
-	static uint8_t *signal_page;
 	struct load *load = find_load(words[0]);
-	uint64_t address = 0;
-	struct bpf_prog_info info = {.nr_jited_ksyms = 1, .jited_ksyms = (uintptr_t)&address};
 
-	if (!load)
-		return;
-	if (!signal_page) {
-		signal_page = mmap((void *)SIGNAL_ADDRESS, 1, PROT_READ | PROT_WRITE | PROT_EXEC,
-				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-		if (signal_page == MAP_FAILED)
-			fail("cannot map a page for the tracer");
-		*signal_page = RET;
-	}
-	query(find_program(load, words[1])->fd, &info);
-	/* A pending reschedule changes what preempt_enable() runs, so let no task outrank this one.
-	 */
-	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
-		fail("cannot take a real-time priority");
-	((void (*)(uint64_t))signal_page)(address);
+	if (load)
+		announce(find_program(load, words[1])->fd);
+}
+
+/* announce_random. Announces and runs a call of bpf_get_prandom_u32(), for tcprof to seed. */
+COMMAND(announce_random, 0)
+{
+	const struct bpf_insn code[] = {
+		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_get_prandom_u32),
+		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
+	};
+
+	run_code(code, sizeof(code) / sizeof(*code), true);
 }
