@@ -8,10 +8,13 @@ from functools import cache
 
 from tcprof_core.documents.profiles import BPF_PREFIX
 from tcprof_core.documents.trace import RSP, CodePlace, Trace, TracedRun
+from tcprof_core.errors import BadInput
 from tcprof_jit.image import traced
 
 #: What GCC appends to the name of a function that it has specialised or split.
 _CLONE = re.compile(r"(\.(isra|constprop|part|cold|llvm)(\.\d+)?)+$")
+#: Far more than a kernel stack holds.
+_DEEPEST = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,11 @@ def contexts(trace: Trace, run: TracedRun) -> Iterator[StepContext]:
         if instruction.flow_control in traced.CALLS and not _stays(
             trace, address, instruction.near_branch_target
         ):
+            if len(callers) > _DEEPEST:
+                raise BadInput(
+                    f"the trace of {trace.name} is corrupt: its calls nest over {_DEEPEST} deep",
+                    "Trace it again.",
+                )
             callers.append((last, stack_pointers[step]))
 
 

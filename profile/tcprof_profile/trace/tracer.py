@@ -37,6 +37,8 @@ _GET_PRANDOM_U32 = 7
 #: A `struct rnd_state`. Each of its four words must be at least 128.
 _RANDOM_STATE = bytes(range(1, 17))
 _STEPS_TO_RANDOM = 200
+_SEEDED = "bpf_get_prandom_u32() had a fixed seed. Other random numbers may take other paths."
+_NOT_SEEDED = "bpf_get_prandom_u32() could not be seeded in this kernel, so counts may differ between boots."
 
 
 def trace(guest: Guest, workload: Workload, *, first_packet: bool = False) -> Trace:
@@ -58,8 +60,8 @@ def trace_on(
     facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
     surveyor = Surveyor(machine, workload.reachable())
     with progress.task(f"loading {workload.entry} on {guest.label}"):
-        if any(_GET_PRANDOM_U32 in each.helpers for each in workload.objects):
-            surveyor.notes.append(_seed_random(machine, symbols))
+        is_random = any(_GET_PRANDOM_U32 in each.helpers for each in workload.objects)
+        seeded = is_random and _seed_random(machine, symbols)
         groups = surveyor.groups()
     surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
     warm_ups = 0 if first_packet else WARM_UPS
@@ -81,6 +83,8 @@ def trace_on(
     ran = sorted({address for run in runs for address in run.addresses})
     code = places.LoadedCode(workload, programs, replies)
     functions = list(_functions(ran, lambda address: code.holding(address) or symbols.holding(address)))
+    if any(each.name == "bpf_user_rnd_u32" for each in functions):
+        surveyor.notes.append(_SEEDED if seeded else _NOT_SEEDED)
     used = {each.program for each in functions}
     programs = [program for program in programs if program.name in used]
     recorder.add_origins(programs, workload)
@@ -116,8 +120,8 @@ def _script(surveyor: Surveyor, groups: Sequence[PacketGroup], warm_ups: int) ->
     return script
 
 
-def _seed_random(machine: GuestMachine, symbols: KernelSymbols) -> str:
-    """Make bpf_get_prandom_u32() give the same numbers on every boot, and say so."""
+def _seed_random(machine: GuestMachine, symbols: KernelSymbols) -> bool:
+    """Make bpf_get_prandom_u32() give the same numbers on every boot. False if this kernel hides how."""
     generator = symbols.address("prandom_u32_state")
 
     def seed(stub: GdbStub) -> bool:
@@ -127,9 +131,7 @@ def _seed_random(machine: GuestMachine, symbols: KernelSymbols) -> str:
                 return True
         return False
 
-    if any(announced.follow(machine, [requests.AnnounceRandom()], seed)[0]):
-        return "bpf_get_prandom_u32() had a fixed seed. Other random numbers may take other paths."
-    return "bpf_get_prandom_u32() could not be seeded in this kernel, so counts may differ between boots."
+    return any(announced.follow(machine, [requests.AnnounceRandom()], seed)[0])
 
 
 def _run(workload: Workload, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:
