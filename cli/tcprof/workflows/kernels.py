@@ -34,6 +34,8 @@ class Inventory(msgspec.Struct, kw_only=True):
     shipped: list[Shipped]
     cache: Path
     cached: list[Cached]
+    #: The names of the traces that ship as an example.
+    traces: list[str] = []
 
 
 def inventory() -> Inventory:
@@ -45,6 +47,7 @@ def inventory() -> Inventory:
         ],
         cache=files.cache_root(),
         cached=[_cached(entry) for entry in store.entries()],
+        traces=shipped.trace_names(),
     )
 
 

@@ -111,6 +111,11 @@ def _from_disk(spec: str) -> Recording:
     found = shipped.load(spec)
     if found is not None:
         return found
+    if inputs.saved_format(spec) == "tcprof-trace":
+        raise BadInput(
+            f"{spec} is a trace, where a kernel or a recording is expected",
+            "trace, flame, replay, explain, compare and check take traces.",
+        )
     if os.path.lexists(spec):
         from tcprof_jit.image.importing import read_recording
 
@@ -124,7 +129,7 @@ def _unknown(spec: str) -> BadInput:
     name, settings = split_settings(spec)
     if settings and (shipped.canonical(name) in shipped.names() or os.path.lexists(name)):
         return no_settings(spec, "a recording")
-    known = [*shipped.names(), "host", *DEBIAN_NAMES]
+    known = [*shipped.names(), *shipped.trace_names(), "host", *DEBIAN_NAMES]
     if re.fullmatch(r"v\d+\.\d+(\.\d+)?(-rc\d+)?", version := shipped.canonical(name)):
         near = difflib.get_close_matches(version, shipped.names(), n=3, cutoff=0.3)
         return BadInput(

@@ -101,10 +101,8 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
         }
 
     def read(self, address: int, size: int) -> bytes:
-        """Up to a page of memory from before the run. It is cut short where the run touched no page."""
-        offset = address % PAGE_SIZE
-        data = self.pages.get(address - offset, b"")[offset : offset + size]
-        return data + self.pages.get(address - offset + PAGE_SIZE, b"")[: size - len(data)] if data else b""
+        """Memory from before the run, as `read_pages` gives it."""
+        return read_pages(self.pages, address, size)
 
 
 class Trace(Document, kw_only=True, dict=True):
@@ -167,6 +165,13 @@ class Trace(Document, kw_only=True, dict=True):
 def _holder(ranges: Sequence[CodeRange | CodePlace], address: int) -> int | None:
     at = bisect.bisect_right(ranges, address, key=lambda each: each.address) - 1
     return at if at >= 0 and address - ranges[at].address < ranges[at].size else None
+
+
+def read_pages(pages: Mapping[int, bytes], address: int, size: int) -> bytes:
+    """Up to a page of memory. It is cut short where a page is missing."""
+    offset = address % PAGE_SIZE
+    data = pages.get(address - offset, b"")[offset : offset + size]
+    return data + pages.get(address - offset + PAGE_SIZE, b"")[: size - len(data)] if data else b""
 
 
 def pack_registers(rows: bytes | bytearray) -> bytes:

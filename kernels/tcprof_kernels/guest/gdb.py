@@ -18,6 +18,7 @@ class GdbStub:
         self._line = line
         self._received = b""
         self._breakpoint: int | None = None
+        self._is_ahead = self._owes_stop = False
         line.settimeout(cancel.POLL_S)
 
     def halt(self) -> None:
@@ -47,13 +48,22 @@ class GdbStub:
         """In gdb's order for x86-64."""
         return bytes.fromhex(self._ask(b"g").decode())
 
-    def step(self) -> bytes:
-        """Run one instruction, with interrupts and timers held back, and return the `registers`."""
-        self._ask(b"s")
-        return self.registers()
+    def step(self, *, and_next: bool = False) -> bytes:
+        """Run one instruction, with interrupts and timers held back, and return the `registers`.
+
+        With `and_next`, QEMU works on the following step while the caller does on this one. `read` then
+        sees memory as that step leaves it, and only `read` and `step` may follow.
+        """
+        if not self._is_ahead:
+            self._ask(b"s")
+        self._catch_up()
+        self._send(b"g", *[b"s"] * and_next)
+        self._is_ahead = self._owes_stop = and_next
+        return bytes.fromhex(self._reply().decode())
 
     def read(self, address: int, size: int) -> bytes | None:
         """Virtual memory, or None where it is not mapped."""
+        self._catch_up()
         starts = range(0, size, _CHUNK)
         self._send(*(b"m%x,%x" % (address + start, min(_CHUNK, size - start)) for start in starts))
         replies = [self._reply() for _ in starts]
@@ -61,6 +71,11 @@ class GdbStub:
 
     def write(self, address: int, data: bytes) -> None:
         self._ask(b"M%x,%x:%s" % (address, len(data), data.hex().encode()))
+
+    def _catch_up(self) -> None:
+        if self._owes_stop:
+            self._reply()
+        self._owes_stop = False
 
     def _clear_breakpoint(self) -> None:
         if self._breakpoint is not None:

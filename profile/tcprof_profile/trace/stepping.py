@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from iced_x86 import (
     Decoder,
+    FlowControl,
     Instruction,
     InstructionInfoFactory,
     MemorySizeExt,
@@ -24,6 +25,7 @@ from tcprof_core.documents.trace import (
     RIP,
     ROW_SIZE,
     RSP,
+    read_pages,
 )
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_kernels.guest.gdb import GdbStub
@@ -41,6 +43,13 @@ _COLUMNS: dict[int, int] = {
     for part in (getattr(Register, each) for each in dir(Register) if each.isupper())
     if RegisterExt.full_register(part) == getattr(Register, name.upper())
 }
+_DIRECT = (
+    FlowControl.NEXT,
+    FlowControl.CONDITIONAL_BRANCH,
+    FlowControl.UNCONDITIONAL_BRANCH,
+    FlowControl.CALL,
+)
+_READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.NO_MEM_ACCESS)
 _BIT_TESTS = (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
 
 _Values = tuple[int, ...]
@@ -78,6 +87,13 @@ class _Operand:
         return address & _MASK
 
 
+@dataclass(frozen=True)
+class _Decoded:
+    operands: list[_Operand]
+    #: Whether the next instruction may run before its registers are seen, because it writes no memory.
+    next_is_harmless: bool
+
+
 class Stepper:
     """Steps the run at whose first instruction the guest has stopped."""
 
@@ -86,7 +102,7 @@ class Stepper:
         self._limit = limit
         self._values: _Values = _GDB_REGISTERS.unpack_from(stub.registers())
         self._result = Stepped(self._values[_GS_BASE])
-        self._decoded: dict[int, tuple[Instruction, list[_Operand]]] = {}
+        self._decoded: dict[int, _Decoded] = {}
 
     def run(self, advance: Callable[[float], None]) -> Stepped:
         rows, top = self._result.rows, self._values[RSP]
@@ -103,31 +119,34 @@ class Stepper:
     def _step(self) -> None:
         """QEMU stops after each round of a `rep` instruction, and now and then before it has run anything."""
         start = self._values[RIP]
-        instruction, operands = self._decoded.get(start) or self._decode(start)
+        decoded = self._decoded.get(start) or self._decode(start)
+        for _ in range(self._limit):
+            for operand in decoded.operands:
+                self._touch(operand.address(self._values), operand.size)
+            self._values = _GDB_REGISTERS.unpack_from(self._stub.step(and_next=decoded.next_is_harmless))
+            if self._values[RIP] != start:
+                return
+        raise _too_long(f"an endless instruction at {start:#x}")
+
+    def _decode(self, address: int) -> _Decoded:
+        self._touch(address, 1)
+        if (instruction := self._peek(address)).is_invalid:
+            self._touch(address, _LONGEST_INSTRUCTION)
+            instruction = self._peek(address)
         if instruction.mnemonic == Mnemonic.HLT:
             raise CannotMeasure(
                 "the program sleeps, and a trace holds back the interrupt that would wake it",
                 "Choose a path on which no helper waits.",
             )
-        for _ in range(self._limit):
-            for operand in operands:
-                self._touch(operand.address(self._values), operand.size)
-            self._values = _GDB_REGISTERS.unpack_from(self._stub.step())
-            if self._values[RIP] != start:
-                return
-        raise _too_long(f"an endless instruction at {start:#x}")
-
-    def _decode(self, address: int) -> tuple[Instruction, list[_Operand]]:
-        page, offset = address & -PAGE_SIZE, address % PAGE_SIZE
-        self._touch(address, 1)
-        code = self._result.pages.get(page, b"")[offset : offset + _LONGEST_INSTRUCTION]
-        instruction = Decoder(64, code, ip=address).decode()
-        if instruction.is_invalid:
-            self._touch(address, _LONGEST_INSTRUCTION)
-            code += self._result.pages.get(page + PAGE_SIZE, b"")[:_LONGEST_INSTRUCTION]
-            instruction = Decoder(64, code, ip=address).decode()
-        self._decoded[address] = instruction, _operands(instruction)
+        following = {instruction.next_ip, instruction.near_branch_target} - {0}
+        is_known = instruction.flow_control in _DIRECT and not instruction.is_string_instruction
+        harmless = is_known and all(_is_harmless(self._peek(each)) for each in following)
+        self._decoded[address] = _Decoded(_operands(instruction), harmless)
         return self._decoded[address]
+
+    def _peek(self, address: int) -> Instruction:
+        """Invalid if it is not all in the pages that have been read."""
+        return Decoder(64, read_pages(self._result.pages, address, _LONGEST_INSTRUCTION), ip=address).decode()
 
     def _touch(self, address: int, size: int) -> None:
         """A page that is not mapped is left out. The kernel handles that fault, and the trace follows it."""
@@ -142,6 +161,12 @@ class Stepper:
 def register(registers: bytes, name: str) -> int:
     """One of `REGISTERS`, from what the stub gives."""
     return int(_GDB_REGISTERS.unpack_from(registers)[REGISTERS.index(name)])
+
+
+def _is_harmless(instruction: Instruction) -> bool:
+    if instruction.is_invalid or instruction.is_privileged:
+        return False
+    return all(used.access in _READS for used in InstructionInfoFactory().info(instruction).used_memory())
 
 
 def _operands(instruction: Instruction) -> list[_Operand]:
