@@ -40,10 +40,8 @@ class Object:
     own_names: Mapping[str, str] = field(default_factory=dict)
     #: What that file held, with its debug data. A pipe does not give it twice.
     original: bytes = field(default=b"", repr=False)
-    #: The programs that use a helper, a kfunc, a global or a map other than a prog array, by own name.
-    use_kernel: Collection[str] = ()
-    #: The ids of the helpers that any of its programs calls.
-    helpers: Collection[int] = ()
+    #: By own name, the programs that use more of the kernel than tail calls, with their helpers' ids.
+    use_kernel: Mapping[str, Collection[int]] = field(default_factory=dict)
 
 
 def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:
@@ -188,13 +186,18 @@ class Workload:
     @property
     def leaves_jit_code(self) -> bool:
         """Whether a program that the entry can get to uses more of the kernel than tail calls."""
+        return bool(self._reached_helpers())
+
+    def calls_helper(self, number: int) -> bool:
+        """Whether a program that the entry can get to does."""
+        return any(number in helpers for helpers in self._reached_helpers())
+
+    def _reached_helpers(self) -> list[Collection[int]]:
         reached = self.reachable().only or ()
-        return any(
-            each.own_names.get(n, n) in each.use_kernel
-            for each in self.objects
-            for n in reached
-            if n in each.sites
+        names = (
+            (each, each.own_names.get(n, n)) for each in self.objects for n in reached if n in each.sites
         )
+        return [each.use_kernel[name] for each, name in names if name in each.use_kernel]
 
     def differing(self, other: "Workload") -> tuple[Path, Path]:
         """The files that tell two builds apart."""

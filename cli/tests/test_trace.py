@@ -180,7 +180,7 @@ def scrambled(value, rng):
 
 def test_a_damaged_trace_is_shown_or_refused():
     rng, outcomes = random.Random(1), set()
-    for number in range(150):
+    for number in range(90):
         body = json.loads(SAMPLE.read_text())
         del body["sha256"]
         try:

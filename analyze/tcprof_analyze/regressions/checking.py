@@ -87,7 +87,7 @@ class Gate:
         return checks, [*a.verification.warnings, *b.verification.warnings, *notes]
 
     def _measured(self, a: Side, b: Side) -> Judged:
-        if self.measure == "instructions" and (a.is_trace or b.is_trace or (a.needs_trace and b.needs_trace)):
+        if self.measure == "instructions" and trace_gates.applies(a, b):
             return self._by_trace(a, b)
         return self._by_time(a, b) if self.measure == "time" else self._by_code(a.recording, b.recording)
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tcprof_analyze.regressions import barriers, gates
 from tcprof_analyze.regressions.accounts import VerifiedComparisons
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
+from tcprof_analyze.regressions.sides import Side
 from tcprof_analyze.traces import changes, counts
 from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.recording import OBJECT
@@ -22,6 +23,11 @@ class TraceComparisons(VerifiedComparisons, kw_only=True):
 def compare(a: Trace, b: Trace) -> TraceComparisons:
     found = changes.between(counts.count(a), counts.count(b))
     return TraceComparisons(comparisons=[], warnings=list(changes.doubts(a, b)), instructions=found)
+
+
+def applies(a: Side, b: Side) -> bool:
+    """Whether the instructions of these sides are counted in traces, and not in their JIT code."""
+    return a.is_trace or b.is_trace or (a.live and b.live and (a.needs_trace or b.needs_trace))
 
 
 def judge(a: Trace, b: Trace, limit: float) -> tuple[list[Judgement], list[str]]:

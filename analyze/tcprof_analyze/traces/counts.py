@@ -50,6 +50,8 @@ class PathCount(msgspec.Struct, frozen=True, kw_only=True):
 
 class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     kernel: str
+    #: Always true, and no doubt on the counts: an emulated kernel runs the same instructions.
+    emulated: bool
     release: str
     guest_cpu: str
     objects: list[str]
@@ -90,6 +92,7 @@ def count(trace: Trace) -> TraceCounts:
     ]
     return TraceCounts(
         kernel=trace.name,
+        emulated=trace.kernel.emulated,
         release=trace.kernel.release,
         guest_cpu=trace.kernel.guest_cpu,
         objects=trace.objects,

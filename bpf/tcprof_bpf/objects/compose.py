@@ -110,7 +110,6 @@ def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int])
             },
             original=each.original,
             use_kernel=each.use_kernel,
-            helpers=each.helpers,
         )
         for path, each in zip(paths, found, strict=True)
     ]

@@ -107,6 +107,7 @@ def _inventory(inventory: kernels.Inventory) -> Iterator[Block]:
     rows = [(each.name, each.release, ", ".join(each.shapes)) for each in inventory.shipped]
     yield Heading("Shipped recordings, which can be diffed and replayed but not booted")
     yield Table(("kernel", "release", "shapes"), (), rows)
+    yield from (Text(f"Shipped traces of a load balancer: {', '.join(inventory.traces)}."), Gap())
     # A path is not wrapped, so that it can be copied.
     yield Preformatted(lambda width: [Span(f"Cached in {inventory.cache}", Tone.STRONG)])
     yield _cached(inventory.cached) if inventory.cached else Text("nothing yet")

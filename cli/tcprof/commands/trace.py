@@ -10,6 +10,7 @@ import typer
 from tcprof.commands import dry_run, groups, options
 from tcprof.finish import Outputs, show
 from tcprof_core import files, saved
+from tcprof_core.errors import BadInput
 
 app = options.new_app()
 
@@ -49,6 +50,8 @@ def trace(
     from tcprof.workflows import trace as workflow
     from tcprof_analyze.present.trace import present
 
+    if access.accel == "kvm":
+        raise BadInput("a trace is made under emulation, so --accel kvm does not apply", "Leave it out.")
     if access.dry_run:
         dry_run.show(
             [spec for spec in kernels if not workflow.is_trace(spec)], access, choice, workflow.guest_for

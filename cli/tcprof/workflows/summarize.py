@@ -5,12 +5,14 @@ from typing import Any, overload
 from tcprof_analyze.calls.summary import Result, summarize_all
 from tcprof_analyze.explanation.findings import explain
 from tcprof_analyze.network import egress, rulesets, xdp
+from tcprof_analyze.traces.counts import count
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_core.errors import BadInput
 from tcprof_core.saved import Document
@@ -26,6 +28,7 @@ _SUMMARIES: dict[type, Any] = {
     Profile: frame_table,
     Experiment: lambda experiment: [explain(experiment)],
     Recording: lambda recording: [dump_document(recording)],
+    Trace: lambda trace: [count(trace)],
     Audit: lambda audit: audit.sites,
 }
 

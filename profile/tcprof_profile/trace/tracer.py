@@ -60,8 +60,7 @@ def trace_on(
     facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
     surveyor = Surveyor(machine, workload.reachable())
     with progress.task(f"loading {workload.entry} on {guest.label}"):
-        is_random = any(_GET_PRANDOM_U32 in each.helpers for each in workload.objects)
-        seeded = is_random and _seed_random(machine, symbols)
+        seeded = workload.calls_helper(_GET_PRANDOM_U32) and _seed_random(machine, symbols)
         groups = surveyor.groups()
     surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
     warm_ups = 0 if first_packet else WARM_UPS

@@ -66,10 +66,8 @@ class Declared:
     sites: dict[str, int]
     #: The maps that each program refers to, through subprograms too.
     uses: dict[str, frozenset[str]]
-    #: The programs that use more of the kernel than tail calls.
-    use_kernel: list[str]
-    #: The ids of the helpers that any of them calls.
-    helpers: list[int]
+    #: The programs that use more of the kernel than tail calls, with the ids of their helpers.
+    use_kernel: dict[str, list[int]]
     #: The section that the given object has each program in.
     sections: dict[str, str]
     #: What the preparation guessed or left out.
@@ -165,8 +163,11 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
         maps=declared_maps,
         sites={name: sum(len(each.sites) for each in functions) for name, functions in reach.items()},
         uses=uses,
-        helpers=sorted({n for functions in reach.values() for each in functions for n in each.helpers}),
-        use_kernel=[name for name in reach if any(each.uses_kernel(arrays) for each in reach[name])],
+        use_kernel={
+            name: sorted({number for each in functions for number in each.helpers})
+            for name, functions in reach.items()
+            if any(each.uses_kernel(arrays) for each in functions)
+        },
         sections={program.name: program.section for program in programs},
         notes=tuple(notes),
     )
