@@ -29,7 +29,7 @@ def main() -> None:
         family.append(proof.prove_in(chain.edited(changes), original.surroundings))
         proof.trace_loop(family[-1])
     conditions = Conditions(subjects.choose_cpu(None))
-    timed = [subjects.Subject(each, range(1, chain.depth + 1), conditions, family) for each in family]
+    timed = [subjects.Subject(each, range(1, chain.depth + 1), conditions) for each in family]
     rounds.measure(timed, 5, "timing")
     for name, subject in zip(EDITS, timed, strict=True):
         print(

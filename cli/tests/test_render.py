@@ -71,7 +71,7 @@ def test_a_partial_cause_is_nowhere_called_the_cause(tmp_path, capsys, columns):
     columns(1000)
     assert main.execute(["explain", str(tmp_path / "partial.json")]) == 0
     for text in (capsys.readouterr().out, report.load(tmp_path).finding, *pages(tmp_path)):
-        assert "Thelargestcausefoundisstore-forwarding" in squeezed(text)
+        assert "Onlyapartofthegapisexplained:store-forwarding" in squeezed(text)
         assert "Thecauseis" not in squeezed(text)
 
 

@@ -280,14 +280,16 @@ def test_hardware_counts_the_traced_instructions(counters):
     assert (counted[32] - counted[1]) / 31 == pytest.approx(11, abs=0.5)
 
 
-def test_rounds_use_the_recorded_placement_only_where_it_is_known():
-    timed = [
-        subjects.Subject(proven(shipped.load(name)), [0, 2], Conditions(CPU)) for name in ("v4.19", "v5.9")
-    ]
+def test_the_recorded_placement_is_timed_beside_the_estimate_where_it_is_known():
+    unknown, known = (proven(shipped.load(name)) for name in ("v4.19", "v5.9"))
+    kinds = (subjects.Subject, known), (subjects.AsRecorded, known), (subjects.AsRecorded, unknown)
+    timed = [kind(code, [0, 2], Conditions(CPU)) for kind, code in kinds]
     rounds.take(timed, 4, "timing")
-    unknown, known = (each.rounds for each in timed)
-    assert [each.placement for each in unknown] == ["random"] * 4
-    assert [each.placement for each in known] == ["recorded", "random", "random", "random"]
+    assert [[taken.placement for taken in each.rounds] for each in timed] == [
+        ["random"] * 4,
+        ["recorded"],
+        [],
+    ]
 
 
 def test_the_recorded_placement_keeps_the_low_half_of_each_address():

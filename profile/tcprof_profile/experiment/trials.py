@@ -122,7 +122,7 @@ def _subjects(
         for name, version in bench.versions.items():
             # With one edit in all, that edit's trial has two names.
             timed = by_name[name] = by_version.setdefault(
-                id(version), [kind(version.proven, depths, state, [version.proven]) for kind, state in states]
+                id(version), [kind(version.proven, depths, state) for kind, state in states]
             )
             experiment.trials[name] = Trial(
                 rounds=timed[0].rounds, ssbd_rounds=timed[1].rounds if timed[1:] else []

@@ -1,6 +1,5 @@
 """From recordings to series of replayed rounds."""
 
-import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,33 +8,20 @@ import msgspec
 
 from tcprof_core import progress
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.documents.measurement import REPLAY, Measurement, Round, Series, store_bypass_disabled
+from tcprof_core.documents.measurement import REPLAY, Measurement, Series, store_bypass_disabled
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.relink import portable
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile import rounds, timed_code
-from tcprof_profile.replay import placement, proof, subjects
+from tcprof_profile.replay import proof, subjects
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.proof import Proven
 from tcprof_profile.replay.subjects import Subject
 
 #: Seconds of timing in all, however many kernels there are.
 DEFAULT_BUDGET_S = 6.0
-
-
-class _AsRecorded(Subject):
-    """The chain at the addresses that its kernel gave it, if they are known, in one round of four.
-
-    That is one draw of the kernel's many, so it is shown beside the estimate and is no part of it.
-    """
-
-    decides = False
-
-    def take(self, turn: rounds.Turn) -> list[Round]:
-        due = turn.number % 4 == 0 and placement.recorded(self.proven.chain, random.Random(0))
-        return super().take(turn) if due else []
 
 
 def measure(
@@ -60,12 +46,14 @@ def measure(
     with progress.task("checking the code"):
         proven = [prove(recording, shape) for recording, shape in wanted]
     conditions = subjects.with_counters(proven[0], conditions)
-    timed = [Subject(each, depths_of(each, depths), conditions, [each]) for each in proven]
+    timed = [Subject(each, depths_of(each, depths), conditions) for each in proven]
     series = [series_of(recording, each, facts) for (recording, _), each in zip(wanted, timed, strict=True)]
     series[0].notes += [f"{r.name} has no {shape} shape: {r.rejected[shape]}" for r, shape in left_out]
     if answered is None:
         for each, subject in zip(series, tuple(timed), strict=True):
-            timed.append(_AsRecorded(subject.proven, subject.depths, conditions, rounds=each.recorded_rounds))
+            timed.append(
+                subjects.AsRecorded(subject.proven, subject.depths, conditions, rounds=each.recorded_rounds)
+            )
     measurement = Measurement(series=series)
     for recording in found:
         timed_code.keep_recording(measurement, recording)

@@ -12,7 +12,6 @@ from typing import Protocol
 
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_jit.relink.portable import Chain
 from tcprof_profile import topology
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
 from tcprof_profile.replay.confinement import Conditions, Event
@@ -52,8 +51,6 @@ class Subject(Instrument[Round]):
     proven: Proven
     depths: Sequence[int]
     conditions: Conditions
-    #: Chains that differ from this one only by edits, this one included. They share each placement.
-    family: Sequence[Proven] = ()
     rounds: list[Round] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -67,17 +64,28 @@ class Subject(Instrument[Round]):
     def headline(self, taken: Round) -> float | None:
         return taken.slope()
 
+    def _place(self, turn: Turn) -> Placement | None:
+        """By the turn's seed, so that like chains get like placements."""
+        return placement.shuffled([self.proven.chain], random.Random(turn.seed))
+
     def take(self, turn: Turn) -> list[Round]:
-        where = place(turn, [each.chain for each in self.family or [self.proven]], edited=bool(self.family))
+        if (where := self._place(turn)) is None:
+            return []
         with sandbox.start(self.proven.chain, self.proven.surroundings, where, self.conditions) as box:
             return [self._stopwatch.round(box, self.depths, where.kind)]
 
 
-def place(turn: Turn, chains: Sequence[Chain], *, edited: bool) -> Placement:
-    """By the turn's seed, so that like chains get like placements."""
-    rng = random.Random(turn.seed)
-    recorded = turn.number % _RECORDED_EVERY == 0 and not edited
-    return (placement.recorded(chains[0], rng) if recorded else None) or placement.shuffled(chains, rng)
+class AsRecorded(Subject):
+    """The chain at the addresses that its kernel gave it, if they are known, in one round of four.
+
+    That is one draw of the kernel's many, so it is shown beside the estimate and is no part of it.
+    """
+
+    decides = False
+
+    def _place(self, turn: Turn) -> Placement | None:
+        due = turn.number % _RECORDED_EVERY == 0
+        return placement.recorded(self.proven.chain, random.Random(turn.seed)) if due else None
 
 
 @dataclass
