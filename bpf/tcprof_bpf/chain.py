@@ -1,27 +1,31 @@
-"""The reference chain: link0 .. link33, where link N tail-calls slot N + 1, or else returns N."""
+"""The reference chain: link0 .. link33, where link N tail-calls slot N + 1, or else returns N.
+
+Its alternatives are one program each, whose stage N goes on to stage N + 1 unless the packet's mark is N.
+"""
 
 import difflib
 from collections.abc import Sequence
 
-from tcprof_bpf.workload import Workload
-from tcprof_core.documents.recording import SHAPES, Slot
+from tcprof_bpf.workload import State, Workload, marked
+from tcprof_core.documents.recording import ALTERNATIVES, BUILT_IN, SHAPES, Slot
 from tcprof_core.errors import BadInput
 
 #: The kernel's limit on calls in one run.
 MAX_DEPTH = 33
 ENTRY = "link0"
 SLOTS = tuple(Slot("slots", n, f"link{n}") for n in range(1, MAX_DEPTH + 1))
+_GROUPS = {"all": SHAPES, "alternatives": ALTERNATIVES}
 
 
 def parse_shapes(words: Sequence[str] | None, default: Sequence[str] = ("direct",)) -> list[str]:
-    """The shapes that `--shape` options name, each of which may be a comma-separated list or "all"."""
+    """The shapes that `--shape` options name. Each is a comma-separated list of shapes or groups of them."""
     names = [name.strip().lower() for word in words or default for name in word.split(",")]
-    shapes = [shape for name in names for shape in (SHAPES if name == "all" else [name])]
+    shapes = [shape for name in names for shape in _GROUPS.get(name, [name])]
     for shape in shapes:
-        if shape not in SHAPES:
-            near = difflib.get_close_matches(shape, SHAPES, n=1)
+        if shape not in BUILT_IN:
+            near = difflib.get_close_matches(shape, [*BUILT_IN, "alternatives"], n=1)
             hint = f"Did you mean {near[0]}? " if near else ""
-            raise BadInput(f"there is no shape {shape!r}", f"{hint}The shapes are {', '.join(SHAPES)}.")
+            raise BadInput(f"there is no shape {shape!r}", f"{hint}The shapes are {', '.join(BUILT_IN)}.")
     return list(dict.fromkeys(shapes))
 
 
@@ -29,6 +33,10 @@ def workload(shape: str) -> Workload:
     from tcprof_bpf import build
     from tcprof_bpf.bytecode.identity import bytecode_sha256
 
-    path = build.compile_bpf(build.PROGRAMS / "chain.bpf.c", [f"-DSHAPE_{shape.upper()}"])
-    retvals = {depth: depth for depth in range(MAX_DEPTH + 1)}
-    return Workload(shape, path, ENTRY, SLOTS, MAX_DEPTH, retvals, bytecode_sha256(path))
+    source = "alternatives.bpf.c" if shape in ALTERNATIVES else "chain.bpf.c"
+    path = build.compile_bpf(build.PROGRAMS / source, [f"-DSHAPE_{shape.upper().replace('-', '_')}"])
+    retvals, identity = {depth: depth for depth in range(MAX_DEPTH + 1)}, bytecode_sha256(path)
+    if shape in ALTERNATIVES:
+        deepest = State(context=marked(MAX_DEPTH))
+        return Workload(shape, path, "stages", (), MAX_DEPTH, retvals, identity, state=deepest)
+    return Workload(shape, path, ENTRY, SLOTS, MAX_DEPTH, retvals, identity)

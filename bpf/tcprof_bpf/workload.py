@@ -108,6 +108,11 @@ class Unsettled:
     expect: int | None = None
 
 
+def marked(mark: int) -> bytes:
+    """A `struct __sk_buff` as far as its mark, which sets the depth of an alternative to tail calls."""
+    return bytes(8) + mark.to_bytes(4, "little")
+
+
 def pack_packets(packets: Iterable[bytes]) -> bytes:
     """Many packets as one file for the runner: each follows its length."""
     return b"".join(len(packet).to_bytes(4, "little") + packet for packet in packets)

@@ -7,9 +7,19 @@ from pathlib import Path
 
 from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import Block, Heading, Preformatted, Presentation, Text, Tone
-from tcprof_analyze.present.dump_jit import count, header, label, patching, shown_site, stand_in
+from tcprof_analyze.present.dump_jit import (
+    count,
+    header,
+    label,
+    patching,
+    path_title,
+    per,
+    shape_label,
+    shown_site,
+    stand_in,
+)
 from tcprof_analyze.present.listings import Look
-from tcprof_core.documents.recording import IMPORTED, LOADED, OWN_PROGRAMS
+from tcprof_core.documents.recording import ALTERNATIVES, IMPORTED, LOADED, OWN_PROGRAMS
 from tcprof_jit.diff import summary
 from tcprof_jit.diff.align import Status
 from tcprof_jit.diff.calls import counted
@@ -46,11 +56,11 @@ def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[Block]:
         yield Heading("Other shapes (--shape)")
     for other in diff.shapes.values():
         if other is not shape:
-            yield Text(_one_line(other), label=label(other.name))
+            yield Text(_one_line(other), label=shape_label(other.name, diff.shapes))
 
 
 def patch_points(shape: ShapeDiff, look: Look) -> Iterator[Block]:
-    if shape.a.path or shape.b.path:
+    if (shape.a.path or shape.b.path) and shape.name not in ALTERNATIVES:
         yield Heading("Patching")
         yield from patching(shape.a, look, "  A  ")
         yield from patching(shape.b, look, "  B  ")
@@ -87,7 +97,7 @@ def facts(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
         _change(_kind(shape.a), _kind(shape.b)) + (" (both)" if same_kind else ""), label=label("site")
     )
     if shape.a.path or shape.b.path:
-        yield Text(_counts(shape, with_bytes=True), label=label("per call"))
+        yield Text(_counts(shape, with_bytes=True), label=per(shape.a, shape.b))
     a, b = shape.a.aspects, shape.b.aspects
     for aspect in a or b:
         if not (a and b):
@@ -111,14 +121,15 @@ def facts(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
 def code(diff: Diff, shape: ShapeDiff, look: Look, suspects: Sequence[ListingMark]) -> Iterator[Block]:
     path = shape.a.path or shape.b.path
     if path and not (shape.a.image and shape.b.image):
-        what = path.listing.program if look.full else "One call, from landing point to landing point,"
+        one = "One stage" if shape.name in ALTERNATIVES else "One call, from landing point to landing point,"
+        what = path.listing.program if look.full else one
         yield Heading(f"{what} on {'A' if shape.a.path else 'B'}")
         image = shape.a.image or shape.b.image
         whole = [line for f in image.functions(path.listing.program) for line in f.lines] if image else []
         yield listings.single(whole if look.full else [step.line for step in path.steps], look)
         return
     if path and shape.path_rows and not look.full:
-        yield Heading(f"One call, from {path.listing.program}'s landing point to the next")
+        yield Heading(path_title(shape.a, path))
         yield listings.pair(diff.a.name, diff.b.name, shape.path_rows, look, suspects)
     for function in _functions_to_list(shape, look.full):
         names = dict.fromkeys(listing.name for listing in (function.a, function.b) if listing)

@@ -40,6 +40,20 @@ def label(words: str) -> str:
     return f"  {words:<{LABEL_WIDTH - 2}}"
 
 
+def shape_label(name: str, among: Iterable[str]) -> str:
+    return label(name.ljust(max(map(len, among)) + 1))
+
+
+def per(*sides: DiffSide) -> str:
+    return label("per stage" if any(side.staged for side in sides) else "per call")
+
+
+def path_title(side: DiffSide, path: CallPath) -> str:
+    if side.staged:
+        return "One stage, from the start of stage 1 to that of the next"
+    return f"One call, from {path.listing.program}'s landing point to the next"
+
+
 def shown_site(side: DiffSide) -> Iterator[Block]:
     """Which of the user's calls the path goes through."""
     if side.image and side.image.name in OWN_PROGRAMS and (call := side.call):
@@ -48,7 +62,7 @@ def shown_site(side: DiffSide) -> Iterator[Block]:
 
 
 def patching(side: DiffSide, look: Look, prefix: str) -> Iterator[Block]:
-    if not (side.image and side.path):
+    if not (side.image and side.path) or side.staged:
         return
     points = patch_points(side.image, side.path)
     if not points:
@@ -85,7 +99,7 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[Block]:
     if others:
         yield Heading("Other shapes (--shape)")
     for name in others:
-        yield Text(_one_line(side_of(recording, name)), label=label(name))
+        yield Text(_one_line(side_of(recording, name)), label=shape_label(name, others))
 
 
 def _programs_to_list(side: DiffSide, image: Image, full: bool) -> Iterable[str]:
@@ -105,12 +119,14 @@ def _one_line(side: DiffSide) -> str:
     kinds = collections.Counter(site.kind for _, site in side.image.sites())
     missing = f"; {calls.not_loaded_summary(side.not_loaded)}" if side.not_loaded else ""
     if unknown := sum(side.not_understood.values()):
-        words = f"{calls.counted(unknown, 'tail call')} whose code is not understood"
+        words = f"{calls.counted(unknown, side.unit)} whose code is not understood"
         if not side.path:
             return words + missing
         missing = f"; {words}{missing}"
     if not side.path:
         return f"no tail-call site{missing or ': these programs make no tail call'}"
+    if side.staged:
+        return f"{side.path.kind}, {count(side.path.instructions_per_call)} instructions a stage"
     sites = ", ".join(f"{number} {kind}" for kind, number in kinds.items())
     plural = "s" if kinds.total() > 1 else ""
     if side.image.name in OWN_PROGRAMS:
@@ -128,10 +144,10 @@ def _sites(image: Image) -> Iterator[str]:
 
 
 def _call(side: DiffSide, path: CallPath, look: Look) -> Iterator[Block]:
-    yield Heading(f"One call, from {path.listing.program}'s landing point to the next")
+    yield Heading(path_title(side, path))
     counts = f"{path.instructions_per_call} instructions, {path.bytes_per_call} bytes"
     yield from shown_site(side)
-    yield Text(counts if path.complete else "unavailable", label=label("per call"))
+    yield Text(counts if path.complete else "unavailable", label=per(side))
     for aspect, phrase in side.aspects.items():
         yield Text(phrase, label=label(aspect))
     yield from patching(side, look, label("patching"))

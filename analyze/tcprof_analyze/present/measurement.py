@@ -26,7 +26,7 @@ from tcprof_analyze.present.numbers import (
 from tcprof_core import packet_path
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY, FailedHost, Measurement
-from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
 from tcprof_core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def _per_call(results: Sequence[Result]) -> Table:
         numbers.append("taken\nbranches")
         for row, result in zip(rows, results, strict=True):
             row.append(count(result.taken_branches_per_call))
-    return Table(["kernel", "shape"], numbers, rows, "Per call")
+    return Table(["kernel", "shape"], numbers, rows, "Per stage" if has_alternatives(results) else "Per call")
 
 
 def _per_run_row(result: Result) -> list[str]:
@@ -193,6 +193,11 @@ def _validation(compared: Sequence[Agreement]) -> Iterator[Block]:
 
 def kernel_name(result: Result) -> str:
     return result.kernel + (" (emulated)" if result.emulated else "")
+
+
+def has_alternatives(results: Sequence[Result]) -> bool:
+    """A stage is a tail call with its program, or what an alternative does in their place."""
+    return any(result.shape in ALTERNATIVES for result in results)
 
 
 def is_object(result: Result) -> bool:

@@ -11,7 +11,7 @@ from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
 from tcprof_analyze.regressions.sides import Meter, Side, Timed
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import Series
-from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.diff.calls import Allowed, not_loaded_reasons
@@ -107,7 +107,7 @@ class Gate:
         notes += [
             f"the two {shape} chains were compiled to different bytecode, so a change may be the compiler's."
             for shape in shapes
-            if shape in SHAPES and a.shape(shape).bytecode_sha256 != b.shape(shape).bytecode_sha256
+            if shape in BUILT_IN and a.shape(shape).bytecode_sha256 != b.shape(shape).bytecode_sha256
         ]
         notes += [f"{each.name}: {each.reconstructed}" for each in (a, b) if each.reconstructed]
         checks = [replace(each, shape=shape) for shape in shapes for each in self._of_shape(a, b, shape)]
@@ -117,14 +117,14 @@ class Gate:
 
     def _of_shape(self, a: Recording, b: Recording, shape: str) -> list[Judgement]:
         if self.measure == "kind":
-            if shape in SHAPES:
+            if shape in BUILT_IN:
                 return [gates.by_kind(shape, [call_path(a, shape).kind], [call_path(b, shape).kind])]
             return site_gates.by_site(Image(a, shape), Image(b, shape), self.allowed)
         return [*self._by_instructions(a, b, shape), *barriers.added(Image(a, shape), Image(b, shape))]
 
     def _by_instructions(self, a: Recording, b: Recording, shape: str) -> list[Judgement]:
         """An object's instructions are those that the packet runs, or if a helper hides those, all."""
-        if shape in SHAPES:
+        if shape in BUILT_IN:
             before, after = (_instructions_per_call(each, shape) for each in (a, b))
             return [gates.by_count(f"{shape}, per call", before, after, self.limit)]
         try:

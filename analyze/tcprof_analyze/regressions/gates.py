@@ -49,6 +49,7 @@ class How(StrEnum):
 _RANKS = {
     Kind.DIRECT_JMP: 0,
     Kind.DIRECT_NOP: 0,
+    Kind.DIRECT_CALL: 0,
     Kind.INDIRECT_JMP: 1,
     Kind.ITS_THUNK: 2,
     Kind.LFENCE_JMP: 3,

@@ -13,7 +13,7 @@ from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
 from tcprof_analyze.traces import changes
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
-from tcprof_core.documents.recording import OBJECT, Recording
+from tcprof_core.documents.recording import ALTERNATIVES, OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -126,11 +126,12 @@ def series_of(measurement: Measurement, spec: str, prefer: str) -> list[Series]:
 
 
 def default_shapes(sides: Sequence[Side], *, every: bool) -> list[str]:
-    """Those that a saved result timed, or else the direct shape, or with `every`, all that are shared."""
+    """Those that a saved result timed, or else the direct shape, or with `every`, the tail calls of both."""
     held = [side.shapes for side in sides if side.shapes]
     common = [shape for shape in held[0] if all(shape in each for each in held)] if held else []
     if any(side.series for side in sides):
         return common or next(side.shapes for side in sides if side.series)
+    common = [shape for shape in common if shape not in ALTERNATIVES] or common
     return common if common and (every or "direct" not in common) else ["direct"]
 
 

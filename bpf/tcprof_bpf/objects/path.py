@@ -177,7 +177,7 @@ class _Tracer:
             self._check_limit(path)
         if len(set(path)) < len(path):
             raise obstacles.loop(workload, next(slot for slot in path if path.count(slot) > 1))
-        if not path:
+        if not path and not (self.need == "path" and workload.sites.get(workload.entry) == 0):
             if self.need == "run":
                 self._check_repeats(path, others)
                 self.steady = True

@@ -22,7 +22,7 @@ from tcprof_bpf.runner.replies import (
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core import tools
-from tcprof_core.documents.recording import NotLoaded
+from tcprof_core.documents.recording import JUMP_TABLE, NotLoaded
 from tcprof_core.errors import BadInput, CannotMeasure, last_lines
 from tcprof_kernels.machine import Machine, Needs
 
@@ -66,6 +66,8 @@ def load(workload: Workload) -> Iterator[RunnerRequest]:
     handle, state = workload.shape, workload.state
     if workload.kept:
         yield requests.ResumeLoad(handle)
+    elif handle == JUMP_TABLE:
+        yield requests.LoadWithJumps(handle, workload.object_file)
     elif not workload.objects:
         yield requests.LoadObject(handle, workload.object_file)
     else:

@@ -50,6 +50,10 @@ class BadEntryReply(Reply, tag="bad_entry"):
     index: int
 
 
+class JumpReply(Reply, tag="jump"):
+    offset: int
+
+
 class SectionTypeReply(Reply, tag="section_type"):
     type: str
 

@@ -23,10 +23,15 @@ class RunnerRequest(msgspec.Struct):
                 yield str(value)
 
 
-# Loading: objects.c, opening.c, deferred.c and kept.c.
+# Loading: objects.c, opening.c, deferred.c, kept.c and jumps.c.
 
 
 class LoadObject(RunnerRequest, tag="load"):
+    handle: str
+    file: str
+
+
+class LoadWithJumps(RunnerRequest, tag="load_jumps"):
     handle: str
     file: str
 
@@ -122,6 +127,10 @@ class InspectObject(RunnerRequest, tag="inspect"):
 
 
 class DumpPrograms(RunnerRequest, tag="dump"):
+    handle: str
+
+
+class DumpJumps(RunnerRequest, tag="jumps"):
     handle: str
 
 

@@ -26,13 +26,13 @@ def _each_host(specs: list[str] | None) -> list[str]:
 
 
 def _complete_shape(incomplete: str) -> list[str]:
-    from tcprof_core.documents.recording import SHAPES
+    from tcprof_core.documents.recording import BUILT_IN
 
-    return [shape for shape in SHAPES if shape.startswith(incomplete)]
+    return [shape for shape in BUILT_IN if shape.startswith(incomplete)]
 
 
 _KERNEL_HELP = "v5.9, host, debian:SUITE, mainline:TAG, ssh://HOST, ansible:INVENTORY or a file."
-_SHAPE_HELP = "direct, indirect, framed or subprog"
+_SHAPE_HELP = "direct, indirect, framed, subprog, static-call, global-call or jump-table"
 
 Kernel = Annotated[str, typer.Argument(help=_KERNEL_HELP, autocompletion=_complete_kernel)]
 Kernels = Annotated[
@@ -48,7 +48,9 @@ Shape = Annotated[str | None, typer.Option("--shape", help=f"{_SHAPE_HELP}.", au
 Shapes = Annotated[
     list[str] | None,
     typer.Option(
-        "--shape", help=f"{_SHAPE_HELP}; several with commas, or all.", autocompletion=_complete_shape
+        "--shape",
+        help=f"{_SHAPE_HELP}; several with commas. all is the first four, and alternatives the rest.",
+        autocompletion=_complete_shape,
     ),
 ]
 

@@ -14,7 +14,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
-from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
+from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import BadInput, CannotMeasure, all_or_nothing
@@ -247,7 +247,7 @@ def agree_on_shapes(
     if workloads and shapes == [OBJECT]:
         _check_object(sides, workloads[0])
     if not workloads and any(side.live for side in sides):
-        if foreign := [shape for shape in shapes if shape not in SHAPES]:
+        if foreign := [shape for shape in shapes if shape not in BUILT_IN]:
             saved_side = next(side for side in sides if foreign[0] in side.shapes)
             remedy = (
                 "Give --object and its options again." if foreign == [OBJECT] else "Save both sides first."

@@ -12,6 +12,10 @@ from tcprof_core.saved import Address, Document, Hex
 
 #: The shapes of the reference chain.
 SHAPES = ("direct", "indirect", "framed", "subprog")
+JUMP_TABLE = "jump-table"
+#: The shapes that do its work without tail calls.
+ALTERNATIVES = ("static-call", "global-call", JUMP_TABLE)
+BUILT_IN = (*SHAPES, *ALTERNATIVES)
 #: The shapes that are not of the reference chain.
 OWN_PROGRAMS = OBJECT, LOADED, IMPORTED = "object", "loaded", "imported"
 
@@ -134,6 +138,8 @@ class Shape(msgspec.Struct, kw_only=True, omit_defaults=True):
     path: list[str] = []
     returned: int | None = None
     program_type: str = ""
+    #: The offsets in the entry program's image that its jump table holds.
+    jump_table: list[int] = []
 
 
 class Recording(Document, kw_only=True):

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tcprof_core.documents.recording import OWN_PROGRAMS, NotLoaded, Recording
+from tcprof_core.documents.recording import ALTERNATIVES, OWN_PROGRAMS, NotLoaded, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff import calls, pairing, site_groups
 from tcprof_jit.diff.align import Aligner, Cosmetic, Row, Status
@@ -37,10 +37,21 @@ class DiffSide:
         image = self.image
         if image is None:
             return {}
+        if image.name in ALTERNATIVES:
+            return {} if self.path else {image.shape.entry: len(image.shape.retvals[1:])}
         # The links of the reference chain are all alike.
         alike = self.path and image.name not in OWN_PROGRAMS
         programs = [self.path.listing.program] if self.path and alike else image.programs
         return {name: missing for name in programs if (missing := image.not_understood(name))}
+
+    @property
+    def staged(self) -> bool:
+        """Whether it is an alternative, which has stages in place of sites."""
+        return self.image is not None and self.image.name in ALTERNATIVES
+
+    @property
+    def unit(self) -> str:
+        return "stage" if self.staged else "tail call"
 
     @property
     def caveats(self) -> list[str]:
@@ -49,7 +60,7 @@ class DiffSide:
             first, *others = self.not_understood
             where = first + f" and {len(others)} more" * bool(others)
             notes.append(
-                f"the code of {calls.counted(missing, 'tail call')}, in {where}, is not understood. "
+                f"the code of {calls.counted(missing, self.unit)}, in {where}, is not understood. "
                 "It is shown as plain disassembly, and not counted."
             )
         return notes
@@ -167,7 +178,9 @@ class Diff:
 
     @property
     def identical(self) -> bool:
-        return all(shape.identical for shape in self.shapes.values())
+        """Of tail calls. The alternatives count only where there is nothing else."""
+        calls = [shape for name, shape in self.shapes.items() if name not in ALTERNATIVES]
+        return all(shape.identical for shape in calls or self.shapes.values())
 
 
 def diff(a: Recording, b: Recording, *, shape: str | None = None, site: int | None = None) -> Diff:
@@ -180,7 +193,7 @@ def diff(a: Recording, b: Recording, *, shape: str | None = None, site: int | No
     common = [name for name in held_a if name in held_b]
     if common:
         names = {name: (name, name) for name in common}
-        left_out = [name for name in held_a + held_b if name not in common]
+        left_out = [name for name in held_a + held_b if name not in (*common, *ALTERNATIVES)]
     else:
         pair = pairing.counterpart(a, b, shape), pairing.counterpart(b, a, shape)
         names, left_out = {pair[1] if pair[0] in OWN_PROGRAMS else pair[0]: pair}, []
@@ -260,6 +273,8 @@ def _paths(
     a: Image, b: Image, pairs: pairing.Pairs, site: int | None
 ) -> tuple[CallPath | None, CallPath | None]:
     """Of the site that was asked for; else one whose kind changed; else one that is taken or filled."""
+    if site is None and a.name in ALTERNATIVES and b.name in ALTERNATIVES:
+        return first_path(a), first_path(b)
     typical = typical_program(a)
     # The links of the reference chain are all alike, and decoding them all would double the main job's time.
     if site is None and a.name == b.name and a.name not in OWN_PROGRAMS and typical in b.programs:

@@ -4,7 +4,7 @@ import difflib
 import itertools
 from collections.abc import Sequence
 
-from tcprof_core.documents.recording import IMPORTED, OWN_PROGRAMS, Recording
+from tcprof_core.documents.recording import ALTERNATIVES, IMPORTED, OWN_PROGRAMS, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import typical_program
@@ -28,7 +28,7 @@ def counterpart(recording: Recording, other: Recording, wanted: str | None) -> s
         return str(wanted)
     outline = _outline(Image(other, theirs, lenient=True))
     return max(
-        recording.shapes,
+        [name for name in recording.shapes if name not in ALTERNATIVES] or recording.shapes,
         key=lambda name: difflib.SequenceMatcher(
             None, outline, _outline(Image(recording, name, lenient=True))
         ).ratio(),

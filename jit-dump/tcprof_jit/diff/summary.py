@@ -83,9 +83,10 @@ def _side(side: DiffSide, syntax: Syntax) -> Json:
         "not_loaded": side.not_loaded,
         "not_understood": side.not_understood,
     }
-    if path and side.image and (call := side.call):
+    if path and side.image:
+        call = side.call
         document |= {
-            "site": _site(call),
+            "site": call and _site(call),
             "only_path": path.exact,
             "verdict": side.aspects,
             "path": [_line(step.line, syntax) for step in path.steps],
@@ -133,7 +134,7 @@ def diff_document(
         name: _shape_diff(shape, syntax, full) for name, shape in diff.shapes.items() if only in (None, name)
     }
     return {
-        "identical": all(shape["identical"] for shape in shapes.values()),
+        "identical": diff.shapes[only].identical if only in diff.shapes else diff.identical,
         "a": _kernel(diff.a),
         "b": _kernel(diff.b),
         "shapes": shapes,

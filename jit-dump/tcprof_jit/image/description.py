@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from iced_x86 import MemorySizeExt, Mnemonic, Register
 
+from tcprof_core.documents.recording import ALTERNATIVES
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import CallPath
 from tcprof_jit.x86.decode import Line
@@ -16,6 +17,8 @@ _STEPS = (Mnemonic.ADD, Mnemonic.INC, Mnemonic.SUB, Mnemonic.DEC, Mnemonic.LEA)
 
 def describe(image: Image, path: CallPath) -> dict[str, str]:
     """A phrase for each aspect of the call. Equal phrases mean that the aspect did not change."""
+    if image.name in ALTERNATIVES:
+        return {"transfer": _transfer(path), "return": _return(path)}
     return {
         "prologue": _prologue(image, path),
         "counter": _counter(path),
@@ -74,6 +77,8 @@ def _where_counted(path: CallPath, lines: Sequence[Line]) -> str:
 
 def _transfer(path: CallPath) -> str:
     site = path.site
+    if site.kind is Kind.DIRECT_CALL:
+        return "direct call"
     if site.kind.direct:
         points = len(site.with_role(Role.PATCH))
         state = "direct jump" if site.kind is Kind.DIRECT_JMP else "direct, slot empty"

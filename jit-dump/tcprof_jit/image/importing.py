@@ -12,7 +12,7 @@ from iced_x86 import Mnemonic
 from tcprof_core import files, saved
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Measurement
-from tcprof_core.documents.recording import IMPORTED, SHAPES, Function, Program, Recording, Shape
+from tcprof_core.documents.recording import BUILT_IN, IMPORTED, Function, Program, Recording, Shape
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import bpftool_dump
 from tcprof_jit.image.bpftool_dump import DumpedFunction
@@ -91,7 +91,9 @@ def opened(recording: Recording, name: str) -> Recording:
             raise BadInput(f"{name} is corrupt: its empty and filled programs differ", "Record it again.")
     recording.name = name
     # Another tool may have reordered the keys, and the first shape is the one that is shown.
-    recording.shapes = {s: recording.shapes[s] for s in (*SHAPES, *recording.shapes) if s in recording.shapes}
+    recording.shapes = {
+        s: recording.shapes[s] for s in (*BUILT_IN, *recording.shapes) if s in recording.shapes
+    }
     if recording.source == "live":
         recording.source = "recorded"
     return _checked(recording)

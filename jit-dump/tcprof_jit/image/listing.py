@@ -109,12 +109,15 @@ class Image:
         if not program.functions:
             raise BadInput(f"{where} has no code", "Record it again.")
         listings, image_offset = [], 0
-        expected = _count(program.xlated, _TAIL_CALL) > 0 and _GOTOX not in program.xlated[::8]
+        has_gotox = _GOTOX in program.xlated[::8]
+        expected = _count(program.xlated, _TAIL_CALL) > 0 and not has_gotox
         for index, function in enumerate(program.functions):
             lines = decode_function(function.code, function.address or 0, where)
             prologue = frame.mark_prologue(lines)
             sites = list(find_sites(lines, prologue, self.thunks.kind, expected=expected))
             frame.mark_epilogues(lines)
+            if has_gotox:
+                _mark_jumps(lines)
             listing = Listing(
                 program.name,
                 index,
@@ -183,6 +186,16 @@ _LABELS = {
     Role.RETURN: "<return thunk>",
     Role.TRANSFER: "<thunk>",
 }
+
+
+def _mark_jumps(lines: Sequence[Line]) -> None:
+    """Each gotox, and the places that one may lead to."""
+    for line in (line for line in lines if line.role is Role.BODY):
+        target = line.target_offset
+        if line.does(Mnemonic.JMP) and (target is None or target >= lines[-1].end):
+            line.role = Role.TRANSFER
+        elif line.does(Mnemonic.ENDBR64):
+            line.role = Role.LANDING_PAD
 
 
 def _count(xlated: bytes, instruction: bytes) -> int:

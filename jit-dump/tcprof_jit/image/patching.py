@@ -19,7 +19,7 @@ class PatchPoint:
 
 def patch_points(image: Image, path: CallPath) -> list[PatchPoint]:
     sites = [path.site]
-    if image.shape.empty:
+    if image.shape.empty and path.site in path.listing.sites:
         position = path.listing.sites.index(path.site)
         for filled in (True, False):
             other = Image(image.recording, image.name, filled=filled, lenient=True).functions(

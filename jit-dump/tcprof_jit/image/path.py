@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from iced_x86 import FlowControl, Mnemonic, Register
 
-from tcprof_core.documents.recording import Recording
-from tcprof_core.errors import BadInput
+from tcprof_core.documents.recording import ALTERNATIVES, Recording
+from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image.frame import drops_frame
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.sites import Site
+from tcprof_jit.image.stages import Stage, stages
 from tcprof_jit.x86.decode import ENDS_FLOW, Line
 from tcprof_jit.x86.emulator import Emulator
 from tcprof_jit.x86.roles import Kind, Role
@@ -80,11 +81,24 @@ def typical_program(image: Image) -> str | None:
 
 def first_path(image: Image, program: str | None = None) -> CallPath | None:
     """The path through the first site of `program`, or of a typical one. None if there is no site."""
+    if image.name in ALTERNATIVES:
+        return _stage_path(image)
     program = program or typical_program(image)
     sites = (
         ((listing, site) for listing in image.functions(program) for site in listing.sites) if program else ()
     )
     return next((path_through(image, listing, site) for listing, site in sites), None)
+
+
+def _stage_path(image: Image) -> CallPath | None:
+    """From the start of stage 1 to that of stage 2."""
+    try:
+        first, second, *_ = stages(image)
+    except CannotMeasure:
+        if image.lenient:
+            return None
+        raise
+    return _Walk(image, image.functions(image.shape.entry)[0]).between(first, second)
 
 
 def call_path(recording: Recording, shape: str) -> CallPath:
@@ -155,6 +169,20 @@ class _Walk:
         standard = list(dict.fromkeys(self.standard))
         return CallPath(self.listing, site, landing, self.steps, self.complete, exact, standard, lead_in)
 
+    def between(self, first: Stage, second: Stage) -> CallPath:
+        main, transfer = self.listing, second.site.transfer
+        start = main.index_at.get(first.offset, 0)
+        if first.function:
+            self._add_return((first.function, 0), deferred=False)
+            start = main.index_at[first.site.end]
+        route = self._route((0, start), lambda place: self._line(place) is transfer)
+        self._add_route(route)
+        self._add(transfer, main, taken=True)
+        if transfer.role is Role.TRANSFER:
+            self._add_thunk(transfer, deferred=False)
+        complete, standard = self.complete and bool(route), list(dict.fromkeys(self.standard))
+        return CallPath(main, second.site, first.offset, self.steps, complete, True, standard)
+
     def _line(self, place: _Place) -> Line:
         return self.functions[place[0]].lines[place[1]]
 
@@ -193,15 +221,15 @@ class _Walk:
             line = following
         self._add(site.transfer, self.listing, taken=True)
 
-    def _add_return(self, start: _Place) -> None:
+    def _add_return(self, start: _Place, deferred: bool = True) -> None:
         route = self._route(start, lambda place: self._line(place).role is Role.RETURN)
         if not route:
             self.complete = False
             return
-        self._add_route(route, deferred=True)
+        self._add_route(route, deferred)
         last = self._line(route[-1])
-        self.steps.append(Step(last, self.functions[start[0]].name, taken=True, deferred=True))
-        self._add_thunk(last, deferred=True)
+        self.steps.append(Step(last, self.functions[start[0]].name, taken=True, deferred=deferred))
+        self._add_thunk(last, deferred)
 
     def _add_thunk(self, jump: Line, deferred: bool) -> None:
         if jump.target is None:

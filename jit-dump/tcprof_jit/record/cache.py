@@ -9,7 +9,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, progress, saved
-from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.record import behaviour, verified
 from tcprof_kernels.machine import Kernel
@@ -18,11 +18,11 @@ from tcprof_kernels.machine import Kernel
 def recorder(
     workloads: Sequence[Workload] | None, version: str, *, refresh: bool
 ) -> Callable[[Kernel], Recording]:
-    """The job that records these workloads, or else the whole reference chain. It compiles them now.
+    """The job that records these workloads, or else every built-in shape. It compiles them now.
 
     What another `version` of tcprof cached is not used.
     """
-    chosen = workloads or [chain.workload(shape) for shape in SHAPES]
+    chosen = workloads or [chain.workload(shape) for shape in BUILT_IN]
     needs = verified.needs(chosen)
 
     def job(kernel: Kernel) -> Recording:

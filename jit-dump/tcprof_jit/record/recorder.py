@@ -12,6 +12,7 @@ from tcprof_bpf.runner.replies import (
     BodyReply,
     EchoReply,
     FunctionReply,
+    JumpReply,
     NameReply,
     OnceReply,
     ProgramReply,
@@ -21,9 +22,20 @@ from tcprof_bpf.runner.replies import (
     of_kind,
 )
 from tcprof_bpf.runner.requests import RunnerRequest
-from tcprof_bpf.workload import Workload
+from tcprof_bpf.workload import Workload, marked
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.documents.recording import LOADED, SHAPES, Function, Program, Recording, Shape, Slot, Symbol
+from tcprof_core.documents.recording import (
+    ALTERNATIVES,
+    JUMP_TABLE,
+    LOADED,
+    SHAPES,
+    Function,
+    Program,
+    Recording,
+    Shape,
+    Slot,
+    Symbol,
+)
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import thunks
@@ -76,6 +88,7 @@ def from_replies(
             path=list(workload.path),
             returned=workload.returned,
             program_type=workload.program_type,
+            jump_table=[reply.offset for reply in of_kind(filled, JumpReply)],
         )
         add_origins(shapes[workload.shape].filled, workload)
     if not shapes:
@@ -130,11 +143,16 @@ def _script(workload: Workload) -> Iterator[RunnerRequest]:
     yield from runner.load(workload)
     yield requests.DumpPrograms(handle)
     yield requests.Echo(f"{handle} runs")
-    yield from fills[workload.depth :]
-    yield once
-    for fill in fills[: workload.depth]:
-        yield from (fill, once)
+    if handle in ALTERNATIVES:
+        for depth in range(workload.depth + 1):
+            yield from (requests.SetContext(handle, marked(depth)), once)
+    else:
+        yield from (*fills[workload.depth :], once)
+        for fill in fills[: workload.depth]:
+            yield from (fill, once)
     yield requests.Echo(f"{handle} filled")
+    if handle == JUMP_TABLE:
+        yield requests.DumpJumps(handle)
     yield requests.DumpPrograms(handle)
 
 

@@ -3,14 +3,23 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from iced_x86 import Mnemonic, OpKind
 
-from tcprof_core.documents.recording import IMPORTED, LOADED, OBJECT, Recording, Shape
+from tcprof_core.documents.recording import (
+    ALTERNATIVES,
+    IMPORTED,
+    JUMP_TABLE,
+    LOADED,
+    OBJECT,
+    Recording,
+    Shape,
+)
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.path import first_path
-from tcprof_jit.image.sites import Site
+from tcprof_jit.image.stages import stages
 from tcprof_jit.relink import vetting
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.decode import Line
@@ -39,13 +48,12 @@ class NoPath(BadInput):
     """No chain of calls is known that the packet takes."""
 
 
-@dataclass(frozen=True)
-class Link:
-    """One call on the packet's path: the slot that it goes through, and the routine that it reaches."""
+class Link(NamedTuple):
+    """One call on the packet's path: the slot that it goes through, and where it lands."""
 
     map: str
     index: int
-    routine: int
+    landing: Place
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,10 @@ class Offsets:
     added: int
 
 
+#: A jump table is an array of targets, and nothing else.
+_TABLE = Offsets(max_entries=None, slots=0, bpf_func=None, added=0)
+
+
 @dataclass(frozen=True)
 class Chain:
     kernel: str
@@ -69,8 +81,6 @@ class Chain:
     #: The entry program's main function is the first.
     routines: Sequence[Routine]
     links: Sequence[Link]
-    #: The label, in a main function, at which calls land.
-    landing: int
     #: None if every site is direct.
     offsets: Offsets | None
     #: The maps that each program names, as addresses in `MAP_WINDOW`.
@@ -81,6 +91,8 @@ class Chain:
     context_given: bool
     #: How its packet was chosen, and where what runs is not what the kernel runs.
     notes: Sequence[str]
+    #: For an alternative to tail calls, the offset of the context's field that sets the depth.
+    depth_field: int | None = None
 
     @property
     def depth(self) -> int:
@@ -92,7 +104,7 @@ class Chain:
 
     def caller(self, call: int) -> Routine:
         """The main function of the program that makes this call, counted from 0."""
-        return self.routines[self.links[call - 1].routine if call else 0]
+        return self.routines[self.links[call - 1].landing.routine if call else 0]
 
     def edited(self, replacements: Mapping[Place, Sequence[Op]]) -> "Chain":
         routines = list(self.routines)
@@ -103,11 +115,11 @@ class Chain:
     def looped(self) -> "Chain":
         """The same chain, but its second call (or its only one) goes back to the entry program."""
         links = list(self.links[:2])
-        old = Place(links[-1].routine, self.landing)
-        links[-1] = replace(links[-1], routine=0)
+        old = links[-1].landing
+        links[-1] = links[-1]._replace(landing=old._replace(routine=0))
         program = self.caller(len(links) - 1).program
         routines = [
-            replace(routine, filled=[_retargeted(op, old, Place(0, self.landing)) for op in routine.filled])
+            replace(routine, filled=[_retargeted(op, old, links[-1].landing) for op in routine.filled])
             if routine.program == program
             else routine
             for routine in self.routines
@@ -124,13 +136,12 @@ def from_recording(recording: Recording, shape: str) -> Chain:
     # Programs that were imported or found loaded are refused as such, whichever shape is asked for.
     shape = next((name for name in (IMPORTED, LOADED) if name in recording.shapes), shape)
     found = recording.shape(shape)
-    _check_whole(found, f"the {shape} shape of {recording.name}")
+    _check_whole(found, f"the {shape} shape of {recording.name}", has_slots=shape not in ALTERNATIVES)
     builder = _Builder(recording, shape)
-    slots = found.slots[: len(found.retvals) - 1]
     routines = builder.routines()
     path = first_path(builder.filled, found.entry)
-    links = [Link(slot.map, slot.index, builder.indexes[slot.program, 0]) for slot in slots]
-    if path is None or any(path.landing not in routines[link.routine].bodies[True].offsets for link in links):
+    links = builder.links(path.landing) if path else []
+    if path is None or any(to.label not in routines[to.routine].bodies[True].offsets for *_, to in links):
         raise BadInput(f"the calls of {recording.name} have nowhere to land", _RECORD_AGAIN)
     chain = Chain(
         kernel=recording.name,
@@ -138,8 +149,7 @@ def from_recording(recording: Recording, shape: str) -> Chain:
         kind=path.kind,
         routines=routines,
         links=links,
-        landing=path.landing,
-        offsets=_offsets([site for each in builder.listings for site in each.sites], recording.name),
+        offsets=_TABLE if shape == JUMP_TABLE else _offsets(builder.listings, recording.name),
         maps={program: frozenset(maps) for program, maps in builder.maps.items()},
         retvals=found.retvals,
         packet=found.packet,
@@ -151,6 +161,7 @@ def from_recording(recording: Recording, shape: str) -> Chain:
                 for name in builder.skipped
             ),
         ],
+        depth_field=builder.context_field() if shape in ALTERNATIVES else None,
     )
     # Only an object has code that its packet does not reach.
     for routine in routines if shape != OBJECT else ():
@@ -164,7 +175,7 @@ def refused(chain: Chain, routine: Routine, op: Op) -> Unreplayable:
     return Unreplayable(f"cannot replay {chain.title}: {routine.name} {op.refusal}")
 
 
-def _check_whole(shape: Shape, what: str) -> None:
+def _check_whole(shape: Shape, what: str, *, has_slots: bool) -> None:
     if not shape.empty:
         raise BadInput(
             f"{what} holds no return values, so a replay of it could not be proven right",
@@ -177,11 +188,12 @@ def _check_whole(shape: Shape, what: str) -> None:
         )
     depth = len(shape.retvals) - 1
     wanted = {shape.entry, *(slot.program for slot in shape.slots[:depth])}
+    most = min(len(shape.slots), CALL_LIMIT) if has_slots else CALL_LIMIT
     sizes = [
         {p.name: [(f.address, len(f.code)) for f in p.functions] for p in programs}
         for programs in (shape.filled, shape.empty)
     ]
-    if depth > min(len(shape.slots), CALL_LIMIT) or sizes[0] != sizes[1] or not wanted <= sizes[0].keys():
+    if depth > most or sizes[0] != sizes[1] or not wanted <= sizes[0].keys():
         raise BadInput(f"{what} is corrupt: its programs, slots and return values disagree", _RECORD_AGAIN)
     if not all(0 <= slot.index < _INDEX_LIMIT for slot in shape.slots[:depth]):
         raise Unreplayable(f"{what} uses a slot beyond replay's limit of {_INDEX_LIMIT}")
@@ -189,10 +201,11 @@ def _check_whole(shape: Shape, what: str) -> None:
         raise Unreplayable(f"{what} is over replay's limit of {_CODE_LIMIT >> 20} MiB of code")
 
 
-def _offsets(sites: Sequence[Site], name: str) -> Offsets | None:
+def _offsets(listings: Sequence[Listing], name: str) -> Offsets | None:
     found = {
         (site.max_entries_offset, site.slots_offset, site.bpf_func_offset, site.landing_offset)
-        for site in sites
+        for listing in listings
+        for site in listing.sites
         if not site.kind.direct
     }
     if not found:
@@ -215,6 +228,25 @@ class _Builder:
         self.thunks: list[Routine] = []
         self.skipped: set[str] = set()
         self.maps: dict[str, set[int]] = {each.program: set() for each in self.listings}
+
+    def links(self, landing: int) -> list[Link]:
+        shape = self.filled.shape
+        depth = len(shape.retvals) - 1
+        if self.filled.name in ALTERNATIVES:
+            starts = (Place(each.function, each.offset) for each in stages(self.filled)[:depth])
+            return [Link("stages", index, place) for index, place in enumerate(starts)]
+        return [Link(s.map, s.index, Place(self.indexes[s.program, 0], landing)) for s in shape.slots[:depth]]
+
+    def context_field(self) -> int:
+        """The offset of the first that the entry program reads."""
+        read = (
+            line.instruction.memory_displacement for line in self.listings[0].lines if line.structure_offset
+        )
+        if (offset := next(read, _OFFSET_LIMIT)) >= _OFFSET_LIMIT:
+            raise BadInput(
+                f"the {self.filled.name} shape of {self.name} does not read its mark", _RECORD_AGAIN
+            )
+        return offset
 
     def routines(self) -> list[Routine]:
         routines = []

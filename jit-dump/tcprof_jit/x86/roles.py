@@ -54,7 +54,9 @@ class Kind(StrEnum):
     LFENCE_JMP = "lfence-jmp"
     INDIRECT_JMP = "indirect-jmp"
     UNKNOWN_THUNK = "unknown-thunk"
+    #: A BPF-to-BPF call, which is no site of a tail call.
+    DIRECT_CALL = "direct-call"
 
     @property
     def direct(self) -> bool:
-        return self in (Kind.DIRECT_JMP, Kind.DIRECT_NOP)
+        return self in (Kind.DIRECT_JMP, Kind.DIRECT_NOP, Kind.DIRECT_CALL)

@@ -9,9 +9,9 @@ from tcprof_bpf.runner.replies import (
     Reply,
 )
 from tcprof_bpf.runner.requests import RunnerRequest
-from tcprof_bpf.workload import Workload
+from tcprof_bpf.workload import Workload, marked
 from tcprof_core.documents.measurement import Batch, Round
-from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
 from tcprof_kernels.machine import Machine
 from tcprof_profile.in_kernel import counters, methods, timing
 from tcprof_profile.in_kernel.methods import TimedDepth
@@ -111,6 +111,8 @@ class _Slots:
         yield from requests.fills(handle, self.workload.slots[self.workload.depth :])
 
     def set_depth(self, depth: int) -> Iterator[RunnerRequest]:
+        if self.workload.shape in ALTERNATIVES:
+            yield requests.SetContext(self.workload.shape, marked(depth))
         # The reference chain ends at its first empty slot. A user's program may try a later one.
         last = len(self.path) if self.workload.shape == OBJECT else depth + 1
         for index, slot in enumerate(self.path[:last]):

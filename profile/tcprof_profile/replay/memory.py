@@ -163,7 +163,7 @@ class Memory(SharedMemory):
                 self._write_number(address + offsets.max_entries, self._entries[name], 4)
         for call, link in enumerate(self.chain.links):
             # A site adds the recorded offset of the landing point, which an edit may have moved.
-            held = self.address_of(Place(link.routine, self.chain.landing)) - offsets.added
+            held = self.address_of(link.landing) - offsets.added
             if offsets.bpf_func is not None:
                 function, held = held, PROGS.address + call * 2 * PAGE
                 self._write_number(held + offsets.bpf_func, function)
@@ -182,6 +182,8 @@ class Memory(SharedMemory):
                 self._write_number(slot, self._held[call] if call < depth else 0)
         self._write(packet_area(chain).address, chain.packet)
         self._write(CONTEXT.address, bytes(CONTEXT.size))
+        if chain.depth_field is not None:
+            self._write_number(CONTEXT.address + chain.depth_field, depth, 4)
         for area, value in self.surroundings.context.items():
             self._write_number(area.address, value, area.size)
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
 from tcprof_core.errors import BadInput, TcprofError
 from tcprof_jit.relink.portable import CALL_LIMIT, Chain, Unreplayable
 from tcprof_jit.x86.trace import MemoryAccess, Trace
@@ -144,7 +144,12 @@ def prove(chain: Chain) -> Proven:
 
 
 def trace_loop(proven: Proven) -> Trace:
-    """One run of the chain looped back on itself, which only the call counter can stop."""
+    """One run of the chain looped back on itself, which only the call counter can stop.
+
+    An alternative has no counter and no slot to loop through, so its run is the plain one.
+    """
+    if proven.chain.shape in ALTERNATIVES:
+        return proven.trace
     looped = proven.chain.looped()
     with _start(looped, proven.surroundings) as box:
         run = tracing.trace(box, looped.depth, most_steps=(CALL_LIMIT + 2) * _longest_pair(proven.trace))

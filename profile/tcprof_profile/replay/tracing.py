@@ -11,7 +11,6 @@ from tcprof_jit.relink import portable
 from tcprof_jit.relink.portable import MAP_WINDOW, Chain, Unreplayable
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.roles import Role
-from tcprof_jit.x86.routines import Place
 from tcprof_jit.x86.trace import Executed, MemoryAccess, Trace, accesses
 from tcprof_profile.replay import harness, memory, sandbox
 from tcprof_profile.replay.harness import HarnessStatus
@@ -19,7 +18,7 @@ from tcprof_profile.replay.memory import Memory
 from tcprof_profile.replay.sandbox import UNTRUSTWORTHY, Sandbox
 
 _MAPS = MemoryAccess(MAP_WINDOW, 1 << 32)
-_TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK)
+_TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK, Role.CALL)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS)
     rows = list(
         harness.STEP.iter_unpack(box.memory.read(MemoryAccess(memory.LOG.address, count * harness.STEP.size)))
     )
-    landings = {box.memory.address_of(Place(link.routine, chain.landing)) for link in chain.links}
+    landings = {box.memory.address_of(link.landing) for link in chain.links}
     steps: list[Executed] = []
     problem: TcprofError | None = None
     call = 0
