@@ -46,7 +46,7 @@ SEC("tc") int stages(struct __sk_buff *skb)
 #elif defined(SHAPE_JUMP_TABLE)
 
 /*
- * In assembly, since only clang 22 knows gotox. The runner's jumps.c makes the table, whose entries
+ * In assembly, since older compilers lack gotox. The runner's jumps.c makes the table, whose entries
  * are the instructions after each exit, and puts its address for each `0 ll`. As in the indirect
  * shape, the key is hidden from the verifier: the mark has no bits above its lowest byte.
  */

@@ -49,7 +49,7 @@ Shapes = Annotated[
     list[str] | None,
     typer.Option(
         "--shape",
-        help=f"{_SHAPE_HELP}; several with commas. all is the first four, and alternatives the rest.",
+        help=f"{_SHAPE_HELP}; several with commas; all (the first four) or alternatives (the rest).",
         autocompletion=_complete_shape,
     ),
 ]

@@ -36,7 +36,7 @@ def stages(image: Image) -> list[Stage]:
     whole = len(found) >= max(2, len(image.shape.retvals) - 1)
     if not whole or any(each.offset not in functions[each.function].index_at for each in found):
         raise CannotMeasure(
-            f"tcprof does not find the stages of the {image.name} shape in the code of {image.recording.name}",
+            f"tcprof does not find the stages of the {image.name} shape in {image.recording.name}",
             "`tcprof run` times them, and `tcprof dump-jit` shows the code.",
         )
     return found

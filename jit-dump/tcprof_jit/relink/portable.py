@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from iced_x86 import Mnemonic, OpKind
 
@@ -48,7 +47,8 @@ class NoPath(BadInput):
     """No chain of calls is known that the packet takes."""
 
 
-class Link(NamedTuple):
+@dataclass(frozen=True)
+class Link:
     """One call on the packet's path: the slot that it goes through, and where it lands."""
 
     map: str
@@ -116,7 +116,7 @@ class Chain:
         """The same chain, but its second call (or its only one) goes back to the entry program."""
         links = list(self.links[:2])
         old = links[-1].landing
-        links[-1] = links[-1]._replace(landing=old._replace(routine=0))
+        links[-1] = replace(links[-1], landing=old._replace(routine=0))
         program = self.caller(len(links) - 1).program
         routines = [
             replace(routine, filled=[_retargeted(op, old, links[-1].landing) for op in routine.filled])
@@ -141,7 +141,8 @@ def from_recording(recording: Recording, shape: str) -> Chain:
     routines = builder.routines()
     path = first_path(builder.filled, found.entry)
     links = builder.links(path.landing) if path else []
-    if path is None or any(to.label not in routines[to.routine].bodies[True].offsets for *_, to in links):
+    landings = [link.landing for link in links]
+    if path is None or any(to.label not in routines[to.routine].bodies[True].offsets for to in landings):
         raise BadInput(f"the calls of {recording.name} have nowhere to land", _RECORD_AGAIN)
     chain = Chain(
         kernel=recording.name,

@@ -13,6 +13,7 @@ from tcprof_analyze.present import fleet
 from tcprof_analyze.present.plots.plotting import COLORS, grouped_bars, label, new_figure, styled
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY
+from tcprof_core.documents.recording import ALTERNATIVES
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 
@@ -32,6 +33,8 @@ class _PlotLine:
 class _Panel:
     source: str
     lines: list[_PlotLine]
+    #: What its depth counts.
+    unit: str = "calls"
 
 
 @styled
@@ -67,12 +70,17 @@ def _panels(results: Sequence[Result], published: bool) -> list[_Panel]:
     sources: dict[str, list[_PlotLine]] = {}
     for result in fleet.in_order(results) if fleet.is_one(results) else results:
         shape = f", {result.shape}" if several_shapes else ""
-        group = _group(result, results) + shape
-        line = _PlotLine(
-            _name(result) + shape, group, result.retpoline, {d.depth: d.ns for d in result.depths}
+        name, group, source = (
+            _name(result) + shape,
+            _group(result, results) + shape,
+            _source(result, several_shapes),
         )
-        sources.setdefault(_source(result, several_shapes), []).append(line)
-    panels = [_Panel(source, lines) for source, lines in sources.items()]
+        if several_shapes and len(set(map(_name, results))) == 1:
+            name, group, source = result.shape, result.shape, f"{label(_name(result))}, {source}"
+        line = _PlotLine(name, group, result.retpoline, {d.depth: d.ns for d in result.depths})
+        sources.setdefault(source, []).append(line)
+    unit = "stages" if any(result.shape in ALTERNATIVES for result in results) else "calls"
+    panels = [_Panel(source, lines, unit) for source, lines in sources.items()]
     return [*panels, _published_panel()] if published else panels
 
 
@@ -137,7 +145,7 @@ def _draw_lines(axes: Axes, panel: _Panel) -> None:
     if paired:
         axes.plot([], [], "--", color="#555555", linewidth=1.3, label="dashed: retpoline off")
     axes.set_title("Cost against depth", pad=18)
-    axes.set_xlabel("tail calls")
+    axes.set_xlabel("tail calls" if panel.unit == "calls" else panel.unit)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_ylim(bottom=0)
     axes.legend(loc="upper left", ncols=1 + len(named) // 7)
@@ -163,6 +171,6 @@ def _bars_at(results: Sequence[Result], depth: int | None) -> Callable[[Axes, _P
         states = [state for state in _RETPOLINE if any(each is state for _, each in cells)]
         bars = {_RETPOLINE[state]: [cells.get((group, state)) for group in groups] for state in states}
         grouped_bars(axes, groups, bars)
-        axes.set_title(f"Cost of a run of {chosen} calls", pad=18)
+        axes.set_title(f"Cost of a run of {chosen} {panel.unit}", pad=18)
 
     return draw

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A program that jumps through a table with gotox, which libbpf loads only from version 1.7. */
+/* A program that jumps through a table with gotox, which older releases of libbpf cannot load. */
 #include "loads.h"
 
 /* From the uapi header of Linux 6.19: BPF_MAP_TYPE_INSN_ARRAY, and the value of such a map. */
@@ -9,13 +9,14 @@ struct jump {
 };
 
 #define TABLE "jumps"
+#define NO_TABLE "it makes no instruction-array map, which gotox needs (Linux 6.19 added both)"
 
 static bool starts_stage(const struct bpf_insn *code, size_t index)
 {
 	return index && code[index - 1].code == (BPF_JMP | BPF_EXIT);
 }
 
-/* Returns an errno if the kernel has no such map. */
+/* Returns an errno if the kernel refuses the map. */
 static int create_table(struct map *table, const struct bpf_insn *code, size_t length)
 {
 	uint32_t key = 0;
@@ -48,10 +49,8 @@ static struct refusal load_with_table(struct load *load, const struct bpf_progra
 	struct bpf_insn *code;
 
 	if (error)
-		return (struct refusal){
-			.error = error,
-			.libbpf = error == EINVAL ? "it has no gotox, which came in Linux 6.19"
-						  : NULL};
+		return (struct refusal){.error = error,
+					.libbpf = error == EINVAL ? NO_TABLE : NULL};
 	code = allocate(length * sizeof(*code));
 	memcpy(code, bpf_program__insns(source), length * sizeof(*code));
 	for (size_t i = 0; i < length; i++) {
