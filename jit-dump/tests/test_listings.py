@@ -192,7 +192,7 @@ def test_every_disassembler_and_syntax_gives_back_every_byte(tmp_path, tool):
         for name in shipped.names()
         for shape in shipped.load(name).shapes.values()
         for programs in (shape.filled, shape.empty)
-        for function in programs[1].functions
+        for function in programs[:2][-1].functions
     ] + functions(read_recording(LISTINGS / "operations.bin"))
     source = "".join(f'.section .text.{n},"ax"; .byte {",".join(map(str, c))}\n' for n, c in enumerate(codes))
     subprocess.run(["as", "-o", tmp_path / "all.o"], input=source.encode(), check=True)

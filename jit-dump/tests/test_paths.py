@@ -2,7 +2,7 @@
 
 import pytest
 
-from tcprof_core.documents.recording import Symbol
+from tcprof_core.documents.recording import SHAPES, Symbol
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import description as verdict
 from tcprof_jit.image import shipped, thunks
@@ -12,7 +12,9 @@ from tcprof_jit.image.path import call_path
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.text import Syntax, text
 
-EVERY_SHAPE = [(name, shape) for name in shipped.names() for shape in shipped.load(name).shapes]
+EVERY_SHAPE = [
+    (name, shape) for name in shipped.names() for shape in shipped.load(name).shapes if shape in SHAPES
+]
 
 
 # Counted independently, by running whole chains in an emulator.

@@ -26,9 +26,9 @@ from tcprof_bpf.workload import Workload, marked
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import (
     ALTERNATIVES,
+    BUILT_IN,
     JUMP_TABLE,
     LOADED,
-    SHAPES,
     Function,
     Program,
     Recording,
@@ -199,7 +199,7 @@ def _retvals(replies: Sequence[Reply], workload: Workload, name: str) -> list[in
         return []
     retvals = [run.retval for run in runs]
     # Wrong values from the reference chain are the kernel's fault, and `verify` needs them to say so.
-    for depth, expected in () if workload.shape in SHAPES else workload.retvals.items():
+    for depth, expected in () if workload.shape in BUILT_IN else workload.retvals.items():
         if retvals[depth] != expected:
             raise CannotMeasure(
                 f"on {name}, {workload.entry} returned {retvals[depth]} at depth {depth}, not {expected}",

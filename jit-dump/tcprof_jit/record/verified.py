@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
-from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import KernelPanic
 from tcprof_jit.record import behaviour, recorder
@@ -23,7 +23,7 @@ def record(kernel: Kernel, machine: Machine, name: str, workloads: Sequence[Work
     try:
         made = recorder.record(machine, name, workloads)
     except KernelPanic as panic:
-        if not all(each.shape in SHAPES for each in workloads):
+        if not all(each.shape in BUILT_IN for each in workloads):
             raise
         crash = behaviour.crash(panic, "the reference chain")
         raise BrokenKernel(verdict.summed_up(name, [crash], machine.facts.release)) from panic

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.documents.verification import (
     BY_REPLAY,
     IN_KERNEL,
@@ -59,7 +59,7 @@ def _returned(recording: Recording, replayed: Sequence[Observation]) -> Iterator
     # Wrong values beside code that passes every check come from an edit of the file, which replay reports.
     credible = recording.verification or any(each.ok is False for each in replayed)
     credible = credible or not any(each.ok for each in replayed)
-    for name in SHAPES:
+    for name in BUILT_IN:
         values = recording.shapes[name].retvals if name in recording.shapes else []
         depth = next((depth for depth, value in enumerate(values) if value != depth), None)
         if depth is None and values:
