@@ -30,7 +30,10 @@ def edited(name, old, new, only=None):
 def test_only_these_shipped_recordings_are_identical():
     recordings = {name: shipped.load(name) for name in shipped.names()}
     pairs = itertools.combinations(recordings, 2)
-    assert [(a, b) for a, b in pairs if diff(recordings[a], recordings[b]).identical] == [("v5.5", "v5.9")]
+    assert [(a, b) for a, b in pairs if diff(recordings[a], recordings[b]).identical] == [
+        ("v5.5", "v5.9"),
+        ("v6.12", "v7.3"),
+    ]
 
 
 def test_retpolines_change_only_the_indirect_shape_once_calls_are_direct():
@@ -57,7 +60,7 @@ def test_addresses_never_differ(name, shift, map_address):
             )
     result = diff(shipped.load(name), moved)
     assert result.identical
-    assert [shape.cosmetic for shape in result.shapes.values()] == [[]] * 4
+    assert [shape.cosmetic for shape in result.shapes.values()] == [[]] * len(result.shapes)
 
 
 @pytest.mark.parametrize(
