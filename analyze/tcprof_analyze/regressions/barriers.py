@@ -8,7 +8,7 @@ from enum import StrEnum
 from iced_x86 import Mnemonic, Register
 
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
-from tcprof_core.documents.recording import SHAPES
+from tcprof_core.documents.recording import BUILT_IN
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import CallPath, call_path, path_through
 from tcprof_jit.x86.roles import Kind
@@ -51,7 +51,7 @@ def added(a: Image, b: Image) -> list[Judgement]:
 
 def _paths(image: Image) -> Iterator[CallPath]:
     """Of an object, through the sites of the programs that its packet passes, or else of all."""
-    if image.name in SHAPES:
+    if image.name in BUILT_IN:
         yield call_path(image.recording, image.name)
         return
     for listing, site in image.sites():

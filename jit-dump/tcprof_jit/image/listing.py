@@ -189,13 +189,11 @@ _LABELS = {
 
 
 def _mark_jumps(lines: Sequence[Line]) -> None:
-    """Each gotox, and the places that one may lead to."""
-    for line in (line for line in lines if line.role is Role.BODY):
-        target = line.target_offset
-        if line.does(Mnemonic.JMP) and (target is None or target >= lines[-1].end):
-            line.role = Role.TRANSFER
-        elif line.does(Mnemonic.ENDBR64):
-            line.role = Role.LANDING_PAD
+    """Each gotox."""
+    for line in lines:
+        if line.role is Role.BODY and line.does(Mnemonic.JMP):
+            target = line.target_offset
+            line.role = Role.TRANSFER if target is None or target >= lines[-1].end else Role.BODY
 
 
 def _count(xlated: bytes, instruction: bytes) -> int:

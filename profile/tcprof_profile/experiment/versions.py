@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tcprof_core.documents.experiment import SideName, Suspect, all_edits
+from tcprof_core.documents.recording import ALTERNATIVES
 from tcprof_core.errors import TcprofError
 from tcprof_jit.hazards import editing, suspects
 from tcprof_jit.hazards.dataflow import Dataflow
@@ -107,7 +108,7 @@ class Versions:
         suspect.proofs = [
             f"return what the kernel did at each depth from 0 to {chain.depth}",
             f"stop after exactly {CALL_LIMIT} calls when looped",
-        ]
+        ][: 1 if chain.shape in ALTERNATIVES else None]
 
     def _combine(self, hazards: Sequence[Hazard]) -> None:
         """Causes that overlap can hide one another, so the edits are also timed all at once."""
