@@ -14,7 +14,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
-from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
+from tcprof_core.documents.recording import BUILT_IN, OBJECT, SHAPES, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import BadInput, CannotMeasure, all_or_nothing
