@@ -78,7 +78,7 @@ def _tail_calls(found: PacketExplanation) -> str:
         return ""
     part = found.tail_calls_gap_ns if found.gap.slower else None
     of_gap = f". They account for {with_margin(part)} ns of the gap" if part and part.low > 0 else ""
-    return f"The tail calls cost {' and '.join(costs)}{of_gap}."
+    return f"Beyond plain jumps, the tail calls cost {' and '.join(costs)}{of_gap}."
 
 
 def _hazards(found: PacketExplanation) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 BLIND_SPOTS = (
     "Replay repeats a packet with warm caches and predictors, on one CPU. It cannot see cache misses, "
-    "contention between CPUs, or the driver."
+    "contention between CPUs, the driver, or what mitigations cost only in kernel mode."
 )
 _LONGEST_PATH = 8
 

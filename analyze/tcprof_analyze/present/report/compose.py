@@ -39,6 +39,7 @@ def compose(results: Results) -> Report:
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
     traced = changes.named_apart(results.all(Trace))
+    sampled = "Flame graphs of time" if traced else "Flame graphs"
     sections = [
         packets.times(results),
         *traces.sections(traced),
@@ -46,7 +47,7 @@ def compose(results: Results) -> Report:
         *costs.sections(of_calls.all(Measurement)),
         Section("JIT code", [block for each in diffs for block in code.blocks(*each)]),
         Section("Experiments", list(_experiments(explanations))),
-        Section("Flame graphs", list(flames.blocks(profiles)) if profiles else [], in_summary=False),
+        Section(sampled, list(flames.blocks(profiles)) if profiles else [], in_summary=False),
         *benchmarks.sections(results),
         Section("Method and machine", list(method.blocks(results))),
     ]

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.present import flame
 from tcprof_analyze.present.blocks import Block, Details, Picture, Text, Tone
 from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.errors import BadInput
 from tcprof_flame import graphs, stacks, units
 
 
 def blocks(profiles: Sequence[Profile]) -> Iterator[Block]:
-    yield Text("Click a frame to zoom. The links of the reference chain are merged into one.", Tone.NOTE)
+    of_chain = any(each.shape not in OWN_PROGRAMS for each in profiles)
+    merged = " The links of the reference chain are merged into one." * of_chain
+    yield Text(f"Click a frame to zoom.{merged}", Tone.NOTE)
     for profile in profiles:
         yield Picture(functools.partial(graphs.flame_graph, profile, merge_links=True))
         tables = flame.blocks([profile], merge_links=True, annotated=True)
