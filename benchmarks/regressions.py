@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -69,6 +70,9 @@ def main(count: int, folder: Path) -> None:
         count,
         targets=False,
     )
+    saved.save(folder / "host.json", run.run(["host"], settings=run.RunSettings(budget_s=1)))
+    found = Counter(str(check(str(folder / "host.json")).checks[0].verdict) for _ in range(1 + count // 5))
+    print(f"the host's reference chain against a saved run of it: {dict(found)}")
 
 
 if __name__ == "__main__":

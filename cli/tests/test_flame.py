@@ -77,7 +77,7 @@ def test_the_host_is_profiled_inside(tcprof, root, tmp_path):
     done = tcprof("flame", *SHORT, "--annotate", "--event", "cpu-clock", cwd=tmp_path)
     assert done.status == 0, done.stderr
     assert "in the kernel" in done.stdout and "the software clock" in done.stdout
-    assert re.search(r"transfer +jmp link2\b", done.stdout) and "Samples skid" in done.stdout
+    assert re.search(r"transfer +jmp link2\b", done.stdout) and "which undoes skid" in done.stdout
     folded = (tmp_path / "flame-host.folded").read_text()
     assert re.search(r"bpf_test_run;bpf:link\d+;(counter|unwind|transfer) \d+", folded)
     # Loading the chain comes before the sampled runs.

@@ -60,7 +60,7 @@ def with_code(code):
 
 
 def started(chain, conditions=None):
-    where = placement.shuffled([chain], random.Random(1))
+    where = placement.shuffled(chain, random.Random(1))
     return sandbox.start(chain, Surroundings(), where, conditions or Conditions(CPU))
 
 
@@ -301,7 +301,7 @@ def test_the_recorded_placement_keeps_the_low_half_of_each_address():
 @pytest.mark.parametrize(("name", "pages"), [("v5.9", range(34, 35)), ("v6.12", range(1, 4))])
 def test_random_placements_follow_the_kernels_allocator(name, pages):
     chain = portable.from_recording(shipped.load(name), "direct")
-    placements = [placement.shuffled([chain], random.Random(seed)).addresses[:34] for seed in range(20)]
+    placements = [placement.shuffled(chain, random.Random(seed)).addresses[:34] for seed in range(20)]
     assert all(len({address // 4096 for address in each}) in pages for each in placements)
     assert len({each[1] % 4096 for each in placements}) > 10
 

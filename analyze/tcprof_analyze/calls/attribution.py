@@ -131,7 +131,7 @@ def add_samples(
 ) -> None:
     """Fill in a profile's stacks, code and losses from the output of `perf script`.
 
-    With the `path` of a replay, which is the addresses that one run executes, each sample is charged to
+    With a `path`, which is the addresses that one run executes, each sample is charged to
     the instruction that ran before it. Of a watched profile's samples, which are the whole machine's,
     only the chain's are kept.
     """

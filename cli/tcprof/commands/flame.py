@@ -31,7 +31,7 @@ Runs = Annotated[
     typer.Option("--runs", min=1, max=1 << 62, help="How many runs a file covers. Once for each file."),
 ]
 Annotate = Annotated[bool, typer.Option("--annotate", help="List the instructions with their samples.")]
-Raw = Annotated[bool, typer.Option("--raw", help="Show a replay's samples where they landed, with skid.")]
+Raw = Annotated[bool, typer.Option("--raw", help="Show the samples where they landed, with skid.")]
 Color = Annotated[Literal["kind", "ipc"], typer.Option("--color", help="What frames are coloured by.")]
 Renderer = Annotated[
     Literal["tcprof", "flamegraph.pl", "inferno"], typer.Option("--renderer", help="What draws the SVG.")

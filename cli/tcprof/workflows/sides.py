@@ -127,6 +127,8 @@ class KernelSide(Side):
                 except baselines.CannotRepeat as reason:
                     return f"{side.spec} was not timed again, because {reason}. Its saved times were used."
             contenders.append(Contender(kernel, side.name, workloads))
+        if answered and not self.settings.depths and contenders[0].workloads[0].shape != OBJECT:
+            depths = _thinned(depths or range(chain.MAX_DEPTH + 1))
         results = time_both(contenders, self._at(depths), answered)
         for side, result in zip((self, other), results, strict=True):
             if side.live:
@@ -139,6 +141,12 @@ class KernelSide(Side):
         with all_or_nothing():
             self.measurement = run.run([self.spec], self.workloads, settings, self.access)
         self.series = self.measurement.series
+
+
+def _thinned(depths: Sequence[int]) -> Sequence[int]:
+    """Five, evenly spaced. A verdict takes many short rounds, in which the machine drifts little."""
+    calls = [depth for depth in depths if depth]
+    return [calls[step * (len(calls) - 1) // 4] for step in range(5)] if len(calls) > 5 else depths
 
 
 class TraceSide(Side):

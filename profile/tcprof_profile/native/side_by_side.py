@@ -43,7 +43,7 @@ class SideBySideRuns(Instrument[Round]):
         with ExitStack() as stack:
             boxes: list[Sandbox[TraceMemory]] = []
             for native in self.natives:
-                where = placement.shuffled([native.chain], random.Random(turn.seed))
+                where = placement.shuffled(native.chain, random.Random(turn.seed))
                 boxes.append(stack.enter_context(native.start(self.conditions, where)))
             overhead = statistics.median([subjects.batch_overhead(box) for box in boxes])
             for _ in range(_TURNS):

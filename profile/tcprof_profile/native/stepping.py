@@ -53,7 +53,7 @@ class NativeRun:
     def start(
         self, conditions: Conditions, where: Placement | None = None
     ) -> AbstractContextManager[Sandbox[TraceMemory]]:
-        where = where or placement.shuffled([self.chain], random.Random(0))
+        where = where or placement.shuffled(self.chain, random.Random(0))
         return sandbox.serve(TraceMemory(self.relocated, self.chain, where), self.under(conditions))
 
     def under(self, conditions: Conditions) -> Conditions:

@@ -57,7 +57,7 @@ class PacketSubject(Instrument[Round]):
         return taken.slope()
 
     def take(self, turn: Turn) -> list[Round]:
-        where = placement.shuffled([self.native.chain], random.Random(turn.seed))
+        where = placement.shuffled(self.native.chain, random.Random(turn.seed))
         with self.native.start(self.conditions, where) as box:
             taken = self._stopwatch.round(box, _VISITS, where.kind)
             if turn.number in _STEPPED:

@@ -68,12 +68,10 @@ def recorded(chain: Chain, rng: random.Random) -> Placement | None:
     return _placement(RECORDED, addresses, rng)
 
 
-def shuffled(chains: Sequence[Chain], rng: random.Random) -> Placement:
-    """One random placement that fits all of these, which must be edits of the first."""
-    sizes = [
-        max(each.size for each in same) for same in zip(*(chain.routines for chain in chains), strict=True)
-    ]
-    functions, thunks = _split(chains[0])
+def shuffled(chain: Chain, rng: random.Random) -> Placement:
+    """One of the placements that its kernel could have chosen."""
+    sizes = [routine.size for routine in chain.routines]
+    functions, thunks = _split(chain)
     spans = sorted((each.address, each.address + each.size) for each in functions if each.address)
     packed = any(end // PAGE == start // PAGE for (_, end), (start, _) in itertools.pairwise(spans))
     alignment = 4 if spans and all(start % 4 == 0 for start, _ in spans) else 1

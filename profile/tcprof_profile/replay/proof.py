@@ -42,7 +42,7 @@ class Counts(NamedTuple):
 def _start(
     chain: Chain, around: Surroundings, conditions: Conditions | None = None
 ) -> AbstractContextManager[Sandbox[Memory]]:
-    anywhere = placement.shuffled([chain], random.Random(0))
+    anywhere = placement.shuffled(chain, random.Random(0))
     sandbox.check_platform()
     return sandbox.start(chain, around, anywhere, conditions or Conditions(min(os.sched_getaffinity(0))))
 

@@ -29,6 +29,8 @@ class Placed(NamedTuple):
     function: int
     address: int
     size: int
+    #: Its address in the kernel, if that is known.
+    recorded: int | None = None
 
 
 class Finished(NamedTuple):
@@ -85,7 +87,7 @@ def standalone(
     proven = proof.prove(portable.from_recording(recording, shape))
     chain, rng = proven.chain, random.Random()
     depth = chain.depth if depth is None else depth
-    where = placement.recorded(chain, rng) or placement.shuffled([chain], rng)
+    where = placement.recorded(chain, rng) or placement.shuffled(chain, rng)
     conditions = Conditions(subjects.choose_cpu(None))
     with sandbox.start(chain, proven.surroundings, where, conditions) as box:
         steps = tracing.trace(box, depth).checked()
@@ -93,7 +95,7 @@ def standalone(
         each_ns = subjects.run_ns(box, depth, repeats=1000)
     runs = runs or max(1, round(seconds * 1e9 / each_ns))
     symbols = [
-        Placed(routine.name, routine.program, routine.function, address, routine.size)
+        Placed(routine.name, routine.program, routine.function, address, routine.size, routine.address)
         for routine, address in zip(chain.routines, where.addresses, strict=True)
     ]
     symbols.append(Placed("replay_harness", None, 0, harness.TEXT, len(harness.program()[0])))

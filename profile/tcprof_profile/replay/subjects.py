@@ -66,7 +66,7 @@ class Subject(Instrument[Round]):
 
     def _place(self, turn: Turn) -> Placement | None:
         """By the turn's seed, so that like chains get like placements."""
-        return placement.shuffled([self.proven.chain], random.Random(turn.seed))
+        return placement.shuffled(self.proven.chain, random.Random(turn.seed))
 
     def take(self, turn: Turn) -> list[Round]:
         if (where := self._place(turn)) is None:

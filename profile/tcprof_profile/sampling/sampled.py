@@ -59,7 +59,7 @@ class Sampled:
     executed: Mapping[tuple[str, int], int] = field(default_factory=dict)
     #: The recording's programs that belong to the chain, if not all do.
     programs: Collection[str] | None = None
-    #: For a replay, the addresses that one run executes, in order.
+    #: The addresses that one run executes, in order, where they are known.
     path: Sequence[int] = ()
 
 
@@ -131,8 +131,13 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
         returned=workload.returned,
         program_type=workload.program_type,
     )
-    executed = _executed_if_replayable(recording, workload.shape) if recording else {}
-    return Sampled(profile, capture, recording, executed=executed)
+    # Code that cannot be replayed, as when it calls a helper, has no counts and no known path.
+    with suppress(TcprofError):
+        if recording:
+            with standalone(recording, workload.shape, runs=1) as job:
+                ran = [] if machine.facts.emulated else _in_kernel(job)
+                return Sampled(profile, capture, recording, executed=_executed(job), path=ran)
+    return Sampled(profile, capture, recording)
 
 
 def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
@@ -241,10 +246,19 @@ def _executed(job: StandaloneReplay) -> dict[tuple[str, int], int]:
     return +executed
 
 
-def _executed_if_replayable(recording: Recording, shape: str) -> dict[tuple[str, int], int]:
-    """Nothing for code that cannot be replayed, as when it calls a helper."""
-    try:
-        with standalone(recording, shape, runs=1) as job:
-            return _executed(job)
-    except TcprofError:
-        return {}
+def _in_kernel(job: StandaloneReplay) -> list[int]:
+    """A run's path as far as its last program's end, at the addresses that it had in the kernel.
+
+    Nothing if it goes through a subprogram, where a sample that went back would have the wrong callers, or
+    through a thunk, which the whole kernel shares.
+    """
+    programs = [each for each in job.symbols if each.program and not each.function]
+    path = [
+        next(
+            (p.recorded + at - p.address for p in programs if p.recorded and 0 <= at - p.address < p.size), 0
+        )
+        for at in job.path[1:]
+    ]
+    while path and not path[-1]:
+        path.pop()
+    return path if all(path) else []

@@ -70,7 +70,7 @@ def _clock_ghz(native: NativeRun) -> float | None:
 
 
 def _sample(native: NativeRun, sampler: Sampler, sampling: Sampling) -> SampledPath:
-    where = placement.shuffled([native.chain], random.Random())
+    where = placement.shuffled(native.chain, random.Random())
     conditions, check = Conditions(subjects.choose_cpu(None)), partial(native.check_report, PACKET)
     with native.start(conditions, where) as box:
         ran = [row[-1] for row in native.step_through(box)]
