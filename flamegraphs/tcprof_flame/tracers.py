@@ -10,22 +10,25 @@ from tcprof_flame import names
 from tcprof_flame.perf_lines import Frame, decode
 from tcprof_flame.sources import Skipped
 
-#: A map's name, a folded stack, and its value.
+#: A map's name or a unit, a folded stack, and its value.
 Counted = tuple[str, str, int]
 Convert = Callable[[Frame], str]
 
-BPFTRACE = re.compile(rb'^(?:\^C)?\s*?@\w*\[(?:.*,)? *$|^\{"type": ?"(?:map|attached_probes)"', re.MULTILINE)
+BPFTRACE = re.compile(
+    rb'^(?:\^C)?[ \t]*+@\w*\[(?:.*,)? *$|^\{"type": ?"(?:map|attached_probes)"', re.MULTILINE
+)
 BCC = re.compile(rb"^ +\S.*\n +\d+ *(?:\n *$|\n?\Z)", re.MULTILINE)
 
 _CHATTER = re.compile(
     r"(\^C)?\s*(Attach(ing|ed) \d+ probe|Sampling at|Tracing |Detaching|\[?\d\d:\d\d:\d\d|#|$)"
 )
+_TIMED_TOOL = re.compile(r"Tracing ([\w-]+) time \((\w+)\)")
 _OPENING = re.compile(r"(?:\^C)?\s*(@\w*)\[(.*)")
 _CLOSING = re.compile(r"(.*)\]:\s*(\d{1,20})?\s*")
 # ffffffff815e8d44 cls_bpf_classify+132 (module)        #0 0xffffffff815e8d44 cls_bpf_classify+0x84 [module]
 _FRAME = re.compile(
     r"(?:#\d+ +)?(?:(?:0x)?(?P<address>[0-9a-f]{6,16}) +)?(?:b'(?P<quoted>.*)'|(?P<symbol>.+?))"
-    r"(?:\+(?:0x[0-9a-f]+|\d+)(?:@\S+)?(?: \[\S+\])?)?(?: \((?P<module>[/\[].*)\))?"
+    r"(?:\+(?:0x[0-9a-f]+|\d+)(?:@\S+)?(?: \[\S+\])?)?(?: \((?P<module>[/\[](?:[^()]|\(deleted\))*+)\))?"
 )
 # "-    sender (3301)" from profile and offcputime, and "sender [3301]" from stackcount
 _COMMAND = re.compile(r"- +(?:b'(.*)'|(.*)) \(\d+\)|(?:b'(.*)'|(.*)) \[\d+\]")
@@ -118,6 +121,7 @@ def bpftrace(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iter
 def bcc(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iterator[Counted]:
     """Of profile, offcputime and stackcount."""
     block: list[str] = []
+    unit = ""
     for raw in lines:
         line = decode(raw).removeprefix("^C")
         text = line.strip()
@@ -125,6 +129,8 @@ def bcc(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iterator[
             if not text:
                 skipped.add_all(block)
                 block = []
+            elif timed := _TIMED_TOOL.match(line):
+                unit = f"{timed[2]} of {timed[1]} time"
             elif not _CHATTER.match(line):
                 skipped.add(raw)
         elif not (text.isascii() and text.isdigit() and len(text) <= 20):
@@ -137,6 +143,6 @@ def bcc(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iterator[
         else:
             command = _COMMAND.fullmatch(block[-1]) if block else None
             roots = filter(None, command.groups() if command else ())
-            yield "", _folded(roots, block[:-1] if command else block, convert), int(text)
+            yield unit, _folded(roots, block[:-1] if command else block, convert), int(text)
             block = []
     skipped.add_all(block)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tcprof_core import tools
 from tcprof_core.errors import BadInput
-from tcprof_flame import costs, forked, names, sources, stacks, tree
+from tcprof_flame import costs, forked, names, sources, stacks, tree, units
 from tcprof_flame.fold import read_profile
 
 PROFILES = Path(__file__).with_name("profiles")
@@ -137,6 +137,14 @@ def test_a_sentence_that_ends_in_a_number_is_no_stack():
 def test_stacks_that_tracers_count(text, expected):
     profile = read(text)
     assert (stacks.weights(profile), profile.warnings) == (expected, [])
+
+
+def test_time_off_the_cpu_is_not_called_samples():
+    profile = read("Tracing off-CPU time (us) of PID 7\n\n    schedule\n    -   app (7)\n        300\n")
+    assert (units.unit_of(profile).name, stacks.weights(profile)) == (
+        "us of off-CPU time",
+        {"app;schedule": 300},
+    )
 
 
 def test_each_map_of_bpftrace_is_an_event_and_the_rest_is_counted():

@@ -7,6 +7,7 @@ enabled = 1
 """
 
 import dataclasses
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ def _subject(word: str) -> tuple[str, str | int]:
 def read(path: Path) -> ObjectChoice:
     """Paths in the file are relative to its folder, or, for a pipe, to the current one."""
     text = files.read_text(path, limit=files.MIB)
+    # A web page puts no-break spaces around keys. Inside quotes they are the user's own.
+    text = re.sub(r"""(?m)^[^"'\n]+""", lambda found: found[0].replace("\N{NO-BREAK SPACE}", " "), text)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

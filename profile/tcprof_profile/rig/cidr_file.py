@@ -19,7 +19,8 @@ MOST_CIDRS = 1 << 22
 _QUAD = r"\d{1,4}+(?:\.\d{1,4}+){3}"
 _START = r"(?<![\w.@])"
 _GAP = r"""[ \t,;|"']"""
-_PLAIN = re.compile(r"([1-9][0-9.]{6,14})(?:/(3[0-2]|[12]?[0-9]))?\n?")
+#: The commonest lines need none of the rules below: a host, or a CIDR with numbers or a remark after it.
+_PLAIN = re.compile(r"([1-9][0-9.]{6,14})(?:/(3[0-2]|[12]?[0-9])(?:,[\d,]*+| ++[#;] [A-Za-z].*)?)?\n?")
 #: Other ways to write a dot, a slash and a dash: defanged, escaped in JSON, and from a word processor.
 _SPELLINGS = {"[.]": ".", "\\/": "/", "\xa0": " ", "\ufeff": "", "\u200b": ""} | dict.fromkeys(
     "\u2010\u2011\u2013\u2014\u2212", "-"
@@ -61,6 +62,8 @@ _LETS_THROUGH = re.compile(
     rf"|(?-i:\bACCEPT\b)|^\s*accept\b|\d.*\b(accept|nomatch)\b{_GAP}*$|[,;\t]\"?(allow|permit)\"?([,;\t]|$)",
     re.IGNORECASE,
 )
+#: A line without any of these is neither of the two, and need not be searched.
+_HINT = re.compile("!|allow|permit|require|pass|accept|return|nomatch|except|excluding|but not")
 _EXCEPTION = re.compile(r"(\b(except|excluding|but not)\b|(?<!\w)!=?)[\s{\[\":]*(-[-\w]+ )?\d+\.\d", re.I)
 _RANGE_HEADING = re.compile(
     r"(start|first|from|begin|low)[ _]?(ip|addr|address)?\"?[,;|\t] ?\"?"
@@ -130,11 +133,12 @@ class _ListReader:
             self.add_heading(line)
             return
         text = _REMARK.sub(r"\1", _COMMENT.sub(lambda found: found["text"] or "", line.rstrip()))
-        is_rule = len(text) < _LONGEST_RULE
+        hint = _HINT.search(text.lower())
+        is_rule = hint and len(text) < _LONGEST_RULE
         if is_rule and _LETS_THROUGH.search(text) and _ENTRY.search(text):
             self.skipped.setdefault("they let addresses through", []).append(number)
             return
-        if _EXCEPTION.search(text):
+        if hint and _EXCEPTION.search(text):
             raise ValueError("an exception")
         before = len(self.entries), self.ipv6
         self.ipv6 += sum(map(_is_ipv6, _IPV6.findall(text))) if ":" in text else 0
