@@ -118,6 +118,8 @@ def test_a_line_that_moved_is_the_same_line():
     after = lines((9, "h();", 7), (10, "x++;", 1), (11, "g();", 5), (12, "x++;", 3))
     found = {row.name: values for row, values in changes.aligned([before, after])}
     assert found == {"a.c:9": [0, 7], "a.c:10": [1, 1], "a.c:11": [5, 5], "a.c:12": [2, 3]}
+    found = {row.name: values for row, values in changes.aligned([before, before[1:]])}
+    assert found == {"a.c:9": [1, 0], "a.c:10": [5, 5], "a.c:11": [2, 2]}
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,10 @@ def title_of(profile: Profile, *, with_shape: bool = True) -> str:
 
 def _order(*profiles: Profile) -> list[str]:
     """Parts as a call goes through them, and programs as they were loaded: link2 before link10."""
-    return list(dict.fromkeys([*PARTS, *(location.frame for each in profiles for location in each.code)]))
+    loaded = (location.frame for each in profiles for location in each.code)
+    return list(
+        dict.fromkeys([*PARTS, *loaded, *(BPF_PREFIX + name for each in profiles for name in each.path)])
+    )
 
 
 def flame_graph(

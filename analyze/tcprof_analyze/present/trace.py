@@ -1,6 +1,7 @@
 """Traces: where the instructions of one go, or several side by side with what changed first."""
 
 import itertools
+import string
 from collections.abc import Callable, Iterator, Sequence
 
 from tcprof_analyze.present.blocks import Block, Heading, Presentation, Span, Table, Text, Tone, Words
@@ -13,6 +14,7 @@ from tcprof_core.documents.trace import Trace
 #: The rows of a table, and the names in a sentence.
 _ROWS, _NAMED = 8, 3
 _LONGEST_TEXT = 46
+_LONGEST_HEADER = 20
 _LONGEST_PATH = 12
 _TABLES: dict[str, Callable[[TraceCounts], Sequence[Counted]]] = {
     "program, with its helpers": lambda each: each.programs,
@@ -41,8 +43,9 @@ def warnings(traces: Sequence[Trace]) -> list[str]:
 def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Block]:
     for a, b in itertools.pairwise(results):
         yield Text(headline(changes.between(a, b)), Tone.STRONG)
-    for each in results:
-        yield from _summary(each)
+    names = [each.kernel for each in results]
+    for each, header in zip(results, _headers(names), strict=True):
+        yield from _summary(each, each.kernel if header == each.kernel else f"{header}, {each.kernel}")
     tables = [
         _alone(results[0], title, full) if len(results) == 1 else _beside(results, title, full)
         for title in _TABLES
@@ -74,7 +77,8 @@ def headline(found: TraceChanges) -> str:
     by_map = abs(sum(each.change for each in found.maps)) > abs(found.change) / 2
     rows = found.maps if by_map else found.functions
     largest = ", ".join(f"{each.name} {number(each.change, signed=True)}" for each in rows[:_NAMED])
-    return f"{total} By {'map' if by_map else 'function'}: {largest}{', ...' if rows[_NAMED:] else '.'}"
+    rest = f", and {len(rows) - _NAMED} more" if rows[_NAMED:] else ""
+    return f"{total} By {'map' if by_map else 'function'}: {largest}{rest}."
 
 
 def difference(found: TraceChanges) -> Iterator[Block]:
@@ -95,11 +99,15 @@ def _changes(title: str, rows: Sequence[CountChange], sides: Sequence[str]) -> I
         yield _columns(title, sides, [(row, [row.a, row.b]) for row in rows], full=False)
 
 
-def _summary(result: TraceCounts) -> Iterator[Block]:
+def _headers(names: Sequence[str]) -> Sequence[str]:
+    """Of the sides' columns: letters, where the names would leave the rows no room."""
+    is_long = 1 < len(names) <= len(string.ascii_uppercase) and max(map(len, names)) > _LONGEST_HEADER
+    return list(string.ascii_uppercase[: len(names)]) if is_long else names
+
+
+def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
     state = "first packet" if result.first_packet else "steady state"
-    yield Heading(
-        f"{result.kernel}: {', '.join(result.objects)} on {result.release}, {result.guest_cpu}, {state}"
-    )
+    yield Heading(f"{name}: {', '.join(result.objects)} on {result.release}, {result.guest_cpu}, {state}")
     if len(result.paths) == 1:
         yield Text(
             packet_path.describe(result.path, result.returned, result.program_type, most=_LONGEST_PATH)
@@ -175,7 +183,7 @@ def _alone(result: TraceCounts, title: str, full: bool) -> Table:
 def _beside(results: Sequence[TraceCounts], title: str, full: bool) -> Table:
     rows = changes.aligned([_TABLES[title](each) for each in results])
     rows.sort(key=lambda row: (min(row[1]) - max(row[1]), -row[1][-1], row[0].name))
-    return _columns(title, [each.kernel for each in results], rows, full=full)
+    return _columns(title, _headers([each.kernel for each in results]), rows, full=full)
 
 
 def _columns(

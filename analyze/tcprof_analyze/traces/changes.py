@@ -1,6 +1,6 @@
 """What changed between traces."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -65,21 +65,23 @@ def between(a: TraceCounts, b: TraceCounts) -> TraceChanges:
 def aligned(sides: Sequence[Sequence[Counted]]) -> list[tuple[Counted, list[float]]]:
     """Each row, as the last side that has it names it, with its instructions on every side.
 
-    An edit moves the lines below it, so a line is known by its function, its text and its place among
-    that function's lines of the same text.
+    An edit moves the lines below it, so a line is known by its function and its text. Several that are
+    alike in both pair up by their numbers, or if they have moved, in order.
     """
-    rows: dict[object, tuple[Counted, list[float]]] = {}
+    alike: dict[tuple[str, str], list[list[Counted]]] = defaultdict(lambda: [[] for _ in sides])
     for side, found in enumerate(sides):
-        seen: Counter[tuple[str, str]] = Counter()
-        repeats = {}
         for row in sorted(found, key=lambda row: (len(row.name), row.name)):
-            seen[row.function, row.text or row.name] += 1
-            repeats[row] = seen[row.function, row.text or row.name]
-        for row in found:
-            key = row.function, row.text or row.name, repeats[row]
-            values: list[float] = rows[key][1] if key in rows else [0 for _ in sides]
-            values[side] = row.instructions
-            rows[key] = row, values
+            is_line = row.function and ":" in row.name
+            alike[row.function, row.text if is_line else row.name][side].append(row)
+    rows: dict[object, tuple[Counted, list[float]]] = {}
+    for kind, groups in alike.items():
+        moved = len({row.name for group in groups for row in group}) > max(map(len, groups))
+        for side, group in enumerate(groups):
+            for order, row in enumerate(group):
+                key = kind, order if moved else row.name
+                values: list[float] = rows[key][1] if key in rows else [0 for _ in sides]
+                values[side] = row.instructions
+                rows[key] = row, values
     return list(rows.values())
 
 

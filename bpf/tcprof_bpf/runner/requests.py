@@ -226,8 +226,8 @@ class DumpPlaces(RunnerRequest, tag="places"):
     handle: str
 
 
-class AnnounceRandom(RunnerRequest, tag="announce_random"):
-    pass
+class AnnounceHelper(RunnerRequest, tag="announce_helper"):
+    id: int
 
 
 class Announce(RunnerRequest, tag="announce"):

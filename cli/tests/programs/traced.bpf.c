@@ -84,9 +84,10 @@ int lookups(struct xdp_md *ctx __attribute__((unused)))
 	return found ? XDP_DROP : XDP_PASS;
 }
 
-/* Its count depends on the map's hash seed, and on random numbers. */
-SEC("xdp")
-int chance(struct xdp_md *ctx __attribute__((unused)))
+/* What it runs and returns depends on the seeds of a map, of random numbers and of the flow hash.
+ */
+SEC("tc")
+int chance(struct __sk_buff *skb)
 {
 	__u32 key = 0;
 
@@ -94,7 +95,7 @@ int chance(struct xdp_md *ctx __attribute__((unused)))
 		key = bpf_get_prandom_u32();
 		bpf_map_update_elem(&seen, &key, &key, BPF_ANY);
 	}
-	return bpf_ktime_get_ns() ? key : 0;
+	return bpf_ktime_get_ns() ? key ^ bpf_get_hash_recalc(skb) : 0;
 }
 
 SEC("raw_tp")

@@ -24,21 +24,13 @@ from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import traced
 from tcprof_jit.record import recorder
 from tcprof_kernels.guest.boot import Guest, GuestMachine
-from tcprof_kernels.guest.gdb import GdbStub
-from tcprof_profile.trace import announced, stepping
+from tcprof_profile.trace import announced, seeding
 from tcprof_profile.trace.kernel_symbols import KernelSymbols
 from tcprof_profile.trace.stepping import Stepped, Stepper
 from tcprof_profile.trace.survey import PacketGroup, Surveyor
 
 #: Runs of a packet before the one that stands for the steady state.
 WARM_UPS = 8
-
-_GET_PRANDOM_U32 = 7
-#: A `struct rnd_state`. Each of its four words must be at least 128.
-_RANDOM_STATE = bytes(range(1, 17))
-_STEPS_TO_RANDOM = 200
-_SEEDED = "bpf_get_prandom_u32() had a fixed seed. Other random numbers may take other paths."
-_NOT_SEEDED = "bpf_get_prandom_u32() could not be seeded in this kernel, so counts may differ between boots."
 
 
 def trace(guest: Guest, workload: Workload, *, first_packet: bool = False) -> Trace:
@@ -60,7 +52,7 @@ def trace_on(
     facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
     surveyor = Surveyor(machine, workload.reachable())
     with progress.task(f"loading {workload.entry} on {guest.label}"):
-        seeded = workload.calls_helper(_GET_PRANDOM_U32) and _seed_random(machine, symbols)
+        seeded = seeding.seed(machine, symbols, workload)
         groups = surveyor.groups()
     surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
     warm_ups = 0 if first_packet else WARM_UPS
@@ -82,8 +74,6 @@ def trace_on(
     ran = sorted({address for run in runs for address in run.addresses})
     code = places.LoadedCode(workload, programs, replies)
     functions = list(_functions(ran, lambda address: code.holding(address) or symbols.holding(address)))
-    if any(each.name == "bpf_user_rnd_u32" for each in functions):
-        surveyor.notes.append(_SEEDED if seeded else _NOT_SEEDED)
     used = {each.program for each in functions}
     programs = [program for program in programs if program.name in used]
     recorder.add_origins(programs, workload)
@@ -102,7 +92,7 @@ def trace_on(
         maps={each.map: Address(each.address) for each in of_kind(replies, MapAddressReply) if each.address},
         programs=programs,
         slots=[slot for slot in workload.slots if slot.program in used],
-        notes=[*workload.notes, *surveyor.notes],
+        notes=[*workload.notes, *surveyor.notes, *seeding.notes(seeded, [each.name for each in functions])],
         provenance={**guest.provenance(), "date": datetime.date.today().isoformat()},
     )
     for run in runs:
@@ -117,20 +107,6 @@ def _script(surveyor: Surveyor, groups: Sequence[PacketGroup], warm_ups: int) ->
         run = surveyor.run(group.index)
         script += [*[run] * warm_ups, requests.Announce(handle, surveyor.workload.entry), run]
     return script
-
-
-def _seed_random(machine: GuestMachine, symbols: KernelSymbols) -> bool:
-    """Make bpf_get_prandom_u32() give the same numbers on every boot. False if this kernel hides how."""
-    generator = symbols.address("prandom_u32_state")
-
-    def seed(stub: GdbStub) -> bool:
-        for registers in (stub.step() for _ in range(_STEPS_TO_RANDOM)):
-            if stepping.register(registers, "rip") == generator:
-                stub.write(stepping.register(registers, "rdi"), _RANDOM_STATE)
-                return True
-        return False
-
-    return any(announced.follow(machine, [requests.AnnounceRandom()], seed)[0])
 
 
 def _run(workload: Workload, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:

@@ -16,7 +16,7 @@ from tcprof_core.saved import Address
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _LoadedFunction:
     """One function of a loaded program."""
 
     code: CodeRange
@@ -55,12 +55,12 @@ class LoadedCode:
         }
         return sorted(found, key=lambda line: (line.file, line.line))
 
-    def _piece(self, address: int) -> _Piece | None:
+    def _piece(self, address: int) -> _LoadedFunction | None:
         at = bisect.bisect_right(self._pieces, address, key=lambda piece: piece.code.address)
         code = self._pieces[at - 1].code if at else None
         return self._pieces[at - 1] if code and address < code.address + code.size else None
 
-    def _place(self, piece: _Piece, address: int) -> CodePlace:
+    def _place(self, piece: _LoadedFunction, address: int) -> CodePlace:
         assert piece.source
         after = bisect.bisect_right(piece.instructions, address, key=lambda each: each[0])
         start, function, offset = piece.instructions[max(after - 1, 0)]
@@ -73,7 +73,7 @@ class LoadedCode:
         return CodePlace(Address(start), end - start, piece.source.frames(function, offset), helper)
 
 
-def _pieces(workload: Workload, program: Program, numbered: PlacesReply) -> Iterator[_Piece]:
+def _pieces(workload: Workload, program: Program, numbered: PlacesReply) -> Iterator[_LoadedFunction]:
     owner = next(each for each in workload.objects if program.name in each.sites)
     source = origins.of_object(owner)
     linked = source.linked(owner.own_names.get(program.name, program.name)) if source else []
@@ -87,7 +87,7 @@ def _pieces(workload: Workload, program: Program, numbered: PlacesReply) -> Iter
         name = own[0][1].name if own else f"{program.name}.sub{number}"
         address = Address(function.address or 0)
         code = CodeRange(address, len(function.code), name if number else program.name, program.name)
-        yield _Piece(code, source, own)
+        yield _LoadedFunction(code, source, own)
 
 
 def _holds(function: Function, address: int) -> bool:

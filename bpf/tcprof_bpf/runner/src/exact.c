@@ -154,7 +154,7 @@ static bool run_code(const struct bpf_insn *code, size_t length, bool announced)
 {
 	uint8_t packet[64] = {};
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
-	int fd = bpf_prog_load(BPF_PROG_TYPE_SOCKET_FILTER, "tcprof_probe", "Dual MIT/GPL", code,
+	int fd = bpf_prog_load(BPF_PROG_TYPE_SCHED_CLS, "tcprof_probe", "Dual MIT/GPL", code,
 			       length, NULL);
 	bool ran;
 
@@ -227,13 +227,15 @@ COMMAND(announce, 2)
 		announce(find_program(load, words[1])->fd);
 }
 
-/* announce_random. Announces and runs a call of bpf_get_prandom_u32(), for tcprof to seed. */
-COMMAND(announce_random, 0)
+/* announce_helper ID. Announces and runs a call of that helper, for tcprof to seed what it uses. */
+COMMAND(announce_helper, 1)
 {
 	const struct bpf_insn code[] = {
-		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_get_prandom_u32),
+		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, number(words[0])),
 		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
 	};
 
+	/* The kernel draws a secret when it is first used. */
+	run_code(code, sizeof(code) / sizeof(*code), false);
 	run_code(code, sizeof(code) / sizeof(*code), true);
 }
