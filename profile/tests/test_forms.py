@@ -13,6 +13,7 @@ from tcprof_core.saved import Address, Hex
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.diff.summary import diff_document, dump_document
 from tcprof_jit.image.description import describe
+from tcprof_jit.image.importing import read_recording
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink import portable, vetting
@@ -73,6 +74,19 @@ def test_a_narrow_update_in_place_is_edited():
     (stall,) = (each for each in Versions("b", narrow, base).prepare() if not each.shared)
     assert stall.hazard == "store-forwarding"
     assert {"- add dword ptr [rax], 1", "+ add qword ptr [rax], 1"} <= set(stall.edit)
+
+
+def test_a_conditional_move_is_edited_into_a_branch():
+    moving, base = (proven(patched(name), "direct") for name in ("a-cmov", "base"))
+    (suspect,) = (each for each in Versions("b", moving, base).prepare() if each.hazard == "conditional-move")
+    assert suspect.edit == ["- cmovbe rax, rsp", "+ ja <target>", "+ mov rax, rsp"]
+
+
+def test_a_dump_without_bytecode_is_read_the_same(tmp_path):
+    for name in ("b-countdown", "a-inc-in-reg"):
+        functions = patched(name).shapes["subprog"].filled[1].functions
+        (tmp_path / "dump").write_bytes(b"".join(each.code for each in functions))
+        assert diff(patched(name), read_recording(tmp_path / "dump")).shapes["subprog"].identical
 
 
 class Form(NamedTuple):

@@ -65,7 +65,7 @@ def _where_counted(path: CallPath, lines: Sequence[Line]) -> str:
     handed = ", which is popped and pushed again" if popped else ""
     if store is None:
         changed = next((line for line in reversed(lines) if use(line).writes & use(line).reads), None)
-        return f"in a register ({text(changed)}){handed}" if changed else "tested, and never changed"
+        return f"changed in a register ({text(changed)}){handed}" if changed else "tested, and never changed"
     if store.is_per_cpu:
         return f"{_width(store)} bytes in a per-CPU variable"
     if not (store.has_memory(Register.RBP) or store.has_memory(Register.RSP)):
