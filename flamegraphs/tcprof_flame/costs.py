@@ -84,7 +84,7 @@ def ipc(
 
 
 def _leaf(frames: Frames) -> str:
-    last = frames[-1][frames[-1].rfind(";") + 1 :]
+    last = frames[-1].rpartition(";")[2]
     return ";".join(";".join(frames).rsplit(";", 2)[-2:]) if last in PARTS else last
 
 

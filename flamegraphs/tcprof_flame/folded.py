@@ -19,6 +19,8 @@ Weights = Mapping[str, float]
 Rename = Callable[[str], str]
 
 _BATCH_SIZE, _STRING_COST = 96 << 20, 64
+#: How many stacks are held before equal ones are added up.
+_UNMERGED_STACKS = 1 << 18
 _LINES_AT_ONCE = 512
 # iperf;sys_write_[k];vfs_write_[k] 10101010
 _WEIGHT = re.compile(r"[0-9]{1,30}(\.[0-9]{0,30})?([eE][-+]?[01]?[0-9])?")
@@ -83,6 +85,10 @@ def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[st
         lines = rename(decode(text)).split("\n")
         if max(map(len, lines)) >= MAX_FRAMES and max(line.count(";") for line in lines) >= MAX_FRAMES:
             raise BadInput(f"a stack has over {MAX_FRAMES} frames", "Check that it is a folded file.")
+        if not batch and len(lines) > 2 and lines == sorted(lines):
+            # Most tools write them in order, and these are still in the CPU's cache.
+            yield lines
+            continue
         batch += lines
         size += len(text) + _STRING_COST * len(lines)
         if size > _BATCH_SIZE:
@@ -93,9 +99,10 @@ def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[st
 
 
 def read(blocks: Iterable[bytes], name: str, rename: Rename = str) -> tuple[SortedWeights, Skipped]:
-    whole, skipped = SortedWeights([], []), Skipped()
+    stacks: list[str] = []
+    weights: list[float] = []
+    skipped, room = Skipped(), _UNMERGED_STACKS
     for lines in _sorted_batches(blocks, rename):
-        stacks, weights = whole.stacks, whole.weights
         for line in lines:
             stack, _, count = line.rpartition(" ")
             # Nearly every line is as plain as this.
@@ -109,7 +116,10 @@ def read(blocks: Iterable[bytes], name: str, rename: Rename = str) -> tuple[Sort
                 weights.append(found[1])
             else:
                 skipped.add_all([line])
-        whole = SortedWeights(stacks, weights)
+        if len(stacks) > room:
+            merged = SortedWeights(stacks, weights)
+            stacks, weights, room = merged.stacks, merged.weights, 2 * len(merged) + _UNMERGED_STACKS
+    whole = SortedWeights(stacks, weights)
     _refuse_two_columns(whole, name)
     return whole, skipped
 

@@ -257,6 +257,8 @@ def test_names_are_changed_while_reading():
 def test_folded_stacks_add_up_across_batches(monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_SIZE", 64)
     monkeypatch.setattr(folded, "_BATCH_SIZE", 500)
+    monkeypatch.setattr(folded, "_UNMERGED_STACKS", 20)
+    assert fold(b"a;b 2\n" * 500) == {"a;b": 1000}
     assert fold(b"a;c 1\na;b 2\n" * 500) == {"a;b": 1000, "a;c": 500}
 
 
