@@ -19,9 +19,7 @@ def faults(results: Iterable[Verification]) -> Iterator[Block]:
     """What any output starts with if a kernel is broken. Nothing otherwise."""
     for result in results:
         if result.broken:
-            yield Text(
-                [Span("BROKEN", Tone.BAD), f": tail calls do not work on {result.kernel}."], Tone.STRONG
-            )
+            yield Text([Span("BROKEN", Tone.BAD), f": {result.kernel} gets tail calls wrong."], Tone.STRONG)
             yield from (Text(f"{each.name}: {each.found} ({each.how})", label="  ") for each in result.faults)
             yield Gap()
 

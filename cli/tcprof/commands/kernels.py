@@ -98,6 +98,18 @@ def remove(
     _show(context, json, {"removed": removed}, map(Text, lines or ["the cache held no kernel"]))
 
 
+@app.command()
+def config() -> None:
+    """Print a config fragment for a small kernel that tcprof can boot, with BTF and mitigations.
+
+    \b
+    Example:
+      tcprof kernels config > tcprof.config
+    """
+    lines = kernels.config_fragment().splitlines()
+    show(Presentation(lambda: lines, lambda: [Preformatted(lambda width: lines)]), Outputs())
+
+
 def _show(context: typer.Context, json: bool, document: object, blocks: Iterable[Block]) -> None:
     """`--json` may stand before the subcommand or after it."""
     show(Presentation(lambda: document, lambda: blocks), Outputs(json or context.obj))

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 
 import msgspec
@@ -106,3 +107,7 @@ def _stored(spec: str) -> sources.Stored:
         f"{spec} is not a kernel that the cache can hold",
         f"Name a debian: or mainline: kernel, such as {example}, or a .deb.",
     )
+
+
+def config_fragment() -> str:
+    return (resources.files("tcprof_kernels.guest") / "tcprof.config").read_text()

@@ -29,6 +29,7 @@ from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_jit.diff.changes import Diff, ShapeDiff, diff
+from tcprof_jit.verify.verdict import verify
 
 
 def compose(results: Results) -> Report:
@@ -52,13 +53,17 @@ def compose(results: Results) -> Report:
         Section("Method and machine", list(method.blocks(results))),
     ]
     sections = [section for section in sections if section.blocks]
-    finding, *also = [
-        *packets.headlines(results),
-        *traces.findings(traced),
-        *packets.findings(results),
-        *_findings(explanations, diffs, runs),
-        *benchmarks.findings(results),
-    ] or [f"This report holds: {'; '.join(section.title for section in sections)}."]
+    finding, *also = (
+        _broken(results)
+        or [
+            *packets.headlines(results),
+            *traces.findings(traced),
+            *packets.findings(results),
+            *_findings(explanations, diffs, runs),
+            *benchmarks.findings(results),
+        ]
+        or [f"This report holds: {'; '.join(section.title for section in sections)}."]
+    )
     left_out = [*(asked.left_out if asked else ()), *results.skipped]
     if asked and not asked.complete and not any("interruption" in line for line in left_out):
         left_out.append("whatever the investigation had not finished when it stopped.")
@@ -82,6 +87,19 @@ def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Pres
         blocks,
         [f"left out {sentence}" for sentence in report.left_out],
     )
+
+
+def _broken(results: Results) -> list[str]:
+    """These take the place of all other findings, which would call broken code fast."""
+    timed = [
+        each.recording(kernel, kernel) for each in results.all(Measurement) for kernel in each.recordings
+    ]
+    recordings = {each.name: each for each in (*timed, *results.all(Recording))}
+    return [
+        f"{name} is broken, so no figure of it counts: {'; '.join(f'{f.name}: {f.found}' for f in faults)}."
+        for name, recording in recordings.items()
+        if (faults := verify(recording).faults)
+    ]
 
 
 def _experiments(explanations: Sequence[Explanation]) -> Iterator[Block]:
