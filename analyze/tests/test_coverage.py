@@ -13,7 +13,9 @@ from tcprof_core import estimates
 RUNS = 500
 
 
-def drifting(random, count, memory=0.9):
+def drifting(random, count, memory=None):
+    """By default, the machine's speed lingers for about an eighth of the rounds."""
+    memory = memory or math.exp(-8 / count)
     steps = random.normal(0, (1 - memory**2) ** 0.5, count)
     steps[0] = random.normal()
     for index in range(1, count):
@@ -44,15 +46,8 @@ def coverage(make, truth):
     return statistics.fmean(each is None or each.low <= truth <= each.high for each in found)
 
 
-@pytest.mark.parametrize(
-    ("kind", "count"),
-    [
-        (kind, count)
-        for kind in KINDS
-        for count in (estimates.FIRST_LOOK, 200)
-        if (kind, count) != ("drifting", 32)
-    ],
-)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("count", [estimates.FIRST_LOOK, 200])
 def test_a_mean(kind, count):
     assert (
         0.93
@@ -63,7 +58,7 @@ def test_a_mean(kind, count):
 
 def sides(random, kind, count, costs=(3, 10)):
     """The machine's drift falls on both, and each has the luck of its own placement."""
-    speed = drifting(random, count)
+    speed = drifting(random, count, 0.97)
     return [
         (
             cost

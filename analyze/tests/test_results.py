@@ -110,6 +110,16 @@ def test_noise_is_quoted():
     assert "from 4 to 6 ns" in noisy and "8 of 20 batches" in interrupted and "2.00 and 3.00 GHz" in clock
 
 
+def test_the_noise_of_one_machine_gets_one_warning_of_each_kind():
+    replays = [series(name, costs=(4, 5, 6), method="replay") for name in "abc"]
+    for each in replays:
+        each.rounds[0].discarded = 8
+    noisy, interrupted = dict.fromkeys(
+        w for r in summarize_all(Measurement(series=replays)) for w in r.warnings
+    )
+    assert "So are b, direct; c, direct." in noisy and "24 of 60 batches" in interrupted
+
+
 def test_the_clock_of_one_machine_gets_one_warning():
     replays = [series(name, method="replay") for name in "ab"]
     replays[0].rounds[0].clock_ghz = 2

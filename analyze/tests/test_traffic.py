@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import ttest_rel
+from scipy.stats import skew, ttest_rel
 
 from tcprof_analyze.network import egress, xdp
 from tcprof_analyze.present.blocks import Table, Text
@@ -107,10 +107,12 @@ def test_one_round_has_a_value_but_no_interval_and_no_test():
 
 
 @given(st.lists(st.tuples(st.integers(1, 1000), st.integers(1, 1000)), min_size=2, max_size=8))
-def test_the_paired_test_is_students(pairs):
+def test_the_paired_test_is_students_but_for_skew(pairs):
     gaps = [a - b for a, b in pairs]
     expected = float(gaps[0] == 0) if len(set(gaps)) == 1 else ttest_rel(*zip(*pairs, strict=True)).pvalue
-    assert difference(*zip(*pairs, strict=True), paired=True).p == pytest.approx(expected)
+    found = difference(*zip(*pairs, strict=True), paired=True).p
+    skewed = len(set(gaps)) > 1 and skew(gaps) ** 2 > 6 / len(gaps)
+    assert found >= expected - 1e-9 if skewed else found == pytest.approx(expected)
 
 
 def egress_result():

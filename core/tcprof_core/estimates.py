@@ -86,12 +86,27 @@ def blocks(samples: Sequence[float], most: int = BLOCKS) -> list[float]:
     return [statistics.fmean(samples[start:end]) for start, end in itertools.pairwise(edges)]
 
 
+def _lingering_margin(samples: Sequence[float]) -> float:
+    """For rounds that each keep a share of the last one's luck, and so count as fewer."""
+    count, mean, variance = len(samples), statistics.fmean(samples), _moment(samples, 2)
+    if count < 2 * BLOCKS or not variance:
+        return 0
+    kept = sum((one - mean) * (other - mean) for one, other in itertools.pairwise(samples)) / (
+        count * variance
+    )
+    # A short series understates that share, by Kendall's (1 + 3 * kept) / count.
+    kept = min(max(kept + (1 + 3 * kept) / count, 0), 1)
+    independent = max(count * (1 - kept) / (1 + kept), 2)
+    return t_quantile(max(independent - 1, 2)) * math.sqrt(variance / (independent - 1))
+
+
 def margin_of_mean(samples: Sequence[float]) -> float:
     """The half-width of every interval, for two or more rounds in time order.
 
     It is Student's over blocks, but never less than over the rounds themselves: a few blocks can agree by
-    luck. Where the blocks show drift, it is no less than over blocks of twice the length. Skew beyond that
-    of chance widens it, because such rounds have a tail or a mode of which they hold too few.
+    luck. Where the blocks show drift, it is no less than over blocks of twice the length, and it allows for
+    the correlation of neighbouring rounds. Skew beyond that of chance widens it, because such rounds have
+    a tail or a mode of which they hold too few.
     """
     count, coarse = len(samples), blocks(samples)
     levels = [samples, coarse]
@@ -100,7 +115,7 @@ def margin_of_mean(samples: Sequence[float]) -> float:
     cubed_variance = _moment(samples, 2) ** 3
     skew_squared = _moment(samples, 3) ** 2 / cubed_variance if cubed_variance else 0
     widening = 1 + _SKEW_WEIGHT * max(skew_squared - 6 / count, 0) / count
-    return widening * max(map(_student_margin, levels))
+    return widening * max(_lingering_margin(samples), *map(_student_margin, levels))
 
 
 def drifting_mean(samples: Sequence[float]) -> Estimate:

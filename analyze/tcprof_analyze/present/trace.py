@@ -71,7 +71,7 @@ def headline(found: TraceChanges) -> str:
     direction = "more" if found.change > 0 else "fewer"
     total = (
         f"A packet takes {number(found.b)} instructions in {b}: {number(abs(found.change))} {direction} "
-        f"than in {a} ({found.change / found.a:+.1%})."
+        f"than in {a} ({found.change / found.a:+z.1%})."
     )
     # A kernel's compiler may inline one function into another, which moves no map's count.
     by_map = abs(sum(each.change for each in found.maps)) > abs(found.change) / 2
