@@ -129,6 +129,7 @@ def test_a_line_that_moved_is_the_same_line():
         (["trace", "balancer-6.2"], "balancer-6.12"),
         (["trace", "v5.10"], "a recording cannot boot"),
         (["trace", SAMPLE.with_name("tcprof-xdp-1.json")], "is a tcprof-xdp file, not a trace"),
+        (["trace", __file__], "is neither a trace nor a kernel"),
         (["trace", NEW, "--first-packet"], "is a saved trace, so --first-packet does not apply"),
         (["trace", "ssh://127.0.0.1:1", "--dry-run"], "needs an emulated guest"),
         (["trace", "debian:trixie", "--cpu", "host", "--dry-run"], "no CPU model named host"),

@@ -1,5 +1,6 @@
 """Tracing real programs in a real kernel."""
 
+import re
 import struct
 from pathlib import Path
 
@@ -147,6 +148,16 @@ def test_a_callback_is_counted_under_its_helper(trace):
 def test_other_program_types(trace, entry, returned):
     [run] = trace(workload(entry)).runs
     assert (run.path, run.returned) == ([entry], returned)
+
+
+def test_a_run_on_an_allocators_slow_path_is_traced_again(trace, monkeypatch, tmp_path):
+    """No program can make an allocator take it, so a function that always runs stands for it."""
+    monkeypatch.setattr(tracer, "_SLOW_PATHS", re.compile("bpf_skb_load_bytes"))
+    attempts, run = [], tracer.Stepper.run
+    monkeypatch.setattr(tracer.Stepper, "run", lambda *given: attempts.append(found := run(*given)) or found)
+    found = trace(workload("dispatch", pcap=capture(tmp_path / "one.pcap", [2])))
+    assert [each.instructions for each in attempts] == [found.instructions] * 3
+    assert "slow path (bpf_skb_load_bytes)" in found.notes[-1]
 
 
 def test_what_cannot_be_traced_says_why(trace):

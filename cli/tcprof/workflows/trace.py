@@ -110,9 +110,10 @@ def _only_object(workload: Workload | Sequence[Workload] | None, spec: str) -> W
     examples = " ".join(shipped.trace_names())
     if kind := inputs.saved_format(spec):
         raise BadInput(f"{spec} is a {kind} file, not a trace", "Name a file that `tcprof trace -o` saved.")
-    if spec not in resolve.DEBIAN_NAMES and not os.path.lexists(spec):
-        # A mistyped name is the likelier fault.
-        resolve.runnable(spec)
+    if os.path.lexists(spec) and resolve.kernel_or_none(spec) is None:
+        raise BadInput(f"{spec} is neither a trace nor a kernel", "Name a file that `tcprof trace -o` saved.")
+    # A mistyped name is the likelier fault.
+    resolve.runnable(spec)
     raise BadInput(
         f"tracing {spec} needs a program of yours",
         f"Add --object FILE or --setup FILE. For an example, run `tcprof trace {examples}`.",

@@ -2,13 +2,13 @@
 
 import dataclasses
 import datetime
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from tcprof_bpf.objects.debug_data import origins, places
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import MapAddressReply, TraceReply, of_kind
-from tcprof_bpf.runner.requests import RunnerRequest
+from tcprof_bpf.runner.replies import MapAddressReply, Reply, TraceReply, of_kind
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.documents.trace import (
@@ -30,7 +30,11 @@ from tcprof_profile.trace.stepping import Stepped, Stepper
 from tcprof_profile.trace.survey import PacketGroup, Surveyor
 
 #: Runs of a packet before the one that stands for the steady state.
-WARM_UPS = 8
+_WARM_UPS = 8
+#: What the slab and page allocators run when their per-CPU caches are empty or full. Whether they are
+#: depends on all that the guest did before, so a run that gets there is traced again.
+_SLOW_PATHS = re.compile(r"_{2,3}slab_(alloc|free)|__pcs_replace_\w+|rmqueue_bulk|free_pcppages_bulk")
+_RETRIES = 2
 
 
 def trace(guest: Guest, workload: Workload, *, first_packet: bool = False) -> Trace:
@@ -49,38 +53,35 @@ def trace_on(
     limit: int = INSTRUCTION_LIMIT,
 ) -> Trace:
     """The machine is that guest, and needs `runner.needs([workload])`."""
-    facts, symbols = machine.facts, KernelSymbols(machine, guest.image.sha256)
-    surveyor = Surveyor(machine, workload.reachable())
+    symbols, surveyor = KernelSymbols(machine, guest.image.sha256), Surveyor(machine, workload.reachable())
     with progress.task(f"loading {workload.entry} on {guest.label}"):
         seeded = seeding.seed(machine, symbols, workload)
         groups = surveyor.groups()
     surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
-    warm_ups = 0 if first_packet else WARM_UPS
     with progress.task(f"tracing {guest.label}") as advance:
-        script = _script(surveyor, groups, warm_ups)
-        stepped, replies = announced.follow(machine, script, lambda stub: Stepper(stub, limit).run(advance))
-    surveyor.check(replies)
-    programs = recorder.programs_in(replies, guest.label, facts)
-    results = of_kind(replies, TraceReply)[warm_ups :: warm_ups + 1]
-    for result in results:
-        surveyor.check_loaded(result)
-    if len(stepped) != len(groups):
-        raise CannotMeasure(
-            f"a test run on {guest.label} does not run {workload.entry}",
-            "Of tracing programs, it runs only those that attach to bpf_fentry_test1 and its kin.",
-        )
+        stepping = _Stepping(machine, surveyor, 0 if first_packet else _WARM_UPS, limit, advance)
+        runs, replies = stepping.runs(groups)
+        for index in list(range(len(runs))) * (0 if first_packet else _RETRIES):
+            if _slow_paths(runs[index], symbols):
+                [again], _ = stepping.runs([groups[index]])
+                runs[index] = min(runs[index], again, key=lambda run: run.instructions)
 
-    runs = [_run(workload, *each) for each in zip(groups, stepped, results, strict=True)]
+    programs = recorder.programs_in(replies, guest.label, machine.facts)
     ran = sorted({address for run in runs for address in run.addresses})
     code = places.LoadedCode(workload, programs, replies)
     functions = list(_functions(ran, lambda address: code.holding(address) or symbols.holding(address)))
     used = {each.program for each in functions}
     programs = [program for program in programs if program.name in used]
     recorder.add_origins(programs, workload)
+    notes = [*workload.notes, *surveyor.notes, *seeding.notes(seeded, [each.name for each in functions])]
+    if slow := sorted({name for run in runs for name in _slow_paths(run, symbols)}):
+        notes.append(
+            f"The kernel's allocator took a slow path ({', '.join(slow)}), which another boot may not."
+        )
     found = code.places(ran)
-    result_trace = Trace(
+    result = Trace(
         name=guest.label,
-        kernel=facts,
+        kernel=machine.facts,
         objects=[each.path.name for each in workload.objects],
         bytecode_sha256=workload.bytecode_sha256,
         program_type=workload.program_type,
@@ -92,29 +93,52 @@ def trace_on(
         maps={each.map: Address(each.address) for each in of_kind(replies, MapAddressReply) if each.address},
         programs=programs,
         slots=[slot for slot in workload.slots if slot.program in used],
-        notes=[*workload.notes, *surveyor.notes, *seeding.notes(seeded, [each.name for each in functions])],
+        notes=notes,
         provenance={**guest.provenance(), "date": datetime.date.today().isoformat()},
     )
     for run in runs:
-        run.path += [program.name for _, program in traced.landings(result_trace, run)]
-    return result_trace
+        run.path += [program.name for _, program in traced.landings(result, run)]
+    return result
 
 
-def _script(surveyor: Surveyor, groups: Sequence[PacketGroup], warm_ups: int) -> list[RunnerRequest]:
-    handle = surveyor.workload.shape
-    script = [*surveyor.start(), requests.DumpPrograms(handle), requests.DumpPlaces(handle)]
-    for group in groups:
-        run = surveyor.run(group.index)
-        script += [*[run] * warm_ups, requests.Announce(handle, surveyor.workload.entry), run]
-    return script
+@dataclasses.dataclass(frozen=True)
+class _Stepping:
+    machine: GuestMachine
+    surveyor: Surveyor
+    warm_ups: int
+    limit: int
+    advance: progress.Advance
+
+    def runs(self, groups: Sequence[PacketGroup]) -> tuple[list[TracedRun], list[Reply]]:
+        """Their paths hold only the entry. The replies describe the programs and the maps."""
+        surveyor, handle, entry = self.surveyor, self.surveyor.workload.shape, self.surveyor.workload.entry
+        script = [*surveyor.start(), requests.DumpPrograms(handle), requests.DumpPlaces(handle)]
+        for group in groups:
+            run = surveyor.run(group.index)
+            script += [*[run] * self.warm_ups, requests.Announce(handle, entry), run]
+        stepped, replies = announced.follow(
+            self.machine, script, lambda stub: Stepper(stub, self.limit).run(self.advance)
+        )
+        surveyor.check(replies)
+        results = of_kind(replies, TraceReply)[self.warm_ups :: self.warm_ups + 1]
+        for result in results:
+            surveyor.check_loaded(result)
+        if len(stepped) != len(groups):
+            # This says so if the JIT is off.
+            recorder.programs_in(replies, self.machine.label, self.machine.facts)
+            raise CannotMeasure(
+                f"a test run on {self.machine.label} does not run {entry}",
+                "Of tracing programs, it runs only those that attach to bpf_fentry_test1 and the like.",
+            )
+        return [_run(entry, *each) for each in zip(groups, stepped, results, strict=True)], replies
 
 
-def _run(workload: Workload, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:
+def _run(entry: str, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:
     return TracedRun(
         packet=Hex(group.packet),
         number=group.number,
         weight=group.weight,
-        path=[workload.entry],
+        path=[entry],
         returned=result.retval,
         instructions=stepped.instructions,
         gs_base=Address(stepped.gs_base),
@@ -122,6 +146,11 @@ def _run(workload: Workload, group: PacketGroup, stepped: Stepped, result: Trace
         packed_registers=pack_registers(stepped.rows),
         packed_pages=pack_pages(stepped.pages),
     )
+
+
+def _slow_paths(run: TracedRun, symbols: KernelSymbols) -> set[str]:
+    names = {each.name.partition(".")[0] for each in _functions(sorted(set(run.addresses)), symbols.holding)}
+    return set(filter(_SLOW_PATHS.fullmatch, names))
 
 
 def _functions(addresses: Sequence[int], holding: Callable[[int], CodeRange | None]) -> Iterator[CodeRange]:
