@@ -55,7 +55,8 @@ class Checkpoint:
     def save(self, result: Any) -> None:
         with keeping.uninterrupted():
             self.result = result
-            content = saved.to_json(self.to_save(result)) if self.to_save else saved.encode(result)
+            to_save = self.to_save
+            content = (lambda: saved.json_pieces(to_save(result))) if to_save else saved.encode(result)
             if not self.output:
                 name = getattr(result, "FORMAT", "result").removeprefix("tcprof-")
                 self.path = keeping.spare(f"{name}.json", content, self.path)

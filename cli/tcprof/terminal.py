@@ -41,10 +41,10 @@ _bars: "Progress | None" = None
 
 def print_json(document: object) -> None:
     """In ASCII, which any stream takes and no terminal obeys."""
-    text = saved.to_json(document).decode()
-    if not text.isascii() or "\x7f" in text:
-        text = re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text)
-    sys.stdout.write(text)
+    for text in map(bytes.decode, saved.json_pieces(document)):
+        if not text.isascii() or "\x7f" in text:
+            text = re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text)
+        sys.stdout.write(text)
 
 
 def note(message: str) -> None:

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -19,6 +19,8 @@ from tcprof_core.errors import BadInput, CannotMeasure
 MIB = 1 << 20
 #: In place of a file's name.
 STDIN = "-"
+#: Bytes, or what makes them piece by piece each time that it is called.
+Content = bytes | Callable[[], Iterable[bytes]]
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 #: How a compiler, a linker or apt says the same.
@@ -48,6 +50,9 @@ def reading(name: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        # A pipe is copied as it is read.
+        if error.errno in _NO_ROOM:
+            raise _no_room(str(error)) from error
         remedy = (
             "Copy it to where you can read it." if isinstance(error, PermissionError) else "Check the path."
         )
@@ -160,10 +165,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_atomic(path: Path, data: bytes, *, overwrite: bool) -> None:
+def pieces(data: Content) -> Iterable[bytes]:
+    return data() if callable(data) else [data]
+
+
+def write_atomic(path: Path, data: Content, *, overwrite: bool) -> None:
     check_writable(path, overwrite=overwrite)
     with _writing(path), replacing(Path(os.path.realpath(path))) as scratch, scratch.open("xb") as stream:
-        stream.write(data)
+        stream.writelines(pieces(data))
         stream.flush()
         os.fsync(stream.fileno())
         # A large file takes long enough for another run to take the name.

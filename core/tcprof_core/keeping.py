@@ -55,7 +55,7 @@ def uninterrupted() -> Iterator[None]:
             signal.raise_signal(held[0])
 
 
-def keep(path: Path, data: bytes, *, overwrite: bool) -> bool:
+def keep(path: Path, data: files.Content, *, overwrite: bool) -> bool:
     """Write a result, and say whether it is at `path`. If not, it is kept elsewhere, and that is an error."""
     with uninterrupted():
         earlier = (_failures or {}).pop(path, None)
@@ -84,12 +84,11 @@ def where(path: Path) -> Path:
     return failure.kept if failure and failure.kept else path
 
 
-def spare(name: str, data: bytes, stale: Path | None = None) -> Path | None:
+def spare(name: str, data: files.Content, stale: Path | None = None) -> Path | None:
     """Keep a result in the first place that takes it, compressed if need be, and drop its older copy."""
     import gzip
 
-    for suffix, pack in (("", bytes), (".gz", gzip.compress)):
-        packed = pack(data)
+    for suffix, packed in (("", data), (".gz", lambda: map(gzip.compress, files.pieces(data)))):
         for path in _spare_paths(name + suffix):
             # The same place again, so that a path that was announced stays right.
             target = stale if stale and (stale.parent, stale.suffix) == (path.parent, path.suffix) else path

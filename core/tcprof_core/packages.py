@@ -19,6 +19,7 @@ LIBBPF = "libbpf"
 _PACKAGES = {
     "apt-cache": PackageNames("apt", "apt", "apt"),
     "apt-get": PackageNames("apt", "apt", "apt"),
+    "as": PackageNames("binutils", "binutils", "binutils"),
     "bpftool": PackageNames("bpftool", "bpftool", "bpf"),
     "busybox": PackageNames("busybox-static", "busybox", "busybox"),
     "cc": PackageNames("gcc", "gcc", "gcc"),

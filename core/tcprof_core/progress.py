@@ -23,3 +23,8 @@ def listen(listener: Listener | None) -> None:
 def task(description: str, total: float | None = None) -> AbstractContextManager[Advance]:
     """`with task("timing host", rounds) as advance: ... advance(1)`. Safe from any thread."""
     return _listener(description, total)
+
+
+def if_long(description: str, is_long: bool, total: float | None = None) -> AbstractContextManager[Advance]:
+    """A `task` for work that is usually over too soon to be worth a line."""
+    return (_listener if is_long else _silent)(description, total)

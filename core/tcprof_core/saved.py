@@ -2,8 +2,10 @@
 
 import copy
 import hashlib
+import itertools
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -18,6 +20,7 @@ _FORMAT = re.compile(r'"format"\s*:\s*"(tcprof-[a-z-]+)"')
 _FIRST_KEY = re.compile(r'^[^\S\n]*\{\s*"\w+"\s*:', re.MULTILINE)
 #: Room for a title and a prompt above the first key, in UTF-16.
 _HEAD = 16384
+_BATCH = 4096
 _JSON_START = re.compile(r"^[ \t]*(?=\{|\[\s*[{\]])", re.MULTILINE)
 _JSON_END = re.compile(r"[}\]][ \t]*$", re.MULTILINE)
 
@@ -81,17 +84,40 @@ def _unicode(value: Any) -> Any:
     return value
 
 
-def _encoded(value: object) -> bytes:
+def _encoded(value: object, hook: Callable[[object], object] = _encode_value) -> bytes:
     try:
-        return msgspec.json.encode(value, enc_hook=_encode_value)
+        return msgspec.json.encode(value, enc_hook=hook)
     except UnicodeEncodeError:
         # A file's name need not be UTF-8, and JSON must be.
-        return msgspec.json.encode(_unicode(msgspec.to_builtins(value, enc_hook=_encode_value)))
+        return msgspec.json.encode(_unicode(msgspec.to_builtins(value, enc_hook=hook)))
+
+
+def json_pieces(value: object) -> Iterator[bytes]:
+    """Indented JSON of any structs, dataclasses and containers. An iterator is a list too long to hold."""
+    streams: dict[bytes, Iterator[object]] = {}
+    mark = os.urandom(8).hex()
+
+    def placeholder(each: object) -> object:
+        if not isinstance(each, Iterator):
+            return _encode_value(each)
+        streams[b"%d" % id(each)] = each
+        return f"{mark}{id(each)}"
+
+    text, done = msgspec.json.format(_encoded(value, placeholder), indent=1), 0
+    for found in re.finditer(rb'"%b(\d+)"' % mark.encode(), text) if streams else ():
+        line = text[text.rfind(b"\n", 0, found.start()) + 1 : found.start()]
+        newline = b"\n" + b" " * (len(line) - len(line.lstrip()))
+        yield text[done : found.start()] + b"["
+        separator, done = b"", found.end()
+        while batch := list(itertools.islice(streams[found[1]], _BATCH)):
+            yield separator + msgspec.json.format(_encoded(batch), indent=1)[1:-2].replace(b"\n", newline)
+            separator = b","
+        yield newline * bool(separator) + b"]"
+    yield text[done:] + b"\n"
 
 
 def to_json(value: object) -> bytes:
-    """Indented JSON of any structs, dataclasses and containers."""
-    return msgspec.json.format(_encoded(value), indent=1) + b"\n"
+    return b"".join(json_pieces(value))
 
 
 def parse_json(text: str, name: str) -> Any:

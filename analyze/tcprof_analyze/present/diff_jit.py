@@ -32,7 +32,7 @@ _MOST_LISTED = 2
 
 def present(diff: Diff, shape: str | None, look: Look) -> Presentation:
     return Presentation(
-        json=lambda: summary.diff_document(diff, only=shape, syntax=look.syntax, full=look.full),
+        json=lambda: summary.diff_document(diff, only=shape, syntax=look.syntax, full=look.full, long=iter),
         blocks=lambda: _screen(diff, diff.shapes[shape or next(iter(diff.shapes))], look),
     )
 
@@ -44,13 +44,15 @@ def _screen(diff: Diff, shape: ShapeDiff, look: Look) -> Iterator[Block]:
     if groups := list(site_groups(shape, full=look.full)):
         yield from (*groups, Heading("One of them (--site N shows another, and --full lists all)"))
     yield from facts(diff, shape)
-    suspects = in_diff(shape)
+    suspects, unsearched = in_diff(shape)
     yield from code(diff, shape, look, suspects)
     if shape.a.image and shape.b.image:
         yield listings.legend(look)
     if not look.full and any(row.status is Status.UNKNOWN for row in shape.path_rows):
         yield Text("? in a stretch that the other input does not show", Tone.NOTE)
     yield from _suspects(diff, shape, suspects)
+    if unsearched:
+        yield Text(unsearched, Tone.NOTE)
     yield from patch_points(shape, look)
     if len(diff.shapes) > 1:
         yield Heading("Other shapes (--shape)")

@@ -19,7 +19,9 @@ LABEL_WIDTH = 12
 
 def present(recording: Recording, shape: str | None, look: Look) -> Presentation:
     return Presentation(
-        json=lambda: summary.dump_document(recording, only=shape, syntax=look.syntax, full=look.full),
+        json=lambda: summary.dump_document(
+            recording, only=shape, syntax=look.syntax, full=look.full, long=iter
+        ),
         blocks=lambda: _screen(recording, shape or next(iter(recording.shapes)), look),
         warnings=[note for held in recording.shapes.values() for note in held.notes],
     )

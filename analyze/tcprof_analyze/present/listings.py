@@ -88,17 +88,17 @@ def _role(row: Row) -> str:
     return line.role if line else ""
 
 
-def _is_plain(row: Row) -> bool:
-    return bool(row.a and row.b and not row.differs and row.a.role.part == "body")
-
-
 def _runs(rows: Sequence[Row]) -> Iterator[tuple[bool, Sequence[Row]]]:
     """Each with whether to list it. A long listing leaves out the program's own code that does not differ."""
-    notable = (i for i, row in enumerate(rows) if len(rows) <= _LONG_LISTING or not _is_plain(row))
-    kept = {near for index in notable for near in range(index - _CONTEXT, index + _CONTEXT + 1)}
-    for is_kept, indices in itertools.groupby(range(len(rows)), kept.__contains__):
-        run = [rows[index] for index in indices]
-        yield is_kept or len(run) == 1, run
+    notable = (i for i, row in enumerate(rows) if len(rows) <= _LONG_LISTING or not row.is_shared_body)
+    kept = bytearray(len(rows) + _CONTEXT)
+    for index in notable:
+        first = max(index - _CONTEXT, 0)
+        kept[first : index + _CONTEXT + 1] = b"\1" * (index + _CONTEXT + 1 - first)
+    start = 0
+    for is_kept, flags in itertools.groupby(kept[: len(rows)]):
+        run = rows[start : (start := start + len(list(flags)))]
+        yield bool(is_kept) or len(run) == 1, run
 
 
 def columns(listing: SideBySide, width: int) -> Iterator[Words]:

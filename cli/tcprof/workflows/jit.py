@@ -9,6 +9,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.workload import Workload
+from tcprof_core import progress
 from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS, Recording
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput
@@ -61,7 +62,15 @@ def diff_jit(
     site: int | None = None,
 ) -> Diff:
     """What changed between two kernels' code for the reference chain, or for `workloads`."""
-    return diff(*_recordings([a, b], workloads, access), shape=shape, site=site)
+    left, right = _recordings([a, b], workloads, access)
+    is_long = left.is_large or right.is_large
+    with progress.if_long(f"comparing {left.name} and {right.name}", is_long, total=2) as advance:
+        found = diff(left, right, shape=shape, site=site)
+        advance(1)
+        if is_long:
+            # Alignment waits until it is asked for, and must not wait until the bar is gone.
+            _ = [each.alike for each in found.shapes.values()]
+    return found
 
 
 def verified(found: Diff) -> list[Verification]:

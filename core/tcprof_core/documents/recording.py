@@ -19,6 +19,7 @@ BUILT_IN = (*SHAPES, *ALTERNATIVES)
 #: The shapes that are not of the reference chain.
 OWN_PROGRAMS = OBJECT, LOADED, IMPORTED = "object", "loaded", "imported"
 
+_LARGE = 100_000
 #: Where `bpf_tail_call_static` is defined.
 _LIBBPF_HEADER = "bpf_helpers.h"
 
@@ -158,6 +159,12 @@ class Recording(Document, kw_only=True):
     provenance: dict[str, str] = {}
     #: The checks that were made in the kernel.
     verification: list[Observation] = []
+
+    @property
+    def is_large(self) -> bool:
+        """Whether decoding and comparing it takes long enough to show progress."""
+        programs = (program for shape in self.shapes.values() for program in shape.filled)
+        return sum(len(function.code) for each in programs for function in each.functions) > _LARGE
 
     @property
     def reconstructed(self) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -13,8 +13,10 @@ from tcprof_jit.x86 import text
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Role
 
-#: Matching is quadratic. Beyond this many instructions, runs are matched a window at a time.
-_WINDOW = 200
+#: difflib pairs up as a reader would, but takes cubic time on repetitive code. Longer runs get an LCS.
+_SHORT = 100
+#: That is quadratic, so it is taken a window at a time. An insertion of up to half a window is bridged.
+_WINDOW = 8192
 
 
 class Status(StrEnum):
@@ -25,6 +27,10 @@ class Status(StrEnum):
     ADDED = "added"
     #: On one side's path, in a stretch that the other side's input does not show.
     UNKNOWN = "unknown"
+
+
+_ALIKE = frozenset((Status.SAME, Status.COSMETIC, Status.UNKNOWN))
+_BODY = frozenset(role for role in Role if role.part == "body")
 
 
 class Cosmetic(StrEnum):
@@ -45,7 +51,12 @@ class Row:
 
     @property
     def differs(self) -> bool:
-        return self.status not in (Status.SAME, Status.COSMETIC, Status.UNKNOWN)
+        return self.status not in _ALIKE
+
+    @property
+    def is_shared_body(self) -> bool:
+        """Whether it is the program's own code, on both sides alike."""
+        return bool(self.a and self.b and self.status in _ALIKE and self.a.role in _BODY)
 
 
 class Aligner:
@@ -53,9 +64,11 @@ class Aligner:
 
     def __init__(self, same_bytecode: bool | None) -> None:
         self._same_bytecode = same_bytecode
+        # A large image repeats few instructions many times, and formatting one is slow.
+        self._known: dict[Hashable, tuple[str, str]] = {}
 
     def lines(self, a: Sequence[Line], b: Sequence[Line]) -> list[Row]:
-        keys_a, keys_b = [self._key(line) for line in a], [self._key(line) for line in b]
+        keys_a, keys_b = self._keys(a), self._keys(b)
         rows: list[Row] = []
         for equal, from_a, from_b in _blocks(keys_a, keys_b):
             left, right = a[from_a], b[from_b]
@@ -66,13 +79,26 @@ class Aligner:
         """Whole functions, a piece at a time between sites, so that the time stays linear."""
         pieces = itertools.zip_longest(_pieces(a), _pieces(b), fillvalue=())
         rows = [row for left, right in pieces for row in self.lines(left, right)]
-        partner = {row.a.offset: row.b.offset for row in rows if row.a and row.b}
+        targets = {line.target_offset for line in a.lines if line.label == "<local>"}
+        partner = {row.a.offset: row.b.offset for row in rows if row.a and row.b and row.a.offset in targets}
         for row in rows:
             if row.a and row.b and row.a.label == "<local>" == row.b.label:
                 expected = partner.get(row.a.target_offset or 0)
                 if expected is not None and expected != row.b.target_offset:
                     row.status, row.cosmetic = Status.CHANGED, None
         return rows
+
+    def _keys(self, lines: Sequence[Line]) -> list[tuple[str, str]]:
+        keys = []
+        for line in lines:
+            traits = line.code, line.role, line.label, line.structure_offset, line.may_be_address
+            if (key := self._known.get(traits)) is None:
+                key = self._key(line)
+                # A branch without a label shows its target, which depends on where it is.
+                if len(self._known) < _WINDOW and (line.label or line.target is None):
+                    self._known[traits] = key
+            keys.append(key)
+        return keys
 
     def _key(self, line: Line) -> tuple[str, str]:
         if line.role is Role.THUNK and line.target is not None:
@@ -98,30 +124,48 @@ def _pieces(listing: Listing) -> Iterator[Sequence[Line]]:
     return (listing.lines[a:b] for a, b in itertools.pairwise([*edges, len(listing.lines)]))
 
 
-def _blocks(a: Sequence[object], b: Sequence[object]) -> Iterator[tuple[bool, slice, slice]]:
+def _blocks(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[bool, slice, slice]]:
     """Runs that are equal or unequal, in order."""
     i = j = 0
-    while i < len(a) or j < len(b):
-        same = 0
-        while i + same < len(a) and j + same < len(b) and a[i + same] == b[j + same]:
+    while i < len(a) and j < len(b):
+        same, most = 0, min(len(a) - i, len(b) - j)
+        while same < most and a[i + same] == b[j + same]:
             same += 1
-        yield True, slice(i, i + same), slice(j, j + same)
+        if same:
+            yield True, slice(i, i + same), slice(j, j + same)
         i, j = i + same, j + same
-        codes = difflib.SequenceMatcher(
-            None, a[i : i + _WINDOW], b[j : j + _WINDOW], autojunk=False
-        ).get_opcodes()
-        cut_short = i + _WINDOW < len(a) or j + _WINDOW < len(b)
-        if cut_short and len(codes) > 1 and codes[-1][0] != "equal":
-            codes.pop()
-        for tag, i1, i2, j1, j2 in codes:
-            yield tag == "equal", slice(i + i1, i + i2), slice(j + j1, j + j2)
-        if codes:
-            i, j = i + codes[-1][2], j + codes[-1][4]
+        is_last = max(len(a) - i, len(b) - j) <= _WINDOW
+        start_a, start_b = i, j
+        for x, y, size in _matches(a[i : i + _WINDOW], b[j : j + _WINDOW]):
+            x, y = start_a + x, start_b + y
+            if (x, y) != (i, j):
+                yield False, slice(i, x), slice(j, y)
+            if size:
+                yield True, slice(x, x + size), slice(y, y + size)
+            i, j = x + size, y + size
+            # What is matched near a window's end may have a better match beyond it.
+            if not is_last and max(i - start_a, j - start_b) >= _WINDOW // 2:
+                break
+    if i < len(a) or j < len(b):
+        yield False, slice(i, len(a)), slice(j, len(b))
+
+
+def _matches(a: Sequence[Hashable], b: Sequence[Hashable]) -> Sequence[tuple[int, int, int]]:
+    """Where each equal run starts on either side, and its length. An empty one marks the end."""
+    if set(a).isdisjoint(b):
+        return [(len(a), len(b), 0)]
+    if max(len(a), len(b)) <= _SHORT:
+        return difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
+    from rapidfuzz.distance import Indel
+
+    numbers: dict[Hashable, int] = {}
+    left, right = ([numbers.setdefault(each, len(numbers)) for each in side] for side in (a, b))
+    return [(block.a, block.b, block.size) for block in Indel.editops(left, right).as_matching_blocks()]
 
 
 def _compare(a: Line, b: Line) -> Row:
     """Two instructions with the same key."""
-    named = a.role is not Role.PATCH and a.symbol and b.symbol
+    named = a.symbol and b.symbol and a.role is not Role.PATCH
     # A subprogram is named after its program, which may be called anything.
     if named and a.symbol.rpartition(".sub")[2] != b.symbol.rpartition(".sub")[2]:
         return Row(a, b, Status.CHANGED)

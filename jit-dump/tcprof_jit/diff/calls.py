@@ -79,8 +79,9 @@ def pair(a: Image, b: Image, programs: Pairs) -> list[CallPair]:
     same_object = a.shape.bytecode_sha256 == b.shape.bytecode_sha256
     for x, y in programs:
         left, right = of_program(a, x), of_program(b, y)
-        if same_object and len(left) == len(right):
-            found += zip(left, right, strict=True)
+        # Without origins there is only their order to go by, and matching is quadratic.
+        if (same_object and len(left) == len(right)) or {call.origin for call in left + right} == {Origin()}:
+            found += itertools.zip_longest(left, right)
             continue
         partners = _partners(left, right)
         found += [(call, partners.get(call)) for call in left]

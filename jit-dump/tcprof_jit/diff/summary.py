@@ -1,6 +1,7 @@
 """Dumps and diffs as plain data, for `--json` and the report."""
 
 import dataclasses
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.text import Syntax, text
 
 Json = dict[str, Any]
+#: Makes a document's lists of instructions. With `iter`, `saved.json_pieces` never holds a whole one.
+Long = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 def origin(recording: Recording) -> str:
@@ -72,7 +75,7 @@ def _site(call: calls.LocatedSite) -> Json:
     }
 
 
-def _side(side: DiffSide, syntax: Syntax) -> Json:
+def _side(side: DiffSide, syntax: Syntax, long: Long) -> Json:
     path = side.path
     document: Json = {
         "kind": path and path.kind,
@@ -89,7 +92,7 @@ def _side(side: DiffSide, syntax: Syntax) -> Json:
             "site": call and _site(call),
             "only_path": path.exact,
             "verdict": side.aspects,
-            "path": [_line(step.line, syntax) for step in path.steps],
+            "path": long(_line(step.line, syntax) for step in path.steps),
             "patch_points": [
                 {"offset": p.offset, "empty": _line(p.empty, syntax), "filled": _line(p.filled, syntax)}
                 for p in patch_points(side.image, path)
@@ -103,14 +106,14 @@ def _row(row: Row, syntax: Syntax) -> Json:
     return {"status": row.status, "a": _line(row.a, syntax), "b": _line(row.b, syntax)}
 
 
-def _shape_diff(shape: ShapeDiff, syntax: Syntax, full: bool) -> Json:
+def _shape_diff(shape: ShapeDiff, syntax: Syntax, full: bool, long: Long) -> Json:
     document = {
         "identical": shape.identical,
-        "a": _side(shape.a, syntax),
-        "b": _side(shape.b, syntax),
+        "a": _side(shape.a, syntax, long),
+        "b": _side(shape.b, syntax, long),
         "same_bytecode": shape.same_bytecode,
         "cosmetic": shape.cosmetic,
-        "rows": [_row(row, syntax) for row in shape.path_rows],
+        "rows": long(_row(row, syntax) for row in shape.path_rows),
         "notes": shape.notes,
     }
     if shape.name in OWN_PROGRAMS:
@@ -121,17 +124,24 @@ def _shape_diff(shape: ShapeDiff, syntax: Syntax, full: bool) -> Json:
         ]
     if full:
         document["functions"] = [
-            {"a": f.a and f.a.name, "b": f.b and f.b.name, "rows": [_row(row, syntax) for row in f.rows]}
+            {"a": f.a and f.a.name, "b": f.b and f.b.name, "rows": long(_row(row, syntax) for row in f.rows)}
             for f in shape.functions
         ]
     return document
 
 
 def diff_document(
-    diff: Diff, *, only: str | None = None, syntax: Syntax = Syntax.INTEL, full: bool = False
+    diff: Diff,
+    *,
+    only: str | None = None,
+    syntax: Syntax = Syntax.INTEL,
+    full: bool = False,
+    long: Long = list,
 ) -> Json:
     shapes = {
-        name: _shape_diff(shape, syntax, full) for name, shape in diff.shapes.items() if only in (None, name)
+        name: _shape_diff(shape, syntax, full, long)
+        for name, shape in diff.shapes.items()
+        if only in (None, name)
     }
     return {
         "identical": diff.shapes[only].identical if only in diff.shapes else diff.identical,
@@ -143,7 +153,12 @@ def diff_document(
 
 
 def dump_document(
-    recording: Recording, *, only: str | None = None, syntax: Syntax = Syntax.INTEL, full: bool = False
+    recording: Recording,
+    *,
+    only: str | None = None,
+    syntax: Syntax = Syntax.INTEL,
+    full: bool = False,
+    long: Long = list,
 ) -> Json:
     names = [only] if only else [*recording.shapes, *recording.rejected]
     sides = {name: side_of(recording, name) for name in names}
@@ -154,12 +169,16 @@ def dump_document(
             _site(call) | {"shape": name} for name, image in images.items() for call in calls.of_image(image)
         ],
         "not_loaded": [each for side in sides.values() for each in side.not_loaded],
-        "shapes": {name: _side(side, syntax) for name, side in sides.items()},
+        "shapes": {name: _side(side, syntax, long) for name, side in sides.items()},
         "slots": {name: image.shape.slots for name, image in images.items()},
     }
     if full:
         document["functions"] = [
-            {"shape": name, "name": listing.name, "lines": [_line(line, syntax) for line in listing.lines]}
+            {
+                "shape": name,
+                "name": listing.name,
+                "lines": long(_line(line, syntax) for line in listing.lines),
+            }
             for name, image in images.items()
             for listing in image.listings()
         ]

@@ -13,7 +13,7 @@ from tcprof_jit.x86.trace import Trace, use
 _COPIES = (Mnemonic.MOV, Mnemonic.PUSH, Mnemonic.POP)
 FRAME = frozenset((Register.RSP, Register.RBP))
 #: A store this many instructions back has left the store queue of any current core.
-_RECENT = 64
+RECENT = 64
 
 T = TypeVar("T", bound=Hashable)
 
@@ -74,7 +74,7 @@ class Dataflow:
     def queued(self) -> Iterator[tuple[int, int]]:
         """Each store that may still be queued when a load wants its bytes, and that load."""
         for load, stores in self.stores.items():
-            if stores and load - max(stores) <= _RECENT:
+            if stores and load - max(stores) <= RECENT:
                 yield max(stores), load
 
     @cached_property

@@ -37,9 +37,18 @@ class Mark(NamedTuple):
 
 def on_path(path: CallPath, other: CallPath | None = None) -> list[Mark]:
     """The suspects in one call, without running it. Given `other`, also what this path adds to that."""
-    trace, origins = emulation.repeat(path, _STATIC_CALLS)
-    found = find(Dataflow(trace), emulation.repeat(other, _STATIC_CALLS)[0] if other else trace)
+    traced = emulation.repeat(path, _STATIC_CALLS)
+    return _marks(*traced, emulation.repeat(other, _STATIC_CALLS)[0] if other else traced[0])
+
+
+def on_both(a: CallPath, b: CallPath) -> tuple[list[Mark], list[Mark]]:
+    """`on_path` of each against the other."""
+    left, right = (emulation.repeat(path, _STATIC_CALLS) for path in (a, b))
+    return _marks(*left, right[0]), _marks(*right, left[0])
+
+
+def _marks(trace: Trace, origins: Sequence[int], other: Trace) -> list[Mark]:
     return [
         Mark(hazard.name, sorted({origins[index] for index in steps}), hazard.why)
-        for hazard, steps in found.items()
+        for hazard, steps in find(Dataflow(trace), other).items()
     ]

@@ -13,11 +13,9 @@ from iced_x86 import Mnemonic, Register
 
 from tcprof_core.errors import BadInput
 from tcprof_jit.image.listed import COPY_AGAIN, ListedLine, listed_lines, symbol_in
-from tcprof_jit.x86.decode import ENDS_FLOW, check_architecture, instructions
+from tcprof_jit.x86.decode import ENDS_FLOW, X86_FRAME, check_architecture, instructions
 
 _LONGEST_INSTRUCTION = 15
-#: push rbp; mov rbp, rsp
-_FRAME = bytes.fromhex("554889e5")
 _BYTECODE = re.compile(r"\d: \([0-9a-f]{2}\) \w|:\s[0-9a-f ]{0,50}\s[rw]\d\d? = ")
 _ARM64 = re.compile(r"\bstp\s+x29, x30\b")
 _NO_ADDRESSES = re.compile(r"^[^:\n]{0,80}\bpushq?[ \t]+%?rbp", re.MULTILINE)
@@ -144,7 +142,7 @@ def _starts_function(run: _Run) -> bool:
     if run.code:
         first = next(instructions(bytes(run.code[:_LONGEST_INSTRUCTION])))
         is_entry = len(first.code) == 5 or first.does(Mnemonic.ENDBR64) or first.does(Mnemonic.PUSH)
-        return _FRAME in run.code[:32] and (is_entry or not run.first.address)
+        return bool(X86_FRAME.search(run.code[:48])) and (is_entry or not run.first.address)
     start = run.without_bytes[:8]
     hook = any(line.address == run.first.address + 5 for line in start[1:2])
     is_entry = hook or run.first.rest.startswith(("endbr64", "push"))
@@ -214,7 +212,7 @@ def parse_raw(image: bytes) -> list[DumpedFunction]:
     """`file` output: the functions back to back. Only a prologue pushes rbp, so each push starts one."""
     starts: list[int] = []
     after_last_exit = 0
-    for line in instructions(image) if image.count(_FRAME) > 1 else ():
+    for line in instructions(image) if X86_FRAME.findall(image)[1:] else ():
         if line.instruction.flow_control in ENDS_FLOW or line.does(Mnemonic.INT3):
             after_last_exit = line.end
         elif line.does(Mnemonic.PUSH, Register.RBP) and after_last_exit not in starts[-1:]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from iced_x86 import Mnemonic
+from iced_x86 import Decoder, Mnemonic
 
-from tcprof_core import files, saved
+from tcprof_core import files, progress, saved
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import BUILT_IN, IMPORTED, Function, Program, Recording, Shape
@@ -22,8 +22,10 @@ from tcprof_jit.image.listing import Image
 from tcprof_jit.x86.decode import check_architecture, instructions
 
 FILE_LIMIT = 128 * files.MIB
-#: The verifier's limit of a million instructions makes about 5 MiB.
 IMAGE_LIMIT = 16 * files.MIB
+#: What costs memory. The verifier has the same limit for a program's bytecode.
+INSTRUCTION_LIMIT = 1_000_000
+_LONG_TEXT = 2 * files.MIB
 
 _JSON = re.compile(r'^[ \t]*+(\{\s*+["}]|\[\s*+[{\]])', re.MULTILINE)
 _JSON_IN_MARGIN = re.compile(r'^([^"\n]{1,200}?)\[\{(?="(?:proto|name|id|pc|src)"|$)', re.MULTILINE)
@@ -52,7 +54,9 @@ def read_recording(path: Path) -> Recording:
         return opened(saved.decode(text, Recording, name), name)
     del data
     text = _COLOUR.sub("", _out_of_mail(text)).replace("\N{NO-BREAK SPACE}", " ")
-    if functions := bpftool_dump.parse_text(text, name):
+    with progress.if_long(f"parsing {name}", len(text) > _LONG_TEXT):
+        functions = bpftool_dump.parse_text(text, name)
+    if functions:
         return _imported(functions, name, "text")
     if _JSON.search(text := _json_without_margin(text)):
         return _imported(bpftool_dump.parse_json(saved.parse_json(text, name), name), name, "JSON")
@@ -106,20 +110,29 @@ def _raw(data: bytes, name: str) -> list[DumpedFunction]:
             f"To see what a kernel makes of a BPF object: tcprof dump-jit host --object {name}",
         )
     check_architecture(data, name)
-    _check_size(len(data), name)
+    _check_size([data], name)
     return bpftool_dump.parse_raw(data)
 
 
-def _check_size(size: int, name: str) -> None:
-    if size > IMAGE_LIMIT:
+def _check_size(codes: Sequence[bytes], name: str) -> None:
+    if (size := sum(map(len, codes))) > IMAGE_LIMIT:
         raise BadInput(
             f"{name} holds {size / files.MIB:.1f} MiB of code, over the limit of {IMAGE_LIMIT >> 20} MiB",
             "Check that it is the right file.",
         )
+    decoded = itertools.chain.from_iterable(Decoder(64, code) for code in codes)
+    if (
+        size > INSTRUCTION_LIMIT
+        and next(itertools.islice(decoded, INSTRUCTION_LIMIT, None), None) is not None
+    ):
+        raise BadInput(
+            f"{name} is over the limit of {INSTRUCTION_LIMIT:,} instructions",
+            "Dump one program at a time.",
+        )
 
 
 def _imported(dumped: Sequence[DumpedFunction], name: str, form: str) -> Recording:
-    _check_size(sum(len(function.code) for function in dumped), name)
+    _check_size([bytes(function.code) for function in dumped], name)
     for function in dumped:
         check_architecture(bytes(function.code), name)
     programs = _programs(dumped)
@@ -142,8 +155,8 @@ def _programs(dumped: Sequence[DumpedFunction]) -> list[Program]:
     programs: dict[str, Program] = {}
     has_call = False
     for function in dumped:
-        lines = list(instructions(bytes(function.code)))
-        if not has_call or sets_counter(lines):
+        code = bytes(function.code)
+        if not has_call or sets_counter(instructions(code)):
             name = function.name or "program"
             name += f"#{len(programs) + 1}" if name in programs else ""
             program = programs[name] = Program(name=name, tag=function.tag, functions=[])
@@ -152,14 +165,15 @@ def _programs(dumped: Sequence[DumpedFunction]) -> list[Program]:
             # In a dump each function has a tag of its own, and only all of them identify the program.
             program.tag += f"+{function.tag}"
         program.functions.append(Function(code=saved.Hex(function.code)))
-        size = len(function.code)
-        has_call = has_call or any(x.does(Mnemonic.CALL) and (x.target_offset or 0) >= size for x in lines)
+        calls = (each for each in Decoder(64, code) if each.mnemonic == Mnemonic.CALL)
+        has_call = has_call or any(each.near_branch_target >= len(code) for each in calls)
     return list(programs.values())
 
 
 def _checked(recording: Recording) -> Recording:
     """Decodes everything now, so that damage anywhere in the file is an error in every command."""
-    for name, shape in recording.shapes.items():
-        for filled in (True, False) if shape.empty else (True,):
-            list(Image(recording, name, filled=filled, lenient=True).listings())
+    with progress.if_long(f"reading {recording.name}", recording.is_large):
+        for name, shape in recording.shapes.items():
+            for filled in (True, False) if shape.empty else (True,):
+                list(Image(recording, name, filled=filled, lenient=True).listings())
     return recording

@@ -38,7 +38,7 @@ class Listing:
     frame_end: int
     prologue_end: int
 
-    @property
+    @cached_property
     def name(self) -> str:
         return function_name(self.program, self.index)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from iced_x86 import Mnemonic, OpKind, Register, RegisterExt
 
 from tcprof_jit.image.frame import CALLEE_SAVED
-from tcprof_jit.x86.decode import SYMBOL, Line
+from tcprof_jit.x86.decode import IMMEDIATES, SYMBOL, Line
 from tcprof_jit.x86.roles import Role
 
 #: Documentation/arch/x86/x86_64/mm.rst: the direct map and vmalloc area with four and with five levels
@@ -29,7 +29,9 @@ def _is_kernel_address(value: int) -> bool:
 def mask_constants(lines: Sequence[Line]) -> None:
     """Labels pointers, and the random numbers of constant blinding."""
     for index, line in enumerate(lines[:-2]):
-        if line.label or not line.does(Mnemonic.MOV) or line.immediate is None or line.has_memory():
+        if line.instruction.op1_kind not in IMMEDIATES or line.label or not line.does(Mnemonic.MOV):
+            continue
+        if line.immediate is None or line.has_memory():
             continue
         if _blinded(lines, index) is not None:
             _mask_blinded(lines, index)

@@ -22,7 +22,8 @@ from tcprof_jit.x86.trace import use
 _Place = tuple[int, int]
 
 
-@dataclass(frozen=True)
+# A long path has many, and a frozen dataclass is slow to make.
+@dataclass(slots=True)
 class Step:
     line: Line
     #: The name of the function or thunk that holds it.

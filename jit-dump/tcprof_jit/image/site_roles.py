@@ -4,13 +4,14 @@ A site starts with the prog array in rsi and the key in rdx. A load through both
 through the slot reads the target. Whatever else it computes with is the counter.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from iced_x86 import ConditionCode, FlowControl, Mnemonic, OpKind, Register, RegisterExt
 
-from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.decode import Line, instructions
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.trace import READS, use
 
@@ -36,17 +37,27 @@ class Reading:
     added: int = 0
 
 
-def inputs(line: Line) -> set[int]:
+def inputs(line: Line) -> frozenset[int]:
     """The registers that it needs. A conditional move needs its destination too."""
+    return _registers(line.code)[0]
+
+
+def outputs(line: Line) -> frozenset[int]:
+    return _registers(line.code)[1]
+
+
+# This and `_read` go by bytes, since a large program has thousands of sites that are alike.
+@functools.lru_cache(1 << 12)
+def _registers(code: bytes) -> tuple[frozenset[int], frozenset[int]]:
+    line = next(instructions(code))
     instruction, used = line.instruction, use(line)
     kept = (
         used.writes if instruction.condition_code != ConditionCode.NONE and instruction.op_count > 1 else ()
     )
-    return {*used.reads, *kept, *[FLAGS] * bool(instruction.rflags_read)}
-
-
-def outputs(line: Line) -> set[int]:
-    return {*use(line).writes, *[FLAGS] * bool(line.instruction.rflags_modified)}
+    return (
+        used.reads.union(kept, [FLAGS] * bool(instruction.rflags_read)),
+        used.writes.union([FLAGS] * bool(instruction.rflags_modified)),
+    )
 
 
 def _signed(value: int) -> int:
@@ -79,13 +90,19 @@ def _role(line: Line, sources: frozenset[Role], loaded: Role | None) -> Role | N
 
 
 def read(lines: Sequence[Line]) -> Reading:
+    """The result is shared, and must not be changed."""
+    return _read(b"".join(line.code for line in lines))
+
+
+@functools.lru_cache(1 << 10)
+def _read(code: bytes) -> Reading:
     counter = _Value(frozenset([Role.COUNTER]))
     values: dict[int, _Value] = {
         Register.RSI: _Value(frozenset([Role.MAP])),
         Register.RDX: _Value(frozenset([Role.KEY])),
     }
     reading = Reading()
-    for line in lines:
+    for line in instructions(code):
         instruction = line.instruction
         given = {register: values.get(register, counter) for register in inputs(line)}
         sources = frozenset[Role]().union(*(value.sources for value in given.values()))

@@ -128,7 +128,7 @@ class _Candidate:
         """The instruction that takes the target. A retpoline's return finds it on the stack."""
         return self.last - self.transfer.does(Mnemonic.RET)
 
-    def _slice(self, index: int) -> tuple[list[int], set[int]]:
+    def _slice(self, index: int) -> tuple[list[int], frozenset[int]]:
         """The instructions that this one depends on, in order, and the registers that they start from."""
         found, wanted = [index], inputs(self.lines[index]) - {Register.RSP}
         addresses = {_address(self.lines[index])} - {None}
@@ -187,7 +187,7 @@ class _Candidate:
             return self._reads_slot() or any(map(_reads_array, self.lines[at : self.last + 1]))
         return role is Role.SLOT_CHECK or (not self.counts and end == self.after)
 
-    def _is_jits_state(self, used: Sequence[Line], registers: set[int]) -> bool:
+    def _is_jits_state(self, used: Sequence[Line], registers: frozenset[int]) -> bool:
         indexes = {line.instruction.memory_index for line in used if line.has_memory()}
         if registers - frame.BPF_REGISTERS - indexes - {site_roles.FLAGS}:
             # A division's pops only restore BPF's own registers.

@@ -27,7 +27,7 @@ ENDS_FLOW = frozenset((FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BR
 # `stp x29, x30, [sp, #-16]!`, which is near the start of every arm64 image.
 _ARM64_FRAME = bytes.fromhex("fd7bbfa9")
 # `push rbp`, and then `mov rbp, rsp` in either encoding.
-_X86_FRAME = re.compile(rb"\x55.{0,12}\x48(?:\x89\xe5|\x8b\xec)", re.DOTALL)
+X86_FRAME = re.compile(rb"\x55.{0,12}\x48(?:\x89\xe5|\x8b\xec)", re.DOTALL)
 _LONGEST_PREAMBLE = 32
 _DUMP_AGAIN = "Dump it again, whole: bpftool prog dump jited id ID opcodes"
 
@@ -62,8 +62,10 @@ class Line:
     @property
     def target_offset(self) -> int | None:
         """The same, from the start of this function. Out of range if it leaves the function."""
-        target = self.target
-        return None if target is None else (target - self.instruction.ip + self.offset) & ADDRESS_MASK
+        instruction = self.instruction
+        if instruction.op0_kind != OpKind.NEAR_BRANCH64:
+            return None
+        return (instruction.near_branch_target - instruction.ip + self.offset) & ADDRESS_MASK
 
     @property
     def immediate(self) -> int | None:
@@ -99,16 +101,19 @@ class Line:
 
 def instructions(code: bytes, address: int = 0) -> Iterator[Line]:
     """Whatever the bytes decode to, valid or not."""
-    offset = 0
-    for instruction in Decoder(64, bytes(code), ip=address):
+    offset, code = 0, bytes(code)
+    seen: dict[bytes, bytes] = {}
+    for instruction in Decoder(64, code, ip=address):
         end = offset + instruction.len
-        yield Line(offset, code[offset:end], instruction)
+        # Equal bytes are shared, which saves a fifth of a large image's memory.
+        piece = code[offset:end]
+        yield Line(offset, seen.setdefault(piece, piece), instruction)
         offset = end
 
 
 def check_architecture(code: bytes, name: str) -> None:
     start = code[: 4 * _LONGEST_PREAMBLE]
-    if _X86_FRAME.search(start[: 2 * _LONGEST_PREAMBLE]):
+    if X86_FRAME.search(start[: 2 * _LONGEST_PREAMBLE]):
         return
     if any(start[i : i + 4] == _ARM64_FRAME for i in range(0, len(start), 4)):
         raise BadInput(f"{name} is arm64 code, and tcprof reads only x86-64", "Dump it on an x86-64 machine.")

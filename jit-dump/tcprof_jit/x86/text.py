@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from iced_x86 import Formatter, FormatterSyntax, Mnemonic, OpKind, Register
 
-from tcprof_jit.x86.decode import IMMEDIATES, SYMBOL, Line
+from tcprof_jit.x86.decode import IMMEDIATES, SYMBOL, Line, instructions
 
 
 class Syntax(StrEnum):
@@ -45,8 +45,17 @@ def _format(line: Line, syntax: Syntax, label: str) -> str:
 
 def text(line: Line, syntax: Syntax = Syntax.INTEL) -> str:
     """For people: branches show a name, or an offset in their own function."""
-    local, syntax = line.label == "<local>", Syntax(syntax)
-    return _format(line, syntax, line.symbol or (f".{line.target_offset:x}" if local else line.label))
+    if not (line.label or line.symbol) and line.target is None:
+        return _of_bytes(line.code, syntax)
+    local = line.label == "<local>"
+    label = line.symbol or (f".{line.target_offset:x}" if local else line.label)
+    return _format(line, Syntax(syntax), label)
+
+
+@functools.lru_cache(1 << 14)
+def _of_bytes(code: bytes, syntax: Syntax) -> str:
+    """A large image repeats few instructions many times."""
+    return _format(next(instructions(code)), Syntax(syntax), "")
 
 
 def key(line: Line, *, mask_displacement: bool, mask_address: bool = False) -> str:

@@ -14,5 +14,5 @@ def blocks(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
     yield from diff_jit.site_groups(shape, full=False)
     yield from diff_jit.facts(diff, shape)
     if not shape.alike:
-        yield from diff_jit.code(diff, shape, Look(), marks.in_diff(shape))
+        yield from diff_jit.code(diff, shape, Look(), marks.in_diff(shape)[0])
         yield from diff_jit.patch_points(shape, Look())
