@@ -15,13 +15,16 @@ from tcprof_bpf import build, chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import NotLoadedReply, OnceReply, of_kind
-from tcprof_core import tools
+from tcprof_core import saved, tools
+from tcprof_core.documents.egress import EgressResult, quantities
+from tcprof_core.documents.traffic import Flow
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels import bundle, describe
 from tcprof_kernels.guest import qemu
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_kernels.spec import open_kernel
+from tcprof_profile.rig import pacing
 from tcprof_profile.sampling import perf_record
 
 HERE = Path(__file__).parent
@@ -32,6 +35,12 @@ MEASUREMENT = HERE / "formats" / "tcprof-measurement-1.json"
 def under(python, *arguments, cwd=None):
     argv = [sys.executable, ELSEWHERE / "python.py", python, *arguments]
     return tools.run(argv, timeout=300, cwd=cwd, env={"COLUMNS": "200"})
+
+
+def shared_library(name):
+    source = ELSEWHERE / f"{name}.c"
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", *build.WARNINGS, source]
+    return build.compile_cached(tools.require("cc", "build a test's library"), flags, [source], f"{name}.so")
 
 
 def test_replay_needs_nothing_that_condas_python_lacks():
@@ -140,9 +149,7 @@ def test_a_dynamic_runner_takes_its_libraries_to_an_ssh_host(root, sshd, dynamic
 
 
 def test_the_verifier_log_fits_linux_before_5_2(root, dynamic_files):
-    source = ELSEWHERE / "old_verifier.c"
-    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", *build.WARNINGS, source]
-    library = build.compile_cached(tools.require("cc", "build a test"), flags, [source], "old-verifier.so")
+    library = shared_library("old_verifier")
     with Host().start(Needs(files=dynamic_files)) as machine:
         assert "a log was asked for" in loads_a_program_at_a_time(machine, "env", f"LD_PRELOAD={library}")
 
@@ -171,6 +178,24 @@ def test_make_libbpf_builds_one_that_the_runner_works_with(root, tmp_path, monke
         loads_a_program_at_a_time(machine)
 
 
+def test_an_iperf3_that_spins_gives_no_cpu_use(root, tcprof, tmp_path):
+    env = {"TCPROF_IPERF3": str(ELSEWHERE / "iperf3.sh"), "SPINNING": str(shared_library("spinning"))}
+    options = "--filters none --cidrs 10 --bandwidth 10M --rounds 2 --duration 0.01 -o e.json --json"
+    done = tcprof("egress", *options.split(), env=env, cwd=tmp_path)
+    assert [each["cpu_percent"] for each in done.json["results"]] == [None]
+    assert "this iperf3 spins" in done.stderr and "Lower --bandwidth" not in done.stderr
+    compared = quantities(saved.load(tmp_path / "e.json", EgressResult))
+    assert [each.unit for each in compared] == ["packets/s", "bit/s", "ns"]
+
+
+@pytest.mark.parametrize(
+    ("ran", "waited", "spins"), [(99, 0, True), (15, 84, True), (2, 0, False), (2, 97, False), (20, 5, False)]
+)
+def test_spinning_is_told_from_waiting_for_a_busy_cpu(ran, waited, spins):
+    flow = Flow(ns=100, packets=1, payload_bytes=1, client_cpu_ns=ran, client_waited_ns=waited)
+    assert pacing.never_slept(flow) is spins
+
+
 @pytest.fixture
 def kvm(monkeypatch):
     monkeypatch.setenv("TCPROF_QEMU_SYSTEM_X86_64", str(ELSEWHERE / "qemu.sh"))
@@ -185,13 +210,13 @@ def test_a_recording_under_kvm_says_that_the_model_kept_the_hosts_vendor(
     monkeypatch.setattr(runner, "binary", lambda: dynamic_files[runner.NAME])
     monkeypatch.delattr(os, "memfd_create", raising=False)
     monkeypatch.setenv("COLUMNS", "400")
-    saved = tmp_path / "kvm.json"
+    path = tmp_path / "kvm.json"
     line = ["dump-jit", "debian:bookworm", "--accel", "kvm", "--cpu", "Haswell-noTSX", "--refresh"]
-    assert main.execute([*line, "--shape", "direct", "-o", str(saved)]) == 0
-    assert main.execute(["diff-jit", str(saved), "v6.1"]) == 0
+    assert main.execute([*line, "--shape", "direct", "-o", str(path)]) == 0
+    assert main.execute(["diff-jit", str(path), "v6.1"]) == 0
     said = "kept the host's vendor, AuthenticAMD, in place of GenuineIntel"
     assert " ".join(capsys.readouterr().out.split()).count(said) == 2
-    facts = json.loads(saved.read_text())["kernel"]
+    facts = json.loads(path.read_text())["kernel"]
     assert (facts["accelerator"], facts["cpu"]) == ("kvm", describe.this_host().cpu)
 
 

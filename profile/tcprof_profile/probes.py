@@ -20,6 +20,7 @@ from tcprof_kernels.guest import qemu
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile.in_kernel import bpftool, counters
+from tcprof_profile.rig import pacing
 from tcprof_profile.sampling import perf_record
 
 _CAP_SYS_ADMIN = 21
@@ -76,7 +77,7 @@ def _probes(facts: KernelFacts) -> Iterator[tuple[str, str, Callable[[], str]]]:
     yield "Debian mirror", "fetching debian: guests", _debian
     yield "KVM", "real timings in guests", _kvm
     yield "ssh", "ssh://", tool("ssh", "-V")
-    yield "iperf3", "xdp and egress", tool("iperf3")
+    yield "iperf3", "xdp, and egress with its CPU use", _iperf3
     yield "iproute2", "xdp and egress", tool("ip", "-V")
     yield "iptables", "egress", tool("iptables")
     yield "ipset", "egress", tool("ipset", "-v")
@@ -181,6 +182,20 @@ def _bpftool() -> str:
     if not features.profile:
         raise CannotMeasure(found, bpftool.remedy())
     return found
+
+
+def _iperf3() -> str:
+    version = _version("iperf3", "--version")
+    try:
+        spins = pacing.spins_on_host()
+    except CannotMeasure:
+        return f"{version}. Its pacing was not tried, as that takes the rig, and so root"
+    if spins:
+        raise CannotMeasure(
+            f"{version} spins between paced packets, so egress gives no CPU use",
+            "Name another in TCPROF_IPERF3: 3.16 and 3.17 do this.",
+        )
+    return f"{version}, which sleeps between paced packets"
 
 
 def _kvm() -> str:

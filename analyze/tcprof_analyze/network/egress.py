@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from tcprof_analyze.network.traffic import mean
-from tcprof_core.documents.egress import METRICS, EgressResult, EgressRun, EgressSeries, kept_pace
+from tcprof_core.documents.egress import METRICS, EgressResult, EgressRun, EgressSeries, cpu_is_known
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.estimates import Estimate
 
@@ -33,7 +33,7 @@ class FilterSummary(msgspec.Struct, kw_only=True):
     #: The share of those packets that arrived, and that the iperf3 server was too slow to read.
     unread_share: float
     tcp_bits_per_s: Estimate
-    #: Of one CPU, at the fixed bandwidth. None if the client could not reach that.
+    #: Of one CPU, at the fixed bandwidth. None if the client could not reach that, or spins.
     cpu_percent: Estimate | None
     paced_bits_per_s: Estimate
     round_trip_ns: Estimate
@@ -78,7 +78,7 @@ def summarize_series(result: EgressResult, run: EgressRun, series: EgressSeries)
         bits_per_s=mean([each.udp.bits_per_s for each in rounds]),
         unread_share=sum(each.udp.overflowed for each in rounds) / sum(each.udp.packets for each in rounds),
         tcp_bits_per_s=means["tcp_bits_per_s"],
-        cpu_percent=means["cpu_percent"] if kept_pace(series, result.bandwidth) else None,
+        cpu_percent=means["cpu_percent"] if cpu_is_known(run, series, result.bandwidth) else None,
         paced_bits_per_s=mean([each.paced.bits_per_s for each in rounds]),
         round_trip_ns=means["round_trip_ns"],
         load_s=mean([each.load_ns / 1e9 for each in rounds]),

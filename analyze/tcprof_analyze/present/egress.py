@@ -84,7 +84,7 @@ def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary])
             *_names(each),
             cell(each.packets_per_s, 1e-3),
             cell(each.tcp_bits_per_s, 1e-9),
-            cell(each.cpu_percent, missing="too slow"),
+            cell(each.cpu_percent, missing="unavailable" if run.iperf3_spins else "too slow"),
             cell(each.round_trip_ns, 1e-3),
             "" if each.filter == "none" else f"{each.load_s.value:.3f}",
         ]
@@ -99,7 +99,8 @@ def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary])
     if any(each.blocked for each in results):
         notes.append(f"Before each timing, the filter blocked denied addresses and passed {result.allowed}.")
     slow = ', which "too slow" did not reach' if any(each.cpu_percent is None for each in results) else ""
-    notes.append(f"CPU is the client's use of one CPU at {result.bandwidth / 1e6:g} Mbit/s of UDP{slow}.")
+    if not run.iperf3_spins:
+        notes.append(f"CPU is the client's use of one CPU at {result.bandwidth / 1e6:g} Mbit/s of UDP{slow}.")
     notes.append(traffic.provenance(run, result, max((each.rounds for each in results), default=0)))
     numbers = ["UDP\nkpackets/s", "TCP\nGbit/s", "CPU\n%", "round trip\nµs", "load\ns"]
     title = f"{traffic.title(run)}: egress filters, with the list of {result.denylist}"
@@ -115,7 +116,12 @@ def _warnings(result: EgressResult, run: EgressRun) -> Iterator[str]:
         doubts = stacks.doubts(series.profile) if series.profile else []
         yield from (f"{run.kernel}, {series.name}: {doubt}" for doubt in doubts)
     unfiltered = [each.cpu_percent for each in results if each.filter == "none"]
-    if unfiltered and all(cpu is None or cpu.value > _BUSY for cpu in unfiltered):
+    if run.iperf3_spins:
+        yield (
+            f"{run.kernel}: CPU use is unavailable, because this iperf3 spins between paced packets, as 3.16 "
+            "and 3.17 do. Name another in TCPROF_IPERF3."
+        )
+    elif unfiltered and all(cpu is None or cpu.value > _BUSY for cpu in unfiltered):
         yield (
             f"{run.kernel}: even with no filter, the client needs all of its CPU for "
             f"{result.bandwidth / 1e6:g} Mbit/s, so CPU use tells no filter from another. Lower --bandwidth."

@@ -53,6 +53,8 @@ class EgressSeries(msgspec.Struct, kw_only=True):
 
 class EgressRun(RigRun, kw_only=True):
     series: list[EgressSeries] = []
+    #: Whether iperf3 was found to spin between paced packets.
+    iperf3_spins: bool = False
 
 
 class EgressResult(RigResult, kw_only=True):
@@ -87,10 +89,10 @@ METRICS = {
 KEPT_PACE = 0.9
 
 
-def kept_pace(series: EgressSeries, bandwidth: int) -> bool:
-    """Whether the series' CPU use is really that at the fixed bandwidth."""
+def cpu_is_known(run: EgressRun, series: EgressSeries, bandwidth: int) -> bool:
+    """Whether the series' CPU use is really that of sending at the fixed bandwidth."""
     reached = sum(each.paced.bits_per_s for each in series.rounds)
-    return reached >= KEPT_PACE * bandwidth * len(series.rounds)
+    return not run.iperf3_spins and reached >= KEPT_PACE * bandwidth * len(series.rounds)
 
 
 def quantities(result: EgressResult) -> list[Quantity]:
@@ -113,5 +115,5 @@ def quantities(result: EgressResult) -> list[Quantity]:
         for run in result.runs
         for series in run.series
         for key, metric in METRICS.items()
-        if series.rounds and (key != "cpu_percent" or kept_pace(series, result.bandwidth))
+        if series.rounds and (key != "cpu_percent" or cpu_is_known(run, series, result.bandwidth))
     ]

@@ -22,7 +22,7 @@ from tcprof_core.documents.egress import EgressRound, EgressRun, EgressSeries
 from tcprof_core.errors import CannotMeasure, last_lines
 from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile import rounds
-from tcprof_profile.rig import filters, script
+from tcprof_profile.rig import filters, pacing, script
 from tcprof_profile.rig.filters import FilterCase
 from tcprof_profile.rig.script import Rig, Script, Traffic
 from tcprof_profile.rounds import Instrument, Turn
@@ -101,7 +101,9 @@ def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> Rig[EgressRun]
     ]
     run = EgressRun(kernel=kernel, machine=machine.facts, tools=versions, series=series)
     denied = dict.fromkeys(address for case in plan.cases for address in case.denylist.probes)
-    return Rig(machine, run, plan.traffic, plan.allowed, list(denied))
+    rig = Rig(machine, run, plan.traffic, plan.allowed, list(denied))
+    run.iperf3_spins = pacing.spins(rig)
+    return rig
 
 
 @dataclass

@@ -54,7 +54,7 @@ class Traffic:
     duration_s: float
     #: Bytes in each of iperf3's writes. None is `DEFAULT_LENGTH` for UDP, and iperf3's own for TCP.
     length: int | None = None
-    #: The client's CPU. None is the second that the runner may use.
+    #: The client's CPU. None is the best that the runner may use.
     cpu_id: int | None = None
 
     def __post_init__(self) -> None:

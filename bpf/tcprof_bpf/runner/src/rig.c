@@ -163,14 +163,14 @@ static void tear_down_at_end(void)
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 }
 
-/* The server gets the first CPU that is not the client's, if there is one. */
+/* The server gets a CPU on another core than the client's, if there is one. */
 static void choose_cpus(int wanted)
 {
 	cpu_set_t allowed;
 
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
 		fail("cannot list the CPUs");
-	cpus[SERVER] = cpus[CLIENT] = pin_to_cpu(wanted);
+	cpus[CLIENT] = pin_to_cpu(wanted);
 	if (cpus[CLIENT] < 0) {
 		reply_begin("pinned");
 		reply_number("asked", wanted);
@@ -178,9 +178,7 @@ static void choose_cpus(int wanted)
 		reply_end();
 		exit(0);
 	}
-	for (int cpu = CPU_SETSIZE - 1; cpu >= 0; cpu--)
-		if (CPU_ISSET(cpu, &allowed) && cpu != cpus[CLIENT])
-			cpus[SERVER] = cpu;
+	cpus[SERVER] = cpu_apart_from(cpus[CLIENT], &allowed, false);
 }
 
 /* rig HOLDER [CLIENT_CPU]. The runner never returns to the namespace that it came from. */
