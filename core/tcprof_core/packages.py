@@ -38,6 +38,7 @@ _PACKAGES = {
     "qemu-system-x86_64": PackageNames("qemu-system-x86", "qemu-system-x86-core", "qemu-system-x86"),
     "setpriv": PackageNames("util-linux", "util-linux", "util-linux"),
     "ssh": PackageNames("openssh-client", "openssh-clients", "openssh"),
+    "taskset": PackageNames("util-linux", "util-linux", "util-linux"),
     "tc": PackageNames("iproute2", "iproute-tc", "iproute2"),
 }
 _UBUNTU = {"linux-perf": "linux-tools-generic"}

@@ -1,13 +1,14 @@
 """The choice of CPUs and of a PMU, by replay and by the runner, on the sysfs of other machines."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
-from tcprof_core import tools
-from tcprof_profile import topology
+from tcprof_core import tools, topology
+from tcprof_kernels.guest import qemu
 from tcprof_profile.replay import subjects
 from tcprof_profile.replay.confinement import Conditions
 
@@ -67,3 +68,13 @@ def test_replay_opens_the_pmu_of_a_small_core(lay_out, monkeypatch):
     monkeypatch.setattr(subjects, "store_bypass", lambda proven, conditions: "")
     events = subjects.with_counters(None, Conditions(6)).events
     assert [divmod(each.config, 1 << 32) for each in events] == [(10, 0), (10, 1), (10, 4), (10, 5)]
+
+
+@pytest.mark.system
+def test_a_kvm_guest_stays_on_the_big_cores(lay_out):
+    big = max(os.sched_getaffinity(0))
+    lay_out([], {"cpu_core": (4, f"{big},4000")})
+    launcher = qemu.on_big_cores(qemu.Processor("kvm", "host"))
+    status = tools.run([*launcher, "cat", "/proc/self/status"], timeout=30).check().text
+    assert launcher and f"Cpus_allowed_list:\t{big}\n" in status
+    assert qemu.on_big_cores(qemu.Processor("tcg", "EPYC")) == []

@@ -186,7 +186,7 @@ class Guest(Kernel):
         from tcprof_kernels.guest import initramfs
 
         self._check_host()
-        launcher = [*tools.dying_with_parent("KILL"), _qemu()]
+        launcher = [*tools.dying_with_parent("KILL"), *qemu.on_big_cores(self.processor), _qemu()]
         timeout = _boot_timeout(self.processor.accelerator)
         diagnosis.check_options(self.image, self.label)
         with ExitStack() as stack:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcprof_core import files, tools
+from tcprof_core import files, tools, topology
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.guest.settings import BootSettings
 
@@ -68,6 +68,14 @@ def kvm_gap() -> CannotMeasure | None:
     if not os.access(_KVM, os.R_OK | os.W_OK):
         return CannotMeasure(f"{_KVM} is not open to this user", "Join the group kvm.")
     return None
+
+
+def on_big_cores(processor: Processor) -> list[str | Path]:
+    """Words to put before QEMU. A guest that moved between kinds of core would mix their timings."""
+    big = topology.big_cpus() & os.sched_getaffinity(0)
+    if not big or processor.accelerator != "kvm":
+        return []
+    return [tools.require("taskset", "keep a guest on the big cores"), "-c", ",".join(map(str, sorted(big)))]
 
 
 def emulated_vendor(program: Path, model: str) -> str:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
+from tcprof_core import topology
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_profile import topology
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
 from tcprof_profile.replay.confinement import Conditions, Event
 from tcprof_profile.replay.harness import HarnessReply, Snapshot

@@ -10,9 +10,14 @@ _PMUS = "bus/event_source/devices"
 def best_cpu(allowed: Collection[int]) -> int:
     """A big core of a hybrid CPU, and not the core of the first CPU, which takes the most interrupts."""
     first = min(allowed)
-    big = _cpus(SYSFS / _PMUS / "cpu_core/cpus")
+    big = big_cpus()
     siblings = _cpus(SYSFS / f"devices/system/cpu/cpu{first}/topology/thread_siblings_list")
     return max(sorted(allowed), key=lambda cpu: (cpu in big, cpu not in {first, *siblings}, cpu != first))
+
+
+def big_cpus() -> set[int]:
+    """Empty unless the CPU is a hybrid."""
+    return _cpus(SYSFS / _PMUS / "cpu_core/cpus")
 
 
 def pmu_bits(cpu_id: int) -> int:
