@@ -188,8 +188,8 @@ def _iperf3() -> str:
     version = _version("iperf3", "--version")
     try:
         spins = pacing.spins_on_host()
-    except CannotMeasure:
-        return f"{version}. Its pacing was not tried, as that takes the rig, and so root"
+    except CannotMeasure as error:
+        return f"{version}. Its pacing was not tried: {error.message}"
     if spins:
         raise CannotMeasure(
             f"{version} spins between paced packets, so egress gives no CPU use",
