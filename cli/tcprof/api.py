@@ -30,6 +30,7 @@ from tcprof.workflows.workloads import ObjectChoice
 from tcprof.workflows.workloads import choose as workloads
 from tcprof.workflows.xdp import XdpSettings, xdp
 from tcprof_analyze.explanation.findings import explain as findings
+from tcprof_analyze.explanation.packets import explain as packet_findings
 from tcprof_analyze.traces.counts import count as trace_counts
 from tcprof_analyze.traces.graph import profile as trace_profile
 from tcprof_bpf.objects.loaded import selector
@@ -92,6 +93,7 @@ __all__ = [
     "investigate",
     "load",
     "load_report",
+    "packet_findings",
     "profile",
     "read_cidrs",
     "read_packets",

@@ -18,6 +18,7 @@ from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.experiment import trials, versions
 from tcprof_profile.replay import confinement, subjects
+from tcprof_profile.trace import guests
 
 HERE = Path(__file__).parent
 SAMPLE = HERE / "formats" / "tcprof-explanation-1.json"
@@ -212,12 +213,13 @@ def own(entry):
     return workloads.choose(None, workloads.ObjectChoice(path, entry, ["jumps:0=leaf"]))
 
 
-def test_an_object_that_cannot_be_replayed_has_untested_suspects(root):
+def test_an_object_that_cannot_be_replayed_has_untested_suspects(root, monkeypatch):
+    monkeypatch.setattr(guests, "_IMAGES", ["/nowhere"])
     chosen = own("counts")
     result = explanation.explain(explain.explain("host", "host", chosen))
     assert (result.costs, result.findings, result.cleared) == (None, [], [])
     assert "memory-dependency" in {each.hazard for each in result.untested}
-    assert "uses a map" in result.notes[0]
+    assert "uses a map" in result.notes[0] and "A trace could be replayed, but" in result.notes[-1]
 
 
 def test_a_stall_in_an_objects_own_code_is_merged_away(root):

@@ -169,7 +169,9 @@ def _functions(sides: Sequence[Sequence[FunctionWork]], packets: Sequence[Packet
 
 
 def explain(experiment: Experiment) -> PacketExplanation:
-    """Of an experiment that has `packets`."""
+    """What each traced packet's tail calls cost, and where the gap between two is."""
+    if not experiment.packets:
+        raise BadInput("the experiment is not of traces", "Use `findings`.")
     times = _times(experiment)
     packets = [
         _packet(

@@ -286,7 +286,7 @@ def provenance(result: Result) -> Iterator[str]:
     if result.emulated:
         yield (
             f"{result.kernel} ({result.release}) ran under emulation: its times say nothing about hardware. "
-            f"To time its code on this CPU, use `tcprof replay` with the same arguments."
+            f"To time its code on this CPU, use `tcprof replay` with the same kernel and programs."
         )
     elif result.method == REPLAY:
         yield f"Replayed on {cpu}, with speculative store bypass {bypass}."

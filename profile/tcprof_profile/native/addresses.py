@@ -13,7 +13,8 @@ _DEVICES = 0xFFFF_FFFF_FF00_0000
 DETOURS = _DEVICES - IMAGE
 PRELUDE = DETOURS + (1 << 20)
 
-_LOWEST = 1 << 20
+#: No moved address is lower.
+LOWEST = 1 << 20
 _REST = range(1 << 32, 0x7F00 << 32)
 _HARNESS = range(CODE_WINDOW, CODE_WINDOW + (3 << 32))
 
@@ -38,5 +39,5 @@ def objection(address: int) -> str:
     if not is_kernel(address):
         return "not kernel memory with 4-level paging"
     native = moved(address)
-    fits = native >= _LOWEST if address >= IMAGE else native in _REST and native not in _HARNESS
+    fits = native >= LOWEST if address >= IMAGE else native in _REST and native not in _HARNESS
     return "" if fits else "where the replay process has no room"

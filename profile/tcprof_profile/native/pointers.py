@@ -13,7 +13,7 @@ from iced_x86 import FlowControl, Instruction, Mnemonic, OpKind, Register
 from tcprof_jit.x86.decode import ADDRESS_MASK, IMMEDIATES, Line
 from tcprof_jit.x86.trace import use
 from tcprof_profile.native import shifts
-from tcprof_profile.native.addresses import is_kernel, shift
+from tcprof_profile.native.addresses import LOWEST, is_kernel, objection, shift
 from tcprof_profile.native.shifts import FIXED, Equation, Held, Source, Sum
 from tcprof_profile.native.steps import FLAGS, GuestRun, GuestStep, Touch
 
@@ -23,6 +23,7 @@ GENERAL = range(Register.RAX, Register.R15 + 1)
 _MOST_TERMS = 8
 #: Two values that are nearer are two pointers into one object, or two plain numbers.
 _NEAR = 1 << 31
+_USER_END = 1 << 47
 _ZERO_FLAG = 1 << 6
 _CONDITIONAL_MOVES = {getattr(Mnemonic, name) for name in dir(Mnemonic) if name.startswith("CMOV")}
 _EXCHANGES = {Mnemonic.XCHG, Mnemonic.CMPXCHG, Mnemonic.XADD}
@@ -101,7 +102,7 @@ class _Follower:
             return loaded
         value = instruction.immediate(position) & ADDRESS_MASK
         # A per-CPU pointer is a distance, and can be any number. With 32 bits, only an address can shift.
-        if kind == OpKind.IMMEDIATE64 or (kind == OpKind.IMMEDIATE32TO64 and is_kernel(value)):
+        if kind == OpKind.IMMEDIATE64 or (kind == OpKind.IMMEDIATE32TO64 and not objection(value)):
             return _origin(Held.IMMEDIATE, instruction.ip, value)
         return Tracked(value)
 
@@ -119,9 +120,13 @@ class _Follower:
 
     def compared(self, one: Tracked, other: Tracked) -> None:
         """A pointer that is only compared, as the packet's end is, must shift with the other."""
-        if (is_kernel(one.value) and is_kernel(other.value)) or abs(one.value - other.value) < _NEAR:
+        pointers = [each for each in (one, other) if is_kernel(each.value) and each.origins]
+        if len(pointers) == 2 or abs(one.value - other.value) < _NEAR:
             terms = tuple(_total((one.origins, 1), (other.origins, -1)).items())
             self.comparisons[Equation(terms, shift(one.value) - shift(other.value))] = None
+        # The end of user memory must stay below the kernel's pointers, as for bpf_probe_read_kernel().
+        for limit in (each for each in (one, other) if pointers and abs(each.value - _USER_END) < _NEAR):
+            self.comparisons[Equation(tuple(limit.origins.items()), LOWEST - limit.value)] = None
 
     def step(self, step: GuestStep) -> None:
         line, loaded = step.line, _PLAIN
@@ -150,6 +155,9 @@ class _Follower:
             self.jumps.update({origin: target for origin in origins if len(origins) == 1 and origin != FIXED})
         elif instruction.mnemonic in _COMPARISONS:
             self.compared(first, second)
+        elif instruction.mnemonic in (Mnemonic.SHR, Mnemonic.SAR) and first.value < _USER_END:
+            # A distance between pointers, such as a physical address, must stay what it was.
+            self.comparisons[Equation(tuple(first.origins.items()), 0)] = None
         elif instruction.mnemonic == Mnemonic.CMPXCHG:
             self.compared(first, self.register(step, Register.RAX))
 

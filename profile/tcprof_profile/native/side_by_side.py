@@ -61,6 +61,7 @@ class SideBySideRuns(Instrument[Round]):
 
 
 def _mean(turns: Sequence[Round]) -> Batch:
-    """Of each turn's median."""
+    """Of the middle half of the turns, since a hypervisor's interruptions go unseen."""
     depth, repeats = turns[0].batches[0].depth, turns[0].batches[0].repeats
-    return Batch(depth, repeats, round(statistics.fmean(each.times()[depth] for each in turns), 3))
+    times, outer = sorted(each.times()[depth] for each in turns), len(turns) // 4
+    return Batch(depth, repeats, round(statistics.fmean(times[outer : len(times) - outer]), 3))
