@@ -124,14 +124,16 @@ def running(*arguments, after_rigs=0):
     """The command, and its rig, frozen in mid-traffic."""
     argv = [sys.executable, "-m", "tcprof", *arguments]
     with tools.spawn(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        seen, namespaces = set(), set()
+        seen, namespaces, loaded = set(), set(), 0
         while True:
             rig = wait_for(
                 lambda: children(process.pid).get(runner.NAME) not in seen and Rig.freeze(process.pid)
             )
             seen.add(rig.runner)
             namespaces.add(rig.namespaces)
-            if len(seen) > after_rigs:
+            # egress first tries iperf3's pacing, with no program loaded.
+            loaded += bool(rig.programs)
+            if loaded > after_rigs:
                 break
             rig.thaw()
         assert rig.programs and len(namespaces) == 1 and len(rig.holders()) > 3
