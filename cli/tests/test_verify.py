@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -106,6 +107,8 @@ def test_a_correct_jit_passes_every_check_that_its_shapes_allow(name):
         ("b801000000c9c3", "b80100000090c3", ["direct"], "stack", "not a return address"),
         ("488975f8", "48897510", ["framed"], "stack", "caller's stack frame"),
         ("48830001", "65ff0090", ["direct"], None, "cannot follow the direct shape"),
+        # A limit that is read from the kernel's memory.
+        ("48833821", "48394670", ["direct"], None, "reads kernel memory"),
     ],
 )
 def test_replay_names_a_fault_and_owns_up_to_what_it_cannot_follow(old, new, shapes, fault, words):
@@ -115,6 +118,20 @@ def test_replay_names_a_fault_and_owns_up_to_what_it_cannot_follow(old, new, sha
     else:
         assert outcomes(found)["limit"] is None and not found.broken
         assert any(words in each.found for each in found.checks)
+
+
+def test_replay_has_an_answer_for_any_code():
+    rng, recording = random.Random(0), shipped.load("v5.10")
+    recording.shapes = {"subprog": recording.shapes["subprog"]}
+    functions = [each for program in recording.shapes["subprog"].filled[:2] for each in program.functions]
+    seen = set()
+    for _ in range(150):
+        function = rng.choice(functions)
+        intact, at = function.code, rng.randrange(len(function.code) - 2)
+        function.code = saved.Hex(intact[:at] + rng.randbytes(2) + intact[at + 2 :])
+        seen.add(outcomes(api.verify(recording))["subprogram-limit"])
+        function.code = intact
+    assert seen == {True, False, None}
 
 
 def test_wrong_return_values_of_a_kernel_are_its_fault_and_no_error():

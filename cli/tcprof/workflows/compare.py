@@ -33,7 +33,7 @@ def compare(
 
     With no `b`, `a` is a saved result whose other kernels are held against its first. If a kernel fails
     a check of `verify`, the result is `broken` and holds no comparisons. With `every_shape` and no
-    `workloads`, kernels are timed in all the shapes that both have, and not only in the direct one.
+    `workloads`, kernels are timed in all the tail-call shapes that both have, and not only in the direct one.
     """
     run.check_seconds("--budget", settings.budget_s)
     meter, shapes = sides.HostMeter(settings), [each.shape for each in workloads or ()]
@@ -75,6 +75,8 @@ def compare(
     if every_shape and not workloads and all(side.live for side in both):
         workloads = [chain.workload(shape) for shape in SHAPES]
     shapes = sides.agree_on_shapes(both, workloads, every=every_shape)
+    if every_shape and not workloads:
+        shapes = [shape for shape in shapes if shape in SHAPES] or shapes
     if any(side.verification.broken for side in both):
         return accounts.joined(None, [_of_side("A", both[0], ()), _of_side("B", both[1], ())])
     timed = time_alike(*both, shapes, meter)

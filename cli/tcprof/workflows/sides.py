@@ -14,7 +14,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series, parse_depths
-from tcprof_core.documents.recording import BUILT_IN, OBJECT, SHAPES, Recording
+from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import BadInput, CannotMeasure, all_or_nothing
@@ -81,11 +81,11 @@ class KernelSide(Side):
         return msgspec.structs.replace(self._trace, name=self.name)
 
     def _recorded(self) -> Sequence[Workload] | None:
-        """The whole reference chain in place of a part, since `verify` needs every shape of it."""
+        """Every built-in shape in place of some: `verify` needs them, and its recording may be cached."""
         given = {each.shape: each for each in self.workloads}
-        if not (self.live and given.keys() & SHAPES):
+        if not (self.live and given.keys() & BUILT_IN):
             return self.workloads or None
-        return list(({shape: chain.workload(shape) for shape in SHAPES} | given).values())
+        return list(({shape: chain.workload(shape) for shape in BUILT_IN} | given).values())
 
     @cached_property
     def verification(self) -> Verification:

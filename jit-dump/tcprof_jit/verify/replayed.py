@@ -96,6 +96,8 @@ class _Trials:
         try:
             passage = self.stage.run(ChainLink(shape, 0), _route([shape] * 3))
             failed = passage.misstep and passage.misstep.behaviour in (Behaviour.NO_CRASH, Behaviour.BOUNDS)
+            if passage.read_array and not passage.read_prog:
+                raise Unmodelled("it reads kernel memory that was not recorded")
             if passage.read_array and (failed or not (passage.misstep or passage.calls == 2)):
                 raise Unmodelled("its prog array is not laid out as in any released kernel")
         except Unmodelled as obstacle:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic, Register
+from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register
 
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.documents.verification import Behaviour
@@ -68,6 +68,8 @@ class Passage:
     clobbered: list[str] = field(default_factory=list)
     #: Whether it read a stand-in for a prog array, whose true layout is not recorded.
     read_array: bool = False
+    #: Whether it went on to a program through that, which shows that it was a prog array that it read.
+    read_prog: bool = False
 
 
 class _Piece(NamedTuple):
@@ -174,8 +176,9 @@ class _Visit:
 
     def _branched(self, source: _Piece, branch: Instruction, address: int) -> tuple[_Piece, int]:
         piece, flow = self.stage.piece_at(address), branch.flow_control
+        direct = branch.op0_kind == OpKind.NEAR_BRANCH64 and address == branch.near_branch_target
         if piece is None:
-            if address == branch.near_branch_target:
+            if direct:
                 raise Unmodelled("it branches to kernel code that was not recorded")
             if flow == FlowControl.RETURN:
                 raise Misstep(Behaviour.STACK, "returns to what is not a return address")
@@ -185,11 +188,11 @@ class _Visit:
         elif flow == FlowControl.RETURN and address in self.returns:
             while self.returns.pop() != address:
                 pass
-        elif piece.is_main and piece.link and (piece is not source or address != branch.near_branch_target):
+        elif piece.is_main and piece.link and (piece is not source or not direct):
             self.passage.calls += 1
             self.link, handed = piece.link, self.cpu.registers[Register.RDI]
             self.wrong_context = None if handed == _CONTEXT else handed
-            if source.link and address == branch.near_branch_target:
+            if source.link and direct:
                 # A patched jump leads where the slot led when it was recorded.
                 self.link = self.wiring.get((source.shape, piece.link.number), piece.link)
                 address += self.stage.entries[self.link] - piece.address
@@ -210,6 +213,7 @@ class _Visit:
             return int.from_bytes(self.context[offset : offset + size], "little")
         if 0 <= (number := (address - _PROGS) // _PAGE) < len(self.stage.links):
             # Whichever field of a `bpf_prog` is read, it is `bpf_func`.
+            self.passage.read_prog = True
             return self.stage.entries[self.stage.links[number]] & (1 << 8 * size) - 1
         if self.wrong_context is not None and 0 <= address - self.wrong_context < _PAGE:
             raise Misstep(Behaviour.CONTEXT, "passes on something other than the context")
