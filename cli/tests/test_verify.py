@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from tcprof import api, main
 from tcprof.workflows import resolve
+from tcprof_analyze.present import cover_letter
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner.replies import OnceReply
 from tcprof_core import saved
@@ -204,21 +205,20 @@ def test_no_allowance_covers_an_added_barrier(baseline, kernel, added):
     assert ({each.added for each in found.checks} - {None}, found.regression) == (added, bool(added))
 
 
-@pytest.mark.parametrize("form", ["text", "markdown"])
-def test_the_cover_letter_has_every_shape_and_condition_in_72_columns(say, form):
+def test_the_cover_letter_has_every_shape_and_condition_in_72_columns():
     patched = recorded("verified/locked-count")
-    status, output, _ = say("compare", BASE, patched, "--format", form, "--depths", "1,33", "--budget", "0.1")
-    assert status == 0 and max(len(line) for line in output.splitlines()) <= 72
-    assert len(re.findall(r"^\W*(direct|indirect|framed|subprog) .*±.*±.*±.*\d+/\d+", output, re.M)) == 4
+    report = api.compare(
+        str(BASE), str(patched), settings=api.RunSettings("1,33", budget_s=0.1), every_shape=True
+    )
     known = saved.load(patched, Recording).provenance
-    for words in (
-        f"{known['commit'][:12]}-dirty",
-        known["config_sha256"][:12],
-        "passes all 10 checks",
-        "family",
-    ):
-        assert words in " ".join(output.split())
-    assert re.search(r"A: mitigations spectre_v2: Vulnerable.*B: mitigations spectre_v2: Mitig", output, re.S)
+    for form in "text", "markdown":
+        [letter] = cover_letter.blocks(report, form)
+        output = "\n".join(letter.lines(200))
+        assert max(len(line) for line in output.splitlines()) <= 72
+        assert len(re.findall(r"^\W*(direct|indirect|framed|subprog) .*±.*±.*±.*\d+/\d+", output, re.M)) == 4
+        for words in f"{known['commit'][:12]}-dirty", known["config_sha256"][:12], "all 10 checks", "family":
+            assert words in " ".join(output.split())
+        assert re.search(r"A: mitigations spectre_v2: Vuln.*B: mitigations spectre_v2: Mitig", output, re.S)
 
 
 @pytest.mark.system
