@@ -262,7 +262,15 @@ def mutated(trace, rng):
             del rows[step : min(step + rng.randrange(1, 9), len(rows) - 1)]
         else:
             fields["gs_base"] = saved.Address(wild)
-    return with_run(trace, rows, pages, **fields)
+    result = with_run(trace, rows, pages, **fields)
+    if rng.random() < 0.5:
+        # The images then agree with the pages, so that the programs are still taken apart and moved.
+        result.programs = [msgspec.structs.replace(each) for each in trace.programs]
+        for program in result.programs:
+            [main] = program.functions
+            code = result.runs[0].read(main.address, len(main.code))
+            program.functions = [msgspec.structs.replace(main, code=saved.Hex(code))]
+    return result
 
 
 def test_a_mutated_trace_is_proven_or_refused():

@@ -44,7 +44,10 @@ class TraceMemory(SharedMemory):
         pages = relocated.pages.copied()
         for routine in self._functions:
             start = self._starts[routine.index]
-            pages.write(start, routine.bodies[True].linked(start, self.address_of))
+            try:
+                pages.write(start, routine.bodies[True].linked(start, self.address_of))
+            except OverflowError as error:
+                raise relocated.guest.corrupt(f"{routine.name} branches out of the kernel") from error
         for source, target in relocated.usage.jumps.items():
             if target in relocated.programs.places:
                 move_pointer(pages, source, self.native(target) - target)

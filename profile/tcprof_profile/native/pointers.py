@@ -14,7 +14,7 @@ from tcprof_jit.x86.decode import ADDRESS_MASK, IMMEDIATES, Line
 from tcprof_jit.x86.trace import use
 from tcprof_profile.native import shifts
 from tcprof_profile.native.addresses import LOWEST, is_kernel, objection, shift
-from tcprof_profile.native.shifts import FIXED, Equation, Held, Source, Sum
+from tcprof_profile.native.shifts import FIXED, Equation, Held, Sum, ValueSource
 from tcprof_profile.native.steps import FLAGS, GuestRun, GuestStep, Touch
 
 WORD = 8
@@ -43,9 +43,9 @@ class Usage:
     """What a run did with its values and its memory."""
 
     #: What to add to each pointer.
-    shifts: Mapping[Source, int]
+    shifts: Mapping[ValueSource, int]
     #: The pointers that were jumped through, each with the address that it led to.
-    jumps: Mapping[Source, int]
+    jumps: Mapping[ValueSource, int]
     #: The bytes that were read before any write, and those that were written.
     read_first: set[int]
     written: set[int]
@@ -54,7 +54,7 @@ class Usage:
 
 
 def _total(*terms: tuple[Sum, int]) -> Sum:
-    total: dict[Source, int] = {}
+    total: dict[ValueSource, int] = {}
     for origins, factor in terms:
         for origin, times in origins.items():
             total[origin] = total.get(origin, 0) + times * factor
@@ -62,7 +62,7 @@ def _total(*terms: tuple[Sum, int]) -> Sum:
 
 
 def _origin(held: Held, at: int, value: int) -> Tracked:
-    return Tracked(value, {Source(held, at, value): 1})
+    return Tracked(value, {ValueSource(held, at, value): 1})
 
 
 def _fixed(address: int) -> Tracked:
@@ -81,7 +81,7 @@ class _Follower:
         self.written = set(range(guest.start[Register.RSP], guest.start[Register.RSP] + WORD))
         self.uses: dict[Equation, None] = {}
         self.comparisons: dict[Equation, None] = {}
-        self.jumps: dict[Source, int] = {}
+        self.jumps: dict[ValueSource, int] = {}
 
     def word(self, address: int) -> Tracked:
         if address in self.words:

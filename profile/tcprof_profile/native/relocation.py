@@ -12,7 +12,7 @@ from tcprof_profile.native import pointers, programs, stand_ins
 from tcprof_profile.native.addresses import moved, objection, shift
 from tcprof_profile.native.pointers import GENERAL, WORD, Usage
 from tcprof_profile.native.programs import Programs
-from tcprof_profile.native.shifts import Held, Source
+from tcprof_profile.native.shifts import Held, ValueSource
 from tcprof_profile.native.stand_ins import Replaced
 from tcprof_profile.native.steps import GuestRun
 
@@ -137,6 +137,6 @@ def _data(guest: GuestRun, usage: Usage, code_pages: set[int]) -> Pages:
     return pages
 
 
-def move_pointer(pages: Pages, source: Source, by: int) -> None:
+def move_pointer(pages: Pages, source: ValueSource, by: int) -> None:
     if source.held is Held.MEMORY:
         pages.write(moved(source.at), word(source.value + by))

@@ -24,7 +24,7 @@ class Held(IntEnum):
     DISPLACEMENT = 5
 
 
-class Source(NamedTuple):
+class ValueSource(NamedTuple):
     held: Held
     #: The register, or the address of the word or the instruction.
     at: int
@@ -32,13 +32,13 @@ class Source(NamedTuple):
 
 
 #: Shifts by one, so that its factor in a sum is a shift that is already known.
-FIXED = Source(Held.NOWHERE, 0, 0)
+FIXED = ValueSource(Held.NOWHERE, 0, 0)
 #: The factor of each source.
-Sum = Mapping[Source, int]
+Sum = Mapping[ValueSource, int]
 
 
 class Equation(NamedTuple):
-    terms: tuple[tuple[Source, int], ...]
+    terms: tuple[tuple[ValueSource, int], ...]
     #: What the shifts of the terms add up to.
     total: int
 
@@ -46,12 +46,12 @@ class Equation(NamedTuple):
 class _Solver:
     def __init__(self, equations: Sequence[Equation]) -> None:
         self.known = {FIXED: 1}
-        self._naming: dict[Source, list[Equation]] = defaultdict(list)
+        self._naming: dict[ValueSource, list[Equation]] = defaultdict(list)
         for equation in equations:
             for source, _ in equation.terms:
                 self._naming[source].append(equation)
 
-    def unknown(self, equation: Equation) -> list[tuple[Source, int]]:
+    def unknown(self, equation: Equation) -> list[tuple[ValueSource, int]]:
         return [term for term in equation.terms if term[0] not in self.known]
 
     def settle(self, equations: Sequence[Equation]) -> None:
@@ -64,13 +64,13 @@ class _Solver:
                 self.known[source] = (equation.total - rest) // factor
                 waiting += self._naming[source]
 
-    def assume(self, source: Source) -> None:
+    def assume(self, source: ValueSource) -> None:
         """That it shifts as its value does."""
         self.known[source] = shift(source.value)
         self.settle(self._naming[source])
 
 
-def solve(uses: Sequence[Equation], comparisons: Sequence[Equation]) -> dict[Source, int]:
+def solve(uses: Sequence[Equation], comparisons: Sequence[Equation]) -> dict[ValueSource, int]:
     """Comparisons only hand a shift on. Equations that disagree are left to the proof to find."""
     solver = _Solver([*uses, *comparisons])
     for source in dict.fromkeys(source for equation in uses for source, _ in equation.terms):

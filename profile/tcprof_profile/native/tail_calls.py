@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from iced_x86 import FlowControl
 
-from tcprof_core.documents.trace import REGISTERS, RSP
+from tcprof_core.documents.trace import PAGE_SIZE, REGISTERS, RSP
 from tcprof_jit.hazards import editing
 from tcprof_jit.hazards.editing import NoEdit, Replacement, Rewrite
 from tcprof_jit.image import traced
@@ -87,9 +87,9 @@ def _taken_calls(native: NativeRun) -> Iterator[_TakenCall]:
         after, prologue = range(landing, run.instructions), prologues[program.address]
         body = next((step for step in after if run.addresses[step] not in prologue), landing)
         targets = [lifted.places.get(run.addresses[step]) for step in (landing, body)]
-        if not (site and targets[0] and targets[1]):
-            raise NoEdit(f"the site of the call to {program.name} was not recognised")
         size = int(run.registers[body, REGISTERS.index("rbp")]) - int(run.registers[body, RSP])
+        if not (site and targets[0] and targets[1] and 0 <= size < PAGE_SIZE):
+            raise NoEdit(f"the site of the call to {program.name} was not recognised")
         yield _TakenCall(site, targets[0], targets[1], size)
         earliest = body
 
