@@ -99,7 +99,7 @@ def check_blocks(check: Check) -> Iterator[Block]:
         yield Text("Both sides ran just now, in the same rounds, so the machine's drift cancels.", Tone.NOTE)
     if same := [each.shape for each in check.checks if each.same_code]:
         yield Text(f"Both sides ran identical JIT code: {', '.join(same)}.")
-    if check.verification:
+    if check.verification and check.verification.tried:
         yield Text(f"Verify: {verification.in_brief(check.verification)}.", Tone.NOTE)
     yield Text(_conclusion(check), Tone.STRONG)
 

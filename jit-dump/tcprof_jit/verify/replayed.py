@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation, decisive
+from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Passage, RecordedChain, Wiring
 from tcprof_jit.verify.interpreter import Unmodelled
-from tcprof_jit.verify.stage import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Passage, Stage, Wiring
 
 _NEEDS = {
     Behaviour.SUBPROGRAM_LIMIT: "subprog",
@@ -43,13 +43,13 @@ def loop_fault(calls: int, most: int) -> str:
 class _Trials:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.stage = Stage(recording)
+        self.chain = RecordedChain(recording)
         self.seen: dict[Behaviour, list[Observation]] = defaultdict(list)
         #: Why a shape, or one run for a check, could not be followed.
         self.obstacles: dict[str, str] = {}
 
     def run_all(self) -> None:
-        shapes = [shape for shape in self.stage.shapes if self._can_follow(shape)]
+        shapes = [shape for shape in self.chain.shapes if self._can_follow(shape)]
         for shape in shapes:
             self._chain(shape)
         for first, second in itertools.product(shapes, repeat=2):
@@ -83,9 +83,9 @@ class _Trials:
             return "it takes a running kernel, as no recorded program goes on after its subprogram"
         if behaviour is Behaviour.NO_CRASH:
             return "it takes a running kernel"
-        if shape and shape not in self.stage.shapes:
+        if shape and shape not in self.chain.shapes:
             return f"the recording lacks the {shape} shape"
-        return "" if self.stage.shapes else "the recording lacks part of the reference chain"
+        return "" if self.chain.shapes else "the recording lacks part of the reference chain"
 
     def _note(self, behaviour: Behaviour, what: str, fault: str) -> None:
         found = f"{what} {fault}" if fault else ""
@@ -94,7 +94,7 @@ class _Trials:
     def _can_follow(self, shape: str) -> bool:
         """A call that fails on the stand-in for a prog array, and did not in the kernel, is not to blame."""
         try:
-            passage = self.stage.run(ChainLink(shape, 0), _route([shape] * 3))
+            passage = self.chain.run(ChainLink(shape, 0), _route([shape] * 3))
             failed = passage.misstep and passage.misstep.behaviour in (Behaviour.NO_CRASH, Behaviour.BOUNDS)
             if passage.read_array and not passage.read_prog:
                 raise Unmodelled("it reads kernel memory that was not recorded")
@@ -110,7 +110,7 @@ class _Trials:
     ) -> Passage | None:
         """None if it came to no end that `check` could judge. Every run checks the stack and registers."""
         try:
-            passage = self.stage.run(entry, wiring, mark)
+            passage = self.chain.run(entry, wiring, mark)
         except Unmodelled as obstacle:
             self.obstacles[check] = f"replay cannot follow {what}: {obstacle}"
             return None

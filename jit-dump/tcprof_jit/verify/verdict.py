@@ -14,8 +14,8 @@ from tcprof_core.documents.verification import (
     Verification,
     decisive,
 )
+from tcprof_jit.verify.chain import LIMIT
 from tcprof_jit.verify.replayed import by_replay
-from tcprof_jit.verify.stage import LIMIT
 
 #: The key of a recording's provenance for a source file that was newer than the image.
 _NEWER_SOURCE = "newer_source"

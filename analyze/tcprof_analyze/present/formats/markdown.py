@@ -72,7 +72,7 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
 
 
 def _hanging(block: Text) -> list[str]:
-    return wrapped(plain(block.text), block.label).splitlines()
+    return wrapped(plain(block.text), block.label, cut_words=True).splitlines()
 
 
 def _block(block: Block) -> str:

@@ -82,7 +82,7 @@ class _Piece(NamedTuple):
     is_main: bool
 
 
-class Stage:
+class RecordedChain:
     def __init__(self, recording: Recording) -> None:
         self.pieces: list[_Piece] = []
         self.entries: dict[ChainLink, int] = {}
@@ -143,8 +143,8 @@ def _is_whole(recording: Recording, name: str) -> bool:
 
 
 class _Visit:
-    def __init__(self, stage: Stage, entry: ChainLink, wiring: Wiring, mark: int) -> None:
-        self.stage, self.link, self.wiring = stage, entry, wiring
+    def __init__(self, chain: RecordedChain, entry: ChainLink, wiring: Wiring, mark: int) -> None:
+        self.chain, self.link, self.wiring = chain, entry, wiring
         self.passage = Passage()
         self.context = mark.to_bytes(4, "little") * (_PAGE // 4)
         self.stack = bytearray(b"\xa5" * _STACK_SIZE)
@@ -157,12 +157,12 @@ class _Visit:
         self.wrong_context: int | None = None
 
     def finish(self) -> None:
-        stage, address = self.stage, self.stage.entries[self.link]
-        piece, steps = stage.piece_at(address), 0
+        chain, address = self.chain, self.chain.entries[self.link]
+        piece, steps = chain.piece_at(address), 0
         self.cpu.push(_CALLER)
         while piece and self.passage.calls < MOST_CALLS:
             filled = piece.link is not None and (piece.shape, piece.link.number + 1) in self.wiring
-            instruction = stage.instruction(piece, address, filled)
+            instruction = chain.instruction(piece, address, filled)
             if instruction.is_invalid or instruction.mnemonic in (Mnemonic.INT3, Mnemonic.UD2):
                 raise Misstep(Behaviour.NO_CRASH, "runs into a trap or an invalid instruction")
             if (steps := steps + 1) > _MOST_STEPS_PER_CALL * (self.passage.calls + 1):
@@ -175,7 +175,7 @@ class _Visit:
                 piece, address = self._branched(piece, instruction, address)
 
     def _branched(self, source: _Piece, branch: Instruction, address: int) -> tuple[_Piece, int]:
-        piece, flow = self.stage.piece_at(address), branch.flow_control
+        piece, flow = self.chain.piece_at(address), branch.flow_control
         direct = branch.op0_kind == OpKind.NEAR_BRANCH64 and address == branch.near_branch_target
         if piece is None:
             if direct:
@@ -195,8 +195,8 @@ class _Visit:
             if source.link and direct:
                 # A patched jump leads where the slot led when it was recorded.
                 self.link = self.wiring.get((source.shape, piece.link.number), piece.link)
-                address += self.stage.entries[self.link] - piece.address
-                return self.stage.piece_at(address) or piece, address
+                address += self.chain.entries[self.link] - piece.address
+                return self.chain.piece_at(address) or piece, address
         return piece, address
 
     def _returned(self) -> None:
@@ -211,10 +211,10 @@ class _Visit:
             return int.from_bytes(self.stack[offset : offset + size].ljust(size, b"\xa5"), "little")
         if 0 <= (offset := address - _CONTEXT) <= _PAGE - size:
             return int.from_bytes(self.context[offset : offset + size], "little")
-        if 0 <= (number := (address - _PROGS) // _PAGE) < len(self.stage.links):
+        if 0 <= (number := (address - _PROGS) // _PAGE) < len(self.chain.links):
             # Whichever field of a `bpf_prog` is read, it is `bpf_func`.
             self.passage.read_prog = True
-            return self.stage.entries[self.stage.links[number]] & (1 << 8 * size) - 1
+            return self.chain.entries[self.chain.links[number]] & (1 << 8 * size) - 1
         if self.wrong_context is not None and 0 <= address - self.wrong_context < _PAGE:
             raise Misstep(Behaviour.CONTEXT, "passes on something other than the context")
         if self._is_stray(address):
@@ -223,18 +223,18 @@ class _Visit:
 
     def _is_stray(self, address: int) -> bool:
         """Whether it is no address of the kernel's, or is one of code."""
-        return address < _KERNEL or abs(address - _CALLER) < _PAGE or self.stage.piece_at(address) is not None
+        return address < _KERNEL or abs(address - _CALLER) < _PAGE or self.chain.piece_at(address) is not None
 
     def _read_array(self, address: int, size: int) -> int:
-        stage, shape = self.stage, self.link.shape
+        chain, shape = self.chain, self.link.shape
         self.passage.read_array = True
-        if size == 4 and stage.max_entries_at.setdefault(shape, address) == address:
+        if size == 4 and chain.max_entries_at.setdefault(shape, address) == address:
             return MAX_ENTRIES
         if size == 8:
-            index, rest = divmod(address - stage.slots_at.setdefault(shape, address - 8), 8)
+            index, rest = divmod(address - chain.slots_at.setdefault(shape, address - 8), 8)
             if not rest and 0 <= index < MAX_ENTRIES:
                 link = self.wiring.get((shape, index))
-                return _PROGS + _PAGE * stage.links.index(link) if link else 0
+                return _PROGS + _PAGE * chain.links.index(link) if link else 0
             if not rest and abs(index) < 1 << 33:
                 raise Misstep(Behaviour.BOUNDS, f"reads slot {index} of an array of {MAX_ENTRIES}")
         raise Unmodelled("it reads kernel memory that was not recorded")
