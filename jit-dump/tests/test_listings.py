@@ -71,6 +71,7 @@ def without_bytes(text):
         ("objdump-raw-image.txt", "direct-jmp", "program"),
         ("gdb-disassemble-r.txt", "unknown-thunk", "program"),
         ("bpfsnoop.txt", "direct-jmp", "program"),
+        ("counter-counts-down.txt", "direct-jmp", "parse_eth"),
         ("remark-after-bytes.txt", "direct-jmp", "parse_eth"),
         ("selftests-jited.txt", "unknown-thunk", "program"),
         pytest.param("gdb-x-i.txt", "direct-jmp", "program", marks=assembles),
