@@ -115,7 +115,7 @@ def _from_dump(text: str, path: Path) -> bytes:
     return data
 
 
-class Capture:
+class PacketCapture:
     """A pcap or pcapng file, compressed or not. The counts are whole once its frames have been read."""
 
     def __init__(self, path: Path) -> None:
@@ -180,7 +180,7 @@ class Capture:
 def sample(path: Path, most: int, seed: int = 1) -> Sample:
     """Up to `most` packets of a capture. Only they are ever held in memory."""
     rng = random.Random(seed)
-    capture = Capture(path)
+    capture = PacketCapture(path)
     kept: list[tuple[int, bytes]] = []
     for numbered in capture.frames():
         place = capture.fit - 1 if capture.fit <= most else int(rng.random() * capture.fit)

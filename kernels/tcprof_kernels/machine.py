@@ -61,7 +61,7 @@ class Machine(ABC):
 
 
 @dataclass(frozen=True)
-class Member:
+class FleetMember:
     """A kernel's place in a fleet, where a host that fails does not fail the job."""
 
     #: Its name in the inventory.
@@ -75,7 +75,7 @@ class Kernel(ABC):
 
     #: The KERNEL argument that named it.
     label: str
-    member: Member | None = None
+    member: FleetMember | None = None
     #: Whether it is the one that tcprof runs on.
     is_host = False
 

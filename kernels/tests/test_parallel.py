@@ -7,7 +7,7 @@ import pytest
 
 from tcprof_core.errors import CannotMeasure
 from tcprof_kernels import cancel, parallel
-from tcprof_kernels.machine import Member
+from tcprof_kernels.machine import FleetMember
 from tcprof_kernels.spec import open_kernel
 
 
@@ -36,7 +36,7 @@ def test_timed_jobs_of_one_computer_take_turns():
 def test_a_fleet_works_on_as_many_hosts_as_it_has_forks_and_no_more():
     kernels = [open_kernel(f"ssh://lab{number}") for number in range(6)]
     for kernel in kernels:
-        kernel.member = Member(kernel.label, forks=3)
+        kernel.member = FleetMember(kernel.label, forks=3)
     trio, working = threading.Barrier(3, timeout=60), set()
 
     def job(kernel):

@@ -7,7 +7,7 @@ import warnings
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from tcprof_bpf.capture import Capture
+from tcprof_bpf.capture import PacketCapture
 from tcprof_profile.rig import cidr_file
 
 
@@ -21,7 +21,7 @@ def read_cidrs(path: Path | str) -> list[IPv4Network]:
 
 def read_packets(path: Path | str) -> list[bytes]:
     """Each Ethernet frame of a capture that a test run takes, as `--pcap` reads them. VLAN tags stay."""
-    capture = Capture(Path(path))
+    capture = PacketCapture(Path(path))
     frames = [frame for _, frame in capture.frames()]
     for note in capture.notes():
         warnings.warn(f"{path}: {note}", stacklevel=3)

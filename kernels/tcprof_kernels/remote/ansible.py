@@ -13,7 +13,7 @@ from typing import Any
 from tcprof_core import progress, tools
 from tcprof_core.errors import BadInput, CannotMeasure, last_lines
 from tcprof_kernels.host import Host
-from tcprof_kernels.machine import Kernel, Machine, Member, Needs
+from tcprof_kernels.machine import FleetMember, Kernel, Machine, Needs
 from tcprof_kernels.remote.ssh import SshHost
 
 #: For each thing that a login depends on: its variables, the strongest first, and its names in ansible.cfg.
@@ -46,7 +46,7 @@ _ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class _Entry:
-    member: Member
+    member: FleetMember
     #: Ansible's configuration, and over it the host's variables.
     variables: Mapping[str, Any]
 
@@ -100,7 +100,7 @@ def hosts(spec: str) -> list[str]:
         )
     forks = max(1, config.get("DEFAULT_FORKS", _DEFAULT_FORKS))
     found = {
-        f"ansible:{inventory}:{name}": _Entry(Member(name, forks), config | variables.get(name, {}))
+        f"ansible:{inventory}:{name}": _Entry(FleetMember(name, forks), config | variables.get(name, {}))
         for name in names
     }
     _entries.update(found)
