@@ -23,11 +23,13 @@ from tcprof_profile.replay.proof import Proven
 from tcprof_profile.replay.sandbox import SetupFailed
 
 DEFAULT_BUDGET_S = 12.0
+#: For two recordings, which spend the second half only on verdicts that are in doubt.
+_LONGEST_DEFAULT_S = 2 * DEFAULT_BUDGET_S
 #: The names of the trials that bear on a verdict which is still in doubt.
 InDoubt = Callable[[Experiment], Collection[str]]
 
-#: This share of the budget is kept for the two sides, whose gap is the headline, and what is still in doubt.
-_LAST_SHARE = 0.25
+#: The most of the budget for every trial; then for those in doubt, if any; then for the two sides alone.
+_ALL_SHARE, _DOUBT_SHARE, _GAP_SHARE = 3 / 8, 1 / 2, 1 / 8
 #: The figures with SSBD decide no verdict.
 _SSBD_ROUNDS = 12
 _SIDES: tuple[SideName, SideName] = ("a", "b")
@@ -66,7 +68,7 @@ def conduct(
         notes=[note for each in originals for note in each.proven.chain.notes],
     )
     timed = _subjects(experiment, benches, series.depths_of(originals[0].proven, depths), conditions)
-    _time(experiment, timed, budget_s or DEFAULT_BUDGET_S, in_doubt)
+    _time(experiment, timed, budget_s or _LONGEST_DEFAULT_S, in_doubt)
     return experiment
 
 
@@ -146,13 +148,14 @@ def _time(
             subject.resting |= id(subject) not in needed
         return not names
 
-    first_s, last_s = (1 - _LAST_SHARE) * budget_s, _LAST_SHARE * budget_s
     with rounds.Filling(experiment, lambda: (each.rounds for each in everything)):
-        rounds.measure(
-            everything, first_s, "timing the edits", least=subjects.LEAST_ROUNDS, answered=answered
-        )
-        answered()
-        rounds.measure([each for each in everything if not each.resting], last_s, "timing the gap", least=1)
+        least = subjects.LEAST_ROUNDS
+        rounds.measure(everything, _ALL_SHARE * budget_s, "timing the edits", least=least, answered=answered)
+        if not answered():
+            rounds.measure(
+                everything, _DOUBT_SHARE * budget_s, "timing what is in doubt", least=1, answered=answered
+            )
+        rounds.measure([timed[side][0] for side in _SIDES], _GAP_SHARE * budget_s, "timing the gap", least=1)
 
 
 def _can_disable_bypass(proven: Proven, conditions: Conditions) -> bool:
