@@ -40,7 +40,7 @@ def compose(results: Results) -> Report:
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
     traced = changes.named_apart(results.all(Trace))
-    sampled = "Flame graphs of time" if traced else "Flame graphs"
+    sampled = "Flame graphs of time" if all(each.exact_instructions for each in profiles) else "Flame graphs"
     sections = [
         packets.times(results),
         *traces.sections(traced),
