@@ -11,7 +11,7 @@ from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import call_path
-from tcprof_jit.relink import portable
+from tcprof_jit.relink import building
 from tcprof_profile.replay import proof
 
 SHORT = ("--depths", "0,8,33", "--budget", "0.2", "--json")
@@ -62,7 +62,7 @@ def test_a_wrong_jump_table_is_not_timed():
     table = recording.shapes["jump-table"].jump_table
     table[5] = table[6]
     with pytest.raises(BadInput, match="makes 32 calls, not 33"):
-        proof.prove(portable.from_recording(recording, "jump-table"))
+        proof.prove(building.from_recording(recording, "jump-table"))
     table[5] += 1
     with pytest.raises(CannotMeasure, match="does not find the stages"):
         call_path(recording, "jump-table")
@@ -76,7 +76,7 @@ def test_a_kernel_with_gotox_runs_all_three(tcprof, tmp_path):
     recording = measurement.recording("r")
     for series in measurement.series:
         assert recording.shapes[series.shape].retvals == list(range(34))
-        traced = proof.count(proof.prove(portable.from_recording(recording, series.shape)))
+        traced = proof.count(proof.prove(building.from_recording(recording, series.shape)))
         assert traced.instructions_per_call == series.instructions_per_call
 
 

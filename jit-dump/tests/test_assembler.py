@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof_jit.image import shipped
-from tcprof_jit.relink import portable
+from tcprof_jit.relink import building
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.assembler import assemble, encode
 from tcprof_jit.x86.decode import instructions
@@ -55,7 +55,7 @@ def test_nonsense_is_refused(source):
 def test_code_at_its_recorded_address_differs_only_in_its_map_pointer(name):
     recording = shipped.load(name)
     for shape in recording.shapes:
-        chain = portable.from_recording(recording, shape)
+        chain = building.from_recording(recording, shape)
 
         def address_of(place, chain=chain):
             return chain.routines[place.routine].address + place.label
@@ -72,7 +72,7 @@ def test_code_at_its_recorded_address_differs_only_in_its_map_pointer(name):
 
 
 def test_a_short_branch_grows_when_an_edit_takes_its_target_out_of_reach():
-    chain = portable.from_recording(shipped.load("v5.10"), "direct")
+    chain = building.from_recording(shipped.load("v5.10"), "direct")
     check, following = next(
         p
         for p in zip(chain.routines[1].filled, chain.routines[1].filled[1:], strict=False)

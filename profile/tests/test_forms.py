@@ -16,7 +16,7 @@ from tcprof_jit.image.description import describe
 from tcprof_jit.image.importing import read_recording
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import call_path
-from tcprof_jit.relink import portable, vetting
+from tcprof_jit.relink import building, vetting
 from tcprof_jit.x86.assembler import assemble
 from tcprof_jit.x86.decode import instructions
 from tcprof_profile.experiment.versions import ProvenCode, Versions
@@ -34,7 +34,7 @@ def patched(name):
 
 
 def proven(recording, shape):
-    return ProvenCode.of(proof.prove(portable.from_recording(recording, shape)))
+    return ProvenCode.of(proof.prove(building.from_recording(recording, shape)))
 
 
 def check_counts(recording, shape):
@@ -218,7 +218,7 @@ def test_a_form_that_is_not_understood_is_shown_and_marked(tcprof, tmp_path):
     assert dump_document(recording)["shapes"]["direct"]["not_understood"]["link1"] == 1
     assert not diff_document(diff(patched("base"), recording))["identical"]
     with pytest.raises(CannotMeasure, match="does not understand the code of 1 of the tail calls of link0"):
-        portable.from_recording(recording, "direct")
+        building.from_recording(recording, "direct")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import shipped
 from tcprof_jit.image.path import call_path
-from tcprof_jit.relink import portable
+from tcprof_jit.relink import building
 from tcprof_jit.relink.portable import Unreplayable
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
@@ -37,7 +37,7 @@ MAP_POINTER = rb"\x48\xbe.{8}"
 
 
 def proven(recording, shape="direct"):
-    return proof.prove(portable.from_recording(recording, shape))
+    return proof.prove(building.from_recording(recording, shape))
 
 
 def altered(name, shape, change, program=None):
@@ -205,7 +205,7 @@ def test_damaged_code_is_refused_or_still_right(which, program, changes):
 
 def unvetted(*sources):
     """Code that vetting would refuse, to show what the sandbox does by itself."""
-    chain = portable.from_recording(shipped.load("v5.9"), "direct")
+    chain = building.from_recording(shipped.load("v5.9"), "direct")
     return chain.edited({Place(0, 0): [new_op(source) for source in sources]})
 
 
@@ -293,14 +293,14 @@ def test_the_recorded_placement_is_timed_beside_the_estimate_where_it_is_known()
 
 
 def test_the_recorded_placement_keeps_the_low_half_of_each_address():
-    chain = portable.from_recording(shipped.load("v6.12"), "indirect")
+    chain = building.from_recording(shipped.load("v6.12"), "indirect")
     addresses = placement.recorded(chain, random.Random(1)).addresses
     assert [a & 0xFFFFFFFF for a in addresses] == [routine.address & 0xFFFFFFFF for routine in chain.routines]
 
 
 @pytest.mark.parametrize(("name", "pages"), [("v5.9", range(34, 35)), ("v6.12", range(1, 4))])
 def test_random_placements_follow_the_kernels_allocator(name, pages):
-    chain = portable.from_recording(shipped.load(name), "direct")
+    chain = building.from_recording(shipped.load(name), "direct")
     placements = [placement.shuffled(chain, random.Random(seed)).addresses[:34] for seed in range(20)]
     assert all(len({address // 4096 for address in each}) in pages for each in placements)
     assert len({each[1] % 4096 for each in placements}) > 10

@@ -23,7 +23,8 @@ from tcprof_core.documents.recording import ALTERNATIVES, IMPORTED, LOADED, OWN_
 from tcprof_jit.diff import summary
 from tcprof_jit.diff.align import Status
 from tcprof_jit.diff.calls import counted
-from tcprof_jit.diff.changes import Diff, DiffSide, FunctionDiff, ShapeDiff
+from tcprof_jit.diff.changes import Diff, FunctionDiff, ShapeDiff
+from tcprof_jit.diff.side import DiffSide
 from tcprof_jit.hazards.marks import ListingMark, in_diff
 
 #: Of the sites in a group. `--full` lists all.

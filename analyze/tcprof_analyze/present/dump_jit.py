@@ -8,7 +8,7 @@ from tcprof_analyze.present.blocks import Block, Gap, Heading, Preformatted, Pre
 from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls, summary
-from tcprof_jit.diff.changes import DiffSide, side_of
+from tcprof_jit.diff.side import DiffSide, side_of
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.patching import patch_points
 from tcprof_jit.image.path import CallPath

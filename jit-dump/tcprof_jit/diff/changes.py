@@ -5,11 +5,11 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tcprof_core.documents.recording import ALTERNATIVES, OWN_PROGRAMS, NotLoaded, Recording
+from tcprof_core.documents.recording import ALTERNATIVES, OWN_PROGRAMS, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff import calls, pairing, site_groups
 from tcprof_jit.diff.align import Aligner, Cosmetic, Row, Status
-from tcprof_jit.image import description as verdict
+from tcprof_jit.diff.side import DiffSide, side_of
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.path import CallPath, first_path, path_through, typical_program
 from tcprof_jit.image.sites import Site
@@ -17,63 +17,6 @@ from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
 
 _NAMED_THUNKS = {Kind.RETPOLINE_THUNK, Kind.ITS_THUNK}
-
-
-@dataclass(frozen=True)
-class DiffSide:
-    """One shape on one kernel. With `rejected`, all else is None. Without a site, `path` is None."""
-
-    image: Image | None = None
-    path: CallPath | None = None
-    rejected: str | None = None
-
-    @property
-    def not_loaded(self) -> list[NotLoaded]:
-        return self.image.shape.not_loaded if self.image else []
-
-    @cached_property
-    def not_understood(self) -> dict[str, int]:
-        """By program, the tail calls whose code tcprof does not understand."""
-        image = self.image
-        if image is None:
-            return {}
-        if image.name in ALTERNATIVES:
-            return {} if self.path else {image.shape.entry: len(image.shape.retvals[1:])}
-        # The links of the reference chain are all alike.
-        alike = self.path and image.name not in OWN_PROGRAMS
-        programs = [self.path.listing.program] if self.path and alike else image.programs
-        return {name: missing for name in programs if (missing := image.not_understood(name))}
-
-    @property
-    def staged(self) -> bool:
-        """Whether it is an alternative, which has stages in place of sites."""
-        return self.image is not None and self.image.name in ALTERNATIVES
-
-    @property
-    def unit(self) -> str:
-        return "stage" if self.staged else "tail call"
-
-    @property
-    def caveats(self) -> list[str]:
-        notes = verdict.caveats(self.path) if self.path else []
-        if missing := sum(self.not_understood.values()):
-            first, *others = self.not_understood
-            where = first + f" and {len(others)} more" * bool(others)
-            notes.append(
-                f"the code of {calls.counted(missing, self.unit)}, in {where}, is not understood. "
-                "It is shown as plain disassembly, and not counted."
-            )
-        return notes
-
-    @property
-    def call(self) -> calls.LocatedSite | None:
-        """The site of `path`."""
-        found = calls.of_program(self.image, self.path.listing.program) if self.image and self.path else []
-        return next((each for each in found if self.path and each.site is self.path.site), None)
-
-    @property
-    def aspects(self) -> dict[str, str]:
-        return verdict.describe(self.image, self.path) if self.image and self.path else {}
 
 
 @dataclass(frozen=True)
@@ -85,9 +28,6 @@ class FunctionDiff:
     @property
     def differs(self) -> bool:
         return any(row.differs for row in self.rows)
-
-    def site_pairs(self) -> Iterator[tuple[Site | None, Site | None]]:
-        return itertools.zip_longest(self.a.sites if self.a else (), self.b.sites if self.b else ())
 
 
 @dataclass
@@ -234,16 +174,6 @@ def _shape_diff(
     result = ShapeDiff(name, DiffSide(left, path_a), DiffSide(right, path_b), same_bytecode, pairs, notes)
     notes += _notes(result, a.name, b.name)
     return result
-
-
-def side_of(recording: Recording, shape: str) -> DiffSide:
-    if shape in recording.rejected:
-        return DiffSide(rejected=recording.rejected[shape])
-    image = Image(recording, shape, lenient=True)
-    if shape in OWN_PROGRAMS and (found := calls.of_image(image)):
-        call = max(found, key=lambda each: calls.interest(image, each))
-        return DiffSide(image, path_through(image, call.listing, call.site))
-    return DiffSide(image, first_path(image))
 
 
 def _only_empty_sites(image: Image) -> bool:

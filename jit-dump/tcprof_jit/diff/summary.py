@@ -10,7 +10,8 @@ from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls
 from tcprof_jit.diff.align import Row
-from tcprof_jit.diff.changes import Diff, DiffSide, ShapeDiff, side_of
+from tcprof_jit.diff.changes import Diff, ShapeDiff
+from tcprof_jit.diff.side import DiffSide, side_of
 from tcprof_jit.image.patching import patch_points
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.text import Syntax, text

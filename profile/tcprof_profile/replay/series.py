@@ -11,7 +11,7 @@ from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series, store_bypass_disabled
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
-from tcprof_jit.relink import portable
+from tcprof_jit.relink import building
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile import rounds, timed_code
@@ -75,7 +75,7 @@ def host_facts() -> KernelFacts:
 
 def prove(recording: Recording, shape: str) -> Proven:
     """The chain, vetted, traced, and checked against its kernel's return value at every depth."""
-    return proof.prove(portable.from_recording(recording, shape))
+    return proof.prove(building.from_recording(recording, shape))
 
 
 def depths_of(proven: Proven, asked: Sequence[int] | None) -> Sequence[int]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import CannotMeasure
-from tcprof_jit.relink import portable
+from tcprof_jit.relink import building
 from tcprof_profile.replay import confinement, harness, placement, proof, sandbox, subjects, tracing
 from tcprof_profile.replay.confinement import Conditions
 from tcprof_profile.replay.harness import HarnessReply, SetupCall
@@ -84,7 +84,7 @@ def standalone(
     runs: int | None = None,
 ) -> Iterator[StandaloneReplay]:
     """A command that runs the chain `runs` times, or else about as often as fits in `seconds`."""
-    proven = proof.prove(portable.from_recording(recording, shape))
+    proven = proof.prove(building.from_recording(recording, shape))
     chain, rng = proven.chain, random.Random()
     depth = chain.depth if depth is None else depth
     where = placement.recorded(chain, rng) or placement.shuffled(chain, rng)
