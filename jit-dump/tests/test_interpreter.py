@@ -1,4 +1,4 @@
-"""The interpreter behind `verify`, against this CPU."""
+"""The interpreter behind `verify` and the emulator, against this CPU."""
 
 import ctypes
 import mmap
@@ -8,8 +8,8 @@ import random
 import pytest
 from iced_x86 import Register
 
-from tcprof_jit.verify.interpreter import Processor64, Unmodelled
 from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.interpreter import Processor64, Unmodelled
 
 #: On rax and rcx: add, or, adc, sbb, and, sub, xor, cmp, test, xchg, xadd, inc, dec, neg, and shifts by 1.
 OPERATIONS = [

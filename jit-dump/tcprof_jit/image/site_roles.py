@@ -12,6 +12,7 @@ from typing import NamedTuple
 from iced_x86 import ConditionCode, FlowControl, Mnemonic, OpKind, Register, RegisterExt
 
 from tcprof_jit.x86.decode import Line, instructions
+from tcprof_jit.x86.interpreter import signed
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.trace import READS, use
 
@@ -58,10 +59,6 @@ def _registers(code: bytes) -> tuple[frozenset[int], frozenset[int]]:
         used.reads.union(kept, [FLAGS] * bool(instruction.rflags_read)),
         used.writes.union([FLAGS] * bool(instruction.rflags_modified)),
     )
-
-
-def _signed(value: int) -> int:
-    return value - (value >> 63 << 64)
 
 
 def _loaded(address: frozenset[Role]) -> Role:
@@ -112,13 +109,15 @@ def _read(code: bytes) -> Reading:
                 parts = [values.get(register, counter) for register in (base, index) if register]
                 address = frozenset[Role]().union(*(part.sources for part in parts))
                 loaded = _loaded(address)
-                reading.offsets.setdefault(loaded, _signed(displacement) + sum(part.plus for part in parts))
+                reading.offsets.setdefault(
+                    loaded, signed(displacement, 64) + sum(part.plus for part in parts)
+                )
                 rest = (value.sources for register, value in given.items() if register not in (base, index))
                 sources, plus = frozenset([loaded]).union(*rest), 0
         if line.does(Mnemonic.LEA):
-            plus += _signed(instruction.memory_displacement)
+            plus += signed(instruction.memory_displacement, 64)
         elif instruction.mnemonic in _SUMS and line.immediate is not None:
-            plus += _SUMS[instruction.mnemonic] * _signed(line.immediate & (1 << 64) - 1)
+            plus += _SUMS[instruction.mnemonic] * signed(line.immediate & (1 << 64) - 1, 64)
         elif line.does(Mnemonic.MOV) and line.immediate is not None:
             plus = line.immediate
         written = outputs(line) - {Register.RSP}

@@ -14,8 +14,8 @@ from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic, OpKind, Regist
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.documents.verification import Behaviour
 from tcprof_jit.image.thunks import Thunks
-from tcprof_jit.verify.interpreter import Processor64, Unmodelled
 from tcprof_jit.x86.decode import ADDRESS_MASK
+from tcprof_jit.x86.interpreter import Processor64, Unmodelled
 
 LIMIT = 33
 #: As in chain.bpf.c.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation, decisive
 from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Passage, RecordedChain, Wiring
-from tcprof_jit.verify.interpreter import Unmodelled
+from tcprof_jit.x86.interpreter import Unmodelled
 
 _NEEDS = {
     Behaviour.SUBPROGRAM_LIMIT: "subprog",

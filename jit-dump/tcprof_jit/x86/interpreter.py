@@ -28,8 +28,14 @@ def _named(names: str) -> list[int]:
     return [getattr(Mnemonic, name) for name in names.split()]
 
 
-def _signed(value: int, bits: int) -> int:
+def signed(value: int, bits: int) -> int:
     return value - (value >> bits - 1 << bits)
+
+
+def operand_bits(i: Instruction, operand: int = 0) -> int:
+    if i.op_kind(operand) == OpKind.REGISTER:
+        return 8 * RegisterExt.size(i.op_register(operand))
+    return 8 * MemorySizeExt.size(i.memory_size)
 
 
 class Processor64:
@@ -41,11 +47,17 @@ class Processor64:
 
     def step(self, instruction: Instruction) -> int:
         """Returns the address of the next instruction."""
+        if instruction.segment_prefix in (Register.FS, Register.GS) and instruction.mnemonic not in _IDLE:
+            raise Unmodelled(f"it runs `{instruction}`")
+        return self.execute(instruction)
+
+    def execute(self, instruction: Instruction) -> int:
+        """`step`, with the base of every segment at 0."""
         mnemonic = instruction.mnemonic
         if mnemonic in _IDLE:
             return instruction.next_ip
         action = _ACTIONS.get(mnemonic)
-        if action is None or instruction.segment_prefix in (Register.FS, Register.GS):
+        if action is None:
             raise Unmodelled(f"it runs `{instruction}`")
         target = action(self, instruction)
         return instruction.next_ip if target is None else target
@@ -75,12 +87,6 @@ class Processor64:
             address += self._register(i.memory_index) * i.memory_index_scale
         return address & ADDRESS_MASK
 
-    @staticmethod
-    def _bits(i: Instruction, operand: int = 0) -> int:
-        if i.op_kind(operand) == OpKind.REGISTER:
-            return 8 * RegisterExt.size(i.op_register(operand))
-        return 8 * MemorySizeExt.size(i.memory_size)
-
     def _get(self, i: Instruction, operand: int) -> int:
         kind = i.op_kind(operand)
         if kind == OpKind.REGISTER:
@@ -95,7 +101,7 @@ class Processor64:
             raise Unmodelled(f"it runs `{i}`") from None
 
     def _set(self, i: Instruction, value: int, operand: int = 0) -> None:
-        bits = self._bits(i, operand)
+        bits = operand_bits(i, operand)
         mask = (1 << bits) - 1
         if i.op_kind(operand) == OpKind.MEMORY:
             self.bus.write(self._address(i), bits // 8, value & mask)
@@ -107,7 +113,7 @@ class Processor64:
         kept = self.registers[whole] & ~(mask << shift) if bits < 32 else 0
         self.registers[whole] = kept | (value & mask) << shift
 
-    def _holds(self, i: Instruction) -> bool:
+    def holds(self, i: Instruction) -> bool:
         less = self.sign != self.overflow
         match i.condition_code:
             case ConditionCode.E | ConditionCode.NE:
@@ -136,7 +142,7 @@ class Processor64:
         exact = a + sign * (b + carry)
         value = self._result(exact, bits)
         self.carry = exact != value
-        self.overflow = _signed(a, bits) + sign * (_signed(b, bits) + carry) != _signed(value, bits)
+        self.overflow = signed(a, bits) + sign * (signed(b, bits) + carry) != signed(value, bits)
         return value
 
     def _add(self, i: Instruction) -> None:
@@ -144,7 +150,7 @@ class Processor64:
         sign = 1 if mnemonic in (Mnemonic.ADD, Mnemonic.ADC, Mnemonic.XADD) else -1
         carry = self.carry and mnemonic in (Mnemonic.ADC, Mnemonic.SBB)
         old = self._get(i, 0)
-        value = self._sum(old, self._get(i, 1), sign, self._bits(i), carry)
+        value = self._sum(old, self._get(i, 1), sign, operand_bits(i), carry)
         if mnemonic != Mnemonic.CMP:
             self._set(i, value)
         if mnemonic == Mnemonic.XADD and i.op0_register != i.op1_register:
@@ -152,17 +158,17 @@ class Processor64:
 
     def _count(self, i: Instruction) -> None:
         carry = self.carry
-        self._set(i, self._sum(self._get(i, 0), 1, 1 if i.mnemonic == Mnemonic.INC else -1, self._bits(i)))
+        self._set(i, self._sum(self._get(i, 0), 1, 1 if i.mnemonic == Mnemonic.INC else -1, operand_bits(i)))
         self.carry = carry
 
     def _logic(self, i: Instruction) -> None:
-        value = self._result(_LOGIC[i.mnemonic](self._get(i, 0), self._get(i, 1)), self._bits(i))
+        value = self._result(_LOGIC[i.mnemonic](self._get(i, 0), self._get(i, 1)), operand_bits(i))
         self.carry = self.overflow = False
         if i.mnemonic != Mnemonic.TEST:
             self._set(i, value)
 
     def _shift(self, i: Instruction) -> None:
-        bits, value = self._bits(i), self._get(i, 0)
+        bits, value = operand_bits(i), self._get(i, 0)
         count = self._get(i, 1) & (63 if bits == 64 else 31)
         if count and i.mnemonic == Mnemonic.SHL:
             self.carry = bool(value << count >> bits & 1)
@@ -170,7 +176,7 @@ class Processor64:
             self.overflow = self.sign != self.carry
         elif count:
             self.overflow = i.mnemonic == Mnemonic.SHR and bool(value >> bits - 1)
-            value = _signed(value, bits) if i.mnemonic == Mnemonic.SAR else value
+            value = signed(value, bits) if i.mnemonic == Mnemonic.SAR else value
             self.carry = bool(value >> count - 1 & 1)
             value = self._result(value >> count, bits)
         self._set(i, value)
@@ -209,7 +215,7 @@ _IDLE = frozenset(
 )
 _BY_NAMES: dict[str, Callable[[Processor64, Instruction], int | None]] = {
     "MOV MOVZX": lambda cpu, i: cpu._set(i, cpu._get(i, 1)),
-    "MOVSX MOVSXD": lambda cpu, i: cpu._set(i, _signed(cpu._get(i, 1), cpu._bits(i, 1))),
+    "MOVSX MOVSXD": lambda cpu, i: cpu._set(i, signed(cpu._get(i, 1), operand_bits(i, 1))),
     "LEA": lambda cpu, i: cpu._set(i, cpu._address(i)),
     "XCHG": Processor64._exchange,
     "PUSH": lambda cpu, i: cpu.push(cpu._get(i, 0)),
@@ -217,15 +223,15 @@ _BY_NAMES: dict[str, Callable[[Processor64, Instruction], int | None]] = {
     "LEAVE": Processor64._leave,
     "ADD ADC XADD SUB SBB CMP": Processor64._add,
     "INC DEC": Processor64._count,
-    "NEG": lambda cpu, i: cpu._set(i, cpu._sum(0, cpu._get(i, 0), -1, cpu._bits(i))),
+    "NEG": lambda cpu, i: cpu._set(i, cpu._sum(0, cpu._get(i, 0), -1, operand_bits(i))),
     "NOT": lambda cpu, i: cpu._set(i, ~cpu._get(i, 0)),
     "AND TEST OR XOR": Processor64._logic,
     "SHL SHR SAR": Processor64._shift,
     "JMP": lambda cpu, i: cpu._get(i, 0),
     "CALL": Processor64._call,
     "RET": Processor64._return,
-    " ".join(f"J{c}" for c in _CONDITIONS): lambda cpu, i: i.near_branch_target if cpu._holds(i) else None,
-    " ".join(f"SET{c}" for c in _CONDITIONS): lambda cpu, i: cpu._set(i, cpu._holds(i)),
-    " ".join(f"CMOV{c}" for c in _CONDITIONS): lambda cpu, i: cpu._set(i, cpu._get(i, int(cpu._holds(i)))),
+    " ".join(f"J{c}" for c in _CONDITIONS): lambda cpu, i: i.near_branch_target if cpu.holds(i) else None,
+    " ".join(f"SET{c}" for c in _CONDITIONS): lambda cpu, i: cpu._set(i, cpu.holds(i)),
+    " ".join(f"CMOV{c}" for c in _CONDITIONS): lambda cpu, i: cpu._set(i, cpu._get(i, int(cpu.holds(i)))),
 }
 _ACTIONS = {mnemonic: action for names, action in _BY_NAMES.items() for mnemonic in _named(names)}
