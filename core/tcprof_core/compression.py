@@ -1,4 +1,4 @@
-"""Users' compressed files, told apart by their first bytes and never by their names."""
+"""Compressed files, told apart by their first bytes and never by their names."""
 
 import io
 import re

@@ -8,9 +8,8 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from tcprof_core import files
-from tcprof_core.errors import CannotMeasure
-from tcprof_kernels.fetch import compression
+from tcprof_core import compression, files
+from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_kernels.fetch.image import KernelImage
 
 FILE_NAME = re.compile(r"[\w-]{1,100}\.ko(\.(xz|gz|zst))?", re.ASCII)
@@ -55,13 +54,12 @@ def in_load_order(image: KernelImage, names: Iterable[str]) -> dict[str, bytes]:
 def _read(path: Path) -> tuple[bytes, str]:
     """A module's code, and its .modinfo with one "key=value" a line."""
     try:
-        with path.open("rb") as stream:
-            reader = compression.reader(stream, path.name)
+        with path.open("rb") as stream, compression.unpacked(stream, "it") as reader:
             code = bytearray()
             while len(code) < _SIZE_LIMIT and (chunk := reader.read(files.MIB)):
                 code += chunk
         section = ELFFile(io.BytesIO(code)).get_section_by_name(".modinfo")
         info = section.data() if section else b""
-    except (OSError, ELFError, *compression.ERRORS) as error:
+    except (OSError, ELFError, BadInput) as error:
         raise CannotMeasure(f"cannot read the module {path}: {error}", "Fetch or build it again.") from error
     return bytes(code), info.decode(errors="replace").replace("\0", "\n")

@@ -9,13 +9,14 @@ import re
 import shutil
 import tarfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from tcprof_core import files
+from tcprof_core import compression, files
 from tcprof_core.errors import BadInput
 from tcprof_kernels import cancel
-from tcprof_kernels.fetch import compression, modules
+from tcprof_kernels.fetch import modules
 
 _AR_MAGIC = b"!<arch>\n"
 PACKED_LIMIT = 2048 * files.MIB
@@ -31,9 +32,9 @@ _PLACES = {
 def unpack(package: Path, folder: Path, name: str) -> None:
     """Add the package's vmlinuz, config and modules/ to `folder`. `name` is what errors call it."""
     (folder / "modules").mkdir(exist_ok=True)
-    try:
+    with _archive(package, name, "data.tar") as (archive, stream):
         total = 0
-        for count, (member, content) in enumerate(_files(package, name, "data.tar")):
+        for count, member in enumerate(archive):
             cancel.check()
             total += member.size
             if total > UNPACKED_LIMIT or count > _MEMBER_LIMIT:
@@ -41,21 +42,20 @@ def unpack(package: Path, folder: Path, name: str) -> None:
                     f"{name} unpacks to over {UNPACKED_LIMIT // files.MIB} MiB or {_MEMBER_LIMIT} files",
                     "Name the kernel's image package, without debug symbols.",
                 )
-            if content and (place := _place(member.name.removeprefix("./"))):
+            if (place := _place(member.name.removeprefix("./"))) and (content := _content(archive, member)):
                 with (folder / place).open("wb") as target:
                     shutil.copyfileobj(content, target)
-    except (tarfile.TarError, *compression.ERRORS) as error:
-        raise _corrupt(name, str(error)) from error
+        # The checksum comes last, and tar takes a damaged header for the end of the archive.
+        if stream.read(files.MIB).strip(b"\0"):
+            raise _corrupt(name, "its data.tar has a damaged header")
 
 
 def control(package: Path, name: str) -> dict[str, str]:
     """The fields of the package's control file."""
-    try:
-        for member, content in _files(package, name, "control.tar"):
-            if content and member.name.removeprefix("./") == "control":
+    with _archive(package, name, "control.tar") as (archive, _):
+        for member in archive:
+            if member.name.removeprefix("./") == "control" and (content := _content(archive, member)):
                 return parse_fields(content.read(files.MIB).decode(errors="replace"))
-    except (tarfile.TarError, *compression.ERRORS) as error:
-        raise _corrupt(name, str(error)) from error
     raise _corrupt(name, "it has no control file")
 
 
@@ -79,19 +79,26 @@ def _place(path: str) -> str | None:
     return f"modules/{base}" if is_module else None
 
 
-def _files(package: Path, name: str, part: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    stream = compression.reader(*_ar_member(package, name, part))
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
-        for member in archive:
-            yield member, archive.extractfile(member) if member.isreg() else None
-    # The checksum comes last, and tar takes a damaged header for the end of the archive.
-    if stream.read(files.MIB).strip(b"\0"):
-        raise _corrupt(name, f"its {part} has a damaged header")
+@contextmanager
+def _archive(package: Path, name: str, part: str) -> Iterator[tuple[tarfile.TarFile, IO[bytes]]]:
+    """That tar file, and the stream that it reads."""
+    try:
+        with (
+            compression.unpacked(_ar_member(package, name, part), name) as stream,
+            tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive,
+        ):
+            yield archive, stream
+    except tarfile.TarError as error:
+        raise _corrupt(name, str(error)) from error
+
+
+def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:
+    return archive.extractfile(member) if member.isreg() else None
 
 
 # !<arch>
 # debian-binary   1734347400  0     0     100644  4         `
-def _ar_member(package: Path, name: str, prefix: str) -> tuple[IO[bytes], str]:
+def _ar_member(package: Path, name: str, prefix: str) -> IO[bytes]:
     if package.stat().st_size > PACKED_LIMIT:
         raise BadInput(f"{name} is over the limit of {PACKED_LIMIT // files.MIB} MiB", "Check the path.")
     with package.open("rb") as stream:
@@ -104,7 +111,7 @@ def _ar_member(package: Path, name: str, prefix: str) -> tuple[IO[bytes], str]:
             if stream.tell() + size > package.stat().st_size:
                 raise _corrupt(name, f"it ends within {member}")
             if member.startswith(prefix):
-                return io.BytesIO(stream.read(size)), member
+                return io.BytesIO(stream.read(size))
             stream.seek(size + size % 2, io.SEEK_CUR)
     raise _corrupt(name, f"it has no {prefix}")
 
