@@ -173,6 +173,7 @@ def test_a_crash_of_iperf3_is_reported_and_leaves_nothing(end):
         _, stderr = process.communicate(timeout=120)
     assert process.returncode == 125
     assert f"the iperf3 {end} died of signal 9" in stderr.decode()
+    assert "Check that iperf3 works" in stderr.decode()
     rig.await_end()
     assert not rig.cgroup.exists() and not rig.folder.exists()
 

@@ -57,8 +57,9 @@ def test_each_filter_leaves_the_rig_as_it_found_it():
         assert after == before.splitlines() and "dev client" in before
         assert [len(each.rounds) for each in rig.run.series] == [2] * 4
         os.kill(rig.holder, signal.SIGKILL)
-        with pytest.raises(CannotMeasure, match="held the rig's namespaces was killed"):
+        with pytest.raises(CannotMeasure, match="held the rig's namespaces was killed") as raised:
             egress.measure(rig, plan)
+        assert raised.value.remedy == "Run again."
 
 
 def xdp_plan(rules):

@@ -29,6 +29,8 @@ class Refusal(Reply):
 class ErrorReply(Reply, tag="error"):
     message: str
     errno: int
+    #: The tag of the request that failed.
+    request: str = ""
 
 
 class EchoReply(Reply, tag="mark"):

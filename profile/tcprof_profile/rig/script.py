@@ -1,5 +1,6 @@
 """The runner's commands that build the rig and send traffic across it. See runner/src/rig.h."""
 
+import errno
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,11 +11,13 @@ from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
     AttachedReply,
+    ErrorReply,
     HeldReply,
     PinnedReply,
     Reply,
     TrafficReply,
     of_kind,
+    parse,
 )
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core import tools
@@ -184,7 +187,7 @@ def _execute(
     try:
         return runner.decode(result)
     except CannotMeasure as error:
-        error.remedy = error.remedy or _remedy(error.message)
+        error.remedy = error.remedy or _remedy(of_kind(parse(result.text), ErrorReply))
         raise
 
 
@@ -201,10 +204,10 @@ def _flow(reply: TrafficReply, udp_payload: int | None) -> Flow:
     )
 
 
-def _remedy(message: str) -> str:
-    if "was killed" in message:
+def _remedy(errors: Sequence[ErrorReply]) -> str:
+    if any(each.errno == errno.ESRCH for each in errors):
         return "Run again."
-    if "iperf3" in message or "traffic" in message:
+    if any(each.request == requests.SendTraffic.__struct_config__.tag for each in errors):
         return "Check that iperf3 works on that machine and that nothing stops it, and run again."
     return "Use a kernel that has network namespaces, veth, tc and cgroup v2, such as debian:bookworm."
 

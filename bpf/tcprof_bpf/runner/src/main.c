@@ -10,6 +10,7 @@
 #define MAX_WORDS 64
 
 static struct command *commands;
+static const char *running = "";
 
 void add_command(struct command *command)
 {
@@ -29,6 +30,7 @@ void fail(const char *format, ...)
 	reply_begin("error");
 	reply_text("message", message);
 	reply_number("errno", error);
+	reply_text("request", running);
 	reply_end();
 	exit(1);
 }
@@ -101,6 +103,7 @@ static void execute(char *line)
 			continue;
 		if (line || count <= command->min_words)
 			fail("wrong number of arguments for %s", words[0]);
+		running = command->name;
 		command->run(words + 1);
 		return;
 	}
