@@ -191,7 +191,7 @@ def test_csv_holds_each_depth_and_no_formula():
 
 def test_bars_put_retpoline_on_beside_off():
     made = [series("v5.4", retpoline=True), series("v5.4-noretpoline", costs=(2, 2), retpoline=False)]
-    [axes] = plots.cost_at_depth([summarize(each) for each in made], depth=2).axes
+    _, axes = plots.overview([summarize(each) for each in made], depth=2).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["v5.4"]
     assert [bar.get_height() for bar in axes.patches] == [50, 44]
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["retpoline on", "retpoline off"]
@@ -202,7 +202,7 @@ def test_bars_put_retpoline_on_beside_off():
 )
 def test_bars_are_paired_by_release_whatever_their_names(name, release, labels):
     made = [series("a", retpoline=True), series(name, release=release, retpoline=False)]
-    [axes] = plots.cost_at_depth([summarize(each) for each in made], depth=2).axes
+    _, axes = plots.overview([summarize(each) for each in made], depth=2).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == labels
 
 

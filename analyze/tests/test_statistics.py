@@ -71,7 +71,7 @@ def test_blocks_keep_the_coverage_that_slow_drift_takes_from_single_rounds():
     random = np.random.default_rng(1)
     runs = [list(wandering(random, 160, 1, 0.7)) for _ in range(500)]
     assert statistics.fmean(estimates.drifting_mean(run).includes_zero for run in runs) > 0.92
-    assert statistics.fmean(estimates.mean_estimate(run).includes_zero for run in runs) < 0.7
+    assert statistics.fmean(stats.ttest_1samp(run, 0).pvalue >= 0.05 for run in runs) < 0.7
 
 
 def test_the_tests_are_scipys_where_each_round_is_a_block():

@@ -59,13 +59,6 @@ def t_quantile(degrees_of_freedom: float) -> float:
     return float(stdtrit(degrees_of_freedom, 0.975))
 
 
-def mean_estimate(samples: Sequence[float]) -> Estimate:
-    """The mean of two or more independent samples, with Student's interval."""
-    mean = statistics.fmean(samples)
-    margin = _student_margin(samples)
-    return Estimate(mean, mean - margin, mean + margin)
-
-
 def _moment(samples: Sequence[float], power: int) -> float:
     mean = statistics.fmean(samples)
     return statistics.fmean([(each - mean) ** power for each in samples])

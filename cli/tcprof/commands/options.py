@@ -57,7 +57,6 @@ Shapes = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Output = Annotated[Path | None, typer.Option("-o", "--output", help="Where to save the result.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace files that already exist.")]
-Plot = Annotated[Path | None, typer.Option("--plot", help="Draw the result into this SVG or PNG file.")]
 
 AllowIndirect = Annotated[
     list[str] | None,

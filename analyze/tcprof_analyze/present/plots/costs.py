@@ -44,14 +44,8 @@ def cost_by_depth(results: Sequence[Result], published: bool = False) -> Figure:
 
 
 @styled
-def cost_at_depth(results: Sequence[Result], depth: int | None = None, published: bool = False) -> Figure:
-    """A bar for each result at one depth, by default the greatest, with retpoline on beside off."""
-    return _figure(_panels(results, published), [_bars_at(results, depth)])
-
-
-@styled
 def overview(results: Sequence[Result], depth: int | None = None, published: bool = False) -> Figure:
-    """Both plots, side by side."""
+    """Those lines, and bars at one depth, by default the greatest, with retpoline on beside off."""
     return _figure(_panels(results, published), [_draw_lines, _bars_at(results, depth)])
 
 
