@@ -61,5 +61,6 @@ def _read(path: Path) -> tuple[bytes, str]:
         section = ELFFile(io.BytesIO(code)).get_section_by_name(".modinfo")
         info = section.data() if section else b""
     except (OSError, ELFError, BadInput) as error:
-        raise CannotMeasure(f"cannot read the module {path}: {error}", "Fetch or build it again.") from error
+        why = error.message if isinstance(error, BadInput) else error
+        raise CannotMeasure(f"cannot read the module {path}: {why}", "Fetch or build it again.") from error
     return bytes(code), info.decode(errors="replace").replace("\0", "\n")
