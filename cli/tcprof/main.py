@@ -105,17 +105,19 @@ def _root(
     \b
     A KERNEL is one of:
       v5.9                   a shipped recording (see `tcprof kernels`)
+      balancer-6.12          a shipped trace of one packet
       host                   the running kernel
       debian:bookworm        fetched through apt, booted under QEMU
       mainline:v5.9          Ubuntu's mainline build, booted under QEMU
       a vmlinuz, .deb or built source tree, booted under QEMU
       ssh://user@host:port   the kernel running there
       ansible:hosts.ini:lab  that of each host of an inventory, or of a group
-      a saved recording or result, or `bpftool prog dump jited` output
+      a saved recording, trace or result, or a pasted listing of JIT code
 
     \b
-    Example:
+    Examples:
       tcprof diff-jit v5.9 v5.10
+      tcprof investigate balancer-6.1 balancer-6.12
     """
 
 

@@ -127,7 +127,7 @@ def _inventory(inventory: kernels.Inventory) -> Iterator[Block]:
     others = [name for name in resolve.DEBIAN_NAMES if name not in cached]
     yield Gap()
     yield Text(f"Fetched on first use: {', '.join([*others, 'mainline:vX.Y'])}.")
-    yield Text("Also: host, ssh://user@host:port, a vmlinuz, a .deb or a built source tree.")
+    yield Text("Also: host, ssh://HOST, ansible:INVENTORY, a vmlinuz, a .deb or a built tree.")
 
 
 def _cached(cached: Sequence[kernels.Cached]) -> Table:
