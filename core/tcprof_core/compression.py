@@ -22,6 +22,18 @@ def is_compressed(start: bytes) -> bool:
     return _MAGIC.match(start) is not None
 
 
+def inflated(packed: bytes, limit: int) -> bytes | None:
+    """What zlib packed into a saved document. None if it is damaged, or over the limit."""
+    import zlib
+
+    stream = zlib.decompressobj()
+    try:
+        content = stream.decompress(packed, limit + 1)
+    except zlib.error:
+        return None
+    return content if stream.eof and len(content) <= limit else None
+
+
 @contextmanager
 def unpacked(stream: IO[bytes], name: object) -> Iterator[IO[bytes]]:
     """What the stream holds, whether or not it is compressed. `name` is what errors call it."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import Block, Heading, Preformatted, Presentation, Text, Tone
 from tcprof_analyze.present.dump_jit import (
-    count,
     header,
     label,
     patching,
@@ -19,6 +18,7 @@ from tcprof_analyze.present.dump_jit import (
     stand_in,
 )
 from tcprof_analyze.present.listings import Look
+from tcprof_analyze.present.numbers import count
 from tcprof_core.documents.recording import ALTERNATIVES, IMPORTED, LOADED, OWN_PROGRAMS
 from tcprof_jit.diff import summary
 from tcprof_jit.diff.align import Status

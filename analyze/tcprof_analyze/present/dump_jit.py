@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import Block, Gap, Heading, Preformatted, Presentation, Text, Tone
 from tcprof_analyze.present.listings import Look
+from tcprof_analyze.present.numbers import count
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_jit.diff import calls, summary
 from tcprof_jit.diff.side import DiffSide, side_of
@@ -32,10 +33,6 @@ def header(recording: Recording, letter: str = "") -> Iterator[Block]:
     yield Text(f"{recording.name}: {summary.origin(recording)}", Tone.STRONG, indent)
     for state in summary.mitigations(recording):
         yield Text(state, label="   ")
-
-
-def count(value: int | None) -> str:
-    return "unavailable" if value is None else str(value)
 
 
 def label(words: str) -> str:

@@ -21,6 +21,7 @@ from tcprof_analyze.present.numbers import (
     count,
     modes_of,
     percent_range,
+    store_bypass,
     with_margin,
 )
 from tcprof_core import packet_path
@@ -281,7 +282,6 @@ def _knees(result: Result) -> str:
 
 def provenance(result: Result) -> Iterator[str]:
     """How the figures were obtained."""
-    bypass = {True: "disabled (SSBD)", False: "allowed", None: "in an unknown state"}[result.ssbd]
     cpu = cpu_name(result)
     if result.emulated:
         yield (
@@ -289,9 +289,9 @@ def provenance(result: Result) -> Iterator[str]:
             f"To time its code on this CPU, use `tcprof replay` with the same kernel and programs."
         )
     elif result.method == REPLAY:
-        yield f"Replayed on {cpu}, with speculative store bypass {bypass}."
+        yield f"Replayed on {cpu}, with {store_bypass(result.ssbd)}."
     else:
-        yield f"Timed inside {result.release} on {cpu}, with speculative store bypass {bypass}."
+        yield f"Timed inside {result.release} on {cpu}, with {store_bypass(result.ssbd)}."
     if result.shape == "loaded":
         yield (
             f"± is a 95% interval for the mean of {result.rounds} windows of time. The kernel bills the "

@@ -1,4 +1,4 @@
-"""How estimates are written."""
+"""How estimates, and the conditions that they hold under, are written."""
 
 import math
 from collections.abc import Sequence
@@ -45,6 +45,11 @@ def modes_of(name: str, modes: Sequence["Mode"]) -> str:
     return (
         f"{name} has {len(modes)} modes: {', '.join(parts)} of the rounds. Its figure is the mean over all."
     )
+
+
+def store_bypass(ssbd: bool | None) -> str:
+    state = {True: "disabled (SSBD)", False: "allowed", None: "in an unknown state"}[ssbd]
+    return f"speculative store bypass {state}"
 
 
 def p_value(value: float | None) -> str:

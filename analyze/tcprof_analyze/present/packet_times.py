@@ -7,7 +7,8 @@ import msgspec
 
 from tcprof_analyze.calls.summary import Result, summarize
 from tcprof_analyze.present.blocks import Block, Table, Text, Tone
-from tcprof_analyze.present.numbers import UNAVAILABLE, percent_range, with_margin
+from tcprof_analyze.present.numbers import UNAVAILABLE, percent_range, store_bypass, with_margin
+from tcprof_analyze.present.trace import number
 from tcprof_analyze.traces import packet_times
 from tcprof_analyze.traces.packet_times import PacketTime, TimeChange
 from tcprof_core import packet_path
@@ -80,11 +81,10 @@ class PacketTimes:
 
     def _provenance(self) -> Iterator[str]:
         first = self.results[0]
-        bypass = {True: "disabled (SSBD)", False: "allowed", None: "in an unknown state"}[first.ssbd]
         taken_out = [path.preparing_ns.value for time in self.times for path in time.paths]
         low, high = (f"{each:.0f}" for each in (min(taken_out), max(taken_out)))
         yield (
-            f"Replayed on {cpu_name(first)}, with speculative store bypass {bypass}. Stepping, before "
+            f"Replayed on {cpu_name(first)}, with {store_bypass(first.ssbd)}. Stepping, before "
             "and after the repeats, showed the guest's path instruction for instruction. Putting memory back "
             f"and starting a run take {low if low == high else f'{low} to {high}'} ns, which are taken out."
         )
@@ -94,16 +94,11 @@ class PacketTimes:
         yield BLIND_SPOTS
 
 
-def instruction_count(count: float, *, sign: bool = False) -> str:
-    """A mean over paths need not be whole."""
-    return f"{count:{'+' * sign},.{int(count != round(count))}f}"
-
-
 def _row(result: Result, time: PacketTime) -> list[str]:
     about = "" if time.cycles_counted else "~"
     return [
         result.kernel,
-        instruction_count(time.instructions),
+        number(time.instructions),
         with_margin(result.ns_per_run),
         about + with_margin(time.cycles) if time.cycles else UNAVAILABLE,
         f"{about}{time.ipc:.2f}" if time.ipc else UNAVAILABLE,
@@ -112,7 +107,7 @@ def _row(result: Result, time: PacketTime) -> list[str]:
 
 def _change(change: TimeChange) -> str:
     count = change.instructions
-    work = f"{instruction_count(abs(count))} {'more' if count > 0 else 'fewer'}" if count else "as many"
+    work = f"{number(abs(count))} {'more' if count > 0 else 'fewer'}" if count else "as many"
     if change.ns.includes_zero:
         return (
             f"{change.b} runs {work} instructions {'than' if count else 'as'} {change.a}, and their times do "
@@ -131,7 +126,7 @@ def _by_path(result: Result, time: PacketTime) -> Table:
             packet_path.action(each.returned, result.program_type),
             str(each.packet),
             f"{each.share:.0%}",
-            instruction_count(each.instructions),
+            number(each.instructions),
             with_margin(each.ns),
         ]
         for each in time.paths

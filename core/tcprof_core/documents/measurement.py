@@ -5,13 +5,13 @@ import statistics
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from tcprof_core import estimates
+from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace_timing import TraceTiming
@@ -163,12 +163,9 @@ class SavedObject(msgspec.Struct):
         return cls(name, zlib.compress(content))
 
     def content(self) -> bytes:
-        stream = zlib.decompressobj()
-        with suppress(zlib.error):
-            content = stream.decompress(self.deflated, self.LIMIT + 1)
-            if stream.eof:
-                return content
-        raise BadInput(f"the saved copy of {self.name} is corrupt", "Measure it again.")
+        if (content := inflated(self.deflated, self.LIMIT)) is None:
+            raise BadInput(f"the saved copy of {self.name} is corrupt", "Measure it again.")
+        return content
 
 
 class Measurement(Document, kw_only=True):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 
+from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
 from tcprof_core.saved import Address, Document, Hex
@@ -190,10 +191,5 @@ def pack_pages(pages: Mapping[int, bytes]) -> bytes:
 
 def _inflate(packed: bytes, size: int) -> None:
     """Raises ValueError unless it unpacks to exactly that size."""
-    stream = zlib.decompressobj()
-    try:
-        is_whole = len(stream.decompress(packed, size + 1)) == size and stream.eof
-    except zlib.error:
-        is_whole = False
-    if not is_whole:
+    if (content := inflated(packed, size)) is None or len(content) != size:
         raise ValueError("a run's registers or pages are not of the size that it states")
