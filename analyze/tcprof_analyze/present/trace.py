@@ -73,12 +73,24 @@ def headline(found: TraceChanges) -> str:
         f"A packet takes {number(found.b)} instructions in {b}: {number(abs(found.change))} {direction} "
         f"than in {a} ({found.change / found.a:+z.1%})."
     )
-    # A kernel's compiler may inline one function into another, which moves no map's count.
-    by_map = abs(sum(each.change for each in found.maps)) > abs(found.change) / 2
-    rows = found.maps if by_map else found.functions
-    largest = ", ".join(f"{each.name} {number(each.change, signed=True)}" for each in rows[:_NAMED])
+    kind, rows = _telling(found)
+    largest = ", ".join(f"{name} {number(change, signed=True)}" for name, change in rows[:_NAMED])
     rest = f", and {len(rows) - _NAMED} more" if rows[_NAMED:] else ""
-    return f"{total} By {'map' if by_map else 'function'}: {largest}{rest}."
+    return f"{total} By {kind}: {largest}{rest}."
+
+
+def _telling(found: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
+    """The table that accounts for the change. Inlining in the kernel moves no map's or helper's count."""
+    maps, helpers, functions = (
+        [(each.name, each.change) for each in rows] for rows in (found.maps, found.helpers, found.functions)
+    )
+    if sum(change for _, change in maps) / found.change > 1 / 2:
+        return "map", maps
+    if not helpers:
+        return "function", functions
+    if own := round(found.change - sum(change for _, change in helpers), 1):
+        helpers.append(("the programs' own code", own))
+    return "helper", sorted(helpers, key=lambda row: -abs(row[1]))
 
 
 def difference(found: TraceChanges) -> Iterator[Block]:

@@ -1,5 +1,6 @@
 """Where the instructions of a trace go. Every figure is per packet: with several paths, a weighted mean."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -13,6 +14,8 @@ from tcprof_core.documents.recording import SourceLine
 from tcprof_core.documents.trace import CodePlace, Trace, TracedRun
 from tcprof_core.errors import TcprofError
 from tcprof_jit.image import traced
+
+_SENDS_EVENT = re.compile(r"bpf_ringbuf_reserve\w*|bpf_\w+_output")
 
 
 class Counted(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -109,7 +112,7 @@ def count(trace: Trace) -> TraceCounts:
         lines=_largest_first(tally.lines()),
         helpers=_largest_first(tally.named("helpers", calls="helper calls")),
         maps=_largest_first(tally.named("maps", calls="map calls")),
-        notes=trace.notes,
+        notes=[*trace.notes, *tally.notes()],
     )
 
 
@@ -126,6 +129,7 @@ class _Tally:
         self._lines: Counter[tuple[str, str, str]] = Counter()
         self._texts = {(line.file, line.line): line.text for line in trace.lines}
         self._sites = _sites(trace)
+        self._notes: dict[str, None] = {}
 
     def add(self, run: TracedRun) -> None:
         contexts, sums, line_of = list(stacks.contexts(self._trace, run)), self._sums, cache(self._line)
@@ -134,12 +138,14 @@ class _Tally:
             sums["programs"][context.program] += steps * run.weight
             sums["in kernel"][context.program] += steps * run.weight * context.in_kernel
             if self._trace.places:
-                self._lines[line_of(context.program, context.place)] += steps * run.weight
+                self._lines[line_of(context.bpf_address, context.place)] += steps * run.weight
         for call, steps in Counter(helper_calls.of_steps(self._trace, run, contexts)).items():
             for kind, name in (("helper", call.helper), ("map", call.map)) if call else ():
                 if name:
                     sums[f"{kind}s"][name] += steps * run.weight
                     sums[f"{kind} calls"][name] += run.weight
+            if call and (note := _note_on(call)):
+                self._notes[note] = None
         self._add_tail_calls(run, contexts)
 
     def _add_tail_calls(self, run: TracedRun, contexts: Sequence[StepContext]) -> None:
@@ -152,7 +158,7 @@ class _Tally:
                 sums["instructions"] += run.weight
                 step += 1
 
-    def _line(self, program: str, place: CodePlace | None) -> tuple[str, str, str]:
+    def _line(self, address: int, place: CodePlace | None) -> tuple[str, str, str]:
         """The name, function and text of the innermost line that is the user's."""
         frames = place.frames if place else ()
         for depth, frame in enumerate(frames):
@@ -160,7 +166,12 @@ class _Tally:
             if line.line and not line.in_libbpf:
                 called = f"{frames[depth - 1].function}(...)" if depth else ""
                 return line.place, frame.function, self._texts.get((line.file, line.line), called)
-        return ("[no line]", frames[-1].function, "") if frames else ("[prologue]", program, "")
+        if frames:
+            return "[no line]", frames[-1].function, ""
+        return "[prologue]", stacks.function_name(self._trace, address), ""
+
+    def notes(self) -> list[str]:
+        return list(self._notes)
 
     def named(self, kind: str, *, calls: str = "", in_kernel: str = "") -> Iterator[Counted]:
         each = self._trace.per_packet
@@ -183,6 +194,15 @@ class _Tally:
             fell_through=each(sums["tried"] - sums["taken"]) if known else None,
             instructions=each(sums["instructions"]) if known else None,
         )
+
+
+def _note_on(call: helper_calls.HelperCall) -> str:
+    if call.failure:
+        on = f" on {call.map}" if call.map else ""
+        return f"{call.helper}(){on} returned {call.failure}, so its count is that of a call that fails."
+    if _SENDS_EVENT.fullmatch(call.helper):
+        return f"The reader of {call.map} keeps up and stays awake. Waking one costs more."
+    return ""
 
 
 def _sites(trace: Trace) -> dict[int, int] | None:

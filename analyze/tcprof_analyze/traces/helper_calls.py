@@ -1,5 +1,6 @@
 """Which helper call each step of a trace is part of, and the map that the call works on."""
 
+import errno
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,16 +21,45 @@ _MAP_IN = {
         r"|bpf_sk_redirect_(map|hash)|bpf_timer_init"
     ),
 }
+#: These take a record that was reserved in a ring buffer.
+_ENDS_RECORD = re.compile(r"bpf_ringbuf_(submit|discard)")
 UNKNOWN_MAP = "[unknown map]"
+#: The helpers that can fail, by how they say so. A map lookup that misses has done its work.
+_GIVES_ERRNO = re.compile(
+    r".*_(update|delete|push|pop|peek)_elem|.*_output|bpf_(l[34]_csum_replace|clone_redirect|sk_assign)"
+    r"|bpf_(skb|xdp)_(adjust|change|store|load|pull|vlan|[gs]et_tunnel)_\w+|bpf_probe_read\w*"
+    r"|bpf_ringbuf_reserve_dynptr|bpf_(skb_|xdp_)?fib_lookup"
+)
+_GIVES_POINTER = re.compile(r"bpf_ringbuf_reserve|bpf_skc?_lookup_(tcp|udp)")
+_FIB_RESULTS = (
+    *("BLACKHOLE", "UNREACHABLE", "PROHIBIT", "NOT_FWDED", "FWD_DISABLED"),
+    *("UNSUPP_LWT", "NO_NEIGH", "FRAG_NEEDED", "NO_SRC_ADDR"),
+)
+_MAX_ERRNO = 4095
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class HelperCall:
     """One call, as it was made: two that are alike are not equal."""
 
     helper: str
     #: Empty if it takes none. A map that was found in the map `outer` is "outer[]".
     map: str
+    #: Set once it has returned.
+    returned: int | None = None
+
+    @property
+    def failure(self) -> str:
+        """What it returned, if that says that it failed."""
+        if self.returned is None:
+            return ""
+        # Before Linux 6.4, a map's own code returns an int.
+        value = (self.returned + (1 << 31)) % (1 << 32) - (1 << 31)
+        if _GIVES_ERRNO.fullmatch(self.helper) and -_MAX_ERRNO <= value < 0:
+            return f"-{errno.errorcode.get(-value, -value)}"
+        if self.helper.endswith("fib_lookup") and 0 < value <= len(_FIB_RESULTS):
+            return f"BPF_FIB_LKUP_RET_{_FIB_RESULTS[value - 1]}"
+        return "NULL" if _GIVES_POINTER.fullmatch(self.helper) and not self.returned else ""
 
 
 def of_steps(trace: Trace, run: TracedRun, contexts: Sequence[StepContext]) -> Iterator[HelperCall | None]:
@@ -38,21 +68,34 @@ def of_steps(trace: Trace, run: TracedRun, contexts: Sequence[StepContext]) -> I
     maps = {int(address): name for name, address in trace.maps.items()}
     # The latest call of each place, by where that starts and by each of its instructions.
     latest: dict[int, HelperCall] = {}
-    results: dict[int, str] = {}
+    # The calls under way, by where they end, and the ring buffer of each record.
+    awaited: dict[int, HelperCall] = {}
+    records: dict[int, str] = {}
+
+    def value(step: int, register: str) -> int:
+        return int(registers[step, REGISTERS.index(register)])
 
     def begin(step: int, helper: str, end: int) -> HelperCall:
         register = next((name for name, helpers in _MAP_IN.items() if helpers.fullmatch(helper)), None)
-        name = maps.get(int(registers[step, REGISTERS.index(register)]), UNKNOWN_MAP) if register else ""
-        if name and helper.endswith("lookup_elem"):
-            results[end] = name
-        return HelperCall(helper, name)
+        name = maps.get(value(step, register), UNKNOWN_MAP) if register else ""
+        if _ENDS_RECORD.fullmatch(helper):
+            name = records.get(value(step, "rdi"), UNKNOWN_MAP)
+        awaited[end] = HelperCall(helper, name)
+        return awaited[end]
+
+    def finish(step: int, call: HelperCall) -> None:
+        call.returned = value(step, "rax")
+        if call.map and call.helper.endswith("lookup_elem"):
+            maps.setdefault(call.returned, f"{call.map}[]")
+        elif call.helper == "bpf_ringbuf_reserve":
+            records[call.returned] = call.map
 
     for step, (address, context) in enumerate(zip(run.addresses, contexts, strict=True)):
         if context.in_kernel:
             yield latest.get(context.bpf_address)
             continue
-        if outer := results.pop(address, None):
-            maps.setdefault(int(registers[step, REGISTERS.index("rax")]), f"{outer}[]")
+        if ended := awaited.pop(address, None):
+            finish(step, ended)
         place, instruction = context.place, decoded[address]
         if place and place.helper and place.helper != _TAIL_CALL:
             if address == place.address or place.address not in latest:

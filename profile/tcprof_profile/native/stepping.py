@@ -128,12 +128,14 @@ class NativeRun:
         """Steps through the first run, makes many more, and if `twice` steps through another."""
         with self.start(Conditions(min(os.sched_getaffinity(0)))) as box:
             rows = self.step_through(box, with_memory=True)
-            left = box.memory.left_behind()
+            first = box.memory.left_behind()
             self.check_report(PACKET, box.ask(box.memory.request(1, _REPEATS)))
+            # Only a stepped run compares with the first: the flags that a spin lock saves hold the trap flag.
+            left = box.memory.left_behind()
             if twice:
                 self.step_through(box)
-            if box.memory.left_behind() != left:
-                raise self.guest.refusal("a later run leaves other values in memory than the first")
+                if box.memory.left_behind() != first:
+                    raise self.guest.refusal("a later run leaves other values in memory than the first")
             return Witnessed(box.memory, rows, left)
 
 

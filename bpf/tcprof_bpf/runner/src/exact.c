@@ -4,9 +4,11 @@
  * the same on every boot, and tcprof must know where their code and their maps are.
  */
 #include <linux/in.h>
+#include <linux/perf_event.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include "loads.h"
 
 /* tcprof has a breakpoint here. See trace/announced.py. */
@@ -14,6 +16,9 @@
 #define RET 0xc3
 /* The most arguments that a raw tracepoint has. */
 #define TRACEPOINT_ARGUMENTS 12
+#define PAGE 4096
+/* Holds the largest sample. */
+#define PERF_BUFFER_SIZE (16 * PAGE)
 
 static bool exact;
 
@@ -89,6 +94,66 @@ void fit_test_run(const struct program *program, struct bpf_test_run_opts *optio
 	/* These types take no packet. */
 	options->data_in = options->data_out = NULL;
 	options->data_size_in = options->data_size_out = options->repeat = 0;
+}
+
+/* The kernel wakes a reader that has caught up, so this one stays a header behind. */
+static void read_ring(const struct map *map)
+{
+	uint64_t *consumer = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, map->fd, 0);
+	uint64_t *producer = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, map->fd, PAGE);
+
+	if (consumer == MAP_FAILED || producer == MAP_FAILED)
+		fail("cannot read the ring buffer %s", map->name);
+	*consumer = *producer - BPF_RINGBUF_HDR_SZ;
+	munmap(consumer, PAGE);
+	munmap(producer, PAGE);
+}
+
+/* An event on the guest's one CPU, with an empty buffer. It replaces the one before. */
+static int new_perf_event(void)
+{
+	static void *buffer;
+	static int fd;
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_SOFTWARE,
+		.size = sizeof(attr),
+		.config = PERF_COUNT_SW_BPF_OUTPUT,
+		.sample_period = 1,
+		.sample_type = PERF_SAMPLE_RAW,
+		.watermark = 1,
+		.wakeup_watermark = PERF_BUFFER_SIZE,
+	};
+
+	if (buffer) {
+		munmap(buffer, PAGE + PERF_BUFFER_SIZE);
+		close(fd);
+	}
+	fd = syscall(SYS_perf_event_open, &attr, -1, 0, -1, 0);
+	if (fd < 0)
+		fail("cannot open a perf event");
+	buffer = mmap(NULL, PAGE + PERF_BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (buffer == MAP_FAILED)
+		fail("cannot map a perf event's buffer");
+	return fd;
+}
+
+void read_events(const struct load *load)
+{
+	uint32_t cpu = 0;
+	int event = -1;
+
+	for (size_t i = 0; exact && i < load->map_count; i++) {
+		const struct map *map = &load->maps[i];
+
+		if (map->fd >= 0 && map->type == BPF_MAP_TYPE_RINGBUF)
+			read_ring(map);
+		if (map->fd < 0 || map->type != BPF_MAP_TYPE_PERF_EVENT_ARRAY)
+			continue;
+		if (event < 0)
+			event = new_perf_event();
+		if (bpf_map_update_elem(map->fd, &cpu, &event, BPF_ANY))
+			fail("cannot put a perf event in %s", map->name);
+	}
 }
 
 static void query(int fd, struct bpf_prog_info *info)

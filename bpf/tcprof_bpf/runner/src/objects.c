@@ -281,6 +281,7 @@ int test_run(struct load *load, const struct program *program, struct bpf_test_r
 		memcpy(load->context + offsetof(struct xdp_md, data_end), &options->data_size_in,
 		       sizeof(options->data_size_in));
 	fit_test_run(program, options);
+	read_events(load);
 	return -bpf_prog_test_run_opts(program->fd, options);
 }
 
