@@ -54,6 +54,37 @@ def test_what_changed_comes_first(ask):
     assert "By map: blocked -179" in shown
 
 
+def test_the_headline_names_what_accounts_for_the_change():
+    def rows(**found):
+        return [changes.CountChange(name=name, a=100, b=100 + by, change=by) for name, by in found.items()]
+
+    def named(change, **tables):
+        tables = {
+            "functions": rows(f=change),
+            "programs": [],
+            "lines": [],
+            "helpers": [],
+            "maps": [],
+        } | tables
+        found = changes.TraceChanges(
+            a_kernel="a", b_kernel="b", a=500, b=500 + change, change=change, **tables
+        )
+        return present.headline(found).partition(" By ")[2]
+
+    shrunk = {"maps": rows(flows=-30), "helpers": rows(grow=60, lookup=-30)}
+    assert named(40, **shrunk) == "helper: grow +60, lookup -30, the programs' own code +10."
+    assert named(-2, **shrunk) == "helper: grow +60, the programs' own code -32, lookup -30."
+    assert named(-35, **shrunk) == "map: flows -30."
+    assert named(5) == "function: f +5."
+
+
+def test_bisect_takes_traces(ask, tmp_path):
+    same = edited(tmp_path / "same.json")
+    status, shown, _ = ask("bisect", NEW, same, OLD, "--measure", "instructions", "--json")
+    assert (status, shown["last_unchanged"], shown["first_changed"]) == (0, str(same), OLD)
+    assert "By map: blocked -179" in " ".join(ask("bisect", OLD, NEW, "--measure", "instructions")[1].split())
+
+
 def test_the_sample_of_the_format_opens_whole():
     body = json.loads(SAMPLE.read_text())
     found = api.load(SAMPLE, api.Trace)

@@ -141,6 +141,29 @@ def test_a_callback_is_counted_under_its_helper(trace):
     assert ["bpf:lookups", "bpf_loop", "bpf:look_up", "bpf_map_lookup_elem"] in stacks
 
 
+@pytest.fixture(scope="module")
+def notifying(trace):
+    return trace(workload("notify"))
+
+
+def test_events_have_a_reader_and_helpers_that_fail_are_named(notifying):
+    counts = api.trace_counts(notifying)
+    assert counts.returned_name == "XDP_PASS"
+    assert "perf_output_sample" in by_name(counts.functions)
+    assert "irq_work_queue" not in by_name(counts.functions)
+    assert by_name(counts.maps)["ring"].calls == 2
+    assert [note.partition(",")[0] for note in counts.notes if "fails" in note] == [
+        "bpf_fib_lookup() returned BPF_FIB_LKUP_RET_FWD_DISABLED",
+        "bpf_map_delete_elem() on nested returned -ENOENT",
+    ]
+    assert {row.function for row in counts.lines if row.name == "[prologue]"} == {"notify", "count_event"}
+
+
+def test_explain_takes_a_spin_lock(notifying):
+    """It saves the flags in memory, which differ while the run is stepped."""
+    assert api.explain(notifying, None, budget_s=0.05).packets[0].instructions == notifying.instructions
+
+
 @pytest.mark.parametrize(
     ("entry", "returned"),
     [("tracepoint", 11), ("lookup", 1), ("system_call", 13), ("dissector", 2), ("on_entry", 0)],

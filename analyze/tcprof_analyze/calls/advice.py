@@ -86,9 +86,13 @@ def _spread(series: Series) -> str:
         samples, unit = [times[max(times)] for each in series.rounds if (times := each.times())], "packet"
     if len(samples) < 2 or (mean := estimates.drifting_mean(samples)).margin <= WIDE * abs(mean.value):
         return ""
+    low, high, margin = (
+        f"{float(f'{value:.{digits}g}'):z,g}"
+        for value, digits in ((min(samples), 3), (max(samples), 3), (mean.margin, 2))
+    )
     return (
-        f"{series.kernel}, {series.shape} is noisy: its {len(samples)} rounds range from {min(samples):z.3g} "
-        f"to {max(samples):z.3g} ns a {unit}, and the mean is known to ±{mean.margin:.2g} ns."
+        f"{series.kernel}, {series.shape} is noisy: its {len(samples)} rounds range from {low} "
+        f"to {high} ns a {unit}, and the mean is known to ±{margin} ns."
     )
 
 

@@ -152,7 +152,8 @@ def bisection_blocks(result: Bisection) -> Iterator[Block]:
     for step in result.steps:
         if step.kernel == result.first_changed:
             yield from _sites(step.checks)
-            yield from (block for each in step.checks if each.changes for block in trace.growth(each.changes))
+            for found in filter(None, (each.changes for each in step.checks)):
+                yield from trace.difference(found)
         if step.changed is None:
             yield Text(f"Skipped {step.kernel}: {step.reason}")
     yield Text(_finding(result), Tone.STRONG)

@@ -84,7 +84,7 @@ def _telling(found: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
     maps, helpers, functions = (
         [(each.name, each.change) for each in rows] for rows in (found.maps, found.helpers, found.functions)
     )
-    if sum(change for _, change in maps) / found.change > 1 / 2:
+    if abs(sum(change for _, change in maps) - found.change) < abs(found.change) / 2:
         return "map", maps
     if not helpers:
         return "function", functions

@@ -10,7 +10,7 @@ from tcprof_analyze.regressions.checking import Gate
 from tcprof_analyze.regressions.gates import Judgement, Measure, Verdict
 from tcprof_analyze.regressions.sides import Side
 from tcprof_core.documents.verification import Verification
-from tcprof_core.errors import CannotMeasure
+from tcprof_core.errors import BadInput, CannotMeasure
 
 
 class Skip(StrEnum):
@@ -73,14 +73,21 @@ def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
         gate, replay=not all(side.in_kernel for side in sides), either_way=True, in_step=False
     )
     by_code = gate.measure != "time" or gate.replay
+    saved = next((side.trace() for side in sides if side.is_trace), None)
+    by_trace = by_code and gate.measure != "kind" and (saved is not None or start.needs_trace)
     # A failure of the first kernel must end the search, not skip each of the others.
-    for shape in gate.shapes if by_code and not start.verification.broken else ():
-        start.recording.shape(shape)
+    if by_trace:
+        start.trace(like=saved)
+    elif by_code and not start.verification.broken:
+        for shape in gate.shapes:
+            start.recording.shape(shape)
     steps: list[BisectionStep] = []
     warnings: list[str] = []
 
     def changed(index: int) -> bool | None:
         try:
+            if by_trace:
+                _trace(sides[index], start)
             checks, notes = gate.judge(start, sides[index])
         except CannotMeasure as error:
             if not by_code and not start.series:
@@ -106,6 +113,15 @@ def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
         warnings=list(dict.fromkeys(warnings)),
         broken=[side.verification for side in sides if side.spec in broken],
     )
+
+
+def _trace(side: Side, start: Side) -> None:
+    """A kernel that rejects the programs is skipped, and is not judged in another way than the rest."""
+    try:
+        if side.live and not side.verification.broken:
+            side.trace(like=start.trace())
+    except BadInput as error:
+        raise CannotMeasure(error.message, error.remedy) from error
 
 
 def _step(kernel: str, checks: list[Judgement], min_change: float) -> BisectionStep:

@@ -8,6 +8,7 @@ from tcprof.commands import dry_run, groups, options
 from tcprof.commands.check import Measure
 from tcprof.finish import show
 from tcprof_analyze.present.blocks import Presentation
+from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.errors import CannotMeasure
 
 app = options.new_app()
@@ -30,6 +31,7 @@ def bisect(
     ] = None,
     cpu_id: options.CpuId = None,
     *,
+    choice: groups.Object,
     outputs: groups.Printed,
     access: groups.KernelAccess,
 ) -> None:
@@ -38,8 +40,9 @@ def bisect(
     Recordings are all looked at, and kernels that must boot are searched by halving.
 
     \b
-    Example:
+    Examples:
       tcprof bisect v5.5 v5.9 v5.10 debian:bookworm --measure instructions
+      tcprof bisect debian:bullseye debian:bookworm debian:trixie --setup prog.toml
     """
     from tcprof.workflows import bisect as workflow
     from tcprof.workflows import check, run, workloads
@@ -47,12 +50,12 @@ def bisect(
 
     least = None if min_change is None else check.parse_share("--min-change", min_change)
     if access.dry_run:
-        dry_run.show(kernels, access)
+        dry_run.show(kernels, access, choice)
         return
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
-    result = workflow.bisect(
-        kernels, measure, least, workloads.choose(shape) if shape else None, settings, access
-    )
+    named = shape or choice != NO_OBJECT
+    chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
+    result = workflow.bisect(kernels, measure, least, chosen, settings, access)
     show(Presentation(lambda: result, lambda: gates.bisection_blocks(result), result.warnings), outputs)
     if result.undecided:
         raise typer.Exit(CannotMeasure.exit_status)

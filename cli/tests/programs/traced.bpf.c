@@ -98,6 +98,58 @@ int chance(struct __sk_buff *skb)
 	return bpf_ktime_get_ns() ? key ^ bpf_get_hash_recalc(skb) : 0;
 }
 
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4096);
+} ring SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__type(key, __u32);
+	__type(value, __u32);
+} samples SEC(".maps");
+
+struct guarded {
+	struct bpf_spin_lock lock;
+	__u32 sent;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct guarded);
+} totals SEC(".maps");
+
+static __noinline int count_event(void)
+{
+	struct guarded *total = bpf_map_lookup_elem(&totals, &(__u32){0});
+
+	if (!total)
+		return XDP_ABORTED;
+	bpf_spin_lock(&total->lock);
+	total->sent++;
+	bpf_spin_unlock(&total->lock);
+	return XDP_PASS;
+}
+
+/* Passes only if both its events find room, and the ring holds just one. Two other calls fail. */
+SEC("xdp")
+int notify(struct xdp_md *ctx)
+{
+	struct bpf_fib_lookup route = {.family = 2, .ifindex = 1};
+	void *record = bpf_ringbuf_reserve(&ring, 3000, 0);
+
+	if (!record)
+		return XDP_DROP;
+	bpf_ringbuf_submit(record, 0);
+	if (bpf_perf_event_output(ctx, &samples, BPF_F_CURRENT_CPU, &route, sizeof(route)))
+		return XDP_DROP;
+	bpf_fib_lookup(ctx, &route, sizeof(route), 0);
+	bpf_map_delete_elem(&nested, &route.ifindex);
+	return count_event();
+}
+
 SEC("raw_tp")
 int tracepoint(__u64 *arguments)
 {

@@ -60,7 +60,7 @@ def guest_for(kernel: Kernel, cpu: str) -> Guest:
 
 def _like_host(cpu: str) -> Guest:
     images = [pattern.format(os.uname().release) for pattern in _IMAGES]
-    words = [word for word in _CMDLINE.read_text().split() if _SHAPING.fullmatch(word)]
+    words = [word for word in _CMDLINE.read_text().partition(" -- ")[0].split() if _SHAPING.fullmatch(word)]
     for image in images:
         if os.access(image, os.R_OK) and isinstance(
             guest := open_kernel("@".join([image, *words]), cpu=cpu), Guest
