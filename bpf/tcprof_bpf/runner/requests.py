@@ -40,10 +40,6 @@ class StartLoad(RunnerRequest, tag="start"):
     handle: str
 
 
-class Unload(RunnerRequest, tag="unload"):
-    handle: str
-
-
 class SetAlias(RunnerRequest, tag="alias"):
     own_name: str
     name: str

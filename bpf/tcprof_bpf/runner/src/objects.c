@@ -47,19 +47,12 @@ struct load *new_load(const char *handle)
 	return loads = load;
 }
 
-static struct load **find_link(const char *handle)
-{
-	for (struct load **link = &loads; *link; link = &(*link)->next)
-		if (!strcmp((*link)->handle, handle))
-			return link;
-	fail("nothing was loaded as %s", handle);
-}
-
 struct load *find_load(const char *handle)
 {
-	struct load *load = *find_link(handle);
-
-	return load->rejected ? NULL : load;
+	for (struct load *load = loads; load; load = load->next)
+		if (!strcmp(load->handle, handle))
+			return load->rejected ? NULL : load;
+	fail("nothing was loaded as %s", handle);
 }
 
 /* Room for one more element. */
@@ -224,19 +217,6 @@ COMMAND(load, 2)
 COMMAND(start, 1)
 {
 	new_load(words[0]);
-}
-
-/* unload HANDLE. Undoes the load command. */
-COMMAND(unload, 1)
-{
-	struct load **link = find_link(words[0]), *load = *link;
-
-	*link = load->next;
-	bpf_object__close(load->object);
-	free(load->programs);
-	free(load->maps);
-	free(load->handle);
-	free(load);
 }
 
 int put_in_slot(struct map *map, uint32_t index, int fd)
