@@ -121,6 +121,19 @@ def test_replay_names_a_fault_and_owns_up_to_what_it_cannot_follow(old, new, sha
         assert any(words in each.found for each in found.checks)
 
 
+def test_replay_follows_a_branch_that_tests_no_flag():
+    found = outcomes(api.verify(edited("4885c974", "0f1f00e3", ["indirect"])))
+    assert found["bounds"] and found["empty-slot"] and found["limit"]
+
+
+def test_each_kind_of_site_loops_alone_in_the_kernel():
+    """In a mix, another site's test of the limit would stop the loop for one that has none."""
+    routes = [each.programs for each in behaviour._SCENARIOS]
+    alone = {route[0] for route in routes if route == route[:1] * 2}
+    kinds = {"direct", "indirect", "framed", "framed_indirect", "subprog", "subprog_indirect"}
+    assert alone >= kinds and {name for route in routes for name in route} >= set(behaviour._SLOTS)
+
+
 def test_replay_has_an_answer_for_any_code():
     rng, recording = random.Random(0), shipped.load("v5.10")
     recording.shapes = {"subprog": recording.shapes["subprog"]}

@@ -17,19 +17,28 @@
 #define LOST_STACK (1 << 9)
 #define LOST_CONTEXT (1 << 10)
 
-/* The first slot and the last are both in use. */
+/* The first slot and the last are both in use, and the last one's key does not fit a byte. */
 enum {
 	DIRECT,
 	FRAMED,
 	FRAMED_INDIRECT,
 	HELPER,
 	WIDE,
+	LARGE_INDIRECT,
+	AGAIN,
+	R7,
+	R7_INDIRECT,
+	R78,
+	R78_INDIRECT,
+	R9,
+	R9_INDIRECT,
 	SUBPROG,
 	SUBPROG_INDIRECT,
 	NESTED,
 	ODD,
 	TWICE,
-	INDIRECT,
+	LARGE_SUBPROG,
+	INDIRECT = 300,
 	SLOTS
 };
 
@@ -39,6 +48,13 @@ struct {
 	__uint(key_size, sizeof(__u32));
 	__uint(value_size, sizeof(__u32));
 } slots SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1);
+	__uint(key_size, 40);
+	__uint(value_size, 40);
+} hash SEC(".maps");
 
 #define ENTERED (*(volatile __u32 *)&skb->cb[0])
 /* The mark is 0, but the verifier does not know that. */
@@ -99,7 +115,7 @@ SEC("tc") int indirect(struct __sk_buff *skb)
 	return call_slot(skb, HIDDEN(INDIRECT));
 }
 
-/* One frame needs a 32-bit displacement, and the other does not. */
+/* A frame of 40 words needs a 32-bit displacement, and one of 2 does not. */
 SEC("tc") int framed(struct __sk_buff *skb)
 {
 	ENTER();
@@ -112,7 +128,14 @@ SEC("tc") int framed_indirect(struct __sk_buff *skb)
 	return GUARDED(0x200, 2, call_slot(skb, HIDDEN(FRAMED_INDIRECT)));
 }
 
-/* A helper, a division and a shift use the scratch registers, where a JIT might keep the count. */
+SEC("tc") int large_indirect(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x800, 40, call_slot(skb, HIDDEN(LARGE_INDIRECT)));
+}
+
+/* Helpers, a division and a shift use the scratch registers, where a JIT might keep the count.
+ * Which of them a helper uses is up to the kernel's compiler, so there are several. */
 SEC("tc") int helper(struct __sk_buff *skb)
 {
 	__u64 bytes[5];
@@ -120,10 +143,40 @@ SEC("tc") int helper(struct __sk_buff *skb)
 
 	ENTER();
 	bpf_skb_load_bytes(skb, 0, bytes, sizeof(bytes));
+	bpf_map_update_elem(&hash, bytes, bytes, BPF_ANY);
+	bpf_csum_diff((void *)bytes, 16, (void *)&bytes[2], 24, bpf_get_prandom_u32());
+	bpf_ktime_get_ns();
 	sink = bytes[0] / (bytes[1] | 1) << (bytes[2] & 7);
 	(void)sink;
 	return call_slot(skb, HELPER);
 }
+
+/* A call that the limit has stopped must leave the next one stopped too. */
+SEC("tc") int again(struct __sk_buff *skb)
+{
+	ENTER();
+	call_slot(skb, AGAIN);
+	call_slot(skb, HIDDEN(AGAIN));
+	call_slot(skb, HIDDEN(AGAIN));
+	return call_slot(skb, AGAIN);
+}
+
+/* A JIT saves only the registers that a program uses. These use r6, for the context, and a few
+ * more. */
+#define USING(name, key, code, ...)                                                                \
+	SEC("tc") int name(struct __sk_buff *skb)                                                  \
+	{                                                                                          \
+		ENTER();                                                                           \
+		asm volatile(code : : : __VA_ARGS__);                                              \
+		return call_slot(skb, key);                                                        \
+	}
+
+USING(with_r7, R7, "r7 = 7", "r7")
+USING(with_r7_indirect, HIDDEN(R7_INDIRECT), "r7 = 7", "r7")
+USING(with_r7_r8, R78, "r7 = 7; r8 = 8", "r7", "r8")
+USING(with_r7_r8_indirect, HIDDEN(R78_INDIRECT), "r7 = 7; r8 = 8", "r7", "r8")
+USING(with_r9, R9, "r9 = 9", "r9")
+USING(with_r9_indirect, HIDDEN(R9_INDIRECT), "r9 = 9", "r9")
 
 /* With no tail call of its own, it may have another prologue. */
 SEC("tc") int leaf(struct __sk_buff *skb)
@@ -189,6 +242,7 @@ SEC("tc") int subprog_indirect(struct __sk_buff *skb)
 HOP(inner, NESTED)
 HOP(hop_odd, ODD)
 HOP(hop_twice, TWICE)
+HOP(hop_large, LARGE_SUBPROG)
 
 static __noinline int outer(struct __sk_buff *skb)
 {
@@ -199,6 +253,13 @@ SEC("tc") int nested(struct __sk_buff *skb)
 {
 	ENTER();
 	return outer(skb);
+}
+
+/* The verifier allows a caller less than 256 bytes of stack. */
+SEC("tc") int large_subprog(struct __sk_buff *skb)
+{
+	ENTER();
+	return GUARDED(0x900, 24, hop_large(skb));
 }
 
 /* Its stack is not a multiple of 8 bytes. */

@@ -23,12 +23,12 @@ _TIMEOUT_S = 120
 _HANDLE, _PACKET = "verify", "verify.packet"
 _WHOLE, _PLAIN = "verify.o", "verify-plain.o"
 
-# As in verify.bpf.c. Each program calls the slot of its place here.
-_SLOTS = (
-    *("direct", "framed", "framed_indirect", "helper", "wide"),
-    *("subprog", "subprog_indirect", "nested", "odd", "twice", "indirect"),
-)
-_WITH_SUBPROGRAMS = frozenset(_SLOTS[5:10])
+_WITH_SOME_REGISTERS = [f"with_{used}{site}" for used in ("r7", "r7_r8", "r9") for site in ("", "_indirect")]
+_WITH_SUBPROGRAMS = ("subprog", "subprog_indirect", "nested", "odd", "twice", "large_subprog")
+_IN_ORDER = ("direct", "framed", "framed_indirect", "helper", "wide", "large_indirect", "again")
+# As in verify.bpf.c: the slot that each program calls.
+_SLOTS = {name: slot for slot, name in enumerate((*_IN_ORDER, *_WITH_SOME_REGISTERS, *_WITH_SUBPROGRAMS))}
+_SLOTS["indirect"] = 300
 _MOST_PROGRAMS = 41
 _COUNT = 0xFF
 _LOST = {
@@ -59,13 +59,20 @@ _SCENARIOS = (
     *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("subprog", "subprog_indirect")),
     _Scenario(Behaviour.CHAIN, "direct indirect framed framed_indirect helper leaf"),
     _Scenario(Behaviour.CHAIN, "subprog_indirect subprog direct indirect framed framed_indirect helper leaf"),
-    *(_Scenario(Behaviour.LIMIT, f"{name} {name}") for name in ("direct", "indirect", "helper")),
+    # Only a subprogram's caller sees the registers. One program a run, as two swaps would undo each other.
+    *(_Scenario(Behaviour.CHAIN, f"subprog {name} leaf") for name in _WITH_SOME_REGISTERS),
+    # Each kind of site loops alone too: in a mix, another's test of the limit may hide that it has none.
+    *(
+        _Scenario(Behaviour.LIMIT, f"{name} {name}")
+        for name in ("direct", "indirect", "framed", "framed_indirect", "large_indirect", "helper", "again")
+    ),
     _Scenario(Behaviour.LIMIT, "framed framed_indirect helper direct indirect framed"),
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog subprog"),
+    *(_Scenario(Behaviour.SUBPROGRAM_LIMIT, f"{name} {name}") for name in ("subprog", "subprog_indirect")),
     _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog direct direct"),
     _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog_indirect indirect indirect"),
     _Scenario(Behaviour.SUBPROGRAM_LIMIT, "direct subprog framed framed_indirect subprog_indirect direct"),
     _Scenario(Behaviour.SUBPROGRAM_LIMIT, "nested nested"),
+    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "large_subprog direct direct"),
     # ff672c67ee76 ("bpf, x86: Fix tail call count offset calculation on bpf2bpf call").
     _Scenario(Behaviour.SUBPROGRAM_LIMIT, "odd odd", (5, 19)),
     # 116e04ba1459 ("bpf, x64: Fix tailcall hierarchy").
@@ -99,7 +106,7 @@ def crash(panic: KernelPanic, doing: str) -> Observation:
 def in_kernel(machine: Machine) -> list[Observation]:
     """One for each check. If the kernel crashes, only that, and the machine is of no further use."""
     release = machine.facts.release
-    plain = [each for each in _SCENARIOS if not _WITH_SUBPROGRAMS & set(each.programs)]
+    plain = [each for each in _SCENARIOS if set(each.programs).isdisjoint(_WITH_SUBPROGRAMS)]
     reason = "the programs could not count their calls without their context"
     for file, scenarios in (_WHOLE, _SCENARIOS), (_PLAIN, plain):
         try:
@@ -133,9 +140,9 @@ def _script(file: str, scenarios: Sequence[_Scenario]) -> Iterator[RunnerRequest
         for caller, callee in itertools.pairwise(names):
             if held.get(caller) != callee:
                 held[caller] = callee
-                yield requests.FillSlot(_HANDLE, "slots", _SLOTS.index(caller), callee)
+                yield requests.FillSlot(_HANDLE, "slots", _SLOTS[caller], callee)
         if names[-1] not in names[:-1] and held.pop(names[-1], ""):
-            yield requests.EmptySlot(_HANDLE, "slots", _SLOTS.index(names[-1]))
+            yield requests.EmptySlot(_HANDLE, "slots", _SLOTS[names[-1]])
         yield requests.RunOnce(_HANDLE, names[0], _PACKET)
 
 
