@@ -9,6 +9,7 @@ import json
 import quopri
 import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,8 @@ WITH_BYTES = (DUMPS / "subprog-libbfd.txt").read_text()
 IMAGE = (DUMPS / "subprog.bin").read_bytes()
 MAIL = (LISTINGS / "mail-no-opcodes.txt").read_text()
 OPERATIONS = (LISTINGS / "operations-llvm.txt").read_text()
+DMESG = (LISTINGS / "dmesg-jit-enable-2.txt").read_text()
+OBJDUMP = (LISTINGS / "objdump-raw-image.txt").read_text()
 assembles = pytest.mark.system
 
 
@@ -138,6 +141,53 @@ def test_margins_and_remarks_change_nothing_without_bytes(read):
         assert functions(read(framed(MAIL, margin, REMARKS[number % len(REMARKS)]))) == expected
 
 
+@pytest.mark.parametrize("remark", [" 33 calls at most", "  be careful", " cc Alexei", "  c3 is ret"])
+def test_a_remark_that_starts_like_a_byte_is_none(read, remark):
+    for text in DMESG, OBJDUMP:
+        assert functions(read(framed(text, "", remark))) == functions(read(text))
+
+
+@pytest.mark.parametrize("width", [60, 72])
+def test_rows_of_bytes_that_a_mail_wrapped(read, width):
+    wrapped = "\n".join(textwrap.fill(line, width - 2) for line in DMESG.splitlines())
+    assert functions(read(framed(wrapped, "> "))) == functions(read(DMESG))
+
+
+@assembles
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace("ret\n", "ret 33 calls later\n"),
+        lambda text: framed(text, "", "<-- here"),
+        lambda text: framed(text, "", ", the limit"),
+        lambda text: framed(text, "`", "`"),
+        lambda text: f"{text}\n-- \nAnn\n+49 30 12 34 56\n",
+        lambda text: text.replace("-0x", "\N{MINUS SIGN}0x"),
+    ],
+    ids=["number after ret", "arrow", "comma", "backticks", "signature", "minus sign"],
+)
+def test_what_surrounds_a_listing_without_bytes(read, change):
+    assert functions(read(change(MAIL))) == functions(read(MAIL))
+
+
+def test_a_reply_may_suggest_instructions_but_not_bring_part_of_a_listing(read):
+    quoted, reply = framed(WITH_BYTES, "> "), "\nI would use\n   5: inc %eax\n   7: pop %rax\n\n"
+    assert b"".join(functions(read(quoted.replace(">    9:", reply + ">    9:", 1)))) == IMAGE
+    assert ">    9:" in quoted
+    with pytest.raises(BadInput, match="cut off"):
+        read(quoted + reply)
+
+
+@pytest.mark.parametrize(
+    "text", [WITH_BYTES, DMESG, OBJDUMP, MAIL], ids=["bpftool", "dmesg", "objdump", "mail"]
+)
+def test_two_listings_in_one_are_refused_as_that(read, text):
+    with pytest.raises(BadInput, match="two listings side by side"):
+        read("".join(f"{line.expandtabs():80} | {line}\n" for line in text.splitlines()))
+    with pytest.raises(BadInput, match="a diff of two listings"):
+        read(framed(text, "> -") + framed(text, "> +"))
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -150,6 +200,9 @@ def test_margins_and_remarks_change_nothing_without_bytes(read):
         lambda text: text.upper(),
         lambda text: re.sub(r"(?m)^ +(\w+):", lambda found: f"0x{found[1]:0>16}", text),
         lambda text: "\n" * 200_000 + text,
+        lambda text: "".join(json.dumps({"log": line}) + "\n" for line in text.splitlines(keepends=True)),
+        lambda text: json.dumps({"rc": 0, "stdout": text}),
+        lambda text: framed(text.replace("\t", "#011"), "Mar  4 09:12:41 edge1 loader: "),
     ],
     ids=[
         "base64",
@@ -161,6 +214,9 @@ def test_margins_and_remarks_change_nothing_without_bytes(read):
         "upper case",
         "no colon",
         "blank",
+        "JSON log",
+        "JSON string",
+        "rsyslog",
     ],
 )
 def test_what_surrounds_a_listing(read, change):

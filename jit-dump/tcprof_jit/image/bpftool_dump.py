@@ -12,10 +12,10 @@ from typing import Any
 from iced_x86 import Mnemonic, Register
 
 from tcprof_core.errors import BadInput
-from tcprof_jit.image.listed import COPY_AGAIN, ListedLine, listed_lines, symbol_in
+from tcprof_jit.image.listed import COPY_AGAIN, ListedLine, beside, listed_lines, symbol_in
 from tcprof_jit.x86.decode import ENDS_FLOW, X86_FRAME, check_architecture, instructions
 
-_LONGEST_INSTRUCTION = 15
+_LONGEST_INSTRUCTION, _LONGEST_ROW = 15, 16
 _BYTECODE = re.compile(r"\d: \([0-9a-f]{2}\) \w|:\s[0-9a-f ]{0,50}\s[rw]\d\d? = ")
 _ARM64 = re.compile(r"\bstp\s+x29, x30\b")
 _NO_ADDRESSES = re.compile(r"^[^:\n]{0,80}\bpushq?[ \t]+%?rbp", re.MULTILINE)
@@ -41,6 +41,8 @@ class _Run:
     last: ListedLine
     #: The line above it, which it does not follow on from.
     above: ListedLine | None
+    #: The latest run that is quoted more deeply.
+    quoted: "_Run | None"
     code: bytearray = field(default_factory=bytearray)
     without_bytes: list[ListedLine] = field(default_factory=list)
 
@@ -84,14 +86,17 @@ def why_no_code(text: str, name: str) -> BadInput | None:
     return _reported_failure(failure[1].strip(), name) if failure else None
 
 
+def _two_listings(message: str) -> BadInput:
+    return BadInput(message, "Save each listing, whole, in a file of its own: tcprof diff-jit BEFORE AFTER")
+
+
 def parse_text(text: str, name: str) -> list[DumpedFunction]:
     """No functions if it lists no instruction."""
     if len({found[1] for found in _DIFF_MARK.finditer(text)}) > 1:
-        raise BadInput(
-            f"{name} is a diff of two listings",
-            "Save each listing, whole, in a file of its own: tcprof diff-jit BEFORE AFTER",
-        )
+        raise _two_listings(f"{name} is a diff of two listings")
     runs = list(_runs(text, name))
+    # A reply may suggest a few instructions between those that it quotes.
+    runs = [run for run in runs if _starts_function(run) or not _interrupts(run)]
     # One line on its own is a quotation, or a sentence that starts like an instruction.
     runs = [run for run in runs if run.first is not run.last or not run.first.address or run.code[15:]]
     for run in runs:
@@ -123,16 +128,37 @@ def parse_text(text: str, name: str) -> list[DumpedFunction]:
 
 
 def _runs(text: str, name: str) -> Iterator[_Run]:
-    run = None
+    """Each depth of quotation has its own, unless a line follows on from the one just above."""
+    by_depth: dict[int, _Run] = {}
+    run, signs = None, set()
     for line in listed_lines(text, name):
+        signs.add(line.sign)
+        if signs >= {"+", "-"}:
+            raise _two_listings(f"{name} is a diff of two listings")
+        if line.quoted in by_depth or not (run and run.last.code and line.code and run.takes(line)):
+            run = by_depth.get(line.quoted)
         if not (run and run.takes(line)):
-            run = _Run(line, line, run.last if run else None)
+            deeper = (each for depth, each in by_depth.items() if depth > line.quoted)
+            quoted = max(deeper, key=lambda each: each.last.number, default=None)
+            run = by_depth[line.quoted] = _Run(line, line, run.last if run else None, quoted)
             yield run
+        elif run.last is run.first and _side_by_side(run.first, line):
+            raise _two_listings(f"{name} has two listings side by side")
         run.last = line
         if line.code:
             run.code += line.code
         else:
             run.without_bytes.append(line)
+
+
+def _interrupts(run: _Run) -> bool:
+    return run.quoted is not None and run.quoted.last.number > run.last.number
+
+
+def _side_by_side(first: ListedLine, second: ListedLine) -> bool:
+    """Whether what follows each line is no remark, but another listing's next line."""
+    above, below = beside(first), beside(second)
+    return above is not None and below is not None and 0 < below - above <= _LONGEST_ROW
 
 
 def _starts_function(run: _Run) -> bool:

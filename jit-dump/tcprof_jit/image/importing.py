@@ -35,6 +35,15 @@ _QUOTED_PRINTABLE = re.compile(
     r"(?i:transfer-encoding: quoted-printable)| [0-9a-f]{2}=20$|:=09", re.MULTILINE
 )
 _BASE64 = re.compile(r"(?i:transfer-encoding: base64)\n(?:.+\n){0,99}\n((?:[A-Za-z0-9+/=]++\n?)++)")
+#: As JSON logs, rsyslog, web pages and word processors write them.
+_ESCAPES = {
+    "\\t": "\t",
+    "\\n": "\n",
+    "#011": "\t",
+    "&nbsp;": " ",
+    "\N{MINUS SIGN}": "-",
+    "\N{EN DASH}0x": "-0x",
+}
 _CONTROL_BYTES = re.compile("[\x00-\x08\x0e-\x1a]")
 _RECONSTRUCTED = (
     "The listing has no bytes, so its code was reconstructed by an assembler. "
@@ -55,7 +64,7 @@ def read_recording(path: Path) -> Recording:
     del data
     text = _COLOUR.sub("", _out_of_mail(text)).replace("\N{NO-BREAK SPACE}", " ")
     with progress.if_long(f"parsing {name}", len(text) > _LONG_TEXT):
-        functions = bpftool_dump.parse_text(text, name)
+        functions = bpftool_dump.parse_text(_unescaped(text), name)
     if functions:
         return _imported(functions, name, "text")
     if _JSON.search(text := _json_without_margin(text)):
@@ -72,6 +81,12 @@ def _out_of_mail(text: str) -> str:
         text = files.decode_text(binascii.a2b_qp(text.encode()))
     with suppress(binascii.Error):
         text = _BASE64.sub(lambda part: "\n" + files.decode_text(binascii.a2b_base64(part[1])), text)
+    return text
+
+
+def _unescaped(text: str) -> str:
+    for written, meant in _ESCAPES.items():
+        text = text.replace(written, meant)
     return text
 
 

@@ -37,6 +37,9 @@ _SYMBOL = re.compile(
 _ELISION = re.compile(r"(?:^|\s)[\[(<]?(?:\.\.\.+|…|snip)[\])>]?\s*$")
 #: Words after the start of a comment, as in the source lines that bpftool shows.
 _COMMENT = re.compile(r"(?<![a-z])(?:;|//) +[a-z]")
+_SIGN = re.compile(r"(?:^|[\s>|])([-+])(?:[\s\[]|$)")
+#: In the kernel's line above a dump: `flen=9 proglen=107 pass=4`.
+_LENGTH = re.compile(r"\bproglen=(\d{1,9})\b")
 _WORD = re.compile(r"\W*+\w\S*+")
 
 PREFIXES = r"(?:lock|rep[a-z]*|notrack|bnd|data16|cs|ds|rex(?:\.[wrxb]+)?)"
@@ -45,17 +48,21 @@ _REGISTER = r"(?:[re]?(?:[a-d]x|[sd]il?|[bs]pl?|ip)|[a-d][lh]|r\d\d?[bwd]?|[xyz]
 _ATT = rf"\*?(?:%[a-z]s:)?(?:(?:{_NUMBER})?\((?:%\w++|[\d, ])++\)|%\w+|\$?{_NUMBER})"
 _INTEL = rf"(?:\w+ ptr )?(?:[a-z]s:)?(?:\[(?:{_REGISTER}\b|{_NUMBER}\b|[-+* ])++\]|{_REGISTER}|{_NUMBER})"
 _LABEL = r"\.?l\d+"
-_OPERAND = rf"(?:{_ATT}|{_INTEL})(?=[\s,;#]|$)"
+#: What may follow an instruction at once: a remark, or the end of a quotation.
+_END = r"""(?=[\s,;#<`"]|$)"""
+_OPERAND = rf"(?:{_ATT}|{_INTEL}){_END}"
 #: What needs no operand. Any other name without one is taken for prose.
 _BARE = r"(?:ret|leave|nop|int3|ud2|endbr64|[lms]fence|pause|c[bwdlq][a-z]{1,2}|movs|stos|pushf|popf|rdtscp?)"
+#: What the JIT never gives an operand, so that a number after it starts a remark.
+_ALONE = r"(?:ret|leave|int3|ud2|endbr64|[lms]fence|pause)[lq]?(?! \$)"
 _MNEMONICS = frozenset(name.lower() for name in dir(Mnemonic))
 #: AT&T's own names, and both syntaxes' other names for a condition.
 _ALIAS = re.compile(r"movabs|mov[sz][bwl]|sal|(?:j|set|cmov)n?(?:[abgl]e?|[ceopsz])")
-BRANCH = rf"(j[a-z]{{1,4}}|callq?) ({_LABEL}|(?:0x)?[0-9a-f]+)(?=[\s;#]|$)"
-_NAMED = rf"([a-z][a-z0-9]+) {_OPERAND}(?: ?, ?{_OPERAND})*+(?! ?,)"
+BRANCH = rf"(j[a-z]{{1,4}}|callq?) ({_LABEL}|(?:0x)?[0-9a-f]+){_END}"
+_NAMED = rf"([a-z][a-z0-9]+) {_OPERAND}(?: ?, ?{_OPERAND})*+(?! ?,(?! [a-z]+ [a-z]))"
 _INSTRUCTION = re.compile(
     rf"(?:({_LABEL}): )?[↓↑→←]? ?"
-    rf"((?:{PREFIXES} )*(?:{BRANCH}|{_NAMED}|(?:{_BARE}[bwlq]?|{PREFIXES})(?=[\s;#]|$)))"
+    rf"((?:{PREFIXES} )*(?:{_ALONE}{_END}|{BRANCH}|{_NAMED}|(?:{_BARE}[bwlq]?|{PREFIXES}){_END}))"
 )
 
 
@@ -71,6 +78,10 @@ class ListedLine:
     symbol: tuple[str, str] | None = None
     #: Whether a line just above says that something was left out.
     after_elision: bool = False
+    #: How many times a mail quotes it.
+    quoted: int = 0
+    #: The `+` or `-` of a patch.
+    sign: str = ""
 
     @property
     def is_code(self) -> bool:
@@ -137,30 +148,68 @@ def _addressed(line: str, number: int, expected: int | None) -> tuple[ListedLine
     return doubtful
 
 
+def beside(line: ListedLine) -> int | None:
+    """The address of another instruction that is listed on the same line."""
+    found = _addressed(line.rest, 0, None)
+    return found[0].address if found and found[0].is_code else None
+
+
+@functools.lru_cache(1 << 8)
+def _marks(margin: str) -> tuple[int, str]:
+    """The depth of quotation, and the sign. gdb's arrow and the kernel's `<3>` are no quotation."""
+    quotes = margin[: len(margin) - len(margin.lstrip("> \t"))]
+    return quotes.count(">"), found[1] if (found := _SIGN.search(margin)) else ""
+
+
+def _fitted(line: ListedLine, wrapped: bytes, *ends: int | None) -> ListedLine:
+    """With the bytes that a mail wrapped, or without a remark's first word, if it then has one of `ends`."""
+    if not line.code or (end := line.address + len(line.code)) in ends:
+        return line
+    if end + len(wrapped) in ends:
+        line.code += wrapped
+    elif end - 1 in ends and line.rest and not disassembly(line.rest):
+        line.code = line.code[:-1]
+    return line
+
+
 def listed_lines(text: str, name: str) -> Iterator[ListedLine]:
     # Held back, since its bytes may follow. Without any, it must have the form of an instruction.
     held: ListedLine | None = None
-    margin, symbol, elided = "", None, False
+    margin, symbol, elided, wrapped = "", None, False, b""
+    # The length that the kernel gave the function which is being read, and the next one.
+    length = next_length = None
+    # How many instructions in a row had no bytes. After two, what looks like bytes is something else.
+    bare = 0
     for number, whole in enumerate(io.StringIO(text), 1):
         if whole.isspace():
             continue
         line = (whole := whole[:_LONGEST_LINE]).lower()
         # A title can look like an instruction, and must not take the bytes of a line with its own address.
-        awaits_bytes = held and not held.code and (held.is_code or not _ADDRESS.search(line))
-        if held and awaits_bytes and (code := _own_line_of_bytes(line, margin)):
+        awaits_bytes = held and not held.code and bare < 2 and (held.is_code or not _ADDRESS.search(line))
+        if given := _LENGTH.search(line):
+            next_length = int(given[1])
+        elif held and awaits_bytes and (code := _own_line_of_bytes(line, margin)):
             held.code = code
         elif found := _addressed(line, number, held.address + len(held.code or b"") if held else None):
             if held and held.is_code:
-                yield held
+                bare = 0 if held.code or held.quoted != _marks(found[1])[0] else bare + 1
+                yield _fitted(held, wrapped, found[0].address, length)
             elif held:
                 symbol, elided = symbol or held.symbol, elided or held.after_elision
-            held, margin = found
+            if held and found[0].address < held.address:
+                bare = 0
+            if found[0].code and not found[0].address:
+                length, next_length = next_length, None
+            (held, margin), wrapped = found, b""
             held.symbol, held.after_elision, symbol, elided = symbol, elided, None, False
+            held.quoted, held.sign = _marks(margin)
+        elif (more := _BYTES.match(line.lstrip(" \t>"))) and held and held.code and not held.rest:
+            wrapped += _bytes(more)
         else:
             symbol = symbol_in(whole) or symbol
             elided = elided or (";" not in line and bool(_ELISION.search(line)))
     if held and held.is_code:
-        yield held
+        yield _fitted(held, wrapped, length)
         if symbol:
             raise BadInput(f"{name} is cut off: its last function has no code", COPY_AGAIN)
 
