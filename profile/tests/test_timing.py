@@ -12,7 +12,7 @@ import pytest
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import parse
+from tcprof_bpf.runner.replies import BatchReply, parse
 from tcprof_core import tools
 from tcprof_core.documents.measurement import medians
 from tcprof_core.documents.recording import SHAPES
@@ -144,3 +144,10 @@ def test_a_bpftool_without_the_command_is_refused_though_it_exits_0(monkeypatch)
 def test_an_offline_cpu_is_not_taken_for_a_missing_counter():
     with pytest.raises(CannotMeasure, match=r"on cpu 8, which is offline.*\nUse --method perf"):
         bpftool.passes(lambda group: bpftool.parse('{"error":"failed to create event cycles on cpu 8"}'))
+
+
+def test_a_clock_that_stood_still_gives_no_time():
+    batches = [BatchReply(repeats=8191, retval=0, ns=ns, counters={}) for ns in (488.0, 0.0)]
+    assert timing.Timing(batches[:1], 0).batches(0, expect=0, what="link0")[0].ns == 488
+    with pytest.raises(CannotMeasure, match="clock stood still through 8,191 runs of link0"):
+        timing.Timing(batches, 0).batches(0, expect=0, what="link0")

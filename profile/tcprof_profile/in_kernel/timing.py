@@ -48,6 +48,12 @@ class Timing:
                     "A broken chain looks fast. Check its slots, and that it treats a packet the same way "
                     "each time: the kernel does not reset the packet between the runs of a batch.",
                 )
+            if not reply.ns:
+                raise CannotMeasure(
+                    f"the kernel's clock stood still through {reply.repeats:,} runs of {what}",
+                    "Its clocksource is probably jiffies, as in an emulated guest without ACPI that distrusts "
+                    "its TSC. Add @tsc=reliable@tsc_early_khz=3000000 to it, or use `tcprof replay`.",
+                )
         return [Batch(depth, reply.repeats, reply.ns, _counters(reply)) for reply in self.replies]
 
 
