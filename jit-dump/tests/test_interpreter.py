@@ -34,6 +34,10 @@ OPERATIONS = [
 #: not, lea, movsx, movzx from ah, a byte add, an add of -3, and shifts whose flags are then set anew.
 OPERATIONS += ["f7d0", "8d4448fd", "0fbec1", "83c0fd", "d3e085c0", "c1f80785c0"]
 BYTE_OPERATIONS = ["0fb6c4", "00c8", "28cc", "38c8"]
+#: imul, bt, bts, btr and btc, each with `adc` to keep its carry and set the flags that it leaves undefined.
+OPERATIONS += [f"{each}4811d0" for each in ("0fafc1", "6bc1fd", "0fa3c8", "0fabc8", "0fb3c8", "0fbaf825")]
+#: Those of one size: cmpxchg of 4 and 8 bytes, stc, clc, cmc.
+BYTE_OPERATIONS += ["0fb1d1", "480fb1d1", "f9", "f8", "f5"]
 EDGES = [0, 1, 33, 0x7F, 0x80, 0xFFFF, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, 2**64 - 1]
 CONDITIONS = [code for code in range(16) if code not in (10, 11)]  # All but parity.
 

@@ -19,6 +19,7 @@ from tcprof_jit.image.path import call_path
 from tcprof_jit.relink import building, vetting
 from tcprof_jit.x86.assembler import assemble
 from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.experiment.versions import ProvenCode, Versions
 from tcprof_profile.replay import proof
 
@@ -131,6 +132,21 @@ FORMS = {
     "inverted guard": Form(
         PUSHED, f"cmp qword ptr [rbp-8], 33; jb under; jmp out; under:; BYPASS; {COUNT}; JUMP"
     ),
+    "a register that the entry restores": Form(
+        f"push r12; xor r12d, r12d; call body; pop r12; ret; int3; body:; {FRAME}; land:",
+        "cmp r12d, 32; ja out; BYPASS; inc r12d; JUMP",
+    ),
+    "exchanged": Form(
+        "xor eax, eax; push rbp; mov rbp, rsp; land:; cmp rax, 33; ja far; .byte 0x90; far:; push rax",
+        f"{LIMIT}; BYPASS; mov rcx, [rbp-8]; inc rcx; xchg [rbp-8], rcx; pop rax; JUMP",
+        f"{BOUNDS}; {LIMIT}; {SLOT}; mov r8, [rbp-8]; inc r8; xchg [rbp-8], r8; pop rax; {TARGET}; jmp rcx",
+    ),
+    "jrcxz": Form(
+        PUSHED,
+        PLAIN,
+        f"{BOUNDS}; {LIMIT}; mov rcx, [rsi+rdx*8+0xe8]; .byte 0xe3, 14; {COUNT}; "
+        "mov rcx, [rcx+0x30]; lea rcx, [rcx+11]; jmp rcx",
+    ),
     "leaves the frame": Form(
         f"xor eax, eax; land:; {FRAME}; push rax",
         "mov rax, [rbp-8]; cmp eax, 33; jae out; BYPASS; inc eax; leave; JUMP",
@@ -203,6 +219,24 @@ def test_other_forms_replay_as_they_read(name):
         assert body == ["key"] * (1 + (shape == "indirect")) + ["map pointer"]
         empty = Image(recording, shape, filled=False).functions("link1")[0].sites
         assert [(site.offset, site.end) for site in empty] == [(path.site.offset, path.site.end)]
+
+
+def test_a_branch_with_no_near_form_fails_an_edit_that_moves_its_target_away():
+    chain = building.from_recording(compiled(FORMS["jrcxz"]), "indirect")
+    longer = {
+        Place(routine.index, op.label): [*(new_op(b"\x90") for _ in range(130)), op.copy()]
+        for routine in chain.routines
+        for op in routine.filled
+        if op.line.role == "unwind"
+    }
+    with pytest.raises(CannotMeasure, match="no longer reaches"):
+        proof.prove(chain.edited(longer))
+
+
+def test_an_exchange_with_memory_is_edited_as_a_lock():
+    locked, plain = (proven(compiled(form), "direct") for form in (FORMS["exchanged"], Form(PUSHED, PLAIN)))
+    (suspect,) = (each for each in Versions("b", locked, plain).prepare() if each.hazard == "fence")
+    assert suspect.edit[:3] == ["- xchg [rbp-8], rcx", "+ mov r11, [rbp-8]", "+ mov [rbp-8], rcx"]
 
 
 def test_a_form_that_is_not_understood_is_shown_and_marked(tcprof, tmp_path):

@@ -64,8 +64,7 @@ def _barriers(path: CallPath) -> Iterator[Barrier]:
     for line in lines:
         if line.instruction.mnemonic in _FENCES:
             yield Barrier.FENCE
-        # An exchange with memory is locked without a prefix.
-        elif line.instruction.has_lock_prefix or (line.does(Mnemonic.XCHG) and line.has_memory()):
+        elif line.is_locked:
             yield Barrier.LOCKED
     for call, store in itertools.pairwise(lines):
         over_return = store.has_memory(Register.RSP) and store.instruction.op0_register == Register.NONE

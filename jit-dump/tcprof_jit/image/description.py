@@ -95,7 +95,7 @@ def _transfer(path: CallPath) -> str:
 
 
 def _return(path: CallPath) -> str:
-    returns = [line for line in path.listing.lines if line.role is Role.RETURN]
+    returns = [line for line in path.listing.lines[path.listing.frame_end :] if line.role is Role.RETURN]
     if not returns:
         return "none"
     return "ret" if returns[0].target is None else f"jump to {returns[0].symbol or 'a return thunk'}"

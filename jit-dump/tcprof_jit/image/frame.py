@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from iced_x86 import FlowControl, Mnemonic, Register, RegisterExt
 
-from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.decode import ENDS_FLOW, Line
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.trace import use
 
@@ -55,6 +55,18 @@ def _role_before_frame(line: Line) -> Role:
     return Role.FRAME if Register.RBP in use(line).reads | use(line).writes else Role.COUNTER
 
 
+def _mark_wrapper(preamble: Sequence[Line]) -> None:
+    """The entry may call the rest of its own function, so as to restore a register when the chain ends."""
+    for at, call in enumerate(preamble):
+        if call.does(Mnemonic.CALL) and call.end < (call.target_offset or 0) < preamble[-1].end:
+            call.role = Role.FRAME
+            for line in preamble[at + 1 :]:
+                if line.offset >= (call.target_offset or 0):
+                    break
+                ends = Role.RETURN if line.instruction.flow_control in ENDS_FLOW else Role.EPILOGUE
+                line.role = Role.TRAP if line.does(Mnemonic.INT3) else ends
+
+
 def _role_in_frame(line: Line) -> Role:
     instruction = line.instruction
     if line.does(Mnemonic.ENDBR64):
@@ -90,6 +102,7 @@ def mark_prologue(lines: Sequence[Line]) -> Prologue:
     frame_end = next((i for i, line in start if line.does(Mnemonic.MOV, Register.RBP, Register.RSP)), 2)
     for line in lines[:frame_end]:
         line.role = _role_before_frame(line)
+    _mark_wrapper(lines[:frame_end])
     own: set[int] = {Register.RAX, Register.RSP}
     end, stack, reach = frame_end, 0, 0
     for index in range(frame_end, min(frame_end + _LONGEST_PROLOGUE, len(lines) - 1)):

@@ -204,9 +204,8 @@ class _Walk:
     def _add_prologue(self, function: Listing, index: int, end: int) -> None:
         while index < end:
             line = function.lines[index]
-            conditional = line.instruction.is_jcc_short_or_near
             ahead = line.label == "<local>" and (line.target_offset or 0) > line.offset
-            taken = ahead and (not conditional or self._machine.holds(line))
+            taken = ahead and (not line.is_conditional_jump or self._machine.holds(line))
             self._add(line, function, taken)
             index = function.index_at[line.target_offset or 0] if taken else index + 1
 
@@ -306,4 +305,4 @@ def _ways_to_transfer(site: Site) -> dict[Line, list[Line]]:
 
 def _is_open(line: Line) -> bool:
     """Whether the program's own logic, or a function that it calls, decides what runs next."""
-    return line.role is Role.CALL or (line.role is Role.BODY and line.instruction.is_jcc_short_or_near)
+    return line.role is Role.CALL or (line.role is Role.BODY and line.is_conditional_jump)

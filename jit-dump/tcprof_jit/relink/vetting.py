@@ -63,7 +63,7 @@ def _branches_plainly(line: Line) -> bool:
         case FlowControl.UNCONDITIONAL_BRANCH | FlowControl.CALL:
             return line.target is not None
         case FlowControl.CONDITIONAL_BRANCH:
-            return instruction.is_jcc_short_or_near
+            return line.is_conditional_jump
         case FlowControl.INDIRECT_BRANCH:
             return instruction.is_jmp_near_indirect and line.role in (Role.TRANSFER, Role.THUNK)
         case FlowControl.RETURN:

@@ -75,6 +75,17 @@ class Line:
         return None
 
     @property
+    def is_conditional_jump(self) -> bool:
+        """Also `jrcxz` and `loop`, which test no flag."""
+        instruction = self.instruction
+        return instruction.is_jcc_short_or_near or instruction.is_jcx_short or instruction.is_loop
+
+    @property
+    def is_locked(self) -> bool:
+        """An exchange with memory is locked without a prefix."""
+        return self.instruction.has_lock_prefix or (self.does(Mnemonic.XCHG) and self.has_memory())
+
+    @property
     def is_per_cpu(self) -> bool:
         return self.instruction.segment_prefix == Register.GS
 
@@ -140,7 +151,7 @@ def _problem(lines: Sequence[Line], size: int) -> str:
         if target is None or target in starts:
             continue
         # Only calls and five-byte jumps leave a function.
-        if target < size or instruction.is_jcc_short_or_near or instruction.is_jmp_short:
+        if target < size or line.is_conditional_jump or instruction.is_jmp_short:
             return f"the branch at offset {line.offset:#x} leads to no instruction"
     last = next((line for line in reversed(lines) if not line.does(Mnemonic.INT3)), lines[0])
     if last.instruction.flow_control not in ENDS_FLOW:

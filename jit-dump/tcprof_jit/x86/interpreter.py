@@ -114,6 +114,8 @@ class Processor64:
         self.registers[whole] = kept | (value & mask) << shift
 
     def holds(self, i: Instruction) -> bool:
+        if i.is_jcx_short:
+            return not self._register(Register.RCX if i.mnemonic == Mnemonic.JRCXZ else Register.ECX)
         less = self.sign != self.overflow
         match i.condition_code:
             case ConditionCode.E | ConditionCode.NE:
@@ -186,6 +188,36 @@ class Processor64:
         self._set(i, second)
         self._set(i, first, 1)
 
+    def _compare_exchange(self, i: Instruction) -> None:
+        bits, old = operand_bits(i), self._get(i, 0)
+        if bits < 32:
+            raise Unmodelled(f"it runs `{i}`")
+        self._sum(self.registers[Register.RAX] & (1 << bits) - 1, old, -1, bits)
+        if self.zero:
+            self._set(i, self._get(i, 1))
+        else:
+            self.registers[Register.RAX] = old
+
+    def _multiply(self, i: Instruction) -> None:
+        if i.op_count == 1:
+            raise Unmodelled(f"it runs `{i}`")
+        bits = operand_bits(i)
+        a, b = (signed(self._get(i, i.op_count - n) & (1 << bits) - 1, bits) for n in (1, 2))
+        self._set(i, value := self._result(a * b, bits))
+        self.carry = self.overflow = signed(value, bits) != a * b
+
+    def _bit(self, i: Instruction) -> None:
+        # A register's bit number reaches beyond an operand in memory.
+        if i.op0_kind == OpKind.MEMORY and i.op1_kind == OpKind.REGISTER:
+            raise Unmodelled(f"it runs `{i}`")
+        value, bit = self._get(i, 0), 1 << self._get(i, 1) % operand_bits(i)
+        self.carry = bool(value & bit)
+        if i.mnemonic != Mnemonic.BT:
+            self._set(i, {Mnemonic.BTS: value | bit, Mnemonic.BTR: value & ~bit}.get(i.mnemonic, value ^ bit))
+
+    def _set_carry(self, i: Instruction) -> None:
+        self.carry = not self.carry if i.mnemonic == Mnemonic.CMC else i.mnemonic == Mnemonic.STC
+
     def _call(self, i: Instruction) -> int:
         target = self._get(i, 0)
         self.push(i.next_ip)
@@ -227,6 +259,11 @@ _BY_NAMES: dict[str, Callable[[Processor64, Instruction], int | None]] = {
     "NOT": lambda cpu, i: cpu._set(i, ~cpu._get(i, 0)),
     "AND TEST OR XOR": Processor64._logic,
     "SHL SHR SAR": Processor64._shift,
+    "CMPXCHG": Processor64._compare_exchange,
+    "IMUL": Processor64._multiply,
+    "BT BTS BTR BTC": Processor64._bit,
+    "STC CLC CMC": Processor64._set_carry,
+    "JRCXZ JECXZ": lambda cpu, i: i.near_branch_target if cpu.holds(i) else None,
     "JMP": lambda cpu, i: cpu._get(i, 0),
     "CALL": Processor64._call,
     "RET": Processor64._return,

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from tcprof_core.errors import CannotMeasure
 from tcprof_jit.x86 import assembler
 from tcprof_jit.x86.decode import Line, instructions
 from tcprof_jit.x86.roles import Role
 
 TRAP = b"\xcc"
 _SHORT, _JMP_SHORT, _JMP_NEAR = 2, 0xEB, 0xE9
+_ONLY_SHORT = (0xE2, 0xE3)
 _new_labels = itertools.count(-1, -1)
 
 
@@ -108,6 +110,8 @@ def _replaced(ops: Sequence[Op], replacements: Mapping[int, Sequence[Op]]) -> It
 
 
 def _near(branch: bytes) -> bytes:
+    if branch[0] in _ONLY_SHORT:
+        raise CannotMeasure("a `jrcxz` or `loop` no longer reaches its target, and has no longer form")
     opcode = bytes([_JMP_NEAR]) if branch[0] == _JMP_SHORT else bytes([0x0F, branch[0] + 0x10])
     return opcode + bytes(4)
 

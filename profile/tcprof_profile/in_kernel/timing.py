@@ -51,8 +51,8 @@ class Timing:
             if not reply.ns:
                 raise CannotMeasure(
                     f"the kernel's clock stood still through {reply.repeats:,} runs of {what}",
-                    "Its clocksource is probably jiffies, as in an emulated guest without ACPI that distrusts "
-                    "its TSC. Add @tsc=reliable@tsc_early_khz=3000000 to it, or use `tcprof replay`.",
+                    "Its clocksource is probably jiffies, as in an emulated guest without ACPI that "
+                    "distrusts its TSC. Add @tsc=reliable@tsc_early_khz=3000000, or use `tcprof replay`.",
                 )
         return [Batch(depth, reply.repeats, reply.ns, _counters(reply)) for reply in self.replies]
 
