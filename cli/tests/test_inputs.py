@@ -89,7 +89,9 @@ def test_a_pipe_and_sorted_keys_give_what_the_file_gives(ask, pipe, tmp_path, li
     expected = result(lambda path: path)
     assert expected[0] == 0
     assert result(pipe) == expected
-    assert result(lambda path: pipe(sort_keys(path, tmp_path / "sorted"))) == expected
+    # A copy for each argument, since cat may still be reading the one before.
+    copies = (tmp_path / f"sorted-{number}" for number in range(2))
+    assert result(lambda path: pipe(sort_keys(path, next(copies)))) == expected
 
 
 def test_a_regression_against_a_piped_baseline_fails(ask, pipe, tmp_path):

@@ -148,8 +148,13 @@ def test_a_result_outlives_a_crash_in_showing_it(result, capsys):
 
 def test_ctrl_c_waits_for_a_save(tmp_path, monkeypatch, result):
     monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):
-        finish(Outputs(output=tmp_path / "r.json"), lambda: result, measurement.present)
+    # A suite that starts in the background has another handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            finish(Outputs(output=tmp_path / "r.json"), lambda: result, measurement.present)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert saved.load(tmp_path / "r.json", Measurement) == result
 
 

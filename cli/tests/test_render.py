@@ -56,7 +56,7 @@ def test_a_report_holds_every_line_of_the_screen(command, tmp_path, capsys, colu
     assert [line for line in lines if squeezed(line) not in page] == []
     # A summary leaves out the figures at each depth.
     kept = lines[lines.index("Per call") :] if command == "run" else lines
-    assert [line for line in kept if squeezed(line) not in summary] == []
+    assert [line for line in kept if squeezed(line.replace("`", "")) not in summary] == []
 
 
 def test_a_partial_cause_is_nowhere_called_the_cause(tmp_path, capsys, columns):

@@ -207,9 +207,9 @@ def unpack(packed: Body, kind: type[D], name: str) -> D:
         raise BadInput(f"{name} is corrupt: {error}", "Copy or produce it again.") from error
 
 
-def load(path: Path, kind: type[D]) -> D:
-    return decode(files.read_text(path, limit=SIZE_LIMIT), kind, str(path))
+def load(path: Path | str, kind: type[D]) -> D:
+    return decode(files.read_text(Path(path), limit=SIZE_LIMIT), kind, str(path))
 
 
-def save(path: Path, document: Document, *, overwrite: bool = False) -> None:
-    files.write_atomic(path, encode(document), overwrite=overwrite)
+def save(path: Path | str, document: Document, *, overwrite: bool = False) -> None:
+    files.write_atomic(Path(path), encode(document), overwrite=overwrite)
