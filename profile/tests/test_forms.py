@@ -221,6 +221,14 @@ def test_other_forms_replay_as_they_read(name):
         assert [(site.offset, site.end) for site in empty] == [(path.site.offset, path.site.end)]
 
 
+def test_a_raw_image_is_not_split_where_its_entry_calls_its_body(tmp_path):
+    programs = compiled(FORMS["a register that the entry restores"]).shapes["direct"].filled[:2]
+    codes = [each.functions[0].code for each in programs]
+    (tmp_path / "dump").write_bytes(b"".join(codes))
+    found = read_recording(tmp_path / "dump").shapes["imported"].filled
+    assert [function.code for each in found for function in each.functions] == codes
+
+
 def test_a_branch_with_no_near_form_fails_an_edit_that_moves_its_target_away():
     chain = building.from_recording(compiled(FORMS["jrcxz"]), "indirect")
     longer = {

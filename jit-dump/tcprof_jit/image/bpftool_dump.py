@@ -237,9 +237,14 @@ def _json_function(entry: Any, name: str) -> DumpedFunction:
 def parse_raw(image: bytes) -> list[DumpedFunction]:
     """`file` output: the functions back to back. Only a prologue pushes rbp, so each push starts one."""
     starts: list[int] = []
-    after_last_exit = 0
+    after_last_exit, called = 0, None
     for line in instructions(image) if X86_FRAME.findall(image)[1:] else ():
-        if line.instruction.flow_control in ENDS_FLOW or line.does(Mnemonic.INT3):
+        if line.does(Mnemonic.CALL):
+            called = line.target_offset, after_last_exit
+        elif line.does(Mnemonic.PUSH, Register.RBP) and called and called[0] == line.offset:
+            # An entry that calls its own body. A subprogram is called at its hook, before the push.
+            starts.append(called[1])
+        elif line.instruction.flow_control in ENDS_FLOW or line.does(Mnemonic.INT3):
             after_last_exit = line.end
         elif line.does(Mnemonic.PUSH, Register.RBP) and after_last_exit not in starts[-1:]:
             starts.append(after_last_exit)
