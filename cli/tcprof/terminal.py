@@ -1,15 +1,13 @@
 """The two streams: results on stdout; progress, warnings and errors on stderr."""
 
+import functools
 import json
 import re
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from tcprof_core import saved
 from tcprof_core.errors import TcprofError
@@ -17,6 +15,7 @@ from tcprof_core.escaping import printable as printable
 from tcprof_core.progress import Advance
 
 if TYPE_CHECKING:
+    from rich.console import Console
     from rich.progress import Progress
 
 #: Below this many columns, tables and listings would lose their contents.
@@ -24,16 +23,23 @@ _NARROWEST = 40
 _USUAL_WIDTH = 80
 
 
-def _console(**options: Any) -> Console:
+@functools.cache
+def _console(*, stderr: bool) -> "Console":
+    """Made when first needed. Importing Rich is a fifth of the start-up of `fold`, which seldom needs it."""
+    from rich.console import Console
+
     # Markup is off because names come from users' files. Style with rich.text.Text.
-    console = Console(markup=False, emoji=False, highlight=False, **options)
+    console = Console(markup=False, emoji=False, highlight=False, stderr=stderr, soft_wrap=stderr)
     if console.width < _NARROWEST:
         console.width = _NARROWEST if console.width else _USUAL_WIDTH
     return console
 
 
-out = _console()
-err = _console(stderr=True, soft_wrap=True)
+def __getattr__(name: str) -> "Console":
+    if name != "out":
+        raise AttributeError(name)
+    return _console(stderr=False)
+
 
 _lock = threading.Lock()
 _bars: "Progress | None" = None
@@ -47,25 +53,32 @@ def print_json(document: object) -> None:
         sys.stdout.write(text)
 
 
+def _say(message: str, label: str = "", style: str = "") -> None:
+    from rich.text import Text
+
+    _console(stderr=True).print(Text.assemble((label, style), printable(message)))
+
+
 def note(message: str) -> None:
-    err.print(printable(message))
+    _say(message)
 
 
 def warn(message: str) -> None:
-    err.print(Text.assemble(("warning: ", "yellow"), printable(message)))
+    _say(message, "warning: ", "yellow")
 
 
 def error(failure: TcprofError) -> None:
-    err.print(Text.assemble(("error: ", "bold red"), printable(failure.message)))
+    _say(failure.message, "error: ", "bold red")
     for line in printable(failure.detail).splitlines():
-        err.print(f"  | {line}", style="dim")
+        _say("", f"  | {line}", "dim")
     if failure.remedy:
-        err.print(printable(failure.remedy))
+        _say(failure.remedy)
 
 
 @contextmanager
 def show_progress(description: str, total: float | None) -> Iterator[Advance]:
     """A bar on a terminal, and one line elsewhere."""
+    err = _console(stderr=True)
     if not err.is_terminal:
         note(f"{description} ...")
         yield lambda amount: None

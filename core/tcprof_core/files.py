@@ -5,13 +5,10 @@ import io
 import json
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
-
-import platformdirs
 
 from tcprof_core import compression, pipes
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -29,6 +26,8 @@ _SAYS_NO_ROOM = re.compile("No space left|[Qq]uota exceeded|enough free space|Fi
 
 def cache_root() -> Path:
     """The per-user cache, which $TCPROF_CACHE moves."""
+    import platformdirs
+
     return Path(os.environ.get("TCPROF_CACHE") or platformdirs.user_cache_dir("tcprof")).absolute()
 
 
@@ -149,7 +148,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 def _scratch(path: Path) -> Path:
     # Fifty characters are at most 200 bytes.
-    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
+    return path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.part")
 
 
 @contextmanager

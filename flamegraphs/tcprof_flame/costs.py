@@ -84,8 +84,7 @@ def ipc(
 
 
 def _leaf(frames: Frames) -> str:
-    last = frames[-1].rpartition(";")[2]
-    return ";".join(";".join(frames).rsplit(";", 2)[-2:]) if last in PARTS else last
+    return ";".join(frames[-2:]) if frames[-1] in PARTS else frames[-1]
 
 
 def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[FrameCost]:
@@ -104,7 +103,7 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
             weights.setdefault(row, {})
 
     first, runs = profile.events[0], profile.runs or 1
-    total = sum([stack.weight for stack in profile.stacks if stack.event == first]) or 1
+    total = stacks.total(profile, first) or 1
     counted = _counted(profile)
     clock = events.find(counted, *events.CLOCKS)
     cycles, instructions = events.find(counted, "cycles"), events.find(counted, "instructions")
@@ -141,7 +140,7 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
 
 def frame_table(profile: Profile, *, merge_links: bool = False) -> list[FrameCost]:
     """Each frame's own cost, without what it calls. The costliest comes first."""
-    return _table(stacks.with_links_merged(profile) if merge_links else profile, _leaf)
+    return _table(stacks.innermost(stacks.with_links_merged(profile) if merge_links else profile), _leaf)
 
 
 def program_table(profile: Profile) -> list[FrameCost]:

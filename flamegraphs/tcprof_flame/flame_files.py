@@ -10,9 +10,11 @@ from pathlib import Path
 from tcprof_core import files, keeping, saved
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_flame import costs, folded, graphs, renderers, stacks
+from tcprof_flame import costs, folded, forked, graphs, renderers, stacks
 
 _SUFFIXES = (".svg", ".folded", ".json")
+#: With this many stacks, the picture is drawn while they are written.
+_WORTH_A_PROCESS = 20_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class FlameFiles:
         read = {path.resolve() for path in self.inputs if path}
         return [path for path in dict.fromkeys(drawn + kept) if path.resolve() not in read]
 
-    def _write(self, path: Path, data: bytes) -> None:
+    def _write(self, path: Path, data: files.Content) -> None:
         if path in self.paths():
             keeping.keep(path, data, overwrite=self.overwrite)
 
@@ -69,12 +71,20 @@ class FlameFiles:
             self._write(self.path(".json", side), saved.encode(profile))
         profile = style.attributed(profile)
         shown = stacks.with_links_merged(profile) if style.merge_links else profile
-        self._write(self.path(".folded", side), folded.encode(stacks.sorted_weights(shown)))
-        if style.renderer:
-            picture = renderers.render(style.renderer, shown, title=graphs.title_of(profile))
-        else:
+        weights = stacks.sorted_weights(shown)
+
+        def write_stacks() -> bytes:
+            self._write(self.path(".folded", side), lambda: folded.encoded(weights))
+            return b""
+
+        def draw() -> bytes:
+            if style.renderer:
+                return renderers.render(style.renderer, shown, title=graphs.title_of(profile))
             color = style.color if costs.counter_events(profile) else "kind"
-            picture = graphs.flame_graph(shown, color=color).encode()
+            return graphs.flame_graph(shown, color=color).encode()
+
+        in_parallel = len(weights) >= _WORTH_A_PROCESS and not style.renderer and forked.cores() > 1
+        _, picture = forked.results([write_stacks, draw]) if in_parallel else (write_stacks(), draw())
         self._write(self.path(".svg", side), picture)
 
     def write_difference(self, a: Profile, b: Profile, style: Style) -> None:

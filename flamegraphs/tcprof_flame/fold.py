@@ -1,15 +1,16 @@
 """From anyone's profile to folded stacks."""
 
 import functools
+import gc
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
-from operator import itemgetter
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from tcprof_core import saved
-from tcprof_core.documents.profiles import Profile, Stack
+from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import events, folded, forked, names, perf_lines, perf_script, sources, stacks, tracers
 from tcprof_flame.perf_script import Samples
@@ -68,14 +69,13 @@ def read_profile(
 
     `event` is put first among the profile's events. `name` is what errors and titles call the source.
     `rename` is applied while reading, which costs far less than a pass over the stacks.
-    Stacks that are read from text stay joined: see `stacks.split`.
     """
     name = names.as_text(name)
 
     def convert(frame: perf_lines.Frame) -> str:
         return rename(names.frame_name(frame, mark_kernel=mark_kernel))
 
-    with sources.text_blocks(source, name) as blocks:
+    with _not_collecting(), sources.text_blocks(source, name) as blocks:
         start, blocks = _peek(blocks)
         profile = None
         match kind := kind_of(start):
@@ -85,10 +85,10 @@ def read_profile(
                 counted = forked.results([functools.partial(count, part) for part in parts])
                 profile = _from_samples(counted, name, event)
             case ProfileKind.BPFTRACE | ProfileKind.BCC:
-                profile = stacks.renamed(_from_tracer(kind, blocks, name, mark_kernel=mark_kernel), rename)
+                profile = _from_tracer(kind, blocks, name, rename, mark_kernel=mark_kernel)
             case ProfileKind.FOLDED:
                 weights, skipped = folded.read(blocks, name, rename)
-                profile = _from_weights({"": weights}, name, skipped)
+                profile = _from_columns(name, stacks.FoldedStacks({"": weights}, {}), skipped)
             case ProfileKind.SAVED:
                 profile = stacks.renamed(_from_saved(blocks, name), rename)
             case None if any(each.strip() and each[:1] != b"#" for each in start.split(b"\n")):
@@ -97,7 +97,7 @@ def read_profile(
                     "or stacks that bpftrace or bcc counted",
                     "Record with `perf record -g`, and name perf.data or the output of plain `perf script`.",
                 )
-    if profile is None or not any(stack.weight for stack in profile.stacks):
+    if profile is None or not any(stacks.total(profile, each) for each in profile.events):
         raise BadInput(
             f"{name} holds no samples",
             "Record for longer, or at a higher frequency.",
@@ -107,6 +107,18 @@ def read_profile(
         chosen = events.choose(profile.events, event, name)
         profile.events.sort(key=lambda each: each != chosen)
     return profile
+
+
+@contextmanager
+def _not_collecting() -> Iterator[None]:
+    """Counting makes no cycles, and looking for them would take a fifth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -121,8 +133,8 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 class _CountedPart(NamedTuple):
-    #: By event: each folded stack with its weight and samples, sorted.
-    rows: dict[str, list[tuple[str, int, int]]]
+    #: By event: the folded stacks' weights, and their samples.
+    columns: dict[str, list[folded.SortedWeights]]
     empty: int
     unresolved: int
     #: What else the reader found.
@@ -134,49 +146,49 @@ def _count(
 ) -> _CountedPart:
     rename = functools.lru_cache(4096)(rename)
     samples = perf_script.read(blocks, convert, sparse=sparse)
-    rows: dict[str, list[tuple[str, int, int]]] = {event: [] for event in samples.tallies}
+    columns = {}
     empty = unresolved = 0
     for event, tallies in samples.tallies.items():
+        joined: list[str] = []
+        weights: list[float] = []
+        counts: list[float] = []
         while tallies:
             (command, pieces), (weight, count) = tallies.popitem()
-            rows[event].append((names.joined(rename(command), pieces), weight, count))
+            joined.append(names.joined(rename(command), pieces))
+            weights.append(weight)
+            counts.append(count)
             if not pieces:
                 empty += count
             elif pieces[0].startswith("["):
                 unresolved += count
-        rows[event].sort(key=itemgetter(0))
-    return _CountedPart(rows, empty, unresolved, samples)
+        columns[event] = folded.added_up(joined, weights, counts)
+    return _CountedPart(columns, empty, unresolved, samples)
 
 
 def _from_samples(parts: list[_CountedPart], name: str, wanted: str | None) -> Profile:
-    summed = events.summed_names([event for part in parts for event in part.rows], wanted)
-    profile = Profile(kernel=name, method="file", events=list(dict.fromkeys(summed.values())), stacks=[])
-    for event in profile.events:
-        rows = [
-            row for part in parts for each in part.rows if summed[each] == event for row in part.rows[each]
-        ]
-        last = None
-        for stack, weight, count in sorted(rows, key=itemgetter(0)):
-            if stack == last:
-                profile.stacks[-1].weight += weight
-                profile.stacks[-1].samples += count
-            else:
-                profile.stacks.append(
-                    Stack(frames=[last := stack], event=event, samples=count, weight=weight)
-                )
+    summed = events.summed_names([event for part in parts for event in part.columns], wanted)
+    weights, samples = {}, {}
+    for event in dict.fromkeys(summed.values()):
+        pairs = [pair for part in parts for each, pair in part.columns.items() if summed[each] == event]
+        weights[event], samples[event] = folded.added_up(
+            [stack for pair in pairs for stack in pair[0].stacks],
+            *([amount for pair in pairs for amount in pair[side].weights] for side in (0, 1)),
+        )
     skipped = sources.Skipped()
     for part in parts:
-        profile.lost += part.rest.lost
-        profile.empty += part.empty
-        profile.unresolved += part.unresolved
         skipped.merge(part.rest.skipped)
-    profile.warnings += skipped.warnings()
+    profile = _from_columns(name, stacks.FoldedStacks(weights, samples), skipped)
+    profile.lost = sum(part.rest.lost for part in parts)
+    profile.empty = sum(part.empty for part in parts)
+    profile.unresolved = sum(part.unresolved for part in parts)
     if parts[-1].rest.cut_off:
         profile.warnings.append("the text is cut off in its last sample, and others may be missing.")
     return profile
 
 
-def _from_tracer(kind: ProfileKind, blocks: Iterable[bytes], name: str, *, mark_kernel: bool) -> Profile:
+def _from_tracer(
+    kind: ProfileKind, blocks: Iterable[bytes], name: str, rename: folded.Rename, *, mark_kernel: bool
+) -> Profile:
     skipped = sources.Skipped()
     convert = functools.lru_cache(1 << 16)(functools.partial(names.frame_name, mark_kernel=mark_kernel))
     read = tracers.bcc if kind is ProfileKind.BCC else tracers.bpftrace
@@ -184,23 +196,19 @@ def _from_tracer(kind: ProfileKind, blocks: Iterable[bytes], name: str, *, mark_
     maps: dict[str, tuple[list[str], list[float]]] = {}
     for event, stack, value in read(lines, convert, skipped):
         keys, values = maps.setdefault(event, ([], []))
-        keys.append(stack)
+        keys.append(rename(stack))
         values.append(value)
-    profile = _from_weights(
-        {event: folded.SortedWeights(*both) for event, both in maps.items()}, name, skipped
-    )
-    if mark_kernel and not any(names.KERNEL_MARK in stack.frames[0] for stack in profile.stacks):
+    weights = {event: folded.added_up(*both)[0] for event, both in maps.items()}
+    profile = _from_columns(name, stacks.FoldedStacks(weights, {}), skipped)
+    if mark_kernel and not any(names.KERNEL_MARK in stack for each in weights.values() for stack in each):
         profile.warnings.append("no frame is marked as the kernel's. This text tells them only by address.")
     return profile
 
 
-def _from_weights(by_event: dict[str, folded.SortedWeights], name: str, skipped: sources.Skipped) -> Profile:
-    found = [
-        Stack(frames=[stack], event=event, samples=0, weight=weight)
-        for event, weights in by_event.items()
-        for stack, weight in zip(weights.stacks, weights.weights, strict=True)
-    ]
-    return Profile(kernel=name, method="file", events=[*by_event], stacks=found, warnings=skipped.warnings())
+def _from_columns(name: str, found: stacks.FoldedStacks, skipped: sources.Skipped) -> Profile:
+    return Profile(
+        kernel=name, method="file", events=[*found.weights], stacks=found, warnings=skipped.warnings()
+    )
 
 
 def _from_saved(blocks: Iterator[bytes], name: str) -> Profile:

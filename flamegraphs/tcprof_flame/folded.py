@@ -1,12 +1,12 @@
 """FlameGraph's folded format: one stack a line, its frames joined by semicolons, then its weight."""
 
 import functools
-import io
 import itertools
 import operator
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from tcprof_core.documents.profiles import MAX_FRAMES
 from tcprof_core.errors import BadInput
@@ -21,25 +21,19 @@ Rename = Callable[[str], str]
 _BATCH_SIZE, _STRING_COST = 96 << 20, 64
 #: How many stacks are held before equal ones are added up.
 _UNMERGED_STACKS = 1 << 18
-_LINES_AT_ONCE = 512
+_LINES_AT_ONCE = 256
 # iperf;sys_write_[k];vfs_write_[k] 10101010
 _WEIGHT = re.compile(r"[0-9]{1,30}(\.[0-9]{0,30})?([eE][-+]?[01]?[0-9])?")
 # "Total samples: 400", and "Profile of run 2". Only C++ and the like put more than one space in a name.
 _SENTENCE = re.compile(r"[^;]*[:=]|[^;<( ]+( [^;<( ]+){2,}|\S*[$>#] [^;]*")
 
 
+@dataclass(frozen=True)
 class SortedWeights(Mapping[str, float]):
-    """Weights as two lists. Stacks that come in order are never hashed, which is most of a dict's cost."""
+    """Weights as two lists, in order. Its stacks are never hashed, which is most of a dict's cost."""
 
-    def __init__(self, stacks: list[str], weights: list[float]) -> None:
-        """The weights of equal stacks are added up."""
-        if not all(map(operator.lt, stacks, itertools.islice(stacks, 1, None))):
-            sums: dict[str, float] = {}
-            for stack, weight in zip(stacks, weights, strict=True):
-                sums[stack] = sums.get(stack, 0) + weight
-            stacks = sorted(sums)
-            weights = list(map(sums.__getitem__, stacks))
-        self.stacks, self.weights = stacks, weights
+    stacks: list[str]
+    weights: list[float]
 
     def __getitem__(self, stack: str) -> float:
         at = bisect_left(self.stacks, stack)
@@ -52,6 +46,24 @@ class SortedWeights(Mapping[str, float]):
 
     def __len__(self) -> int:
         return len(self.stacks)
+
+
+def added_up(stacks: list[str], *columns: list[float]) -> list[SortedWeights]:
+    """Each column's weights, which are in the order of `stacks`, with those of equal stacks as one."""
+    if all(map(operator.lt, stacks, itertools.islice(stacks, 1, None))):
+        return [SortedWeights(stacks, column) for column in columns]
+    order = sorted(range(len(stacks)), key=stacks.__getitem__)
+    stacks = list(map(stacks.__getitem__, order))
+    is_last = [*map(operator.ne, stacks, itertools.islice(stacks, 1, None)), True]
+    distinct = list(itertools.compress(stacks, is_last))
+    repeated = [index for index, last in enumerate(is_last) if not last]
+    sums = []
+    for column in columns:
+        weights = list(map(column.__getitem__, order))
+        for index in repeated:
+            weights[index + 1] += weights[index]
+        sums.append(SortedWeights(distinct, list(itertools.compress(weights, is_last))))
+    return sums
 
 
 def aligned(columns: Sequence[Weights]) -> tuple[list[str], list[list[float]]]:
@@ -85,7 +97,7 @@ def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[st
         lines = rename(decode(text)).split("\n")
         if max(map(len, lines)) >= MAX_FRAMES and max(line.count(";") for line in lines) >= MAX_FRAMES:
             raise BadInput(f"a stack has over {MAX_FRAMES} frames", "Check that it is a folded file.")
-        if not batch and len(lines) > 2 and lines == sorted(lines):
+        if not batch and len(lines) > 2 and all(map(operator.le, lines, lines[1:])):
             # Most tools write them in order, and these are still in the CPU's cache.
             yield lines
             continue
@@ -117,9 +129,9 @@ def read(blocks: Iterable[bytes], name: str, rename: Rename = str) -> tuple[Sort
             else:
                 skipped.add_all([line])
         if len(stacks) > room:
-            merged = SortedWeights(stacks, weights)
+            [merged] = added_up(stacks, weights)
             stacks, weights, room = merged.stacks, merged.weights, 2 * len(merged) + _UNMERGED_STACKS
-    whole = SortedWeights(stacks, weights)
+    [whole] = added_up(stacks, weights)
     _refuse_two_columns(whole, name)
     return whole, skipped
 
@@ -139,24 +151,29 @@ def _refuse_two_columns(weights: Weights, name: str) -> None:
         )
 
 
-def _number(weight: float) -> str:
-    return str(int(weight)) if weight == int(weight) else f"{weight:.9f}".rstrip("0")
+@functools.lru_cache(4096)
+def _field(weight: float) -> str:
+    return f" {int(weight)}" if weight == int(weight) else f" {weight:.9f}".rstrip("0")
 
 
 def _raw(stack: str) -> bytes:
     return stack.encode(errors="surrogateescape")
 
 
-def encode(*columns: Weights) -> bytes:
+def encoded(*columns: Weights) -> Iterator[bytes]:
     """Sorted bytewise, as FlameGraph's are. Two columns make its format for a difference."""
     ordered, by_column = aligned(columns)
     if not all(map(str.isascii, ordered)):
         ordered = sorted(ordered, key=_raw)
         by_column = [[column.get(stack, 0) for stack in ordered] for column in columns]
-    line_end = functools.lru_cache(4096)(lambda *weights: f" {' '.join(map(_number, weights))}\n")
-    ends = map(line_end, *by_column)
-    pieces = itertools.chain.from_iterable(zip(ordered, ends, strict=True))
-    out = io.BytesIO()
-    while text := "".join(itertools.islice(pieces, 2 * _LINES_AT_ONCE)):
-        out.write(_raw(text))
-    return out.getvalue()
+    for at in range(0, len(ordered), _LINES_AT_ONCE):
+        lines = ordered[at : at + _LINES_AT_ONCE]
+        pieces, step = ["\n"] * (len(lines) * (len(columns) + 2)), len(columns) + 2
+        pieces[::step] = lines
+        for index, column in enumerate(by_column, 1):
+            pieces[index::step] = map(_field, column[at : at + _LINES_AT_ONCE])
+        yield _raw("".join(pieces))
+
+
+def encode(*columns: Weights) -> bytes:
+    return b"".join(encoded(*columns))

@@ -16,6 +16,8 @@ from tcprof_flame.sources import LINE_LIMIT, Skipped
 CACHE_LIMIT = 8 * MIB
 _ENTRY_COST = 200
 _LOST = re.compile(rb"PERF_RECORD_LOST\w* +lost (\d{1,20})")
+#: A blank line, and the next sample up to its event: all of that, what precedes the time, and the period.
+_SEAM = re.compile(rb"\n\n(?:(([^\n:]{0,200} |[^\n]{0,200} )\d++\.\d++:(?: ++(\d{1,20}+))? )|)")
 _NO_HEADER = Header(b"", b"", b"", None, timed=False, numbered=False, sure=False)
 
 T = TypeVar("T", bound=Hashable)
@@ -44,38 +46,32 @@ class _ScriptReader(Generic[T]):
         self.frames: dict[bytes, T] = {}
         self.seen_size = self.frames_size = 0
 
-    def add_records(self, records: Iterable[bytes]) -> None:
+    def add_text(self, text: bytes) -> None:
         """Most samples repeat an earlier one but for their time and period, and need no parsing."""
         find = self.seen.get
-        for record in records:
-            who, _, after = record.partition(b": ")
-            period, _, rest = after.lstrip().partition(b" ")
-            if not period.isdigit():
-                period, rest = b"", after
-            key = who.rstrip(b"0123456789."), rest
-            tally = find(key)
-            if tally is None or len(period) > 20:
-                self.add_new(record, key, period)
-            else:
+        fields = iter(_SEAM.split(b"\n\n" + text)[1:])
+        for head, who, period, rest in zip(fields, fields, fields, fields, strict=True):
+            if tally := find((who, rest)):
                 tally[0] += int(period) if period else 1
                 tally[1] += 1
+            elif head:
+                self.add_new(head + rest, (who, rest), period or b"")
+            else:
+                self.parse(rest, b"")
 
     def add_new(self, record: bytes, key: tuple[bytes, bytes], period: bytes) -> None:
         """Most of the others are of a known process and event, and of known frames in a new order."""
         after_period, *lines = key[1].split(b"\n")
         line_key = key[0], after_period, bool(period)
         frames = tuple(map(self.frames.get, lines))
-        if (
-            0 < len(frames) < MAX_FRAMES
-            and len(period) <= 20
-            and line_key in self.starts
-            and None not in frames
-        ):
+        if unknown := None in frames:
+            unknown = None in (frames := tuple(map(self.frame_of, lines)))
+        if 0 < len(frames) < MAX_FRAMES and line_key in self.starts and not unknown:
             command, stacks = self.starts[line_key]
             tally = stacks.setdefault((command, cast("tuple[T, ...]", frames)), [0, 0])
             tally[0] += int(period or 1)
             tally[1] += 1
-        elif found := self.parse(record, key[0], period):
+        elif found := self.parse(record, period):
             start, tally = found
             if lines:
                 self.starts[line_key] = decode(start.command), self.stacks_of(start)
@@ -88,18 +84,19 @@ class _ScriptReader(Generic[T]):
             self.seen_size = 0
         self.seen[key] = tally
 
-    def parse(self, record: bytes, who: bytes, period: bytes) -> tuple[Header, Tally] | None:
+    def parse(self, record: bytes, period: bytes) -> tuple[Header, Tally] | None:
         """Count a record's samples. Give the only one, if its key lacks just its time and period."""
         before = self.samples.skipped.count, self.samples.lost
         found = [(start, self.add_sample(start, frames)) for start, frames in self.split(record)]
         if len(found) != 1 or before != (self.samples.skipped.count, self.samples.lost):
             return None
         start = found[0][0]
-        return (
-            found[0]
-            if start.timed and start.period == period and who[-1:] in b" " and b"\n" not in who
-            else None
-        )
+        return found[0] if start.timed and start.period == period else None
+
+    def frame_of(self, line: bytes) -> T | None:
+        if line not in self.frames and line.startswith(b"\t") and (frame := parse_frame(line)):
+            return self.remember(line, frame)
+        return self.frames.get(line)
 
     def split(self, record: bytes) -> Iterator[tuple[Header, list[T]]]:
         """Each sample's first line, and its frames."""
@@ -163,12 +160,12 @@ def _is_whole_sample(line: bytes) -> bool:
     return bool((found := header(line)) and (found.sure or found.frame))
 
 
-def _records(text: bytes) -> list[bytes]:
+def _with_seams(text: bytes) -> bytes:
     """Text with no blank line. Without call chains, each line is a whole sample."""
     if b"\n\t" in text or text.count(b": ") < text.count(b"\n"):
-        return [text]
-    lines = text.split(b"\n")
-    return lines if all(map(_is_whole_sample, lines[:-1][:20])) else [text]
+        return text
+    is_flat = all(map(_is_whole_sample, text.split(b"\n", 20)[:-1]))
+    return text.replace(b"\n", b"\n\n") if is_flat else text
 
 
 def last_sample_start(text: bytes, searched: int = 0) -> int:
@@ -194,21 +191,19 @@ def read(blocks: Iterable[bytes], convert: Callable[[Frame], T], *, sparse: bool
     pending = b""
     for block in blocks:
         text = pending + block
-        # CPython finds two bytes twice as fast from the right.
-        records = text.rsplit(b"\n\n")
-        if len(records) > 1:
-            pending = records.pop()
+        if (cut := text.rfind(b"\n\n")) >= 0:
+            whole, pending = text[:cut], text[cut + 2 :]
         else:
             cut = last_sample_start(text, len(pending))
-            records, pending = _records(text[:cut]), text[cut:]
+            whole, pending = _with_seams(text[:cut]), text[cut:]
         if len(pending) > LINE_LIMIT:
             raise BadInput(
                 f"{LINE_LIMIT // MIB} MiB of the text hold no start of a sample",
                 "Check that it is the output of `perf script`.",
             )
-        reader.add_records(records)
-    reader.add_records([pending])
-    *whole, last = pending.split(b"\n")
-    has_modules = any(line.rstrip().endswith(b")") for line in whole)
+        reader.add_text(whole)
+    reader.add_text(pending)
+    *lines, last = pending.split(b"\n")
+    has_modules = any(line.rstrip().endswith(b")") for line in lines)
     reader.samples.cut_off = has_modules and bool(parse_frame(last)) and not last.rstrip().endswith(b")")
     return reader.samples

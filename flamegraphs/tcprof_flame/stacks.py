@@ -1,19 +1,46 @@
 """Reshaping a profile's stacks."""
 
 import functools
-import itertools
 import sys
-from collections.abc import Callable
-from operator import attrgetter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
-from tcprof_core.documents.profiles import BPF_PREFIX, Attribution, Profile
+from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Attribution, Profile, Stack
 from tcprof_flame import names
-from tcprof_flame.folded import SortedWeights
+from tcprof_flame.folded import SortedWeights, added_up
 
 OUTSIDE = "[outside the chain]"
 _NEGLIGIBLE = 0.01
+_PARTS = frozenset(PARTS)
+
+
+@dataclass(frozen=True)
+class FoldedStacks(Sequence[Stack]):
+    """The stacks of a profile that was read from text, as columns by event.
+
+    An object for each stack and frame would take most of the time and memory of a large profile. So they are
+    made only if someone asks, which folding and drawing do not.
+    """
+
+    weights: Mapping[str, SortedWeights]
+    #: Empty if the text does not count samples.
+    samples: Mapping[str, SortedWeights]
+
+    def __iter__(self) -> Iterator[Stack]:
+        for event, column in self.weights.items():
+            counts = self.samples[event].weights if self.samples else [0] * len(column)
+            for stack, weight, count in zip(column.stacks, column.weights, counts, strict=True):
+                frames = list(map(sys.intern, stack.split(";")))
+                yield Stack(frames=frames, event=event, samples=int(count), weight=weight)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.weights.values()))
 
 
 def renamed(profile: Profile, rename: Callable[[str], str]) -> Profile:
@@ -23,17 +50,9 @@ def renamed(profile: Profile, rename: Callable[[str], str]) -> Profile:
     return replace(profile, stacks=stacks, code=code)
 
 
-def split(profile: Profile) -> Profile:
-    """With each frame by itself.
-
-    A stack that was read from text is one string, joined by semicolons, because a string for each frame
-    takes most of the time and memory of a large profile. Drawing and `frame_table` take either form.
-    """
-    stacks = [
-        msgspec.structs.replace(stack, frames=list(map(sys.intern, ";".join(stack.frames).split(";"))))
-        for stack in profile.stacks
-    ]
-    return msgspec.structs.replace(profile, stacks=stacks)
+def listed(profile: Profile) -> Profile:
+    """With its stacks as a plain list, which can be changed and saved."""
+    return msgspec.structs.replace(profile, stacks=list(profile.stacks))
 
 
 def as_text(profile: Profile) -> Profile:
@@ -58,7 +77,7 @@ def with_links_merged(profile: Profile) -> Profile:
     rename = functools.cache(
         lambda name: names.LINK if name in thunks else names.merge_link(names.strip_tag(name))
     )
-    merged = renamed(split(profile), rename)
+    merged = renamed(profile, rename)
     for stack in merged.stacks:
         # Calls made from subprograms nest, up to 33 deep.
         links = [index for index, name in enumerate(stack.frames) if name == names.LINK]
@@ -86,9 +105,41 @@ def from_first_program(profile: Profile) -> Profile:
 def sorted_weights(profile: Profile, event: str | None = None, *, in_samples: bool = False) -> SortedWeights:
     """The folded stacks of one event, by default the profile's first."""
     event = profile.events[0] if event is None else event
-    chosen = [stack for stack in profile.stacks if stack.event == event]
-    stacks = list(map(";".join, map(attrgetter("frames"), chosen)))
-    return SortedWeights(stacks, list(map(attrgetter("samples" if in_samples else "weight"), chosen)))
+    if isinstance(held := profile.stacks, FoldedStacks):
+        return (held.samples if in_samples else held.weights).get(event, SortedWeights([], []))
+    chosen = [stack for stack in held if stack.event == event]
+    amounts = [stack.samples if in_samples else stack.weight for stack in chosen]
+    return added_up([";".join(stack.frames) for stack in chosen], amounts)[0]
+
+
+def total(profile: Profile, event: str, *, in_samples: bool = False) -> float:
+    if isinstance(profile.stacks, FoldedStacks):
+        return sum(sorted_weights(profile, event, in_samples=in_samples).weights)
+    return sum([s.samples if in_samples else s.weight for s in profile.stacks if s.event == event])
+
+
+def innermost(profile: Profile) -> Profile:
+    """With each stack cut down to its last frame, or to a program and its part."""
+    found = []
+    for event in profile.events:
+        column = sorted_weights(profile, event)
+        leaves = [
+            ";".join(stack.rsplit(";", 2)[-2:]) if (last := stack.rpartition(";")[2]) in _PARTS else last
+            for stack in column.stacks
+        ]
+        samples = _sums(leaves, sorted_weights(profile, event, in_samples=True).weights)
+        found += [
+            Stack(frames=leaf.split(";"), event=event, samples=int(samples.get(leaf, 0)), weight=weight)
+            for leaf, weight in _sums(leaves, column.weights).items()
+        ]
+    return msgspec.structs.replace(profile, stacks=found)
+
+
+def _sums(keys: Sequence[str], amounts: Sequence[float]) -> dict[str, float]:
+    sums: dict[str, float] = {}
+    for key, amount in zip(keys, amounts, strict=False):
+        sums[key] = sums.get(key, 0) + amount
+    return sums
 
 
 def weights(profile: Profile) -> dict[str, float]:
@@ -104,27 +155,29 @@ def weights_per_run(profile: Profile) -> dict[str, float]:
 
 def sample_count(profile: Profile, event: str | None = None) -> int:
     """The samples of one event, or of all. A folded file does not say, and gives 0."""
-    return sum([stack.samples for stack in profile.stacks if stack.samples and event in (None, stack.event)])
+    return int(sum(total(profile, each, in_samples=True) for each in profile.events if event in (None, each)))
 
 
 def doubts(profile: Profile) -> list[str]:
     """All that a reader should know before trusting the profile, each with its remedy."""
-    total = sample_count(profile)
+    count = sample_count(profile)
     found = list(profile.warnings)
     if profile.lost:
-        found.append(f"perf lost {profile.lost:,} samples and kept {total:,}. Sample at a lower frequency.")
-    if profile.empty > total * _NEGLIGIBLE:
+        found.append(f"perf lost {profile.lost:,} samples and kept {count:,}. Sample at a lower frequency.")
+    if profile.empty > count * _NEGLIGIBLE:
         found.append(
-            f"{profile.empty:,} of {total:,} samples have an empty call chain. "
+            f"{profile.empty:,} of {count:,} samples have an empty call chain. "
             "Record with --kernel-callchains, or build the program with frame pointers."
         )
-    if profile.unresolved > total * _NEGLIGIBLE:
+    if profile.unresolved > count * _NEGLIGIBLE:
         found.append(
-            f"{profile.unresolved:,} of {total:,} samples hit code that has no symbol. For kernel and BPF "
+            f"{profile.unresolved:,} of {count:,} samples hit code that has no symbol. For kernel and BPF "
             "code, use root, kernel.kptr_restrict below 2 and net.core.bpf_jit_kallsyms=1."
         )
-    frames = itertools.chain.from_iterable(map(attrgetter("frames"), profile.stacks))
-    if any(map(names.holds_interpreter, [each for each in frames if names.INTERPRETER in each])):
+    columns = (sorted_weights(profile, event).stacks for event in profile.events)
+    if any(
+        names.holds_interpreter(each) for column in columns for each in column if names.INTERPRETER in each
+    ):
         found.append(
             "the BPF interpreter (___bpf_prog_run) is in the profile, so the JIT was off for some program. "
             "Set net.core.bpf_jit_enable=1, and load it again."

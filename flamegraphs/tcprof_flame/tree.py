@@ -39,19 +39,30 @@ class _Frame(NamedTuple):
     callees: slice
 
 
+def _between(sums: Sequence[float], frame: _Frame) -> float:
+    own, callees = frame.own, frame.callees
+    amount: float = sums[own.stop] - sums[own.start] + sums[callees.stop] - sums[callees.start]
+    return amount
+
+
 class _SortedStacks:
     def __init__(self, columns: Mapping[str, Weights]) -> None:
         self.stacks, weights = aligned(list(columns.values()))
         self.columns = dict(zip(columns, weights, strict=True))
-        self.before = [0, *itertools.accumulate(weights[0])]
+        self.sums = {key: [0, *itertools.accumulate(each)] for key, each in self.columns.items()}
+        self.before = next(iter(self.sums.values()))
 
     def share(self, frame: _Frame) -> float:
-        own, callees, before = frame.own, frame.callees, self.before
-        width = before[own.stop] - before[own.start] + before[callees.stop] - before[callees.start]
-        return width / before[-1] if before[-1] else 0
+        return _between(self.before, frame) / self.before[-1] if self.before[-1] else 0
 
     def amounts(self, frame: _Frame) -> dict[str, float]:
-        return {key: sum(each[frame.own]) + sum(each[frame.callees]) for key, each in self.columns.items()}
+        """Running sums are exact only for whole numbers."""
+        return {
+            key: _between(sums, frame)
+            if isinstance(sums[-1], int)
+            else sum(self.columns[key][frame.own]) + sum(self.columns[key][frame.callees])
+            for key, sums in self.sums.items()
+        }
 
     def callees(self, frame: _Frame) -> Iterator[_Frame]:
         """All the wide ones. Their own stack or their callees have half the width, which no step jumps."""

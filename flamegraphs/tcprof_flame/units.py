@@ -7,7 +7,7 @@ from tcprof_core import packet_path
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.errors import BadInput
-from tcprof_flame import events
+from tcprof_flame import events, stacks
 
 #: How many programs of a path fit on one line of a graph.
 _MOST_PROGRAMS = 6
@@ -36,7 +36,7 @@ def unit_of(profile: Profile) -> Unit:
 
 def has_periods(profile: Profile, event: str) -> bool:
     """Whether weights count the event. Older perf prints no periods, and then they count samples."""
-    return bool(event) and any(s.weight != s.samples for s in profile.stacks if s.event == event)
+    return bool(event) and stacks.total(profile, event) != stacks.sample_count(profile, event)
 
 
 def check_emulation(emulated: Mapping[str, bool]) -> None:

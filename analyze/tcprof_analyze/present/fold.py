@@ -1,7 +1,7 @@
 """What `fold` says of a profile, beside its stacks."""
 
 from tcprof_core.documents.profiles import Profile
-from tcprof_flame import stacks
+from tcprof_flame import folded, names, stacks
 
 
 def other_events(profile: Profile) -> str:
@@ -17,7 +17,8 @@ def other_events(profile: Profile) -> str:
 
 def document(profile: Profile) -> dict[str, object]:
     event = profile.events[0]
-    weights = stacks.weights(stacks.as_text(profile))
+    raw = stacks.sorted_weights(profile)
+    [shown] = folded.added_up(list(map(names.as_text, raw)), raw.weights)
     return {
         "event": event or None,
         "other_events": profile.events[1:],
@@ -25,5 +26,5 @@ def document(profile: Profile) -> dict[str, object]:
         "lost": profile.lost,
         "unresolved": profile.unresolved,
         "empty": profile.empty,
-        "stacks": dict(sorted(weights.items())),
+        "stacks": dict(zip(shown.stacks, shown.weights, strict=True)),
     }

@@ -50,12 +50,13 @@ def fold(
     for doubt in stacks.doubts(profile):
         terminal.warn(doubt)
     if output:
-        keeping.keep(output, folded.encode(stacks.sorted_weights(profile)), overwrite=force)
+        keeping.keep(output, lambda: folded.encoded(stacks.sorted_weights(profile)), overwrite=force)
     if json:
         terminal.print_json(document(profile))
     elif not output:
         # The stacks are data, whose bytes stay as they are unless a terminal would obey them.
-        text = folded.encode(stacks.sorted_weights(profile))
-        if sys.stdout.isatty():
-            text = terminal.printable(text.decode(errors="replace")).encode()
-        sys.stdout.buffer.write(text)
+        for text in folded.encoded(stacks.sorted_weights(profile)):
+            shown = (
+                terminal.printable(text.decode(errors="replace")).encode() if sys.stdout.isatty() else text
+            )
+            sys.stdout.buffer.write(shown)

@@ -23,7 +23,7 @@ def fold(
 
     `tcprof_flame.stacks.weights` gives the result's folded stacks. `kernel` marks kernel frames with `_[k]`.
     """
-    return stacks.split(
+    return stacks.listed(
         read(file, event=event, kernel=kernel, strip_tags=strip_tags, merge_links=merge_links)
     )
 
@@ -37,7 +37,7 @@ def read(
     merge_links: bool = False,
     as_text: bool = False,
 ) -> Profile:
-    """As `fold`, but a stack's frames may still be joined. `as_text` replaces bytes that are not UTF-8."""
+    """As `fold`, but its stacks may be `FoldedStacks`. `as_text` replaces bytes that are not UTF-8."""
 
     def rename(text: str) -> str:
         text = names.strip_tag(text) if strip_tags else text

@@ -1,5 +1,6 @@
 """The raw result of `flame`: sampled stacks, the code that they hit, and how many runs they cover."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, ClassVar, Literal
 
@@ -68,13 +69,13 @@ class Profile(Document, kw_only=True):
     machine: KernelFacts | None = None
     #: The first is the one that is drawn.
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
-    stacks: list[Stack]
+    stacks: Sequence[Stack]
     code: list[Location] = []
     #: Whether its last event, the instructions, was counted in a trace and not sampled.
     exact_instructions: bool = False
     attribution: Attribution = Attribution.RAW
     #: Where the samples landed, if they are charged to the previous instruction.
-    raw_stacks: list[Stack] = []
+    raw_stacks: Sequence[Stack] = []
     #: The runs that the samples cover, and the calls in each.
     runs: Annotated[int, msgspec.Meta(gt=0, le=1 << 62)] | None = None
     depth: Count | None = None
