@@ -110,6 +110,10 @@ def test_a_first_packet_adds_its_flow(trace, steady):
     first = api.trace_counts(trace(balancer(), first_packet=True))
     assert by_name(first.helpers)["bpf_map_update_elem"].calls == 1
     assert first.first_packet and first.instructions > steady.instructions
+    assert ["LRU map refilled" in "".join(each.notes) for each in (first, api.trace_counts(steady))] == [
+        True,
+        False,
+    ]
 
 
 def test_packets_are_grouped_by_path_and_weighed(trace, tmp_path):
@@ -155,13 +159,22 @@ def test_events_have_a_reader_and_helpers_that_fail_are_named(notifying):
     assert [note.partition(",")[0] for note in counts.notes if "fails" in note] == [
         "bpf_fib_lookup() returned BPF_FIB_LKUP_RET_FWD_DISABLED",
         "bpf_map_delete_elem() on nested returned -ENOENT",
+        "bpf_redirect_map() on ports returned XDP_ABORTED",
     ]
     assert {row.function for row in counts.lines if row.name == "[prologue]"} == {"notify", "count_event"}
 
 
 def test_explain_takes_a_spin_lock(notifying):
     """It saves the flags in memory, which differ while the run is stepped."""
-    assert api.explain(notifying, None, budget_s=0.05).packets[0].instructions == notifying.instructions
+    experiment = api.explain(notifying, None, budget_s=0.05)
+    assert experiment.packets[0].instructions == notifying.instructions
+    for notes in experiment.notes, api.replay([notifying], budget_s=0.05).series[0].notes:
+        assert f"in {GUEST}, bpf_fib_lookup() returned" in " ".join(notes)
+
+
+def test_a_rejection_gives_the_reason_and_not_the_report_that_follows_it():
+    with pytest.raises(api.BadInput, match=r"rejected unsafe of \S+: R1 .* is outside of"):
+        api.trace(["debian:trixie-backports"], workload("unsafe"))
 
 
 @pytest.mark.parametrize(

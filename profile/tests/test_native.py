@@ -89,6 +89,17 @@ def test_per_cpu_addressing_is_solved_for_both_forms():
     assert gs_shift("7.2") == addresses.shift(DATA) - addresses.shift(CODE)
 
 
+def test_an_exchange_of_equal_pointers_moves_both():
+    trace = made_up(
+        "488737",  # xchg [rdi], rsi
+        "48833e00",  # cmp qword [rsi], 0
+        data=struct.pack("<Q", DATA + 64),
+        rdi=DATA,
+        rsi=DATA + 64,
+    )
+    assert prepared(trace).prove().left_behind == struct.pack("<Q", addresses.moved(DATA + 64))
+
+
 def test_a_pointer_is_known_by_its_use():
     """Of three words that look alike, one is followed, one is only compared with it, and one is data."""
     words = struct.pack("<3Q", DATA + 64, DATA + 72, DATA + 80)

@@ -52,7 +52,8 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
     ]
     yield from (table for table in tables if table.rows)
     for note in dict.fromkeys(note for each in results for note in each.notes):
-        yield Text(note, Tone.NOTE)
+        having = [each.kernel for each in results if note in each.notes]
+        yield Text(note if len(having) == len(results) else f"{', '.join(having)}: {note}", Tone.NOTE)
     if not all(each.lines for each in results):
         yield Text("The object has no BTF, so there are no source lines. Compile it with -g.", Tone.NOTE)
     yield Text("Exact instructions per packet, which are not time: `tcprof replay` times a trace.", Tone.NOTE)

@@ -16,6 +16,7 @@ from tcprof_core.errors import TcprofError
 from tcprof_jit.image import traced
 
 _SENDS_EVENT = re.compile(r"bpf_ringbuf_reserve\w*|bpf_\w+_output")
+_LRU_REFILLS = {"__bpf_lru_node_move_to_free", "bpf_lru_list_pop_free_to_local"}
 
 
 class Counted(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -77,10 +78,18 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
+def failures(trace: Trace) -> list[str]:
+    """A warning for each helper that failed, and so did less work than its user may think."""
+    return [f"in {trace.name}, {each}" for each in _Tally(trace).failures]
+
+
+def _failure(call: helper_calls.HelperCall) -> str:
+    on = f" on {call.map}" if call.map else ""
+    return f"{call.helper}(){on} returned {call.failure}, so the figures are of a call that fails."
+
+
 def count(trace: Trace) -> TraceCounts:
     tally = _Tally(trace)
-    for run in trace.runs:
-        tally.add(run)
     paths = [
         PathCount(
             path=run.path,
@@ -129,9 +138,11 @@ class _Tally:
         self._lines: Counter[tuple[str, str, str]] = Counter()
         self._texts = {(line.file, line.line): line.text for line in trace.lines}
         self._sites = _sites(trace)
-        self._notes: dict[str, None] = {}
+        self.failures: dict[str, None] = {}
+        for run in trace.runs:
+            self._add(run)
 
-    def add(self, run: TracedRun) -> None:
+    def _add(self, run: TracedRun) -> None:
         contexts, sums, line_of = list(stacks.contexts(self._trace, run)), self._sums, cache(self._line)
         for context, steps in Counter(contexts).items():
             sums["functions"][context.function] += steps * run.weight
@@ -144,8 +155,8 @@ class _Tally:
                 if name:
                     sums[f"{kind}s"][name] += steps * run.weight
                     sums[f"{kind} calls"][name] += run.weight
-            if call and (note := _note_on(call)):
-                self._notes[note] = None
+            if call and call.failure:
+                self.failures[_failure(call)] = None
         self._add_tail_calls(run, contexts)
 
     def _add_tail_calls(self, run: TracedRun, contexts: Sequence[StepContext]) -> None:
@@ -170,8 +181,14 @@ class _Tally:
             return "[no line]", frames[-1].function, ""
         return "[prologue]", stacks.function_name(self._trace, address), ""
 
-    def notes(self) -> list[str]:
-        return list(self._notes)
+    def notes(self) -> Iterator[str]:
+        """Where the run is unlike one in service."""
+        yield from self.failures
+        functions = self._sums["functions"]
+        if any(map(_SENDS_EVENT.fullmatch, self._sums["helpers"])) and "irq_work_queue" not in functions:
+            yield "No reader of events had to be woken, which costs more."
+        if not _LRU_REFILLS.isdisjoint(functions):
+            yield "An LRU map refilled this CPU's free list, as it does for 1 in up to 128 new entries."
 
     def named(self, kind: str, *, calls: str = "", in_kernel: str = "") -> Iterator[Counted]:
         each = self._trace.per_packet
@@ -194,15 +211,6 @@ class _Tally:
             fell_through=each(sums["tried"] - sums["taken"]) if known else None,
             instructions=each(sums["instructions"]) if known else None,
         )
-
-
-def _note_on(call: helper_calls.HelperCall) -> str:
-    if call.failure:
-        on = f" on {call.map}" if call.map else ""
-        return f"{call.helper}(){on} returned {call.failure}, so its count is that of a call that fails."
-    if _SENDS_EVENT.fullmatch(call.helper):
-        return f"The reader of {call.map} keeps up and stays awake. Waking one costs more."
-    return ""
 
 
 def _sites(trace: Trace) -> dict[int, int] | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tcprof_analyze.traces.stacks import StepContext, function_name
+from tcprof_core import packet_path
 from tcprof_core.documents.trace import REGISTERS, Trace, TracedRun
 from tcprof_jit.image import traced
 
@@ -22,7 +23,7 @@ _MAP_IN = {
     ),
 }
 #: These take a record that was reserved in a ring buffer.
-_ENDS_RECORD = re.compile(r"bpf_ringbuf_(submit|discard)")
+_ENDS_RECORD = re.compile(r"bpf_ringbuf_(submit|discard)(_dynptr)?")
 UNKNOWN_MAP = "[unknown map]"
 #: The helpers that can fail, by how they say so. A map lookup that misses has done its work.
 _GIVES_ERRNO = re.compile(
@@ -35,7 +36,8 @@ _FIB_RESULTS = (
     *("BLACKHOLE", "UNREACHABLE", "PROHIBIT", "NOT_FWDED", "FWD_DISABLED"),
     *("UNSUPP_LWT", "NO_NEIGH", "FRAG_NEEDED", "NO_SRC_ADDR"),
 )
-_MAX_ERRNO = 4095
+_ERRORS = {**errno.errorcode, 524: "ENOTSUPP"}
+_MAX_ERRNO, _XDP_REDIRECT = 4095, 4
 
 
 @dataclass(eq=False)
@@ -56,53 +58,63 @@ class HelperCall:
         # Before Linux 6.4, a map's own code returns an int.
         value = (self.returned + (1 << 31)) % (1 << 32) - (1 << 31)
         if _GIVES_ERRNO.fullmatch(self.helper) and -_MAX_ERRNO <= value < 0:
-            return f"-{errno.errorcode.get(-value, -value)}"
+            return f"-{_ERRORS.get(-value, -value)}"
+        if self.helper in ("bpf_redirect_map", "bpf_xdp_redirect_map") and value != _XDP_REDIRECT:
+            return packet_path.action(value, "xdp")
         if self.helper.endswith("fib_lookup") and 0 < value <= len(_FIB_RESULTS):
             return f"BPF_FIB_LKUP_RET_{_FIB_RESULTS[value - 1]}"
         return "NULL" if _GIVES_POINTER.fullmatch(self.helper) and not self.returned else ""
 
 
+class _Calls:
+    """Reads each call's map and result from the registers."""
+
+    def __init__(self, trace: Trace, run: TracedRun) -> None:
+        self._registers = run.registers
+        self._maps = {int(address): name for name, address in trace.maps.items()}
+        #: The calls under way, by where they end, and the ring buffer of each record.
+        self._awaited: dict[int, HelperCall] = {}
+        self._records: dict[int, str] = {}
+
+    def _value(self, step: int, register: str) -> int:
+        return int(self._registers[step, REGISTERS.index(register)])
+
+    def begin(self, step: int, helper: str, end: int) -> HelperCall:
+        register = next((name for name, helpers in _MAP_IN.items() if helpers.fullmatch(helper)), None)
+        name = self._maps.get(self._value(step, register), UNKNOWN_MAP) if register else ""
+        if _ENDS_RECORD.fullmatch(helper):
+            name = self._records.get(self._value(step, "rdi"), UNKNOWN_MAP)
+        elif helper == "bpf_ringbuf_reserve_dynptr":
+            self._records[self._value(step, "rcx")] = name
+        self._awaited[end] = HelperCall(helper, name)
+        return self._awaited[end]
+
+    def arrive(self, step: int, address: int) -> None:
+        if call := self._awaited.pop(address, None):
+            call.returned = self._value(step, "rax")
+            if call.map and call.helper.endswith("lookup_elem"):
+                self._maps.setdefault(call.returned, f"{call.map}[]")
+            elif call.helper == "bpf_ringbuf_reserve":
+                self._records[call.returned] = call.map
+
+
 def of_steps(trace: Trace, run: TracedRun, contexts: Sequence[StepContext]) -> Iterator[HelperCall | None]:
     """A call takes in the code that the kernel inlined for it, but not a BPF callback that it runs."""
-    decoded, registers = traced.decode(run), run.registers
-    maps = {int(address): name for name, address in trace.maps.items()}
+    decoded, calls = traced.decode(run), _Calls(trace, run)
     # The latest call of each place, by where that starts and by each of its instructions.
     latest: dict[int, HelperCall] = {}
-    # The calls under way, by where they end, and the ring buffer of each record.
-    awaited: dict[int, HelperCall] = {}
-    records: dict[int, str] = {}
-
-    def value(step: int, register: str) -> int:
-        return int(registers[step, REGISTERS.index(register)])
-
-    def begin(step: int, helper: str, end: int) -> HelperCall:
-        register = next((name for name, helpers in _MAP_IN.items() if helpers.fullmatch(helper)), None)
-        name = maps.get(value(step, register), UNKNOWN_MAP) if register else ""
-        if _ENDS_RECORD.fullmatch(helper):
-            name = records.get(value(step, "rdi"), UNKNOWN_MAP)
-        awaited[end] = HelperCall(helper, name)
-        return awaited[end]
-
-    def finish(step: int, call: HelperCall) -> None:
-        call.returned = value(step, "rax")
-        if call.map and call.helper.endswith("lookup_elem"):
-            maps.setdefault(call.returned, f"{call.map}[]")
-        elif call.helper == "bpf_ringbuf_reserve":
-            records[call.returned] = call.map
-
     for step, (address, context) in enumerate(zip(run.addresses, contexts, strict=True)):
         if context.in_kernel:
             yield latest.get(context.bpf_address)
             continue
-        if ended := awaited.pop(address, None):
-            finish(step, ended)
+        calls.arrive(step, address)
         place, instruction = context.place, decoded[address]
         if place and place.helper and place.helper != _TAIL_CALL:
             if address == place.address or place.address not in latest:
-                latest[place.address] = begin(step, place.helper, place.address + place.size)
+                latest[place.address] = calls.begin(step, place.helper, place.address + place.size)
             latest[address] = latest[place.address]
         elif instruction.is_call_near:
             target = trace.function_at(instruction.near_branch_target)
             if target and not target.program and not traced.is_thunk(target.name):
-                latest[address] = begin(step, function_name(trace, target.address), instruction.next_ip)
+                latest[address] = calls.begin(step, function_name(trace, target.address), instruction.next_ip)
         yield latest.get(address)

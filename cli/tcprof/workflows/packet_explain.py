@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tcprof_analyze.traces import changes, sampled_time
+from tcprof_analyze.traces import changes, counts, sampled_time
 from tcprof_core import progress
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.profiles import Profile
@@ -43,6 +43,7 @@ def explain(
     """Of one trace or two. Each is sampled, unless `samples` are given. With none, functions have no time."""
     notes = list(changes.doubts(traces[0], traces[1])) if traces[1:] else []
     trial = trace_trials.prepare(traces, conditions)
+    notes += [note for each in traces for note in counts.failures(each)]
     if samples is None:
         try:
             samples = [sample(each, sampling_for(budget_s)) for each in traces]

@@ -94,10 +94,14 @@ def replay(
     shapes = [workload.shape for workload in workloads] if workloads else shapes
     code = replayable(sources, workloads, access, depths, verify=verify)
     if code.traces:
+        from tcprof_analyze.traces import counts
         from tcprof_profile.native import timing
 
         packet_replay.check_shapes(shapes)
-        return timing.measure(code.traces, conditions, budget_s, answered)
+        measurement = timing.measure(code.traces, conditions, budget_s, answered)
+        for timed, trace in zip(measurement.series, code.traces, strict=True):
+            timed.notes += counts.failures(trace)
+        return measurement
     with code.saying_why_untraced():
         measurement = series.measure(code.recordings, shapes, depths, conditions, budget_s, answered)
     measurement.series[0].notes += verdict.out_of_date(code.recordings)

@@ -109,6 +109,13 @@ struct {
 	__type(value, __u32);
 } samples SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_DEVMAP);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} ports SEC(".maps");
+
 struct guarded {
 	struct bpf_spin_lock lock;
 	__u32 sent;
@@ -133,7 +140,7 @@ static __noinline int count_event(void)
 	return XDP_PASS;
 }
 
-/* Passes only if both its events find room, and the ring holds just one. Two other calls fail. */
+/* Passes only if both its events find room, and the ring holds just one. Three calls fail. */
 SEC("xdp")
 int notify(struct xdp_md *ctx)
 {
@@ -147,6 +154,7 @@ int notify(struct xdp_md *ctx)
 		return XDP_DROP;
 	bpf_fib_lookup(ctx, &route, sizeof(route), 0);
 	bpf_map_delete_elem(&nested, &route.ifindex);
+	bpf_redirect_map(&ports, 0, 0);
 	return count_event();
 }
 

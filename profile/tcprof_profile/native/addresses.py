@@ -35,7 +35,7 @@ def moved(address: int) -> int:
 def objection(address: int) -> str:
     """Why the replay process cannot have this address, if it cannot."""
     if address >= _DEVICES:
-        return "a device, such as a clock other than the TSC"
+        return "a device, such as the interrupt controller or a clock"
     if not is_kernel(address):
         return "not kernel memory with 4-level paging"
     native = moved(address)

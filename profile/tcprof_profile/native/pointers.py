@@ -191,7 +191,11 @@ class _Follower:
         after, mnemonic = step.after[register], step.line.instruction.mnemonic
         sources = [self.register(step, each) for each in (register, *use(step.line).reads)] + [loaded]
         if mnemonic in _CONDITIONAL_MOVES or mnemonic in _EXCHANGES:
-            return next((each.origins for each in sources if each.value == after), {})
+            equal = [each for each in sources if each.value == after]
+            # Any of them may be the one, so they must shift alike.
+            for other in equal[1:] if is_kernel(after) else ():
+                self.compared(equal[0], other)
+            return equal[0].origins if equal else {}
         alike = (each.origins for each in sources if each.value // _NEAR == after // _NEAR)
         return next(alike, {}) if is_kernel(after) else {}
 

@@ -215,12 +215,17 @@ static void announce(int fd)
 	((void (*)(uint64_t))signal_page)(address);
 }
 
-static bool run_code(const struct bpf_insn *code, size_t length, bool announced)
+/* As a tc program, unless it must be `like` another. */
+static bool run_code(const struct bpf_insn *code, size_t length, const struct program *like,
+		     bool announced)
 {
 	uint8_t packet[64] = {};
+	LIBBPF_OPTS(bpf_prog_load_opts, kind,
+		    .prog_flags = like ? like->flags & BPF_F_XDP_HAS_FRAGS : 0,
+		    .expected_attach_type = like ? like->attach_type : 0);
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
-	int fd = bpf_prog_load(BPF_PROG_TYPE_SCHED_CLS, "tcprof_probe", "Dual MIT/GPL", code,
-			       length, NULL);
+	int fd = bpf_prog_load(like ? like->type : BPF_PROG_TYPE_SCHED_CLS, "tcprof_probe",
+			       "Dual MIT/GPL", code, length, &kind);
 	bool ran;
 
 	if (fd < 0)
@@ -233,7 +238,7 @@ static bool run_code(const struct bpf_insn *code, size_t length, bool announced)
 }
 
 /* Root may leak pointers, so a program can say where a map is. 0 if it cannot. */
-static uint64_t map_address(int map_fd, int answer_fd)
+static uint64_t map_address(int map_fd, int answer_fd, const struct program *like)
 {
 	const struct bpf_insn code[] = {
 		INSN(BPF_ST | BPF_W | BPF_MEM, 10, 0, -4, 0),
@@ -250,7 +255,7 @@ static uint64_t map_address(int map_fd, int answer_fd)
 	uint64_t address = 0;
 	uint32_t key = 0;
 
-	if (run_code(code, sizeof(code) / sizeof(*code), false))
+	if (run_code(code, sizeof(code) / sizeof(*code), like, false))
 		bpf_map_lookup_elem(answer_fd, &key, &address);
 	return address;
 }
@@ -263,16 +268,22 @@ COMMAND(places, 1)
 	static const char *const helpers[] = {__BPF_FUNC_MAPPER(HELPER_NAME)};
 	int answer_fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, NULL, 4, sizeof(uint64_t), 1, NULL);
 	struct load *load = find_load(words[0]);
+	/* Only programs of one kind may use a devmap or a cpumap. */
+	const struct program *xdp = NULL;
 
-	for (size_t i = 0; load && i < load->program_count; i++)
-		if (load->programs[i].fd >= 0)
-			reply_places(&load->programs[i]);
+	for (size_t i = 0; load && i < load->program_count; i++) {
+		if (load->programs[i].fd < 0)
+			continue;
+		reply_places(&load->programs[i]);
+		if (load->programs[i].type == BPF_PROG_TYPE_XDP)
+			xdp = &load->programs[i];
+	}
 	for (size_t i = 0; load && i < load->map_count; i++) {
 		if (load->maps[i].fd < 0 || load->maps[i].type == BPF_MAP_TYPE_PROG_ARRAY)
 			continue;
 		reply_begin("map_address");
 		reply_text("map", load->maps[i].name);
-		reply_number("address", map_address(load->maps[i].fd, answer_fd));
+		reply_number("address", map_address(load->maps[i].fd, answer_fd, xdp));
 		reply_end();
 	}
 	reply_begin("helpers");
@@ -301,6 +312,6 @@ COMMAND(announce_helper, 1)
 	};
 
 	/* The kernel draws a secret when it is first used. */
-	run_code(code, sizeof(code) / sizeof(*code), false);
-	run_code(code, sizeof(code) / sizeof(*code), true);
+	run_code(code, sizeof(code) / sizeof(*code), NULL, false);
+	run_code(code, sizeof(code) / sizeof(*code), NULL, true);
 }

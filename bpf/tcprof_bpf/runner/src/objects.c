@@ -18,9 +18,12 @@ static int keep_warning(enum libbpf_print_level level, const char *format, va_li
 
 char *kernel_log_tail(void)
 {
-	size_t length = strlen(kernel_log);
+	/* Linux 7.3 follows the reason with a report of any length. */
+	const char *report = strstr(kernel_log, "\nVerification failed: ");
+	size_t length = report ? (size_t)(report - kernel_log) : strlen(kernel_log);
+	size_t start = length > LOG_TAIL ? length - LOG_TAIL : 0;
 
-	return strdup(kernel_log + (length > LOG_TAIL ? length - LOG_TAIL : 0));
+	return strndup(kernel_log + start, length - start);
 }
 
 void reply_refusal(const char *kind, const struct load *load, const char *program,
