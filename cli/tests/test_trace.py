@@ -78,6 +78,12 @@ def test_the_headline_names_what_accounts_for_the_change():
     assert named(5) == "function: f +5."
 
 
+def test_unrelated_programs_get_no_headline():
+    old, new, other = map(api.trace_counts, api.trace([OLD, NEW, str(SAMPLE)]))
+    [only] = present.headlines([old, new, other])
+    assert "217 fewer" in only
+
+
 def test_bisect_takes_traces(ask, tmp_path):
     same = edited(tmp_path / "same.json")
     status, shown, _ = ask("bisect", NEW, same, OLD, "--measure", "instructions", "--json")

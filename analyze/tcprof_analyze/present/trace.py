@@ -40,9 +40,14 @@ def warnings(traces: Sequence[Trace]) -> list[str]:
     return list(dict.fromkeys(each for a, b in itertools.pairwise(traces) for each in changes.doubts(a, b)))
 
 
+def headlines(results: Sequence[TraceCounts]) -> list[str]:
+    """From each to the next, unless they start in different programs."""
+    pairs = itertools.pairwise(results)
+    return [headline(changes.between(a, b)) for a, b in pairs if a.path[0] == b.path[0]]
+
+
 def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Block]:
-    for a, b in itertools.pairwise(results):
-        yield Text(headline(changes.between(a, b)), Tone.STRONG)
+    yield from (Text(each, Tone.STRONG) for each in headlines(results))
     names = [each.kernel for each in results]
     for each, header in zip(results, _headers(names), strict=True):
         yield from _summary(each, each.kernel if header == each.kernel else f"{header}, {each.kernel}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.present import trace
 from tcprof_analyze.present.blocks import Block, Details, Picture, Section, Table, Text, Tone, warned
-from tcprof_analyze.traces import changes, counts, graph
+from tcprof_analyze.traces import counts, graph
 from tcprof_core.documents.trace import Trace
 from tcprof_flame import graphs
 
@@ -25,7 +25,7 @@ def sections(traces: Sequence[Trace]) -> list[Section]:
 
 def findings(traces: Sequence[Trace]) -> list[str]:
     results = [counts.count(each) for each in traces]
-    return [trace.headline(changes.between(a, b)) for a, b in itertools.pairwise(results)] or [
+    return trace.headlines(results) or [
         f"A packet takes {trace.number(each.instructions)} instructions in {each.kernel}." for each in results
     ]
 
