@@ -21,16 +21,24 @@ _OFFLOAD = (
     "Capture after `ethtool -K INTERFACE tso off gso off gro off`."
 )
 _HEX = re.compile(r"(?:(?:[0\\]x)?[0-9a-f]{2}[\s:,-]*+)++", re.IGNORECASE)
-#: How Wireshark, tcpdump, xxd and hexdump begin a dump. Its offsets would pass for bytes.
-_OFFSET = re.compile(r"(?:0x)?0{4,8}(?::|\s\s|\s\S\S\s|(?<=0{7})\s)")
+#: How Wireshark, tcpdump, xxd, hexdump and gdb begin a dump. Its offsets would pass for bytes.
+_OFFSET = re.compile(r"(?:0x)?(?:0{4,8}(?::|\s\s|\s\S\S\s|(?<=0{7})\s)|[0-9a-f]{4,16}:\s)", re.IGNORECASE)
 # 0x0010:  0032 0000 4000 4011  .2..@.@.
 # 00000010  00 32 00 00 40 00 40 11  b6 b7 c0 00  |.2..@.@.....|
+# [   12.345678] skb linear:   00000010: 00 32 00 00
 # Pairs of bytes after an offset with no colon are plain hexdump's, which swaps them.
 _DUMP_LINE = re.compile(
-    r"\s*(?:0x)?(?P<offset>[0-9a-f]{4,8})(?P<bytes>:\s+(?:[0-9a-f]{4}(?: |$)){1,8}(?:[0-9a-f]{2}(?: |$))?"
+    r"(?:\[[ \d.]+\][^:]*?(?::(?= ))??)?\s*(?:0x)?(?P<offset>[0-9a-f]{4,16})"
+    r"(?P<bytes>:(?:\s+0x[0-9a-f]{2}\b)+|:\s+(?:[0-9a-f]{4}(?: |$)){1,8}(?:[0-9a-f]{2}(?: |$))?"
     r"|:?\s+(?:(?:[0-9a-f]{2} ){8} )?(?:[0-9a-f]{2}(?: |$)){1,16}|$)",
     re.IGNORECASE,
 )
+#: The initialiser of an array in C or Go, as Wireshark and `xxd -i` write it.
+_ARRAY = re.compile(r"[^{}]*\{((?:\s*0x[0-9a-f]{1,2}\s*(?:,|(?=\})))++)\s*\}[^{}]*", re.IGNORECASE)
+_REMARK = re.compile(r"/\*.*?\*/|//.*|^#.*", re.MULTILINE)
+#: A frame of IPv4 or IPv6 in hexadecimal, and one whose pairs of bytes are swapped.
+_IP_FRAME = re.compile(r"^[0-9a-f]{24}(?:080045|86dd6)", re.IGNORECASE | re.MULTILINE)
+_SWAPPED = re.compile(rb".{12}(?:\x00\x08.\x45|\xdd\x86.\x60)", re.DOTALL)
 _DUMP_WIDTH = 16
 _LONGEST_DUMP = 1 << 16
 
@@ -52,15 +60,14 @@ def read_frame(path: Path) -> bytes:
     """One Ethernet frame: raw, in hexadecimal, or as a dump with offsets."""
     with compression.unpacked(io.BytesIO(files.head(path, files.MIB)), path) as stream:
         data = stream.read(_LONGEST_DUMP)
+    if len(data) == _LONGEST_DUMP and not pcap.is_capture(data):
+        raise BadInput(f"{path} is far too large for one frame", "Check that it is the right file.")
+    if (text := files.decode_text(data).strip()) and _is_prose(text, data):
+        data = _from_text(text, path)
     if pcap.is_capture(data):
         raise BadInput(f"{path} is a capture, not one raw frame", "Give it with --pcap.")
-    if len(data) == _LONGEST_DUMP:
-        raise BadInput(f"{path} is far too large for one frame", "Check that it is the right file.")
-    text = files.decode_text(data).strip()
-    if _HEX.fullmatch(text) and not _OFFSET.match(text):
-        data = bytes.fromhex(re.sub(r"[0\\][xX]|[\s:,-]", "", text))
-    elif text and _is_prose(text, data):
-        data = _from_dump(text, path)
+    if _SWAPPED.match(data):
+        raise BadInput(f"{path} has each pair of bytes swapped", "Dump it with `xxd` or `hexdump -C`.")
     if len(data) not in FRAME_SIZES:
         raise BadInput(
             f"{path} holds {len(data)} bytes, and a test run takes {FRAME_SIZES[0]} to {FRAME_SIZES[-1]}",
@@ -74,6 +81,18 @@ def read_frame(path: Path) -> bytes:
     return data
 
 
+def _from_text(text: str, path: Path) -> bytes:
+    bare = _REMARK.sub("", text)
+    if array := _ARRAY.fullmatch(bare):
+        return bytes(int(each, 16) for each in re.findall(r"\w+", array[1]))
+    bare = re.sub(r"""["']|\\$""", "", bare, flags=re.MULTILINE).strip()
+    if not _HEX.fullmatch(bare) or _OFFSET.match(bare):
+        return _from_dump(text, path)
+    if (count := len(_IP_FRAME.findall(bare))) > 1:
+        raise BadInput(f"{path} holds {count} frames, one to a line", "Keep one, or use --pcap.")
+    return bytes.fromhex(re.sub(r"[0\\][xX]|[\s:,-]", "", bare))
+
+
 def _is_prose(text: str, data: bytes) -> bool:
     """A frame for an address such as 00:50:56:... also reads as UTF-16, but then as ideographs."""
     printable = "".join(text.split()).isprintable()
@@ -84,7 +103,8 @@ def _is_bare_ip(data: bytes) -> bool:
     """Whether an IP packet fills it from the start, or from the end of either cooked header."""
     if data[12:14] in (b"\x08\x00", b"\x86\xdd", b"\x81\x00"):
         return False
-    return any(
+    # No card has an address that begins so, and the snapshot length may have cut the packet short.
+    return data.startswith(b"\x45\0") or any(
         len(ip) == {4: int.from_bytes(ip[2:4]), 6: 40 + int.from_bytes(ip[4:6])}.get(ip[0] >> 4)
         for ip in filter(None, (data, data[16:], data[20:]))
     )
@@ -97,6 +117,7 @@ def _from_dump(text: str, path: Path) -> bytes:
         "Give the raw bytes, their digits as `xxd -p` prints them, or one packet of `tcpdump -xx`.",
     )
     data, repeats, ended = b"", False, False
+    base = 0
     for line in text.replace("\N{NO-BREAK SPACE}", " ").splitlines():
         if not (found := _DUMP_LINE.match(line.rstrip())):
             repeats = line.strip() == "*"
@@ -104,11 +125,15 @@ def _from_dump(text: str, path: Path) -> bytes:
                 raise refusal
             continue
         offset = int(found["offset"], 16)
+        if not data and offset >= _LONGEST_DUMP and found["bytes"].startswith(":"):
+            # A debugger gives addresses.
+            base = offset
+        offset -= base
         if repeats and offset in FRAME_SIZES:
             data += data[-_DUMP_WIDTH:] * ((offset - len(data)) // _DUMP_WIDTH)
         if offset != len(data) or ended:
             raise refusal
-        data += bytes.fromhex(found["bytes"].lstrip(":"))
+        data += bytes.fromhex(found["bytes"].lstrip(":").replace("0x", ""))
         repeats, ended = False, not found["bytes"]
     if not data or repeats:
         raise refusal

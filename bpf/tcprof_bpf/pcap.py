@@ -23,6 +23,9 @@ _NFULA_PAYLOAD = 9
 
 #: By magic number, the size of a record's header: microseconds, nanoseconds, and Kuznetzov's format.
 _PCAP = {0xA1B2C3D4: 16, 0xA1B23C4D: 16, 0xA1B2CD34: 24}
+_FILE_HEADER = 24
+#: Beside a link type. Its top four bits are then the size of each frame's checksum, in pairs of bytes.
+_HAS_CHECKSUM = 1 << 26
 _SECTION = b"\n\r\r\n"
 _BYTE_ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
 _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 1, 2, 3, 6
@@ -57,11 +60,15 @@ def _take(stream: IO[bytes], size: int) -> bytes:
 def _pcap(stream: IO[bytes], magic: bytes) -> Iterator[Record]:
     order = ">" if int.from_bytes(magic) in _PCAP else "<"
     header = struct.Struct(f"{order}8xII{_PCAP[struct.unpack(order + 'I', magic)[0]] - 16}x")
-    # The upper bits say whether frames end in a checksum.
-    link_type = struct.unpack(order + "16xI", _take(stream, 20))[0] & 0xFFFF
-    while head := stream.read(header.size):
-        captured, length = header.unpack(head)
-        yield link_type, _take(stream, captured), length
+    head = magic
+    while head:
+        # Files that were joined with cat each keep their header.
+        link = struct.unpack(order + "20xI", head + _take(stream, _FILE_HEADER - len(head)))[0]
+        checksum = 2 * (link >> 28) if link & _HAS_CHECKSUM else 0
+        while (head := stream.read(header.size)) and not head.startswith(magic + struct.pack(order + "H", 2)):
+            captured, length = header.unpack(head)
+            data = _take(stream, captured)
+            yield link & 0xFFFF, data[: max(0, length - checksum)] if checksum else data, length - checksum
 
 
 def _pcapng(stream: IO[bytes]) -> Iterator[Record]:

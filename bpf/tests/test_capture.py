@@ -217,3 +217,42 @@ def test_a_frame_that_would_pass_for_utf_16_is_a_frame(tmp_path):
     frame = bytes.fromhex("005056616263 005056646566 0800") + b"EE" * 23
     (tmp_path / "frame").write_bytes(frame)
     assert capture.read_frame(tmp_path / "frame") == frame
+
+
+def rows(line):
+    return "\n".join(line(at, DEFAULT_PACKET[at : at + 16]) for at in range(0, len(DEFAULT_PACKET), 16))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        rows(lambda at, row: f"{0x7FFE0000 + at:#x}:\t" + "\t".join(f"{b:#04x}" for b in row)),
+        rows(lambda at, row: f"{0xFFFF888100000020 + at:x}: {row.hex(' ')}"),
+        rows(lambda at, row: f"[   12.345678] skb linear:   {at:08x}: {row.hex(' ')}"),
+        rows(lambda at, row: '"' + "".join(f"\\x{b:02x}" for b in row) + '" \\'),
+        "char pkt[64] = {\n" + rows(lambda at, row: ", ".join(map(hex, row)) + ", /* .}. */") + "\n};",
+        f"# UDP\n{DEFAULT_PACKET.hex()}",
+    ],
+)
+def test_a_frame_from_a_debugger_a_log_or_source(saved, text):
+    assert capture.read_frame(saved(text.encode())) == DEFAULT_PACKET
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DEFAULT_PACKET[14:50].hex(), "without its Ethernet header"),
+        (pcap([DEFAULT_PACKET]).hex(), "is a capture"),
+        (f"{DEFAULT_PACKET.hex()}\n" * 2, "holds 2 frames"),
+        (" ".join(f"{word:04x}" for word in struct.unpack("<32H", DEFAULT_PACKET)), "swapped"),
+        (rows(lambda at, row: f"{at + 32:08x}: {row.hex(' ')}"), "not just one frame"),
+    ],
+)
+def test_digits_that_are_not_one_frame(saved, text, message):
+    with pytest.raises(BadInput, match=message):
+        capture.read_frame(saved(text.encode()))
+
+
+def test_joined_captures_and_checksums(saved):
+    data = pcap([DEFAULT_PACKET]) + pcap([DEFAULT_PACKET + b"CRC!"], link_type=0x24000001)
+    assert capture.sample(saved(data), 9) == capture.Sample({1: DEFAULT_PACKET, 2: DEFAULT_PACKET}, 2)

@@ -100,7 +100,9 @@ def read_profile(
     if profile is None or not any(stacks.total(profile, each) for each in profile.events):
         raise BadInput(
             f"{name} holds no samples",
-            "Record for longer, or at a higher frequency.",
+            "Give each stack one whole number, as count() and sum() do, and hist() and stats() do not."
+            if kind is ProfileKind.BPFTRACE and profile and profile.warnings
+            else "Record for longer, or at a higher frequency.",
             detail="\n".join(profile.warnings if profile else ()),
         )
     if event is not None:

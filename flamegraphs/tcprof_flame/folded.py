@@ -94,7 +94,8 @@ def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[st
     batch: list[str] = []
     size = 0
     for text in whole_lines(blocks):
-        lines = rename(decode(text)).split("\n")
+        # A terminal echoes the Ctrl-C that ends a tracer, just before its first stack.
+        lines = rename(decode(text.removeprefix(b"^C"))).split("\n")
         if max(map(len, lines)) >= MAX_FRAMES and max(line.count(";") for line in lines) >= MAX_FRAMES:
             raise BadInput(f"a stack has over {MAX_FRAMES} frames", "Check that it is a folded file.")
         if not batch and len(lines) > 2 and all(map(operator.le, lines, lines[1:])):

@@ -28,9 +28,10 @@ _EVENT_AFTER_NUMBER = re.compile(rb"(?<=[\d\]]) ++(?:[KUHGg] ++)?([^\s(]\S*):(?!
 _LAST_NUMBER = re.compile(rb"(?:^|(?<! ) ++)(\d{1,20}+) *+$")
 _PADDED_ADDRESS = re.compile(rb"(?<! ) ++[0-9a-f]{1,16}+(?!\S)")
 _LONG_ADDRESS = re.compile(rb" [0-9a-f]{12,16} \S")
-# What follows the frames: registers, branches, the instruction, IPC, a physical address and page sizes.
+# What follows the frames: a branch's target, registers, the instruction, IPC, an address and page sizes.
 _TRAILER = re.compile(
-    rb"\s(?:ABI:\d|ilen: |insn:|IPC: |\S+/[PM-]N?/[X-]/[A-]/)|(?: (?:N/A|\d+[KMG])){1,2} *$"
+    rb"\s(?:=> +[0-9a-f]++(?!\S)|ABI:\d|ilen: |insn:|IPC: "
+    rb"|\S+/[PM-]N?/[X-]/[A-]/)|(?: (?:N/A|\d+[KMG])){1,2} *$"
 )
 _PHYSICAL_ADDRESS = re.compile(rb"(?<=\S) {2,}+[0-9a-f]++$")
 # <TAB>ffffffff820dd68f bpf_test_run+0x30f ([kernel.kallsyms])
@@ -124,7 +125,7 @@ def _own_frame(rest: bytes) -> Frame | None:
 
 @functools.lru_cache(maxsize=4096)
 def _who(text: bytes) -> tuple[bytes, bytes, bytes] | None:
-    found = _WHO.fullmatch(text)
+    found = _WHO.fullmatch(text.replace(b"\t", b" "))
     return (found["command"], found["id"] or b"", found["cpu"] or b"") if found else None
 
 

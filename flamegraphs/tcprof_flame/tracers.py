@@ -26,13 +26,19 @@ _TIMED_TOOL = re.compile(r"Tracing ([\w-]+) time \((\w+)\)")
 _OPENING = re.compile(r"(?:\^C)?\s*(@\w*)\[(.*)")
 _CLOSING = re.compile(r"(.*)\]:\s*(\d{1,20})?\s*")
 # ffffffff815e8d44 cls_bpf_classify+132 (module)        #0 0xffffffff815e8d44 cls_bpf_classify+0x84 [module]
+# #2 0x00007f2a5c4e7f29 read+0x11 (libc.so.6+0x10bf29)   [inlined] parse+0@/src/main.c:3
 _FRAME = re.compile(
-    r"(?:#\d+ +)?(?:(?:0x)?(?P<address>[0-9a-f]{6,16}) +)?(?:b'(?P<quoted>.*)'|(?P<symbol>.+?))"
-    r"(?:\+(?:0x[0-9a-f]+|\d+)(?:@\S+)?(?: \[\S+\])?)?(?: \((?P<module>[/\[](?:[^()]|\(deleted\))*+)\))?"
+    r"(?:#\d+ +)?(?:(?:0x)?(?P<address>[0-9a-f]{6,16}) +)?(?:\[inlined\] )?"
+    r"(?:b'(?P<quoted>.*)'|(?P<symbol>.*?))"
+    r"(?:\+(?:0x[0-9a-f]+|\d+)(?:@\S+)?(?: \[\S+\])?)?"
+    r"(?: ?(?<![^ ])\((?P<file>[^()]+)\+0x[0-9a-f]+\)| \((?P<module>[/\[](?:[^()]|\(deleted\))*+)\))?"
 )
 # "-    sender (3301)" from profile and offcputime, and "sender [3301]" from stackcount
 _COMMAND = re.compile(r"- +(?:b'(.*)'|(.*)) \(\d+\)|(?:b'(.*)'|(.*)) \[\d+\]")
-_KERNEL_ENTRY = re.compile(r"entry_|asm_|ret_from_|\w*startup_64|el[01]\w*_(sync|irq)")
+#: The outermost frame of a kernel's stack, by its address or by its name.
+_KERNEL_ROOT = re.compile(
+    r"^(0x)?ff[0-9a-f]{14}\b|(^| )(entry_|asm_|ret_from_|\w*startup_64|el[01]\w*_(sync|irq))"
+)
 
 
 def _folded(roots: Iterable[str], lines: Sequence[str], convert: Convert) -> str:
@@ -40,7 +46,11 @@ def _folded(roots: Iterable[str], lines: Sequence[str], convert: Convert) -> str
         raise BadInput(f"a stack has over {MAX_FRAMES - 1} frames", "Check that the file is whole.")
     pieces = [
         convert(
-            Frame(int(found["address"] or "0", 16), found["quoted"] or found["symbol"], found["module"] or "")
+            Frame(
+                int(found["address"] or "0", 16),
+                found["quoted"] or found["symbol"] or names.UNKNOWN,
+                found["module"] or found["file"] or "",
+            )
         )
         for line in reversed(lines)
         if (found := _FRAME.fullmatch(line))
@@ -50,6 +60,8 @@ def _folded(roots: Iterable[str], lines: Sequence[str], convert: Convert) -> str
 
 def _key(text: str, convert: Convert) -> str:
     """A map's key, whose stacks have a line for each frame. Its other parts become the root."""
+    if text.startswith("(") and text.endswith(")"):
+        text = text[1:-1]
     roots: list[str] = []
     stacks: list[list[str]] = []
     for index, line in enumerate(map(str.strip, text.split("\n"))):
@@ -59,7 +71,7 @@ def _key(text: str, convert: Convert) -> str:
         elif line:
             stacks[-1].append(line)
     # The kernel's stack is the inner one, whether the key is [kstack, ustack] or [ustack, kstack].
-    stacks.sort(key=lambda stack: not (stack and _KERNEL_ENTRY.match(stack[-1].split()[-1])))
+    stacks.sort(key=lambda stack: not (stack and _KERNEL_ROOT.search(stack[-1])))
     return _folded(roots, [line for stack in stacks for line in stack], convert)
 
 

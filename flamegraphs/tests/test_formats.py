@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tcprof_core import tools
 from tcprof_core.errors import BadInput
-from tcprof_flame import costs, forked, names, sources, stacks, tree, units
+from tcprof_flame import costs, flame_files, forked, names, sources, stacks, tree, units
 from tcprof_flame.fold import read_profile
 
 PROFILES = Path(__file__).with_name("profiles")
@@ -132,6 +132,20 @@ def test_a_sentence_that_ends_in_a_number_is_no_stack():
         ("  b'b'\n  b'a'\n    --\n  b'main'\n    b'my app' [7]\n    3\n", {"my_app;main;a;b": 3}),
         ("  ffffffff81000001 b+0x1\n  ffffffff81000002 a+0x2\n    -   app (7)\n        3\n", {"app;a;b": 3}),
         ("    #0  0xffffffff81000001 b+0x1 [veth]\n    -   app (7)\n        3\n\n", {"app;b": 3}),
+        ("@[\n\t401000 f+3 (/bin/x)\n, \n\tffffffff81000001 b+1\n]: 3\n", {"f;b": 3}),
+        ("@[(app, \n    b+1\n    a+2\n)]: 3\n", {"app;a;b": 3}),
+        ("@[\n    [inlined] b+0@/x.c:3\n    a+2@/x.c:9\n]: 3\n", {"a;b": 3}),
+        (
+            "    #0  0x00007f0000001000 f+0x12 (libc.so.6+0x1000)\n    #1  0x0000000000402000 (x+0x2000)\n"
+            "    -   app (7)\n        3\n",
+            {"app;[x];f": 3},
+        ),
+        ("^Capp;a 3\napp;a 4\n", {"app;a": 7}),
+        ("app\t12/13 [001] 5.000001: 3 cpu-cycles:\n\t  1000 f (/system/bin/x)\n", {"app;f": 3}),
+        (
+            f"app 12 5.000001: 3 branches: {'401000':>16} main+0x1 (/x) => {'402000':>16} f+0x0 (/x)\n",
+            {"app;main": 3},
+        ),
     ],
 )
 def test_stacks_that_tracers_count(text, expected):
@@ -190,3 +204,20 @@ def test_every_wide_frame_is_drawn_inside_its_caller(weights):
             drawn[tuple(each.name for each in path[1:])] = place.amounts["weight"]
             assert path[-2].left <= place.left <= path[-2].left + path[-2].width - place.width + 1e-9
     assert drawn == {key: total for key, total in totals.items() if total / whole >= tree.NARROWEST}
+
+
+def test_a_map_of_statistics_is_refused_for_that_reason():
+    with pytest.raises(BadInput, match=r"stats\(\)"):
+        read("@[\n    b+1\n]: count 3, average 10, total 30\n")
+
+
+def test_a_picture_that_is_drawn_in_another_process_is_the_same(tmp_path, monkeypatch):
+    def drawn(name):
+        outputs = flame_files.FlameFiles(tmp_path / name, [HYBRID], overwrite=False)
+        outputs.write_side(0, read_profile(HYBRID, "input"), flame_files.Style())
+        return [path.read_bytes() for path in outputs.paths()]
+
+    alone = drawn("alone")
+    monkeypatch.setattr(flame_files, "_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(forked, "cores", lambda: 2)
+    assert drawn("forked") == alone

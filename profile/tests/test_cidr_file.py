@@ -64,6 +64,19 @@ def test_lists_that_users_bring(case):
         "26.12.2026;spam;192.0.2.0/24",
         "192.0.2.0/24; was 10.0.0.0/8",
         '"192.0.2.0","192.0.2.255","3221225984","3221226239","ZZ"',
+        '"3221225984","3221226239","ZZ","Nowhere"',
+        "Lab #7 Inc:192.0.2.0-192.0.2.255",
+        "ip route 192.0.2.0 255.255.255.0 10.0.0.1",
+        "192.0.2.0/24 dev eth0 proto kernel scope link src 192.0.2.9",
+        " set start-ip 192.0.2.0\n set end-ip 192.0.2.255",
+        "create deny bitmap:ip range 10.0.0.0-10.0.255.255\nadd deny 192.0.2.0/24",
+        "192.0.2.0,/24",
+        'network,name,prefix_length\n192.0.2.0,"Lab, east",24',
+        "network,name,mask\n192.0.2.0,lab,255.255.255.0",
+        "start,count\n192.0.2.0,256",
+        '[{"key": {"prefixlen": 24, "data": "192.0.2.0"}}]',
+        "192.0.2.x",
+        "192.0.2.0/24 REJECT\n10.0.0.1 OK",
     ],
 )
 def test_one_network_in_every_dress(text):
@@ -82,6 +95,9 @@ def test_one_network_in_every_dress(text):
         "::ffff:192.0.2.7",
         "192.0.2.7 7.2.0.192.in-addr.arpa v1.2.3.4",
         '"2026-01-02 03:04:05","192.0.2.7","443","online"',
+        "ip,count\n192.0.2.7,256",
+        "||192.0.2.7^\n@@||10.0.0.1^",
+        '192.0.2.7 - - "GET / HTTP/1.1" 200 5 "Mozilla/5.0 Chrome/120.0.0.0 Safari/537.36"',
     ],
 )
 def test_one_host_in_every_dress(text):
@@ -110,6 +126,7 @@ def test_two_addresses_on_a_line(text, expected):
         ("192.0.2.2,192.0.2.5", "line 1: 192.0.2.2, 192.0.2.5 may be a range or two hosts"),
         ("192.0.2.0,192.0.2.255\n192.0.3.9,192.0.3.1", "line 2: .* ends before it begins"),
         ("192.0.2.0,24\n192.0.3.7,24", "line 2: 24 after 192.0.3.7 may be a prefix length"),
+        ("cidr: 192.0.2.0/24\nexcept:\n- 192.0.2.8/29", "line 2: .* an exception"),
         ("0.0.0.0 ads.example\n", "holds no IPv4 CIDR"),
         ("deny.txt\0\0\n192.0.2.7", "is not text"),
     ],

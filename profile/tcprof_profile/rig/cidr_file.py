@@ -10,7 +10,7 @@ from pathlib import Path
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 from tcprof_profile.rig.cidr_columns import Columns, Entry, Numbered, Pair
-from tcprof_profile.rig.denylist import Cidr, Denylist, covering, pack
+from tcprof_profile.rig.denylist import Cidr, Denylist, covering, dotted, pack
 
 SIZE_LIMIT = 128 * files.MIB
 #: What egress.bpf.c's trie holds.
@@ -27,8 +27,8 @@ _SPELLINGS = {"[.]": ".", "\\/": "/", "\xa0": " ", "\ufeff": "", "\u200b": ""} |
 )
 # "start": "192.0.2.0", "end": "192.0.2.99"     addr=192.0.2.0 len=24     on one line or on two
 _KEYED = re.compile(
-    rf"""(?P<first>{_START}{_QUAD})[\s,"']{{1,80}}+(?:ip|range|net|subnet)?_?(?:"""
-    rf"""(?:end|last|to|stop)_?(?:ip|addr|address)?["']?[ :=]++["']?(?P<last>{_QUAD})|"""
+    rf"""(?P<first>{_START}{_QUAD})[\s,"']{{1,80}}+(?:set )?(?:ip|range|net|subnet)?_?(?:"""
+    rf"""(?:end|last|to|stop)[_-]?(?:ip|addr|address)?["']?[ :=]++["']?(?P<last>{_QUAD})|"""
     rf"""(?:(?:prefix|mask)_?)?(?:len|length|prefix|mask|cidr|bits)["']?[ :=]++["']?"""
     rf"""(?P<length>(?=255\.){_QUAD}|\d\d?(?![\w.])))""",
     re.IGNORECASE,
@@ -36,18 +36,31 @@ _KEYED = re.compile(
 #: An array or object of JSON that holds no other, with the key before it if that makes it a range.
 _INNERMOST = re.compile(r'(?P<range>"range": *)?[\[{](?=\s*")[^\[\]{}#]{1,2000}+[\]}]')
 _QUOTED_HOST = re.compile(rf'"({_QUAD})"')
+_LENGTH_NAME = r"(?:prefix|(?:net|subnet)?[ _]?mask|cidr)[ _]?(?:len|length|bits)?"
+_LENGTH_KEY = re.compile(rf'"{_LENGTH_NAME}": *"?(\d\d?|255\.[\d.]++)(?![\w.])', re.IGNORECASE)
+#: IP2Location and Tor write a range as two whole numbers, before its country.
+_NUMERIC_RANGE = re.compile(r'"?(\d{1,10})"?,"?(\d{8,10})"?,"?(?:[A-Z]{2}|-|\?\?)"?(?:,|$)')
+_CELL = re.compile(r'(?:^|[,;|\t]) *+(?:"([^"]*)"|([^,;|\t]*))')
 _AS_VALUE = re.compile(rf"""[:=] *["']{_QUAD}["']""")
 _END_FIRST = re.compile(rf'"(ip|range)?_?(end|last|to|stop|high)_?(ip|addr|address)?": *"{_QUAD}"', re.I)
-#: A comment, a shell's prompt, or the fence of a Markdown block.
-_NO_ENTRY = re.compile(r"""\s*(["']?(#|;(?!;*["\d])|//)|```|([^\s@]*@\S+[$#%]|[$%]|PS .*>)(\s|$))""")
+#: A comment, a shell's prompt, the fence of a Markdown block, or the range that an ipset may hold.
+_NO_ENTRY = re.compile(
+    r"""\s*(["']?(#|;(?!;*["\d])|//)|```|create \S+ bitmap:|([^\s@]*@\S+[$#%]|[$%]|PS .*>)(\s|$))"""
+)
 _COMMENT = re.compile(
     rf"""comment[ =>]"[^"]*"|/\*[ ].{{0,256}}?\*/|"""
-    rf"""(?P<text>"[^"]*"|://|(?<=[a-z] )#\d+:)|(?:#|//|\s;(?!\s*"?{_QUAD})).*"""
+    rf"""(?P<text>"[^"]*"|://|(?<=[A-Za-z] )#\d++(?!\.))|(?:#|//|\s;(?!\s*"?{_QUAD})).*"""
 )
 _REMARK = re.compile(r"""^(\s*[\d./]++);\s(?!\s*"?\d).*""")
+#: A route's gateway and source, and a browser's version.
+_BYSTANDER = re.compile(
+    rf"(?:(?P<route>\bip route {_QUAD} {_QUAD}) |\b(?:via|gw|link src) |\b(?:Chrome|Edg|OPR)/)"
+    rf"{_QUAD}"
+)
 _ENTRY = re.compile(
-    rf"""(?P<via>\bvia[ ]|\b[a-z]++://)?{_START}(?P<first>\d{{1,4}}+(?:\.(?:\d{{1,4}}+|\*)){{3}})(?!\w|\.\w)(?:
+    rf"""(?P<url>\b[a-z]++://)?{_START}(?P<first>\d{{1,4}}+(?:\.(?:\d{{1,4}}+|[*x])){{3}})(?!\w|\.\w)(?:
         [ \t]*+/[ \t]*+(?P<length>[\w.]*\w|)
+      | {_GAP}++/(?P<column>\d\d?)(?![\w./])
       | [ \t"]*+(?:-|\.\.|~|to\b)[ \t"]*+(?P<last>\d++\.[\d.]*\d)
       | (?:-|[ ]-[ ](?=\d++$))(?P<octet>\d{{1,3}}+)(?![\w-])
       | {_GAP}++(?P<mask>(?:255|0)(?:\.\d{{1,3}}+){{3}})
@@ -58,13 +71,16 @@ _ENTRY = re.compile(
 _CUT_SHORT = re.compile(rf"{_START}(\d{{1,3}}\.){{2}}\d{{1,3}}\.?/\d|^\s*(\d{{1,3}}\.){{2}}\d{{1,3}}\.?$")
 _IPV6 = re.compile(r"(?<![\w:])[0-9a-f]{0,4}+(?::[0-9a-f]{0,4}+){2,7}+(?![\w.])", re.IGNORECASE)
 _LETS_THROUGH = re.compile(
-    rf"^\W*!|\b(allow|permit|require ip)\b(?!.*\w:\d).*\d\.\d|^\s*pass\b|-j (accept|return)\b"
+    rf"^\W*!|^@@|^[\d./]+\s+(?-i:OK|DUNNO)\b|\b(allow|permit|require ip)\b(?!.*\w:\d).*\d\.\d"
+    rf"|^\s*pass\b|-j (accept|return)\b"
     rf"|(?-i:\bACCEPT\b)|^\s*accept\b|\d.*\b(accept|nomatch)\b{_GAP}*$|[,;\t]\"?(allow|permit)\"?([,;\t]|$)",
     re.IGNORECASE,
 )
 #: A line without any of these is neither of the two, and need not be searched.
-_HINT = re.compile("!|allow|permit|require|pass|accept|return|nomatch|except|excluding|but not")
-_EXCEPTION = re.compile(r"(\b(except|excluding|but not)\b|(?<!\w)!=?)[\s{\[\":]*(-[-\w]+ )?\d+\.\d", re.I)
+_HINT = re.compile("!|@@|ok|dunno|allow|permit|require|pass|accept|return|nomatch|except|excluding|but not")
+_EXCEPTION = re.compile(
+    r"(\b(except|excluding|but not)\b|(?<!\w)!=?)[\s{\[\":]*(-[-\w]+ )?\d+\.\d|^\W*except\W*$", re.I
+)
 _RANGE_HEADING = re.compile(
     r"(start|first|from|begin|low)[ _]?(ip|addr|address)?\"?[,;|\t] ?\"?"
     r"(ip|range)?[ _]?(end|last|to|stop|high)(?![ _]?(seen|time|date))",
@@ -91,14 +107,20 @@ def _is_ipv6(word: str) -> bool:
     return True
 
 
+def _cells(line: str) -> list[str]:
+    return [(quoted or bare).strip() for quoted, bare in _CELL.findall(line)]
+
+
 def _joined(found: re.Match[str]) -> str:
     rest = f"-{found['last']}" if found["last"] else f"/{found['length']}"
     return found["first"] + rest + "\n" * found[0].count("\n")
 
 
 def _pair_on_one_line(found: re.Match[str]) -> str:
-    """So that two addresses are judged alike, however the JSON was indented and its keys sorted."""
+    """So that an object's addresses are judged alike, however the JSON was indented and its keys sorted."""
     text, hosts = found[0], list(_QUOTED_HOST.finditer(found[0]))
+    if len(hosts) == 1 and (length := _LENGTH_KEY.search(text)) and "/" not in text:
+        return text.replace(hosts[0][0], f'"{hosts[0][1]}/{length[1]}"')
     if len(hosts) != 2:
         return text
     first, second = hosts[0][1], hosts[1][1]
@@ -116,6 +138,9 @@ class _ListReader:
         #: The numbers of the lines that were left out, by reason.
         self.skipped: dict[str, list[int]] = {}
         self.braces = self.brackets = 0
+        #: The columns that a heading calls a prefix length or a mask, and a range's number of addresses.
+        self.length_column: int | None = None
+        self.count_column: int | None = None
 
     def add_network(self, address: int, length: int) -> None:
         self.entries.append(cidr := pack(address, length))
@@ -133,13 +158,20 @@ class _ListReader:
             self.add_heading(line)
             return
         text = _REMARK.sub(r"\1", _COMMENT.sub(lambda found: found["text"] or "", line.rstrip()))
+        text = self.by_heading(_BYSTANDER.sub(lambda found: found["route"] or "", text))
+        if (ends := _NUMERIC_RANGE.match(text)) and int(ends[1]) <= int(ends[2]) < 1 << 32:
+            self.entries += covering(int(ends[1]), int(ends[2]))
+            return
         hint = _HINT.search(text.lower())
         is_rule = hint and len(text) < _LONGEST_RULE
         if is_rule and _LETS_THROUGH.search(text) and _ENTRY.search(text):
             self.skipped.setdefault("they let addresses through", []).append(number)
             return
         if hint and _EXCEPTION.search(text):
-            raise ValueError("an exception")
+            raise BadInput(
+                f"{self.name}, line {number}: {line.strip()[:60]!r} is not a CIDR, but an exception to one",
+                "A list can hold no exception. Write the networks that are left.",
+            )
         before = len(self.entries), self.ipv6
         self.ipv6 += sum(map(_is_ipv6, _IPV6.findall(text))) if ":" in text else 0
         for record in filter(None, _RECORD.findall(text)):
@@ -155,14 +187,31 @@ class _ListReader:
     def add_heading(self, line: str) -> None:
         if not self.entries:
             self.columns.has_range_heading |= bool(_RANGE_HEADING.search(line[:_LONGEST_RULE]))
+            for index, name in enumerate(cells := _cells(line.lstrip("#").lower()[:_LONGEST_RULE])):
+                if index and re.fullmatch(_LENGTH_NAME, name):
+                    self.length_column = index
+                elif name in ("count", "size", "addresses") and cells[0].startswith(("start", "first")):
+                    self.count_column = index
+
+    def by_heading(self, text: str) -> str:
+        """A row's one address, joined to its length or count wherever that column stands."""
+        if not (column := self.length_column or self.count_column) or len(cells := _cells(text)) <= column:
+            return text
+        size = cells.pop(column)
+        hosts = [cell for cell in cells if re.fullmatch(_QUAD, cell)]
+        if len(hosts) != 1 or not re.fullmatch(r"\d{1,10}|255\.[\d.]+", size):
+            return text
+        last = None if self.length_column else dotted(min(_address(hosts[0]) + int(size), 1 << 32) - 1)
+        cells[cells.index(hosts[0])] += f"-{last}" if last else f"/{size}"
+        return ",".join(cells)
 
     def add_record(self, number: int, text: str) -> None:
         found = list(_ENTRY.finditer(text))
-        if _CUT_SHORT.search(text) and not any(each["via"] for each in found):
+        if _CUT_SHORT.search(text) and not any(each["url"] for each in found):
             raise ValueError("too few numbers")
-        # In a firewall's rule, 0.0.0.0/0 is the other side. A route's gateway is no entry either.
-        found = [e for e in found if e["via"] != "via " and (e[0] != "0.0.0.0/0" or len(found) == 1)]
-        hosts = [each for each in found if each[0] == each["first"] and "*" not in each[0]]
+        # In a firewall's rule, 0.0.0.0/0 is the other side.
+        found = [e for e in found if e[0] != "0.0.0.0/0" or len(found) == 1]
+        hosts = [each for each in found if each[0] == each["first"] and each[0].replace(".", "").isdigit()]
         if any(each[0].startswith("255.255.") and each[0] != "255.255.255.255" for each in hosts):
             raise ValueError("a mask apart from its address")
         # nftables prints a set's elements two to a line, and a flat array is a list whatever its length.
@@ -176,23 +225,23 @@ class _ListReader:
             self.add_entry(number, entry)
 
     def add_entry(self, number: int, entry: re.Match[str]) -> None:
-        text = entry["first"]
+        text = entry["first"].replace("x", "*")
         if "*" in text:
-            if not re.fullmatch(r"[\d.]+(\.\*)+", entry[0]):
+            if not re.fullmatch(r"[\d.]+(\.[*x])+", entry[0]):
                 raise ValueError("a wildcard before a number")
             self.add_network(_address(text.replace("*", "0")), 32 - 8 * text.count("*"))
             return
         first, mask = _address(text), entry["mask"]
-        if entry["via"]:
+        if entry["url"]:
             self.add_network(first, 32)
         elif last := entry["last"] or (entry["octet"] and f"{text.rpartition('.')[0]}.{entry['octet']}"):
             self.entries += covering(first, _address(last))
         elif mask == "255.255.255.255" and first >> 28 >= 0xE:
             # The last row of a table of ranges.
             self.entries += covering(first, _address(mask))
-        elif mask or entry["length"] is not None:
+        elif mask or entry["column"] or entry["length"] is not None:
             # An access list's wildcard of zeros is one host.
-            length = "32" if mask == "0.0.0.0" else mask or entry["length"]
+            length = "32" if mask == "0.0.0.0" else mask or entry["column"] or entry["length"]
             self.add_network(first, IPv4Network(f"0.0.0.0/{length}").prefixlen)
         elif entry["number"] and entry.string.endswith("ipv4|", 0, entry.start()):
             # The registries' delegation files count addresses.
