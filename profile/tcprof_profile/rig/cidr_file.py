@@ -188,20 +188,23 @@ class _ListReader:
         if not self.entries:
             self.columns.has_range_heading |= bool(_RANGE_HEADING.search(line[:_LONGEST_RULE]))
             for index, name in enumerate(cells := _cells(line.lstrip("#").lower()[:_LONGEST_RULE])):
-                if index and re.fullmatch(_LENGTH_NAME, name):
+                if cells[1:] and re.fullmatch(_LENGTH_NAME, name):
                     self.length_column = index
                 elif name in ("count", "size", "addresses") and cells[0].startswith(("start", "first")):
                     self.count_column = index
 
     def by_heading(self, text: str) -> str:
         """A row's one address, joined to its length or count wherever that column stands."""
-        if not (column := self.length_column or self.count_column) or len(cells := _cells(text)) <= column:
+        column = self.count_column if self.length_column is None else self.length_column
+        if column is None or len(cells := _cells(text)) < 2:
             return text
-        size = cells.pop(column)
+        size = cells.pop(column).removeprefix("/") if column < len(cells) else "missing"
         hosts = [cell for cell in cells if re.fullmatch(_QUAD, cell)]
-        if len(hosts) != 1 or not re.fullmatch(r"\d{1,10}|255\.[\d.]+", size):
+        # A column headed "prefix" may hold whole networks.
+        if len(hosts) != 1 or not size or re.match(rf"(?!255\.){_QUAD}", size):
             return text
-        last = None if self.length_column else dotted(min(_address(hosts[0]) + int(size), 1 << 32) - 1)
+        size = size if size.startswith("255.") else str(int(size.removesuffix(".0")))
+        last = self.length_column is None and dotted(min(_address(hosts[0]) + int(size), 1 << 32) - 1)
         cells[cells.index(hosts[0])] += f"-{last}" if last else f"/{size}"
         return ",".join(cells)
 
