@@ -74,6 +74,7 @@ def test_lists_that_users_bring(case):
         'network,name,prefix_length\n192.0.2.0,"Lab, east",24',
         "network,name,mask\n192.0.2.0,lab,255.255.255.0",
         "prefix_length,network\n24.0,192.0.2.0",
+        "network,name,prefix_length\n192.0.2.0,R&amp;D,24",
         "start,count\n192.0.2.0,256",
         '[{"key": {"prefixlen": 24, "data": "192.0.2.0"}}]',
         "192.0.2.x",

@@ -1,5 +1,6 @@
 """Reads a denylist: each line's networks and ranges, whatever else the line holds."""
 
+import csv
 import io
 import re
 import socket
@@ -40,7 +41,7 @@ _LENGTH_NAME = r"(?:prefix|(?:net|subnet)?[ _]?mask|cidr)[ _]?(?:len|length|bits
 _LENGTH_KEY = re.compile(rf'"{_LENGTH_NAME}": *"?(\d\d?|255\.[\d.]++)(?![\w.])', re.IGNORECASE)
 #: IP2Location and Tor write a range as two whole numbers, before its country.
 _NUMERIC_RANGE = re.compile(r'"?(\d{1,10})"?,"?(\d{8,10})"?,"?(?:[A-Z]{2}|-|\?\?)"?(?:,|$)')
-_CELL = re.compile(r'(?:^|[,;|\t]) *+(?:"([^"]*)"|([^,;|\t]*))')
+_DELIMITER = re.compile(r"[,;|\t]")
 _AS_VALUE = re.compile(rf"""[:=] *["']{_QUAD}["']""")
 _END_FIRST = re.compile(rf'"(ip|range)?_?(end|last|to|stop|high)_?(ip|addr|address)?": *"{_QUAD}"', re.I)
 #: A comment, a shell's prompt, the fence of a Markdown block, or the range that an ipset may hold.
@@ -108,7 +109,11 @@ def _is_ipv6(word: str) -> bool:
 
 
 def _cells(line: str) -> list[str]:
-    return [(quoted or bare).strip() for quoted, bare in _CELL.findall(line)]
+    first = _DELIMITER.search(line)
+    rows = csv.reader(
+        [line[:_LONGEST_RULE].replace("\r", " ")], delimiter=first[0] if first else ",", skipinitialspace=True
+    )
+    return [cell.strip() for cell in next(rows)]
 
 
 def _joined(found: re.Match[str]) -> str:
@@ -187,7 +192,7 @@ class _ListReader:
     def add_heading(self, line: str) -> None:
         if not self.entries:
             self.columns.has_range_heading |= bool(_RANGE_HEADING.search(line[:_LONGEST_RULE]))
-            for index, name in enumerate(cells := _cells(line.lstrip("#").lower()[:_LONGEST_RULE])):
+            for index, name in enumerate(cells := _cells(line.lstrip("#").lower())):
                 if cells[1:] and re.fullmatch(_LENGTH_NAME, name):
                     self.length_column = index
                 elif name in ("count", "size", "addresses") and cells[0].startswith(("start", "first")):
