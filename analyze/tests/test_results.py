@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 import xml.etree.ElementTree as ElementTree
 
 import pytest
@@ -287,3 +288,21 @@ def test_unclear_rates_are_refused(text):
 @pytest.mark.parametrize("text", ["20", "20 ns", "0.02us", "0.02\N{MICRO SIGN}s"])
 def test_times(text):
     assert impact.parse_ns(text) == pytest.approx(20)
+
+
+def test_runs_with_another_share_of_busy_rounds_agree():
+    chance = random.Random(1)
+
+    def run(busy_rounds):
+        busy = chance.sample([True] * busy_rounds + [False] * (60 - busy_rounds), 60)
+        costs = [chance.gauss(8.4 if each else 7.3, 0.1) for each in busy]
+        return with_reference_loop(costs, [67 if each else 43 for each in busy], (3,) * 60).ns_per_call
+
+    for found in map(run, (6, 30, 54)):
+        assert found.low < 7.4 and found.high > 8.3
+    assert run(0).margin < 0.06
+
+
+def test_a_sibling_that_costs_nothing_widens_nothing():
+    costs = [7.0, 7.1, 7.1, 7.0] * 3
+    assert with_reference_loop(costs, [43, 67] * 6).ns_per_call == summarize(series(costs=costs)).ns_per_call

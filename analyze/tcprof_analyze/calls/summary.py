@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from tcprof_analyze.calls import advice, sharing
-from tcprof_analyze.stats import modes, regimes
+from tcprof_analyze.stats import modes, regimes, siblings
 from tcprof_analyze.stats.modes import Mode
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
@@ -91,6 +91,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
     curves = series.curves()
     depths = list(curves[0])
     slopes = series.slopes()
+    call, loop = _mean(slopes), [each.control_ns for each in series.rounds]
     by_depth = [Depth(depth, estimates.drifting_mean([each[depth] for each in curves])) for depth in depths]
     curve = regimes.fit(curves)
     per_call, per_run = _counters(series.rounds)
@@ -119,7 +120,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         returned_name=packet_path.action_name(series.returned, series.program_type),
         program_type=series.program_type,
         ns_per_packet=by_depth[-1].ns if whole_path else None,
-        ns_per_call=_mean(slopes),
+        ns_per_call=call and siblings.for_any_mix(call, slopes, loop),
         ns_per_run=by_depth[-1].ns,
         cycles_per_call=cycles,
         cycles_source=cycles_source,

@@ -6,7 +6,7 @@ import msgspec
 
 from tcprof_analyze.explanation.effects import Costs, Effect, TrialTimes, hides_a_gap, is_gap
 from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason
-from tcprof_analyze.stats import modes
+from tcprof_analyze.stats import modes, siblings
 from tcprof_analyze.stats.modes import Mode
 from tcprof_analyze.stats.significance import minus
 from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideName, Suspect, all_edits
@@ -147,7 +147,7 @@ def explain(experiment: Experiment) -> Explanation:
     if slopes := _slopes(experiment, ssbd=False):
         times = _from_slower(slopes)
         result.slower = times.slower if is_gap(times.costs) else None
-        result.costs, result.rounds = times.costs, len(slopes["a"])
+        result.costs, result.rounds = _for_any_mix(experiment, times), len(slopes["a"])
         result.modes = {side: found for side in _SIDES if (found := modes.find(slopes[side]))}
     if slopes := _slopes(experiment, ssbd=True):
         with_ssbd = TrialTimes(slopes, result.slower or "b")
@@ -161,6 +161,16 @@ def explain(experiment: Experiment) -> Explanation:
     if times and result.slower:
         result.unexplained = _remainder(result, by_hazard, times)
     return result
+
+
+def _for_any_mix(experiment: Experiment, times: TrialTimes) -> Costs:
+    """The costs as they are shown. The verdicts rest on shares of the gap, which the mix hardly moves."""
+    loops = [[each.control_ns for each in experiment.trials[side].rounds] for side in _SIDES]
+    return Costs(
+        a_ns=siblings.for_any_mix(times.costs.a_ns, times.slopes["a"], loops[0]),
+        b_ns=siblings.for_any_mix(times.costs.b_ns, times.slopes["b"], loops[1]),
+        gap_ns=siblings.for_any_mix(times.costs.gap_ns, times.gaps({})[0], *loops),
+    )
 
 
 def _judge(

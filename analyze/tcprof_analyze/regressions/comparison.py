@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
-from tcprof_analyze.stats import modes
+from tcprof_analyze.stats import modes, siblings
 from tcprof_analyze.stats.significance import ALPHA, Difference, difference, mann_whitney
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import REPLAY
@@ -102,6 +102,8 @@ def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Compa
     apart, rank_p = difference(a.samples, b.samples), mann_whitney(a.samples, b.samples)
     measured = difference(a.samples, b.samples, paired=True) if paired else apart
     verdict = _outcome(measured, None if paired else rank_p, a.higher_is_better)
+    if paired and a.reference_ns and b.reference_ns:
+        measured = siblings.paired_for_any_mix(measured, a.samples, b.samples, a.reference_ns, b.reference_ns)
     change, drift = measured.relative, None
     if not interleaved and a.reference_ns and b.reference_ns and same_cpu(a.machine, b.machine):
         drift = difference(a.reference_ns, b.reference_ns).relative
