@@ -29,6 +29,10 @@ class FunctionDiff:
     def differs(self) -> bool:
         return any(row.differs for row in self.rows)
 
+    def site_pairs(self) -> Iterator[tuple[Site | None, Site | None]]:
+        """Part of the public API, through `diff_jit`."""
+        return itertools.zip_longest(self.a.sites if self.a else (), self.b.sites if self.b else ())
+
 
 @dataclass
 class ShapeDiff:
