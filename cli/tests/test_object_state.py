@@ -226,3 +226,10 @@ def test_a_replay_states_the_path(root, tcprof):
 def test_audit_takes_a_setup_file_with_a_packet(root, tcprof, example):
     options = ("--setup", example / "balancer.toml", "--no-cost", "--json")
     assert len(tcprof("audit", example / "balancer.o", *options).json["sites"]) == 3
+
+
+@pytest.mark.parametrize(("entry", "warned"), [("notify", True), ("lookups", False)])
+def test_run_says_when_nothing_reads_the_events_of_its_path(root, entry, warned):
+    found = api.workloads(None, api.ObjectChoice(compiled("traced"), entry=entry))
+    [series] = api.run(["host"], found, api.RunSettings(budget_s=0.05)).series
+    assert any(note.startswith("nothing reads ring, samples here") for note in series.notes) == warned

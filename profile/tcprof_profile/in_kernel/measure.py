@@ -171,12 +171,23 @@ def prepare(
     for each, workload in zip(series, workloads, strict=True):
         each.rounds, each.kernel_build = bench.rounds[each.shape], build
         each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
-        each.notes = [*notes, *workload.notes, *bench.method.notes]
+        each.notes = [*notes, *workload.notes, *_unread_events(workload), *bench.method.notes]
         each.path, each.returned = list(workload.path), workload.returned
         each.program_type = workload.program_type
         if recording:
             timed_code.describe_code(each, recording)
     return bench, series, recording
+
+
+def _unread_events(workload: Workload) -> list[str]:
+    maps = {name: shape.type for each in workload.objects for name, shape in each.maps.items()}
+    used = {name for each in workload.objects for on in workload.path for name in each.uses.get(on, ())}
+    names = ", ".join(sorted(name for name in used if maps.get(name) in ("ringbuf", "perf_event_array")))
+    note = (
+        f"nothing reads {names} here, so an event that the packet sends there is dropped, which takes less "
+        "time than sending it. `tcprof replay` times it with a reader."
+    )
+    return [note] if names else []
 
 
 def kernel_build(machine: Machine) -> str:
