@@ -18,6 +18,9 @@ Weights = Mapping[str, float]
 #: Changes the names in a frame, a stack or many lines of stacks.
 Rename = Callable[[str], str]
 
+#: Stands for a semicolon inside a name, while a stack is drawn. No decoded text holds it.
+INNER_SEMICOLON = "\ud800"
+
 _BATCH_SIZE, _STRING_COST = 96 << 20, 64
 #: How many stacks are held before equal ones are added up.
 _UNMERGED_STACKS = 1 << 18

@@ -5,6 +5,7 @@ from typing import Literal
 from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Profile
 from tcprof_core.errors import BadInput
 from tcprof_flame import annotate, colors, costs, events, stacks, svg, tree, units
+from tcprof_flame.folded import INNER_SEMICOLON
 from tcprof_flame.svg import Box, Key
 from tcprof_flame.units import amount
 
@@ -39,10 +40,14 @@ def flame_graph(
     shown = stacks.with_links_merged(profile) if merge_links else profile
     first, runs, unit = profile.events[0], profile.runs or 1, units.unit_of(profile)
     others = [event for event in profile.events[1:] if units.has_periods(profile, event)]
-    columns = {event: stacks.sorted_weights(shown, event) for event in (first, *others)}
+    columns = {
+        event: stacks.sorted_weights(shown, event, inner=INNER_SEMICOLON) for event in (first, *others)
+    }
     for event in {first, *(pair or ())}:
         if stacks.sample_count(shown, event):
-            columns[_SAMPLES + event] = stacks.sorted_weights(shown, event, in_samples=True)
+            columns[_SAMPLES + event] = stacks.sorted_weights(
+                shown, event, in_samples=True, inner=INNER_SEMICOLON
+            )
     about = "~" * costs.estimates_ipc(profile)
     with_parts = {location.frame for location in shown.code}
 
@@ -115,7 +120,7 @@ def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title
     """An SVG of b's cost less a's. Each stack is as wide as its larger cost, so none can vanish unseen."""
     unit = units.common_unit(a, b)
     a, b = comparable(a, b, merge_links=merge_links)
-    before, after = (stacks.weights_per_run(side) for side in (a, b))
+    before, after = (stacks.weights_per_run(side, INNER_SEMICOLON) for side in (a, b))
     widths = {stack: max(before.get(stack, 0), after.get(stack, 0)) for stack in before | after}
 
     def box(place: tree.NodePosition) -> Box:

@@ -10,7 +10,7 @@ import msgspec
 
 from tcprof_core.documents.profiles import BPF_PREFIX, PARTS, Attribution, Profile, Stack
 from tcprof_flame import names
-from tcprof_flame.folded import SortedWeights, added_up
+from tcprof_flame.folded import INNER_SEMICOLON, SortedWeights, added_up
 
 OUTSIDE = "[outside the chain]"
 _NEGLIGIBLE = 0.01
@@ -102,14 +102,21 @@ def from_first_program(profile: Profile) -> Profile:
     return msgspec.structs.replace(profile, stacks=trimmed)
 
 
-def sorted_weights(profile: Profile, event: str | None = None, *, in_samples: bool = False) -> SortedWeights:
-    """The folded stacks of one event, by default the profile's first."""
+def sorted_weights(
+    profile: Profile, event: str | None = None, *, in_samples: bool = False, inner: str = ";"
+) -> SortedWeights:
+    """The folded stacks of one event, by default the first. `inner` stands for a semicolon in a name."""
     event = profile.events[0] if event is None else event
     if isinstance(held := profile.stacks, FoldedStacks):
         return (held.samples if in_samples else held.weights).get(event, SortedWeights([], []))
     chosen = [stack for stack in held if stack.event == event]
     amounts = [stack.samples if in_samples else stack.weight for stack in chosen]
-    return added_up([";".join(stack.frames) for stack in chosen], amounts)[0]
+    return added_up([_joined(stack.frames, inner) for stack in chosen], amounts)[0]
+
+
+def _joined(frames: Sequence[str], inner: str) -> str:
+    stack = ";".join(frames)
+    return stack if stack.count(";") < len(frames) else ";".join(name.replace(";", inner) for name in frames)
 
 
 def total(profile: Profile, event: str, *, in_samples: bool = False) -> float:
@@ -122,14 +129,21 @@ def innermost(profile: Profile) -> Profile:
     """With each stack cut down to its last frame, or to a program and its part."""
     found = []
     for event in profile.events:
-        column = sorted_weights(profile, event)
+        column = sorted_weights(profile, event, inner=INNER_SEMICOLON)
         leaves = [
             ";".join(stack.rsplit(";", 2)[-2:]) if (last := stack.rpartition(";")[2]) in _PARTS else last
             for stack in column.stacks
         ]
-        samples = _sums(leaves, sorted_weights(profile, event, in_samples=True).weights)
+        samples = _sums(
+            leaves, sorted_weights(profile, event, in_samples=True, inner=INNER_SEMICOLON).weights
+        )
         found += [
-            Stack(frames=leaf.split(";"), event=event, samples=int(samples.get(leaf, 0)), weight=weight)
+            Stack(
+                frames=[name.replace(INNER_SEMICOLON, ";") for name in leaf.split(";")],
+                event=event,
+                samples=int(samples.get(leaf, 0)),
+                weight=weight,
+            )
             for leaf, weight in _sums(leaves, column.weights).items()
         ]
     return msgspec.structs.replace(profile, stacks=found)
@@ -142,15 +156,15 @@ def _sums(keys: Sequence[str], amounts: Sequence[float]) -> dict[str, float]:
     return sums
 
 
-def weights(profile: Profile) -> dict[str, float]:
+def weights(profile: Profile, inner: str = ";") -> dict[str, float]:
     """The folded stacks of the profile's first event."""
-    found = sorted_weights(profile)
+    found = sorted_weights(profile, inner=inner)
     return dict(zip(found.stacks, found.weights, strict=True))
 
 
-def weights_per_run(profile: Profile) -> dict[str, float]:
+def weights_per_run(profile: Profile, inner: str = ";") -> dict[str, float]:
     """The same for one run, where the profile counts runs."""
-    return {stack: weight / (profile.runs or 1) for stack, weight in weights(profile).items()}
+    return {stack: weight / (profile.runs or 1) for stack, weight in weights(profile, inner).items()}
 
 
 def sample_count(profile: Profile, event: str | None = None) -> int:

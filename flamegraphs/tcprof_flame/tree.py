@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tcprof_flame.folded import Weights, aligned
+from tcprof_flame.folded import INNER_SEMICOLON, Weights, aligned
 
 #: A narrower frame is left out. Zoomed in on a tenth of the graph, it would be about a pixel wide.
 NARROWEST = 1e-4
@@ -77,7 +77,8 @@ class _SortedStacks:
             end = bisect_left(stacks, path + _AFTER_SEMICOLON, first, high)
             if name not in found:
                 found.add(name)
-                yield _Frame(name, path + ";", slice(own, own + (stacks[own] == path)), slice(first, end))
+                shown = name.replace(INNER_SEMICOLON, ";")
+                yield _Frame(shown, path + ";", slice(own, own + (stacks[own] == path)), slice(first, end))
             at = end if has_callees else at + 1
 
 

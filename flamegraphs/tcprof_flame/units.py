@@ -78,7 +78,9 @@ def source(profile: Profile) -> str:
     if profile.method == "replay":
         return f"replayed on {cpu_name(profile.machine, short=True) if profile.machine else 'this CPU'}"
     where = "watched in the kernel" if profile.method == "watch" else "in the kernel"
-    return f"{where}, UNDER EMULATION: not a hardware cost" if profile.emulated else where
+    if profile.emulated:
+        return f"{where}, UNDER EMULATION: not a hardware cost"
+    return f"{where} on {cpu_name(profile.machine, short=True)}" if profile.machine else where
 
 
 def method(*profiles: Profile) -> str:
