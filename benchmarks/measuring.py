@@ -27,7 +27,7 @@ from tcprof_profile.in_kernel.test_runs import Bench
 
 DEPTHS = range(1, chain.MAX_DEPTH + 1, 4)
 REPEATS = 100_000
-BUDGET_S = 30
+BUDGET_S = 90
 
 Curve = dict[int, float]
 

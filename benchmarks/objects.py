@@ -25,11 +25,11 @@ LOOKUPS = {"small programs": 1, "large programs": 100}
 
 
 def first_timing(argv: Argv) -> float:
-    """The seconds until `run` has timed every depth once, which is when it starts to show its progress."""
+    """The seconds until `run` has timed every depth once, which it has when its pilot ends."""
     start = time.perf_counter()
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
-        [seconds] = [time.perf_counter() - start for line in process.stderr if line.startswith("timing ")]
+        *_, seconds = [time.perf_counter() - start for line in process.stderr if line.startswith("timing ")]
     assert process.returncode == 0
     return seconds
 
