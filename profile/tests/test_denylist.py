@@ -150,3 +150,10 @@ def test_any_text_is_read_or_refused(text):
         assert all(ip_network(line) for line in parse(text))
     except BadInput as error:
         assert "deny.txt" in error.message and error.remedy
+
+
+@pytest.mark.parametrize("cell", ["", "#N/A"])
+def test_a_row_without_its_length_is_reported(cell):
+    listed, notes = cidr_file.parse(f"address,prefix length\n192.0.2.0,24\n198.51.100.7,{cell}\n", "a.csv")
+    assert listed.text == b"192.0.2.0/24\n198.51.100.7/32\n"
+    assert "a.csv: rows with no length or count, each taken as one host: 1" in notes

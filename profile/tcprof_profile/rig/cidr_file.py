@@ -139,7 +139,7 @@ class _ListReader:
         self.name = name
         self.entries: list[Entry] = []
         self.columns = Columns(name)
-        self.widened = self.ipv6 = 0
+        self.widened = self.ipv6 = self.unsized = 0
         #: The numbers of the lines that were left out, by reason.
         self.skipped: dict[str, list[int]] = {}
         self.braces = self.brackets = 0
@@ -205,6 +205,7 @@ class _ListReader:
             return text
         size = cells.pop(column).removeprefix("/") if column < len(cells) else "missing"
         hosts = [cell for cell in cells if re.fullmatch(_QUAD, cell)]
+        self.unsized += len(hosts) == 1 and not size
         # A column headed "prefix" may hold whole networks.
         if len(hosts) != 1 or not size or re.match(rf"(?!255\.){_QUAD}", size):
             return text
@@ -264,6 +265,8 @@ class _ListReader:
             yield f"duplicates left out: {repeated:,}"
         if self.widened:
             yield f"CIDRs whose host bits were cleared: {self.widened:,}"
+        if self.unsized:
+            yield f"rows with no length or count, each taken as one host: {self.unsized:,}"
         if self.ipv6:
             yield f"IPv6 entries left out, because the rig is IPv4: {self.ipv6:,}"
         for reason, lines in self.skipped.items():
