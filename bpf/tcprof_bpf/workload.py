@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
+
 from tcprof_core.documents.recording import NotLoaded, Slot
 
 #: Ethernet, IPv4 and UDP between two documentation addresses: 64 bytes, with a valid IP checksum.
@@ -13,8 +15,7 @@ DEFAULT_PACKET = bytes.fromhex(
 ).ljust(64, b"\0")
 
 
-@dataclass(frozen=True)
-class MapShape:
+class MapShape(msgspec.Struct, frozen=True):
     #: As libbpf and bpftool name it, such as "lru_hash".
     type: str
     key_size: int
@@ -72,8 +73,7 @@ def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:
     return tuple(result)
 
 
-@dataclass(frozen=True)
-class Global:
+class Global(msgspec.Struct, frozen=True):
     """Bytes to write into a data section before loading."""
 
     #: Its object's place in `Workload.objects`.

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import msgspec
+
 from tcprof import render, terminal
 from tcprof_analyze.present.blocks import Presentation
 from tcprof_core import files, keeping, saved
@@ -40,8 +42,7 @@ class Outputs:
             terminal.note(f"{verb} {path}")
 
 
-@dataclass
-class Checkpoint:
+class Checkpoint(msgspec.Struct):
     """Where a result is saved, perhaps many times as it grows: -o, or else a spare place."""
 
     output: Path | None

@@ -29,8 +29,6 @@ COMMANDS = tuple(name for names in QUESTIONS.values() for name in names)
 INTERNAL_ERROR = 70
 #: `git bisect run` would take 2, or a crash, as "bad". From 128 up, it stops.
 STOP_BISECTION = 128
-#: New objects between collections. At Python's 700, collecting among imports is a tenth of a quick command.
-_COLLECT_EVERY = 100_000
 
 
 class _LazyCommands(MutableMapping[str, Any]):
@@ -169,7 +167,6 @@ def execute(arguments: Sequence[str]) -> int:
 def main() -> None:
     interrupts.install()
     streams.guard()
-    gc.set_threshold(_COLLECT_EVERY)
     status = execute(sys.argv[1:])
     interrupts.uninstall()
     # Or else Python walks every module once more as it exits.

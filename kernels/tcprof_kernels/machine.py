@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.tools import Completed
 from tcprof_kernels import describe
@@ -60,8 +62,7 @@ class Machine(ABC):
         return self.describe()
 
 
-@dataclass(frozen=True)
-class FleetMember:
+class FleetMember(msgspec.Struct, frozen=True):
     """A kernel's place in a fleet, where a host that fails does not fail the job."""
 
     #: Its name in the inventory.

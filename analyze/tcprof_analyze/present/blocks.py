@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tcprof_core.estimates import Estimate
+import msgspec
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from tcprof_core.estimates import Estimate
 
 #: Splits a finding into plain text and code, by turns.
 CODE = re.compile(r"`([^`]+)`")
@@ -49,13 +50,11 @@ def plain(words: Words) -> str:
     return "".join([piece if isinstance(piece, str) else piece.text for piece in pieces])
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(msgspec.Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(msgspec.Struct, frozen=True):
     """A paragraph. A terminal wraps it beside `label`, which may be blanks that only indent it."""
 
     text: Words
@@ -63,13 +62,11 @@ class Text:
     label: str = ""
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(msgspec.Struct, frozen=True):
     """A blank line on a terminal, where paragraphs otherwise follow each other closely."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(msgspec.Struct, frozen=True):
     #: The headers of the columns of words, and then of those of numbers. With none but "", no row has them.
     names: Sequence[str]
     numbers: Sequence[str]
@@ -81,31 +78,26 @@ class Table:
         return [*self.names, *self.numbers]
 
 
-@dataclass(frozen=True)
-class Preformatted:
+class Preformatted(msgspec.Struct, frozen=True):
     """Lines of fixed width that are never wrapped, laid out for the number of columns that there are."""
 
     lines: Callable[[int], Iterable[Words]]
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(msgspec.Struct, frozen=True):
     """Only a page shows pictures, so each is drawn when it is asked for."""
 
     svg: Callable[[], str]
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(msgspec.Struct, frozen=True):
     """A line that starts with "-" or "+" is one that an edit removes or adds."""
 
     caption: str
     lines: Sequence[str]
 
 
-# A large image has many of these two, and a frozen dataclass is slow to make.
-@dataclass(slots=True)
-class ListedInstruction:
+class ListedInstruction(msgspec.Struct):
     offset: int
     text: str
     #: The hazards that it is suspected of.
@@ -116,8 +108,7 @@ class ListedInstruction:
     code: str = ""
 
 
-@dataclass(slots=True)
-class DiffRow:
+class DiffRow(msgspec.Struct):
     status: str
     role: str
     a: ListedInstruction | None
@@ -126,8 +117,7 @@ class DiffRow:
     folded: bool = False
 
 
-@dataclass(frozen=True)
-class SideBySide:
+class SideBySide(msgspec.Struct, frozen=True):
     a: str
     b: str
     rows: Sequence[DiffRow]
@@ -135,17 +125,15 @@ class SideBySide:
     unified: bool = False
 
 
-@dataclass(frozen=True)
-class Bars:
+class Bars(msgspec.Struct, frozen=True):
     """A bar for each kernel, at a depth that the reader chooses."""
 
     unit: str
     kernels: Sequence[str]
-    by_depth: dict[int, Sequence[Estimate | None]]
+    by_depth: dict[int, Sequence["Estimate | None"]]
 
 
-@dataclass(frozen=True)
-class Details:
+class Details(msgspec.Struct, frozen=True):
     """Folded away on a page, and left out of a summary and a terminal."""
 
     summary: str
@@ -155,8 +143,7 @@ class Details:
 Block = Heading | Text | Gap | Table | Preformatted | Picture | Code | SideBySide | Bars | Details
 
 
-@dataclass(frozen=True)
-class Presentation:
+class Presentation(msgspec.Struct, frozen=True):
     """A result in every form that a command can give it. A form is built only when it is asked for."""
 
     json: Callable[[], object]
@@ -165,7 +152,7 @@ class Presentation:
     csv: Callable[[], bytes] | None = None
     plot: "Callable[[], Figure] | None" = None
     #: Further SVG files to write.
-    drawings: Mapping[Path, Callable[[], str]] = field(default_factory=dict)
+    drawings: Mapping[Path, Callable[[], str]] = {}
 
     def on_page(self) -> list[Block]:
         """What a terminal shows on its two streams, for a report."""
@@ -176,16 +163,14 @@ def warned(warnings: Iterable[str]) -> list[Text]:
     return [Text(each, Tone.WARNING) for each in dict.fromkeys(warnings)]
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(msgspec.Struct, frozen=True):
     title: str
     blocks: Sequence[Block]
     #: Whether a summary has it too.
     in_summary: bool = True
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(msgspec.Struct, frozen=True):
     title: str
     #: The main finding, in two sentences. In findings and `left_out`, backticks enclose code.
     finding: str

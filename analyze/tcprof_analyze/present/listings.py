@@ -4,7 +4,8 @@ import functools
 import itertools
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from tcprof_analyze.present.blocks import (
     DiffRow,
@@ -40,8 +41,7 @@ _DIFFERING = (Status.CHANGED, Status.REMOVED, Status.ADDED)
 _LEGEND = Span("| changed   < only in A   > only in B   ~ cosmetic", Tone.NOTE)
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(msgspec.Struct, frozen=True):
     syntax: Syntax = Syntax.INTEL
     opcodes: bool = False
     unified: bool = False

@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tcprof_core.estimates import Estimate
-
 if TYPE_CHECKING:
     from tcprof_analyze.stats.modes import Mode
+    from tcprof_core.estimates import Estimate
 
 UNAVAILABLE = "unavailable"
 INCOMPLETE = "this run is not complete, and has fewer rounds or kernels than were asked for."
@@ -17,17 +16,17 @@ def count(number: int | None) -> str:
     return UNAVAILABLE if number is None else str(number)
 
 
-def _decimals(estimate: Estimate) -> int:
+def _decimals(value: float, margin: float = 0) -> int:
     """Enough for three digits of the value, or two of a margin that is larger."""
-    size = max(abs(estimate.value), estimate.margin * 10)
+    size = max(abs(value), margin * 10)
     return min(max(2 - math.floor(math.log10(size)), 0), 4) if size else 0
 
 
-def with_margin(estimate: Estimate | None, *, sign: bool = False) -> str:
+def with_margin(estimate: "Estimate | None", *, sign: bool = False) -> str:
     """Such as "7.21 ± 0.08"."""
     if estimate is None:
         return UNAVAILABLE
-    decimals = _decimals(estimate)
+    decimals = _decimals(estimate.value, estimate.margin)
     if 0 < estimate.margin < 10**-decimals:
         decimals += 1
     # Rounded up, so that no interval looks narrower than it is.
@@ -35,13 +34,13 @@ def with_margin(estimate: Estimate | None, *, sign: bool = False) -> str:
     return f"{estimate.value:{'+' if sign else ''}z,.{decimals}f} ± {margin:,.{decimals}f}"
 
 
-def percent_range(estimate: Estimate) -> str:
+def percent_range(estimate: "Estimate") -> str:
     """Such as "+12.0% (+9.1% to +14.9%)"."""
     return f"{estimate.value:+z.1%} ({estimate.low:+z.1%} to {estimate.high:+z.1%})"
 
 
 def modes_of(name: str, modes: Sequence["Mode"]) -> str:
-    parts = [f"{each.ns:z,.{_decimals(Estimate(each.ns, 0, 0))}f} ns in {each.share:.0%}" for each in modes]
+    parts = [f"{each.ns:z,.{_decimals(each.ns)}f} ns in {each.share:.0%}" for each in modes]
     return (
         f"{name} has {len(modes)} modes: {', '.join(parts)} of the rounds. Its figure is the mean over all."
     )

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
+
+from msgspec.structs import replace
 
 from tcprof_analyze.present.blocks import Block, Gap, Presentation, Span, Table, Text, Tone, Words
 from tcprof_core.documents.verification import Behaviour, Observation, Verification

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import msgspec
 import typer
 
 from tcprof.commands import options
@@ -17,8 +18,7 @@ from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, ObjectChoice
 from tcprof_core.errors import BadInput
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
+class Group(msgspec.Struct, frozen=True, eq=False):
     #: Makes the group's value from its options, which it takes by name.
     build: Callable[..., object]
     #: Each option's type for Typer. One that is not given is False if it is a flag, and otherwise None.

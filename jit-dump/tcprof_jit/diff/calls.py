@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+
+import msgspec
 
 from tcprof_core.documents.recording import NotLoaded, Origin, SourceFrame, SourceLine
 from tcprof_jit.diff.pairing import Pairs
@@ -13,8 +14,7 @@ from tcprof_jit.image.sites import Site
 from tcprof_jit.x86.roles import Kind
 
 
-@dataclass(frozen=True, eq=False)
-class LocatedSite:
+class LocatedSite(msgspec.Struct, frozen=True, eq=False):
     listing: Listing
     site: Site
     origin: Origin

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from tcprof_jit.diff.align import Aligner
 from tcprof_jit.diff.calls import CallPair, LocatedSite, counted
 from tcprof_jit.x86.roles import Role
@@ -27,8 +29,7 @@ class Change:
         return f"{kind}, {size * bool(self.growth)}differs in {', '.join(self.roles)}"
 
 
-@dataclass(frozen=True)
-class SiteGroup:
+class SiteGroup(msgspec.Struct, frozen=True):
     change: Change
     #: By the number that `--site` takes. Each is as side A has it, if A does.
     calls: dict[int, LocatedSite]

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import msgspec
 
 from tcprof_jit.diff.align import Row
 from tcprof_jit.diff.changes import ShapeDiff
@@ -14,8 +16,7 @@ from tcprof_jit.x86.decode import Line
 _LONGEST_PATH = 4000
 
 
-@dataclass(frozen=True)
-class ListingMark:
+class ListingMark(msgspec.Struct, frozen=True):
     #: "A" or "B".
     side: str
     hazard: str

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+import msgspec
 from iced_x86 import FlowControl, Mnemonic
 
 from tcprof_core.documents.recording import Symbol
@@ -29,8 +29,7 @@ _RETURN_THUNKS = {
 _LONGEST_RUN = 32
 
 
-@dataclass(frozen=True)
-class Thunk:
+class Thunk(msgspec.Struct, frozen=True):
     address: int
     name: str
     code: bytes

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
+
 from tcprof_core.errors import CannotMeasure
 from tcprof_jit.x86 import assembler
 from tcprof_jit.x86.decode import Line, instructions
@@ -48,8 +50,7 @@ def new_op(source: str | bytes, target: Place | None = None, role: Role = Role.B
     return Op(next(_new_labels), line, code, target)
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(msgspec.Struct, frozen=True):
     """A routine's bytes, complete but for the branches that leave it."""
 
     code: bytes

@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 from iced_x86 import InstructionInfoFactory, MemorySizeExt, OpAccess, RegisterExt
 
 from tcprof_jit.x86.decode import ADDRESS_MASK, Line
@@ -29,8 +29,7 @@ class MemoryAccess(NamedTuple):
         return self.address <= other.address and other.end <= self.end
 
 
-@dataclass(frozen=True, slots=True)
-class Executed:
+class Executed(msgspec.Struct, frozen=True):
     place: Place
     op: Op
     #: How many calls were made before it.
