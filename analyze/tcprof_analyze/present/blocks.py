@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from tcprof_core.estimates import Estimate
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from tcprof_core.estimates import Estimate
 
 #: Splits a finding into plain text and code, by turns.
 CODE = re.compile(r"`([^`]+)`")
@@ -130,7 +131,7 @@ class Bars(msgspec.Struct, frozen=True):
 
     unit: str
     kernels: Sequence[str]
-    by_depth: dict[int, Sequence["Estimate | None"]]
+    by_depth: dict[int, Sequence[Estimate | None]]
 
 
 class Details(msgspec.Struct, frozen=True):

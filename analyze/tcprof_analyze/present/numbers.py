@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tcprof_core.estimates import Estimate
+
 if TYPE_CHECKING:
     from tcprof_analyze.stats.modes import Mode
-    from tcprof_core.estimates import Estimate
 
 UNAVAILABLE = "unavailable"
 INCOMPLETE = "this run is not complete, and has fewer rounds or kernels than were asked for."
@@ -22,7 +23,7 @@ def _decimals(value: float, margin: float = 0) -> int:
     return min(max(2 - math.floor(math.log10(size)), 0), 4) if size else 0
 
 
-def with_margin(estimate: "Estimate | None", *, sign: bool = False) -> str:
+def with_margin(estimate: Estimate | None, *, sign: bool = False) -> str:
     """Such as "7.21 ± 0.08"."""
     if estimate is None:
         return UNAVAILABLE
@@ -34,7 +35,7 @@ def with_margin(estimate: "Estimate | None", *, sign: bool = False) -> str:
     return f"{estimate.value:{'+' if sign else ''}z,.{decimals}f} ± {margin:,.{decimals}f}"
 
 
-def percent_range(estimate: "Estimate") -> str:
+def percent_range(estimate: Estimate) -> str:
     """Such as "+12.0% (+9.1% to +14.9%)"."""
     return f"{estimate.value:+z.1%} ({estimate.low:+z.1%} to {estimate.high:+z.1%})"
 
