@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present.blocks import Block, Span, Table, Text, Tone, Words
-from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
+from tcprof_analyze.present.numbers import mean_count, with_margin
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import FailedHost
 from tcprof_core.documents.recording import OBJECT
@@ -46,5 +46,4 @@ def table(results: Sequence[Result], failures: Sequence[FailedHost]) -> Iterator
 
 
 def _per_call(result: Result) -> list[str]:
-    count = result.instructions_per_call
-    return [with_margin(result.ns_per_call), UNAVAILABLE if count is None else f"{round(count, 1):g}"]
+    return [with_margin(result.ns_per_call), mean_count(result.instructions_per_call)]

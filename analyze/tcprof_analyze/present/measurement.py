@@ -19,6 +19,7 @@ from tcprof_analyze.present.numbers import (
     INCOMPLETE,
     UNAVAILABLE,
     count,
+    mean_count,
     modes_of,
     percent_range,
     store_bypass,
@@ -228,13 +229,12 @@ def paths(results: Sequence[Result]) -> list[str]:
 
 def per_call_row(result: Result) -> list[str]:
     about = "~" if result.cycles_source == "estimated" else ""
-    instructions = result.instructions_per_call
     return [
         kernel_name(result),
         result.shape,
         with_margin(result.ns_per_call),
         about + with_margin(result.cycles_per_call),
-        UNAVAILABLE if instructions is None else f"{round(instructions, 1):g}",
+        mean_count(result.instructions_per_call),
         UNAVAILABLE if result.ipc is None else f"{about}{result.ipc:.2f}",
     ]
 

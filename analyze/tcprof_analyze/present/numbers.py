@@ -23,6 +23,11 @@ def _decimals(value: float, margin: float = 0) -> int:
     return min(max(2 - math.floor(math.log10(size)), 0), 4) if size else 0
 
 
+def mean_count(value: float | None) -> str:
+    """A count that may be a counter's mean, such as "16" or "16.2"."""
+    return UNAVAILABLE if value is None else f"{round(value, 1):g}"
+
+
 def with_margin(estimate: Estimate | None, *, sign: bool = False) -> str:
     """Such as "7.21 ± 0.08"."""
     if estimate is None:
