@@ -14,7 +14,7 @@ from contextlib import contextmanager, nullcontext
 from harness import report
 
 from tcprof import api
-from tcprof.workflows import flame
+from tcprof.engine import flame
 from tcprof_analyze.explanation.findings import Explanation
 from tcprof_analyze.explanation.reasons import is_most
 from tcprof_analyze.present.numbers import with_margin

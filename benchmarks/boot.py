@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import TCPROF, report, wall_time
 
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_core import tools
 from tcprof_kernels.guest import initramfs, qemu
 from tcprof_kernels.guest.boot import Guest

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from harness import report
 
-from tcprof.workflows import run, workloads
-from tcprof.workflows.check import check
+from tcprof.engine import run, workloads
+from tcprof.engine.check import check
 from tcprof_analyze.regressions.gates import Judgement, Verdict
 from tcprof_bpf import build
 from tcprof_core import saved

@@ -1,6 +1,6 @@
 """Takes apart the edit that explain makes to v5.10, which both moves the counter and widens its store."""
 
-from tcprof.workflows import replay
+from tcprof.engine import replay
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_core.estimates import drifting_mean
 from tcprof_jit.image import shipped

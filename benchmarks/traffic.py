@@ -17,7 +17,7 @@ def main() -> None:
         # Before the imports below, which would count towards the child's size.
         memory = peak_memory_mb([TCPROF, "egress", "--filters", ",".join(["ipset", *BPF_FILTERS]), *options])
 
-        from tcprof.workflows import egress, xdp
+        from tcprof.engine import egress, xdp
         from tcprof_core import saved
         from tcprof_core.documents.egress import EgressResult
         from tcprof_profile.rig import egress_job, xdp_job

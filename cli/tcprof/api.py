@@ -4,31 +4,31 @@ Workflows return data and never print. They raise `BadInput` or `CannotMeasure`.
 as a KeyboardInterrupt: an `Unfinished`, whose `result` holds the finished rounds, if there are any.
 """
 
-from tcprof.workflows.audit import audit
-from tcprof.workflows.bisect import bisect
-from tcprof.workflows.check import check
-from tcprof.workflows.compare import compare
-from tcprof.workflows.egress import EgressSettings, egress
-from tcprof.workflows.explain import explain
-from tcprof.workflows.flame import Sampling, profile
-from tcprof.workflows.fold import fold
-from tcprof.workflows.impact import impact
-from tcprof.workflows.investigate import investigate
-from tcprof.workflows.jit import diff_jit, dump_jit, dump_loaded
-from tcprof.workflows.read import read_cidrs, read_packets
-from tcprof.workflows.replay import replay
-from tcprof.workflows.report import load as load_report
-from tcprof.workflows.report import write as write_report
-from tcprof.workflows.resolve import Access
-from tcprof.workflows.rulesets import rulesets
-from tcprof.workflows.run import RunSettings, run
-from tcprof.workflows.summarize import summarize
-from tcprof.workflows.trace import trace
-from tcprof.workflows.validate import validate
-from tcprof.workflows.verify import verify
-from tcprof.workflows.workloads import ObjectChoice
-from tcprof.workflows.workloads import choose as workloads
-from tcprof.workflows.xdp import XdpSettings, xdp
+from tcprof.engine.audit import audit
+from tcprof.engine.bisect import bisect
+from tcprof.engine.check import check
+from tcprof.engine.compare import compare
+from tcprof.engine.egress import EgressSettings, egress
+from tcprof.engine.explain import explain
+from tcprof.engine.flame import Sampling, profile
+from tcprof.engine.fold import fold
+from tcprof.engine.impact import impact
+from tcprof.engine.investigate import investigate
+from tcprof.engine.jit import diff_jit, dump_jit, dump_loaded
+from tcprof.engine.read import read_cidrs, read_packets
+from tcprof.engine.replay import replay
+from tcprof.engine.report import load as load_report
+from tcprof.engine.report import write as write_report
+from tcprof.engine.resolve import Access
+from tcprof.engine.rulesets import rulesets
+from tcprof.engine.run import RunSettings, run
+from tcprof.engine.summarize import summarize
+from tcprof.engine.trace import trace
+from tcprof.engine.validate import validate
+from tcprof.engine.verify import verify
+from tcprof.engine.workloads import ObjectChoice
+from tcprof.engine.workloads import choose as workloads
+from tcprof.engine.xdp import XdpSettings, xdp
 from tcprof_analyze.explanation.findings import explain as findings
 from tcprof_analyze.explanation.packets import explain as packet_findings
 from tcprof_analyze.traces.counts import count as trace_counts

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tcprof.workflows import explain, replay, resolve, workloads
+from tcprof.engine import explain, replay, resolve, workloads
 from tcprof_analyze.explanation import findings as explanation
 from tcprof_bpf import build
 from tcprof_core.saved import Hex

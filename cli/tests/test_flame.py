@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tcprof import inputs
-from tcprof.workflows import flame
+from tcprof.engine import flame
 from tcprof_bpf import build
 from tcprof_core import saved, tools
 from tcprof_core.documents.profiles import Profile

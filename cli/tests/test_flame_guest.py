@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tcprof import main
-from tcprof.workflows import flame, resolve
+from tcprof.engine import flame, resolve
 from tcprof_bpf import chain
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from tcprof.workflows import flame, resolve
+from tcprof.engine import flame, resolve
 from tcprof_analyze.calls import samples
 from tcprof_analyze.calls.skid import Predecessors
 from tcprof_core import saved

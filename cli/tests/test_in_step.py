@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tcprof.workflows import check, run, workloads
+from tcprof.engine import check, run, workloads
 from tcprof_bpf import build
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement, SavedObject

@@ -95,7 +95,7 @@ def test_every_command_shows_and_keeps_what_it_cannot_save(tmp_path, monkeypatch
 
 def test_an_investigation_moves_as_a_whole(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
-        "tcprof.workflows.investigate._measure", lambda *_: fail_writes(monkeypatch, tmp_path / "o")
+        "tcprof.engine.investigate._measure", lambda *_: fail_writes(monkeypatch, tmp_path / "o")
     )
     assert main.execute(["investigate", "v5.9", "v5.10", "-o", "o"]) == 2
     screen = capsys.readouterr()
@@ -166,7 +166,7 @@ def python(script, *words):
 def test_a_second_ctrl_c_while_tidying_up_loses_nothing(result):
     script = """
 from pathlib import Path
-from tcprof.workflows import jit
+from tcprof.engine import jit
 from tcprof_core import errors, saved
 def work(*_):
     try:

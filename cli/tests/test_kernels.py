@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_core import tools
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import shipped
@@ -210,7 +210,7 @@ def test_reading_a_recording_imports_nothing_that_only_live_kernels_need():
     imported = {
         line.split("|")[-1].strip() for line in tools.run(argv, timeout=60).stderr.decode().splitlines()
     }
-    assert "tcprof.workflows.resolve" in imported
+    assert "tcprof.engine.resolve" in imported
     assert not imported & {
         "tcprof_kernels.guest.boot",
         "tcprof_kernels.fetch.sources",

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tcprof import main
-from tcprof.workflows import resolve
-from tcprof.workflows.workloads import ObjectChoice
+from tcprof.engine import resolve
+from tcprof.engine.workloads import ObjectChoice
 from tcprof_bpf import build
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import from_object

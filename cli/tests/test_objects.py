@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcprof.workflows.workloads import ObjectChoice, choose
+from tcprof.engine.workloads import ObjectChoice, choose
 from tcprof_bpf import build, chain
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import parse_retval

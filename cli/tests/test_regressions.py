@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tcprof import api, main
-from tcprof.workflows import replay, run
+from tcprof.engine import replay, run
 from tcprof_analyze.regressions.bisection import search
 from tcprof_bpf import build
 from tcprof_core import saved

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tcprof import main, render, terminal
-from tcprof.workflows import report
+from tcprof.engine import report
 from tcprof_analyze.present.blocks import Code, Gap, Heading, Picture, Preformatted, Span, Table, Text, Tone
 from tcprof_core import saved
 from tcprof_core.documents.experiment import Experiment

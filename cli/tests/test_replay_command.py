@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tcprof import api
-from tcprof.workflows import replay, resolve, workloads
+from tcprof.engine import replay, resolve, workloads
 from tcprof_bpf import build
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import Unreplayable

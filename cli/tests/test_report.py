@@ -14,7 +14,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
 from tcprof import api
-from tcprof.workflows import report
+from tcprof.engine import report
 from tcprof_bpf import build
 from tcprof_core import saved, tools
 from tcprof_core.documents.experiment import Experiment

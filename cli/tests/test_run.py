@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tcprof import main
-from tcprof.workflows import run
+from tcprof.engine import run
 from tcprof_bpf import build, chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests

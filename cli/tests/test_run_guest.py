@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tcprof import main
-from tcprof.workflows import resolve, run
+from tcprof.engine import resolve, run
 from tcprof_analyze.calls.summary import summarize
 from tcprof_bpf import build, chain
 from tcprof_bpf.objects.loaded import Selector

@@ -8,7 +8,7 @@ import pytest
 from iced_x86 import Code, InstructionInfoFactory, OpAccess, Register
 
 from tcprof import api
-from tcprof.workflows import trace as workflow
+from tcprof.engine import trace as workflow
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import DEFAULT_PACKET

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tcprof import api, main
-from tcprof.workflows import trace as workflow
+from tcprof.engine import trace as workflow
 from tcprof_analyze.present import packet_explanation
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner

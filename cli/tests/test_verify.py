@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from tcprof import api, main
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_analyze.present import cover_letter
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner.replies import OnceReply

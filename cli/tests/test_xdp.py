@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tcprof.workflows import xdp
+from tcprof.engine import xdp
 from tcprof_profile.rig import xdp_job
 
 SAMPLE = Path(__file__).with_name("formats") / "tcprof-xdp-1.json"

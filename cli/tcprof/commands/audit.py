@@ -54,7 +54,7 @@ def audit(
       tcprof audit prog.o --kernel debian:bookworm --fail-on-indirect
       sudo tcprof audit --id 42 --duration 5
     """
-    from tcprof.workflows import audit as workflow
+    from tcprof.engine import audit as workflow
     from tcprof_analyze.present import call_graph
     from tcprof_analyze.present.audit import count, present
 

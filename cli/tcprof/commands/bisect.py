@@ -44,8 +44,8 @@ def bisect(
       tcprof bisect v5.5 v5.9 v5.10 debian:bookworm --measure instructions
       tcprof bisect debian:bullseye debian:bookworm debian:trixie --setup prog.toml
     """
-    from tcprof.workflows import bisect as workflow
-    from tcprof.workflows import check, run, workloads
+    from tcprof.engine import bisect as workflow
+    from tcprof.engine import check, run, workloads
     from tcprof_analyze.present import gates
 
     least = None if min_change is None else check.parse_share("--min-change", min_change)

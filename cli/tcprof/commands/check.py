@@ -62,8 +62,8 @@ def check(
       tcprof check --baseline v5.9 v5.10 --max-regression 5%
       tcprof check --baseline old.o --object new.o debian:trixie --measure kind
     """
-    from tcprof.workflows import check as workflow
-    from tcprof.workflows import run, workloads
+    from tcprof.engine import check as workflow
+    from tcprof.engine import run, workloads
     from tcprof_analyze.present import gates
 
     limit = workflow.parse_share("--max-regression", max_regression)

@@ -43,8 +43,8 @@ def compare(
       tcprof compare before.json after.json
       tcprof compare before.json ~/linux --format text
     """
-    from tcprof.workflows import compare as workflow
-    from tcprof.workflows import run, workloads
+    from tcprof.engine import compare as workflow
+    from tcprof.engine import run, workloads
     from tcprof_analyze.present import comparison, cover_letter
 
     if format and outputs.json:

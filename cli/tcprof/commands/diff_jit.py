@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from tcprof.commands import dry_run, groups, listing_options, options
+from tcprof.engine import jit
 from tcprof.finish import finish
-from tcprof.workflows import jit
 from tcprof_analyze.present.blocks import Presentation
 from tcprof_analyze.present.diff_jit import present
 from tcprof_analyze.present.listings import Look

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 
 from tcprof import terminal
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_kernels.machine import Kernel
 

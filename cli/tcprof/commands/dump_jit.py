@@ -1,6 +1,6 @@
 from tcprof.commands import dry_run, groups, listing_options, options
+from tcprof.engine import jit
 from tcprof.finish import finish
-from tcprof.workflows import jit
 from tcprof_analyze.present.dump_jit import present
 from tcprof_analyze.present.listings import Look
 from tcprof_jit.x86.text import Syntax

@@ -10,9 +10,9 @@ import typer
 from tcprof import terminal
 from tcprof.commands import dry_run, groups, options, traffic_options
 from tcprof.commands.traffic_options import amount, listed
+from tcprof.engine import egress as workflow
+from tcprof.engine.egress import DEFAULTS
 from tcprof.finish import finish
-from tcprof.workflows import egress as workflow
-from tcprof.workflows.egress import DEFAULTS
 from tcprof_core import files
 from tcprof_core.documents.egress import FILTERS, EgressResult
 from tcprof_core.errors import BadInput

@@ -43,8 +43,8 @@ def explain(
       tcprof explain v5.9 v5.10
       tcprof explain balancer-6.1 balancer-6.12
     """
-    from tcprof.workflows import explain as workflow
-    from tcprof.workflows.trace import is_trace
+    from tcprof.engine import explain as workflow
+    from tcprof.engine.trace import is_trace
     from tcprof_analyze.explanation import findings, packets
     from tcprof_analyze.present import explanation, packet_explanation
     from tcprof_core.documents.experiment import Experiment

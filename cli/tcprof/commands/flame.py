@@ -7,8 +7,8 @@ import typer
 from tcprof import inputs, terminal
 from tcprof.commands import dry_run, groups, options
 from tcprof.commands.fold import MergeLinks
+from tcprof.engine import fold
 from tcprof.finish import Outputs, show
-from tcprof.workflows import fold
 from tcprof_analyze.present.flame import present
 from tcprof_analyze.present.fold import other_events
 from tcprof_bpf.objects.choice import NO_OBJECT
@@ -83,7 +83,7 @@ def flame(
     outputs = flame_files.plan(specs, kernels, output, overwrite=force)
     from_files = fold.for_drawing([spec for spec in specs if spec not in kernels], runs or [], event or [])
     if kernels:
-        from tcprof.workflows import flame as workflow
+        from tcprof.engine import flame as workflow
 
         seconds = workflow.DEFAULT_SAMPLING.duration if duration is None else duration
         request = workflow.FlameRequest(

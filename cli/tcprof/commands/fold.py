@@ -7,7 +7,7 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import options
-from tcprof.workflows.fold import read
+from tcprof.engine.fold import read
 from tcprof_analyze.present.fold import document, other_events
 from tcprof_core import files, keeping
 from tcprof_core.files import STDIN

@@ -11,8 +11,8 @@ import msgspec
 import typer
 
 from tcprof.commands import options
+from tcprof.engine.resolve import Access
 from tcprof.finish import Outputs
-from tcprof.workflows.resolve import Access
 from tcprof_bpf.objects import loaded
 from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, ObjectChoice
 from tcprof_core.errors import BadInput

@@ -31,7 +31,7 @@ def impact(
     Example:
       tcprof impact --saving 20ns --calls 4 --rate 754Mpps
     """
-    from tcprof.workflows import impact as workflow
+    from tcprof.engine import impact as workflow
     from tcprof_analyze.calls.impact import parse_ns, parse_rate
     from tcprof_analyze.present import comparison
 

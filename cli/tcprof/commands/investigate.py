@@ -5,7 +5,7 @@ import typer
 
 from tcprof.commands import dry_run, groups, options
 from tcprof.commands.report import Format, show_report
-from tcprof.workflows.workloads import choose
+from tcprof.engine.workloads import choose
 from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core import keeping
 from tcprof_core.errors import Unfinished
@@ -37,8 +37,8 @@ def investigate(
       tcprof investigate v5.9 v5.10
       tcprof investigate v5.4 v5.9 v5.10 -o report --format md
     """
-    from tcprof.workflows import investigate as workflow
-    from tcprof.workflows import jit
+    from tcprof.engine import investigate as workflow
+    from tcprof.engine import jit
 
     if access.dry_run:
         dry_run.show(kernels, access, choice)
@@ -66,7 +66,7 @@ def investigate(
 
 
 def _report(folder: Path, json: bool, format: Format) -> None:
-    from tcprof.workflows import report
+    from tcprof.engine import report
 
     folder = keeping.where(folder)
     built = report.load(folder)

@@ -5,8 +5,8 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import options
+from tcprof.engine import kernels, resolve
 from tcprof.finish import Outputs, show
-from tcprof.workflows import kernels, resolve
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,

@@ -12,7 +12,7 @@ def new_app() -> typer.Typer:
 
 
 def _complete_kernel(incomplete: str) -> list[str]:
-    from tcprof.workflows.resolve import DEBIAN_NAMES
+    from tcprof.engine.resolve import DEBIAN_NAMES
     from tcprof_jit.image.shipped import names
 
     known = ["host", *DEBIAN_NAMES, *names()]

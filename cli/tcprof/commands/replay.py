@@ -48,7 +48,7 @@ def replay(
       tcprof replay balancer-6.1 balancer-6.12
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
-    from tcprof.workflows import replay as workflow
+    from tcprof.engine import replay as workflow
     from tcprof_core.documents.measurement import Measurement, parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
@@ -61,8 +61,8 @@ def replay(
     if validate:
         if specs != ["host"] or ssbd:
             raise BadInput("--validate times the host as it is", "Leave out --ssbd, and any other KERNEL.")
-        from tcprof.workflows import validate as validation
-        from tcprof.workflows import workloads
+        from tcprof.engine import validate as validation
+        from tcprof.engine import workloads
 
         timed = functools.partial(workloads.choose, shape, choice, validation.DEFAULT_SHAPES)
         finish(
@@ -88,7 +88,7 @@ def shapes_or_object(
 
     With no shape named, the list is empty, and the recordings decide.
     """
-    from tcprof.workflows import workloads
+    from tcprof.engine import workloads
     from tcprof_bpf import chain
     from tcprof_core.documents.recording import OBJECT
 

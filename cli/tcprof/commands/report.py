@@ -35,7 +35,7 @@ def report(
       tcprof report tcprof-v5.9-v5.10
       tcprof report tcprof-v5.9-v5.10 --format md
     """
-    from tcprof.workflows import report as workflow
+    from tcprof.engine import report as workflow
 
     if output:
         files.check_writable(output, overwrite=force)

@@ -59,7 +59,7 @@ def rulesets(
       sudo tcprof rulesets --plot rulesets.svg
       sudo tcprof rulesets --rulesets 8 --rules 10 --keys indirect --pcap edge.pcap
     """
-    from tcprof.workflows import rulesets as workflow
+    from tcprof.engine import rulesets as workflow
     from tcprof_analyze.present.rulesets import failures, present
 
     specs = kernels or ["host"]

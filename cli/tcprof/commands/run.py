@@ -16,8 +16,8 @@ from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_profile.in_kernel.methods import MethodName
 
 if TYPE_CHECKING:
-    from tcprof.workflows.resolve import Access
-    from tcprof.workflows.run import RunSettings
+    from tcprof.engine.resolve import Access
+    from tcprof.engine.run import RunSettings
     from tcprof_bpf.workload import Workload
 
 app = options.new_app()
@@ -57,8 +57,8 @@ def run(
     Example:
       tcprof run host --shape direct,indirect -o host.json --plot host.svg
     """
-    from tcprof.workflows import run as workflow
-    from tcprof.workflows import workloads
+    from tcprof.engine import run as workflow
+    from tcprof.engine import workloads
 
     specs = kernels or ["host"]
     shown = {spec: found for spec in specs if (found := inputs.document(spec, Measurement))}
@@ -102,7 +102,7 @@ def _measure(
     outputs: CostOutputs,
     earlier: Mapping[str, Measurement],
 ) -> None:
-    from tcprof.workflows import run as workflow
+    from tcprof.engine import run as workflow
 
     asked = workflow.request(specs, workloads, settings, access)
     outputs.check_depth(asked["depths"])

@@ -47,7 +47,7 @@ def trace(
       tcprof trace debian:bookworm debian:trixie --object prog.o --packet frame.hex
       tcprof trace debian:trixie --baseline old.o --object new.o
     """
-    from tcprof.workflows import trace as workflow
+    from tcprof.engine import trace as workflow
     from tcprof_analyze.present.trace import present
 
     if access.accel == "kvm":

@@ -24,7 +24,7 @@ def verify(kernel: options.Kernel = "host", *, outputs: groups.Printed, access: 
       tcprof verify ~/linux
       tcprof verify v5.10
     """
-    from tcprof.workflows import verify as workflow
+    from tcprof.engine import verify as workflow
     from tcprof_analyze.present import verification
 
     if access.dry_run:

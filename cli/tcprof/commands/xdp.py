@@ -6,9 +6,9 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import dry_run, groups, options, traffic_options
+from tcprof.engine import xdp as workflow
+from tcprof.engine.xdp import DEFAULTS
 from tcprof.finish import finish
-from tcprof.workflows import xdp as workflow
-from tcprof.workflows.xdp import DEFAULTS
 from tcprof_core.documents.xdp import XdpResult
 
 app = options.new_app()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_bpf import chain
 from tcprof_bpf.objects import loaded
 from tcprof_bpf.workload import State, Workload

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import packet_replay, replay, resolve, run
+from tcprof.engine import packet_replay, replay, resolve, run
 from tcprof_analyze.explanation import findings
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.experiment import Experiment
@@ -39,7 +39,7 @@ def explain(
     conditions = Conditions(subjects.choose_cpu(cpu_id))
     code = replay.replayable([a] if b is None else [a, b], workloads, access, depths)
     if code.traces:
-        from tcprof.workflows import packet_explain
+        from tcprof.engine import packet_explain
 
         packet_replay.check_shapes([shape] if shape else [])
         return packet_explain.explain(code.traces, conditions, budget_s)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tcprof.workflows import jit, packet_replay, resolve, run
+from tcprof.engine import jit, packet_replay, resolve, run
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from tcprof import inputs
-from tcprof.workflows import resolve, workloads
-from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
+from tcprof.engine import resolve, workloads
+from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof_analyze.traces import changes
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.trace import Trace
@@ -68,7 +68,7 @@ def of_builds(
     first_packet: bool = False,
 ) -> list[Trace]:
     """On one kernel, a trace of `baseline`, which is another build of the object, and one of the object."""
-    from tcprof.workflows.check import other_build
+    from tcprof.engine.check import other_build
 
     if kernels[1:] or is_trace(kernels[0]):
         raise BadInput("two builds are traced on one kernel", "Name just one, such as debian:trixie.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tcprof.workflows import compare
+from tcprof.engine import compare
 from tcprof_analyze.calls import impact as analysis
 from tcprof_analyze.regressions.results import saving_per_call
 from tcprof_bpf import chain

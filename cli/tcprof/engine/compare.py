@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tcprof import inputs
-from tcprof.workflows import resolve, run, sides, trace
+from tcprof.engine import resolve, run, sides, trace
 from tcprof_analyze.regressions import accounts, trace_gates
 from tcprof_analyze.regressions.accounts import KernelAccount, VerifiedComparisons
 from tcprof_analyze.regressions.comparison import Comparisons

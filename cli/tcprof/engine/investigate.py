@@ -9,8 +9,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from tcprof import __version__
-from tcprof.workflows import explain, flame, jit, packet_explain, packet_replay, replay, resolve, run
-from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
+from tcprof.engine import explain, flame, jit, packet_explain, packet_replay, replay, resolve, run
+from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import resolve, workloads
+from tcprof.engine import resolve, workloads
 from tcprof_analyze.calls import time_split
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.objects.loaded import Selector
@@ -32,7 +32,7 @@ def audit(
     `cost` replays the reference chain on this CPU. `duration` samples the chain with perf for that many
     seconds: a loaded one at its own work, and an object in test runs. `allow_indirect` marks known sites.
     """
-    from tcprof.workflows.run import check_seconds
+    from tcprof.engine.run import check_seconds
 
     check_seconds("--duration", duration)
     kernel = resolve.runnable(spec, access)
@@ -59,7 +59,7 @@ def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
 
 
 def _add_costs(result: Audit, reference: Recording) -> None:
-    from tcprof.workflows.replay import replay
+    from tcprof.engine.replay import replay
     from tcprof_core.estimates import drifting_mean
 
     sites = audit_job.sites_like(reference, result)
@@ -80,7 +80,7 @@ def _add_costs(result: Audit, reference: Recording) -> None:
 
 
 def _sample(target: Workload | Selector, spec: str, duration: float, access: resolve.Access) -> Profile:
-    from tcprof.workflows import flame
+    from tcprof.engine import flame
 
     sampling = flame.Sampling(duration)
     if isinstance(target, Workload):

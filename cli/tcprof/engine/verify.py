@@ -1,6 +1,6 @@
 """Whether a kernel's tail calls still mean what they should."""
 
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_jit.verify import verdict

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import resolve, run, sides
+from tcprof.engine import resolve, run, sides
 from tcprof_analyze.regressions import bisection
 from tcprof_analyze.regressions.bisection import Bisection
 from tcprof_analyze.regressions.checking import Gate

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcprof.workflows import run
+from tcprof.engine import run
 from tcprof_bpf import chain
 from tcprof_bpf.objects import setup
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice

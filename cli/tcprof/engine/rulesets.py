@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcprof.workflows import resolve
-from tcprof.workflows.run import check_seconds, runnable
+from tcprof.engine import resolve
+from tcprof.engine.run import check_seconds, runnable
 from tcprof_bpf.rulesets import builds
 from tcprof_core import progress
 from tcprof_core.documents.rulesets import RulesetsResult

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcprof.workflows import resolve, run, sides
-from tcprof.workflows.workloads import NO_OBJECT, ObjectChoice
+from tcprof.engine import resolve, run, sides
+from tcprof.engine.workloads import NO_OBJECT, ObjectChoice
 from tcprof_analyze.regressions.checking import Check, Gate
 from tcprof_analyze.regressions.gates import Measure
 from tcprof_bpf.objects import setup

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from tcprof.workflows import resolve, trace
+from tcprof.engine import resolve, trace
 from tcprof_analyze.traces import changes
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import OBJECT, Recording

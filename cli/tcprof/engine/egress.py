@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tcprof.workflows import flame, resolve, run
+from tcprof.engine import flame, resolve, run
 from tcprof_core.documents.egress import EgressResult
 from tcprof_profile.rig import egress_job
 from tcprof_profile.rig.egress_job import EgressSettings as EgressSettings

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import resolve
-from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
-from tcprof.workflows.workloads import choose
+from tcprof.engine import resolve
+from tcprof.engine.resolve import DEFAULT_ACCESS, Access
+from tcprof.engine.workloads import choose
 from tcprof_bpf import chain
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.objects.loaded import Selector

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from tcprof.workflows import resolve
+from tcprof.engine import resolve
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped

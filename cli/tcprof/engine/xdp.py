@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tcprof.workflows import resolve, run
+from tcprof.engine import resolve, run
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_profile.rig import xdp_job
 from tcprof_profile.rig.xdp_job import XdpSettings as XdpSettings

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tcprof.workflows import jit, packet_explain, resolve, trace, workloads
-from tcprof.workflows.replay import replayable
-from tcprof.workflows.resolve import DEFAULT_ACCESS, Access
+from tcprof.engine import jit, packet_explain, resolve, trace, workloads
+from tcprof.engine.replay import replayable
+from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.traces import graph
 from tcprof_bpf.objects.loaded import Selector

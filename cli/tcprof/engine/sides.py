@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 
 from tcprof import inputs
-from tcprof.workflows import resolve, run, trace
+from tcprof.engine import resolve, run, trace
 from tcprof_analyze.regressions.accounts import NO_CODE
 from tcprof_analyze.regressions.sides import Answered, Side, Timed, default_shapes, of_shapes, series_of
 from tcprof_bpf import chain
@@ -109,7 +109,7 @@ class KernelSide(Side):
         return dataclasses.replace(self.settings, depths=listed)
 
     def time_in_step(self, other: Side, depths: Sequence[int] | None, answered: Answered) -> Timed | str:
-        from tcprof.workflows import baselines
+        from tcprof.engine import baselines
         from tcprof_profile.in_kernel.in_step import Contender, time_both
 
         if not isinstance(other, KernelSide):
@@ -208,7 +208,7 @@ class HostMeter:
         depths: Sequence[int] | None,
         answered: Answered,
     ) -> list[Series]:
-        from tcprof.workflows.replay import replay
+        from tcprof.engine.replay import replay
 
         # The sides were verified under their shapes' true names, which these recordings may not have.
         budget_s, cpu_id = self.settings.budget_s, self.settings.cpu_id
@@ -225,7 +225,7 @@ class HostMeter:
             ).series
 
     def instructions_per_run(self, recording: Recording, shape: str) -> int:
-        from tcprof.workflows.replay import instructions_per_run
+        from tcprof.engine.replay import instructions_per_run
 
         return instructions_per_run(recording, shape)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tcprof.workflows import run
+from tcprof.engine import run
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
