@@ -43,7 +43,7 @@ benchmarks: .venv/installed
 
 # Rewrites the expected screens. Read the diff before you commit it.
 golden: .venv/installed-dev
-	$(BIN)/pytest cli/tests/test_screens.py --update-golden
+	$(BIN)/pytest cli/tests/screens --update-golden
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tcprof needs Python 3.11: make PYTHON=python3.11")'

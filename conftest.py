@@ -17,6 +17,8 @@ from hypothesis import settings
 
 from tcprof_core import tools
 
+pytest_plugins = ["testkit.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -12,7 +12,7 @@ from harness import TCPROF, Argv, peak_memory_mb, report, wall_time
 
 from tcprof_bpf import build
 
-SOURCE = Path(__file__).parents[1] / "cli/tests/programs/traced.bpf.c"
+SOURCE = Path(__file__).parents[1] / "bpf/tests/programs/traced.bpf.c"
 #: Of `lookups`, each about 145 instructions.
 ROUNDS = 1, 70, 700
 

@@ -1,7 +1,6 @@
 """Any correct form of a tail call is read, replayed and edited: real patched JITs, and a model of others."""
 
 import functools
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -22,8 +21,9 @@ from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.experiment.versions import ProvenCode, Versions
 from tcprof_profile.replay import proof
+from testkit.paths import JIT_SAMPLES
 
-PATCHED = Path(__file__).parents[2] / "jit-dump/tests/patched"
+PATCHED = JIT_SAMPLES / "patched"
 #: Of the modelled chains.
 DEPTH = 3
 NOP5 = ".byte 0x0f, 0x1f, 0x44, 0, 0"

@@ -1,0 +1,222 @@
+"""The commands that time traces."""
+
+import json
+
+import msgspec
+import pytest
+
+from tcprof import api, main
+from tcprof.engine import trace as workflow
+from tcprof_analyze.present import packet_explanation
+from tcprof_bpf import build
+from tcprof_bpf.runner import client as runner
+from tcprof_core import tools
+from tcprof_core.documents.experiment import FunctionWork
+from tcprof_core.documents.measurement import Batch, Round
+from tcprof_profile.experiment import trace_trials
+from tcprof_profile.native import timing
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.trace import guests, tracer
+from testkit.paths import PROGRAMS
+
+OLD, NEW = "balancer-6.1", "balancer-6.12"
+GUEST = "debian:bookworm"
+PATH = ["ingress", "filter", "balance", "forward"]
+BALANCER = build.PROGRAMS / "balancer"
+SOURCE = PROGRAMS / "replayed.bpf.c"
+QUICKLY = "--budget", "0.05"
+
+
+@pytest.fixture
+def ask(capsys):
+    def run(*words):
+        status = main.execute(list(map(str, words)))
+        out, err = capsys.readouterr()
+        return (
+            status,
+            json.loads(out) if "--json" in words and out else " ".join(out.split()),
+            " ".join(err.split()),
+        )
+
+    return run
+
+
+def test_replay_gives_ns_per_packet_and_saves_it(ask, tmp_path, monkeypatch):
+    monkeypatch.setattr(guests, "model_like", lambda: "Icelake-Server-noTSX")
+    files = "-o", tmp_path / "replay.json", "--plot", tmp_path / "plot.svg", "--csv", tmp_path / "table.csv"
+    status, shown, warned = ask("replay", OLD, NEW, *QUICKLY, *files, "--json")
+    assert status == 0
+    counts = [(each["kernel"], each["instructions"], each["path"]) for each in shown["results"]]
+    assert counts == [("debian:bookworm", 1374, PATH), ("debian:trixie", 1157, PATH)]
+    assert all(each["ns_per_run"] == each["ns_per_packet"] for each in shown["results"])
+    assert shown["changes"][0]["instructions"] == -217
+    assert "traced on the CPU model EPYC-Milan, and this CPU is more like Icelake" in warned
+    assert "debian:trixie" in (tmp_path / "plot.svg").read_text()
+    report = api.load_report(tmp_path)
+    assert report.finding.startswith("A packet takes") and report.sections[0].title == "Time per packet"
+    again = ask("run", tmp_path / "replay.json")[1]
+    assert "cache misses, contention between CPUs, the driver" in again and "217 fewer" in again
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["replay", OLD, "--depths", "1,2"], "--depths does not apply"),
+        (["replay", OLD, "--shape", "direct"], "--shape does not apply"),
+        (["replay", OLD, "v5.10"], "a recording cannot boot"),
+        (["replay", OLD, GUEST], "Add --object FILE"),
+        (["explain", OLD, NEW, "--shape", "direct"], "--shape does not apply"),
+        (["flame", OLD, "--duration", "1"], "Add --replay"),
+    ],
+)
+def test_bad_arguments(ask, words, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, _, error = ask(*words)
+    assert status == 2 and message in error
+
+
+def test_check_times_traces_of_the_same_work_only(ask, tmp_path):
+    status, shown, _ = ask("check", "--baseline", OLD, NEW, "--max-regression", "900%", *QUICKLY, "--json")
+    assert (status, shown["checks"][0]["how"]) == (0, "by replay")
+    [dropped] = api.trace([NEW])
+    dropped.runs[0].returned = 1
+    api.save(tmp_path / "dropped.json", dropped)
+    status, _, error = ask("check", "--baseline", OLD, tmp_path / "dropped.json")
+    assert status == 125 and "not of the same work" in error
+
+
+@pytest.fixture(scope="module")
+def experiment():
+    """Of two real traces, but not timed."""
+    return trace_trials.prepare(api.trace([OLD, NEW]), Conditions(subjects.choose_cpu(None))).experiment
+
+
+def with_times(experiment, times):
+    """Each trial takes its side's time, unless it is named. All drift together, and each has some noise."""
+    trials = {}
+    for number, (name, trial) in enumerate(experiment.trials.items()):
+        ns = times.get(name, times[name[0]])
+        each = [ns + turn % 5 + (turn * number % 7) / 10 for turn in range(40)]
+        rounds = [Round(batches=[Batch(0, 1, 15.0), Batch(1, 1, 15.0 + value)]) for value in each]
+        trials[name] = msgspec.structs.replace(trial, rounds=rounds)
+    packets = [
+        msgspec.structs.replace(
+            packet, parts=[FunctionWork("map m", 9, count), FunctionWork("program p", 1, 1000)]
+        )
+        for packet, count in zip(experiment.packets, (1000, 2000), strict=True)
+    ]
+    return msgspec.structs.replace(experiment, trials=trials, packets=packets)
+
+
+def test_a_cost_takes_an_edit_that_beats_its_control(experiment):
+    times = {"a": 198, "b": 298, "a, no tail calls": 193, "b, no tail calls": 283}
+    times |= {"a, no store-forwarding": 190, "a, store-forwarding control": 190}
+    found = api.packet_findings(with_times(experiment, times))
+    a, b = found.packets
+    assert [round(each.tail_calls.recovered_ns.value) for each in (a, b)] == [5, 15]
+    assert a.tail_calls.verdict == "costs time" and round(found.tail_calls_gap_ns.value) == 10
+    assert (a.hazards[0].hazard, a.hazards[0].verdict) == ("store-forwarding", "no cost shown")
+    assert [(row.name, round(row.change_ns.value)) for row in found.parts] == [
+        ("map m", 100),
+        ("program p", 0),
+    ]
+    said = packet_explanation.conclusion(found)
+    assert said.startswith("debian:trixie is 99.7") and "are in map m (+100 ns). " in said
+
+
+def test_explain_takes_one_trace_and_needs_no_perf(ask, tmp_path, monkeypatch):
+    find = tools.find
+    monkeypatch.setattr(tools, "find", lambda name: None if name == "perf" else find(name))
+    status, shown, warned = ask("explain", NEW, *QUICKLY, "-o", tmp_path / "saved.json", "--json")
+    assert status == 0 and "functions have no times" in warned
+    assert {"findings", "cleared", "untested", "costs"} <= shown.keys() and shown["per"] == "packet"
+    assert shown["functions"][0] == {
+        "name": "trie_lookup_elem",
+        "instructions": [489],
+        "ns": None,
+        "change_ns": None,
+    }
+    assert shown["packets"][0]["tail_calls"]["recovered_ns"]
+    assert "map blocked 494" in ask("explain", tmp_path / "saved.json")[1]
+
+
+@pytest.mark.system
+def test_time_is_drawn_on_the_frames_of_the_instructions():
+    [trace] = api.trace([NEW])
+    timed, exact = api.profile(trace, sampling=api.Sampling(0.5)), api.trace_profile(trace)
+    counts = {
+        tuple(s.frames): round(s.weight / timed.runs) for s in timed.stacks if s.event == "instructions"
+    }
+    assert counts == {tuple(s.frames): s.weight for s in exact.stacks}
+    sampled = {tuple(s.frames) for s in timed.stacks if s.samples}
+    assert ("bpf:filter", "bpf_map_lookup_elem", "trie_lookup_elem") in sampled <= counts.keys()
+    assert next(row for row in api.summarize(timed) if row.frame == "trie_lookup_elem").ipc > 0
+    assert "IPC" in api.flame_graph(timed, color="ipc")
+
+
+@pytest.fixture(scope="module")
+def traced():
+    guest, built = workflow.guest_for(GUEST, api.Access(cpu="EPYC-Milan")), build.compile_bpf(SOURCE)
+    with guest.start(runner.needs([])) as machine:
+
+        def take(entry):
+            [workload] = api.workloads(None, api.ObjectChoice(built, entry))
+            machine.put(workload.files)
+            return tracer.trace_on(machine, guest, workload)
+
+        yield take
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize(
+    ("entry", "function", "stand_ins"),
+    [
+        ("stamp", "read_tsc", {"rdtscp", "cli", "sti"}),
+        ("rewrite", "bpf_xdp_adjust_head", set()),
+        ("translate", "bpf_skb_adjust_room", set()),
+        ("encapsulate", "kfree", set()),
+        ("peek", "copy_from_kernel_nofault", set()),
+    ],
+)
+def test_hard_paths_pass_their_proof(traced, entry, function, stand_ins):
+    trace = traced(entry)
+    assert function in {each.name for each in trace.functions}
+    [native] = timing.prepare(trace)
+    assert {each.instruction for each in native.relocated.replaced.listed} == stand_ins
+
+
+@pytest.mark.guest
+def test_a_program_that_is_called_back_stays_in_place(traced):
+    [series] = api.replay([traced("visit")], budget_s=0.05).series
+    assert any("could not be moved" in note for note in series.notes)
+
+
+@pytest.mark.guest
+def test_indirect_calls_lose_their_retpolines(traced):
+    found = trace_trials.prepare([traced("first")], Conditions(subjects.choose_cpu(None))).experiment
+    tested = {each.hazard: each for each in found.suspects if each.trials}
+    assert "+ jmp rcx" in tested["retpoline"].edit and "tail calls" in tested
+
+
+@pytest.mark.guest
+def test_investigate_traces_an_object_by_itself(tcprof, tmp_path):
+    program = (
+        "--object",
+        build.compile_bpf(BALANCER / "balancer.bpf.c"),
+        "--setup",
+        BALANCER / "balancer.toml",
+    )
+    shown = tcprof(
+        "investigate", GUEST, "debian:trixie", *program, "--budget", "1", "-o", tmp_path, "--json"
+    ).json
+    assert shown["left_out"] == [] and " ns on debian:bookworm and " in shown["finding"]
+    page = (tmp_path / "report.html").read_text()
+    assert page.count(" → ".join(PATH)) >= 4 and "trie_lookup_elem" in page
+    for title in (
+        "Time per packet",
+        "Flame graphs of instructions",
+        "Where the time goes",
+        "Flame graphs of time",
+    ):
+        assert title in page
