@@ -7,8 +7,9 @@ from tcprof_jit.image import shipped
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile import rounds
-from tcprof_profile.replay import proof, subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.sandbox.confinement import Conditions
 
 LOAD, STORE = "mov eax, [rbp-4]", "mov [rbp-4], eax"
 EDITS = {

@@ -21,9 +21,9 @@ from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile import rounds
 from tcprof_profile.in_kernel.test_runs import Bench
-from tcprof_profile.native import timing
 from tcprof_profile.replay import subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.packet import timing
+from tcprof_profile.replay.sandbox.confinement import Conditions
 
 EXAMPLE = build.PROGRAMS / "balancer"
 BUDGET_S = 20

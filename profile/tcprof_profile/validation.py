@@ -14,7 +14,7 @@ from tcprof_kernels.machine import Needs
 from tcprof_profile import rounds, timed_code
 from tcprof_profile.in_kernel.test_runs import Bench
 from tcprof_profile.replay import series, subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.sandbox.confinement import Conditions
 
 #: Seconds for each shape, both ways together.
 DEFAULT_BUDGET_S = 8.0

@@ -20,7 +20,7 @@ from tcprof_jit.x86.assembler import assemble
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.experiment.versions import ProvenCode, Versions
-from tcprof_profile.replay import proof
+from tcprof_profile.replay.chain import proof
 from testkit.paths import JIT_SAMPLES
 
 PATCHED = JIT_SAMPLES / "patched"

@@ -16,12 +16,12 @@ from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import assemble
 from tcprof_profile.experiment import trace_trials
-from tcprof_profile.native import addresses, pointers, stepping, timing
-from tcprof_profile.native.layout import IDLE, PACKET
-from tcprof_profile.native.shifts import Held
-from tcprof_profile.native.steps import GuestRun, NeedsKernel
-from tcprof_profile.replay import harness, sandbox
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.packet import addresses, pointers, stepping, timing
+from tcprof_profile.replay.packet.layout import IDLE, PACKET
+from tcprof_profile.replay.packet.shifts import Held
+from tcprof_profile.replay.packet.steps import GuestRun, NeedsKernel
+from tcprof_profile.replay.sandbox import harness, process
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.rounds import Turn
 
 CONDITIONS = Conditions(min(os.sched_getaffinity(0)))
@@ -233,7 +233,7 @@ def test_the_sandbox_alone_stops_system_calls(source):
 
 
 def test_the_sandbox_alone_ends_an_endless_loop(monkeypatch):
-    monkeypatch.setattr(sandbox, "CPU_SECONDS", 1)
+    monkeypatch.setattr(process, "CPU_SECONDS", 1)
     with smuggled("again:\njmp again") as (_, box), pytest.raises(CannotMeasure, match="was killed"):
         box.ask(box.memory.request(1, 1))
 
@@ -250,7 +250,7 @@ def test_no_page_can_replace_the_harness():
     native = prepared(made_up())
     native.relocated.pages.write(harness.TEXT, b"\xcc")
     native.relocated.executable.add(harness.TEXT)
-    with pytest.raises(sandbox.SetupFailed, match="could not map its memory: File exists"):
+    with pytest.raises(process.SetupFailed, match="could not map its memory: File exists"):
         native.prove()
 
 

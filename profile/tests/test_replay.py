@@ -25,9 +25,11 @@ from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile import rounds
-from tcprof_profile.replay import confinement, harness, memory, placement, proof, sandbox, subjects, tracing
-from tcprof_profile.replay.confinement import Conditions, Event
-from tcprof_profile.replay.memory import Surroundings
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.chain import proof, tracing
+from tcprof_profile.replay.sandbox import confinement, harness, memory, placement, process
+from tcprof_profile.replay.sandbox.confinement import Conditions, Event
+from tcprof_profile.replay.sandbox.memory import Surroundings
 from tcprof_profile.replay.standalone import standalone
 from tcprof_profile.rounds import Turn
 
@@ -61,7 +63,7 @@ def with_code(code):
 
 def started(chain, conditions=None):
     where = placement.shuffled(chain, random.Random(1))
-    return sandbox.start(chain, Surroundings(), where, conditions or Conditions(CPU))
+    return process.start(chain, Surroundings(), where, conditions or Conditions(CPU))
 
 
 @pytest.mark.parametrize("name", shipped.names())
@@ -223,7 +225,7 @@ def test_the_sandbox_stops_what_vetting_would_miss(sources, number):
 
 
 def test_the_limit_on_processor_time_ends_a_loop_that_is_not_traced(monkeypatch):
-    monkeypatch.setattr(sandbox, "CPU_SECONDS", 1)
+    monkeypatch.setattr(process, "CPU_SECONDS", 1)
     with (
         started(unvetted(bytes.fromhex("ebfe"))) as box,
         pytest.raises(CannotMeasure, match="after 1 s of processor"),
@@ -252,12 +254,12 @@ def test_ssbd_is_either_in_force_or_refused():
     if subjects.store_bypass(chain, Conditions(CPU)).startswith("thread"):
         assert subjects.store_bypass(chain, Conditions(CPU, ssbd=True)).endswith("mitigated")
     else:
-        with pytest.raises(sandbox.SetupFailed, match="could not disable speculative store bypass"):
+        with pytest.raises(process.SetupFailed, match="could not disable speculative store bypass"):
             subjects.store_bypass(chain, Conditions(CPU, ssbd=True))
 
 
 def test_a_failed_call_of_the_set_up_is_named():
-    with pytest.raises(sandbox.SetupFailed, match=f"{confinement.PIN}: {os.strerror(errno.EINVAL)}"):
+    with pytest.raises(process.SetupFailed, match=f"{confinement.PIN}: {os.strerror(errno.EINVAL)}"):
         subjects.store_bypass(proven(shipped.load("v5.9")), Conditions(1023))
 
 
@@ -307,7 +309,7 @@ def test_random_placements_follow_the_kernels_allocator(name, pages):
 
 
 def test_an_interrupted_batch_is_redone(monkeypatch):
-    ask, interrupted = sandbox.Sandbox.ask, []
+    ask, interrupted = process.Sandbox.ask, []
 
     def once_interrupted(box, request):
         report = ask(box, request)
@@ -318,7 +320,7 @@ def test_an_interrupted_batch_is_redone(monkeypatch):
             return report._replace(snapshots=[*report.snapshots[:-1], *interrupted])
         return report
 
-    monkeypatch.setattr(sandbox.Sandbox, "ask", once_interrupted)
+    monkeypatch.setattr(process.Sandbox, "ask", once_interrupted)
     [result] = subjects.Subject(proven(shipped.load("v5.9")), [5], Conditions(CPU)).take(Turn(0, 1))
     assert result.discarded >= 3 and len(result.batches) == 3
     assert all(batch.ns * batch.repeats < 10**11 for batch in result.batches)

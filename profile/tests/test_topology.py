@@ -10,7 +10,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core import tools, topology
 from tcprof_kernels.guest import qemu
 from tcprof_profile.replay import subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.sandbox.confinement import Conditions
 
 SPLIT = {"cores": ["0,2", "1,3", "0,2", "1,3"]}
 ADJACENT = {"cores": ["0-1", "0-1", "2-3", "2-3"]}

@@ -12,7 +12,7 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.verify import verdict
 from tcprof_profile.experiment import trials
 from tcprof_profile.replay import subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.sandbox.confinement import Conditions
 
 
 def explain(

@@ -21,9 +21,9 @@ from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.verify import verdict
-from tcprof_profile.native import timing
 from tcprof_profile.replay import subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.packet import timing
+from tcprof_profile.replay.sandbox.confinement import Conditions
 
 MANIFEST = "investigation.json"
 

@@ -9,7 +9,7 @@ from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import CannotMeasure
 from tcprof_profile.experiment import trace_trials
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.sampling import sampled_trace
 from tcprof_profile.sampling.perf_record import Sampling
 from tcprof_profile.sampling.sampled_trace import SampledPath

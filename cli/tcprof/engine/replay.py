@@ -10,9 +10,11 @@ from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 from tcprof_jit.verify import verdict
-from tcprof_profile.replay import proof, sandbox, series, subjects
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.proof import Counts
+from tcprof_profile.replay import series, subjects
+from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.chain.proof import Counts
+from tcprof_profile.replay.sandbox import process
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.series import prove as prove
 
 
@@ -24,7 +26,7 @@ def recordings_of(
     verify: bool = True,
 ) -> list[Recording]:
     """Reads or records each KERNEL argument among the sources. Raises BrokenKernel."""
-    sandbox.check_platform()
+    process.check_platform()
     sources = [
         one for each in sources for one in (resolve.expand([each]) if isinstance(each, str) else [each])
     ]
@@ -52,7 +54,7 @@ def replayable(
     verify: bool = True,
 ) -> packet_replay.Replayable:
     """Traces where they are given or needed, and else recordings."""
-    sandbox.check_platform()
+    process.check_platform()
     record = partial(recordings_of, workloads=workloads, access=access, verify=verify)
     return packet_replay.choose(sources, workloads, access, record, depths=depths)
 
@@ -95,7 +97,7 @@ def replay(
     code = replayable(sources, workloads, access, depths, verify=verify)
     if code.traces:
         from tcprof_analyze.traces import counts
-        from tcprof_profile.native import timing
+        from tcprof_profile.replay.packet import timing
 
         packet_replay.check_shapes(shapes)
         measurement = timing.measure(code.traces, conditions, budget_s, answered)

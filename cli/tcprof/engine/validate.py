@@ -9,7 +9,7 @@ from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.errors import BadInput
 from tcprof_profile import validation
-from tcprof_profile.replay import sandbox
+from tcprof_profile.replay.sandbox import process
 
 DEFAULT_SHAPES = ("direct", "indirect")
 
@@ -23,7 +23,7 @@ def validate(
 ) -> tuple[Measurement, list[Agreement]]:
     """Rounds in the kernel alternate with rounds of replay, so that both see the same machine. Needs root."""
     run.check_seconds("--budget", budget_s)
-    sandbox.check_platform()
+    process.check_platform()
     if depths is not None and len(depths) < 2:
         raise BadInput("--validate compares times per call, which take two depths", "Give more --depths.")
     workloads = workloads or [chain.workload(shape) for shape in DEFAULT_SHAPES]

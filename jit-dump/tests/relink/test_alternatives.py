@@ -12,7 +12,7 @@ from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink import building
-from tcprof_profile.replay import proof
+from tcprof_profile.replay.chain import proof
 
 SHORT = ("--depths", "0,8,33", "--budget", "0.2", "--json")
 

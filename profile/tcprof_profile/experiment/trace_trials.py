@@ -24,13 +24,13 @@ from tcprof_jit.relink.portable import Chain
 from tcprof_profile import rounds
 from tcprof_profile.experiment.trials import DEFAULT_BUDGET_S
 from tcprof_profile.experiment.versions import ProvenCode, Versions
-from tcprof_profile.native import stepping, tail_calls, timing
-from tcprof_profile.native.side_by_side import SideBySideRuns
-from tcprof_profile.native.stepping import NativeRun
 from tcprof_profile.replay import subjects
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.memory import Surroundings
-from tcprof_profile.replay.proof import Proven
+from tcprof_profile.replay.chain.proof import Proven
+from tcprof_profile.replay.packet import stepping, tail_calls, timing
+from tcprof_profile.replay.packet.side_by_side import SideBySideRuns
+from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.memory import Surroundings
 
 _SIDES: tuple[SideName, SideName] = ("a", "b")
 _PROOFS = [

@@ -17,10 +17,12 @@ from tcprof_jit.x86 import text
 from tcprof_jit.x86.roles import Role
 from tcprof_profile import rounds
 from tcprof_profile.experiment.versions import ProvenCode, Versions, abridged
-from tcprof_profile.replay import confinement, proof, series, subjects
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.proof import Proven
-from tcprof_profile.replay.sandbox import SetupFailed
+from tcprof_profile.replay import series, subjects
+from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.chain.proof import Proven
+from tcprof_profile.replay.sandbox import confinement
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.process import SetupFailed
 
 DEFAULT_BUDGET_S = 12.0
 #: For two recordings, which spend the second half only on verdicts that are in doubt.

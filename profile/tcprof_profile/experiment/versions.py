@@ -15,8 +15,8 @@ from tcprof_jit.hazards.hazard import Hazard
 from tcprof_jit.relink.portable import CALL_LIMIT, Chain
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.trace import Executed, Trace
-from tcprof_profile.replay import proof
-from tcprof_profile.replay.proof import Proven
+from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.chain.proof import Proven
 
 _MOST_LISTED = 12
 

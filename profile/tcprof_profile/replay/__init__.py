@@ -1,1 +1,1 @@
-"""Running a recording's JIT code natively, in a sandboxed child process."""
+"""Running recorded or traced kernel code natively, in a sandboxed child process, and timing it."""

@@ -15,9 +15,10 @@ from tcprof_jit.relink import building
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile import rounds, timed_code
-from tcprof_profile.replay import proof, subjects
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.proof import Proven
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.chain.proof import Proven
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.subjects import Subject
 
 #: Seconds of timing in all, however many kernels there are.

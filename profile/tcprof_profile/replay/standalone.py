@@ -12,10 +12,12 @@ from typing import NamedTuple
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import CannotMeasure
 from tcprof_jit.relink import building
-from tcprof_profile.replay import confinement, harness, placement, proof, sandbox, subjects, tracing
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import HarnessReply, SetupCall
-from tcprof_profile.replay.memory import Memory, SharedMemory
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.chain import proof, tracing
+from tcprof_profile.replay.sandbox import confinement, harness, placement, process
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.harness import HarnessReply, SetupCall
+from tcprof_profile.replay.sandbox.memory import Memory, SharedMemory
 
 _SLOWEST_PROFILER = 10
 
@@ -58,7 +60,7 @@ class ReplayCommand:
             raise CannotMeasure(f"the replay of {self._title} ended without an answer", "Try again.")
         report = harness.parse_report(stdout, batches=1)
         if failed := harness.failed_call(report, self._calls):
-            raise sandbox.SetupFailed(*failed)
+            raise process.SetupFailed(*failed)
         self._check_report(report)
         return Finished(self.runs, report.snapshots[0].ns, report.snapshots[1].ns)
 
@@ -89,7 +91,7 @@ def standalone(
     depth = chain.depth if depth is None else depth
     where = placement.recorded(chain, rng) or placement.shuffled(chain, rng)
     conditions = Conditions(subjects.choose_cpu(None))
-    with sandbox.start(chain, proven.surroundings, where, conditions) as box:
+    with process.start(chain, proven.surroundings, where, conditions) as box:
         steps = tracing.trace(box, depth).checked()
         addresses = {place: address for address, (place, _) in box.memory.ops().items()}
         each_ns = subjects.run_ns(box, depth, repeats=1000)
@@ -119,14 +121,14 @@ def command(
     """`ran` is the addresses of one run. The memory is closed with the block."""
     with ExitStack() as stack:
         stack.enter_context(closing(memory))
-        request = stack.enter_context(sandbox.memory_file("tcprof-request", memory.request(1, runs).pack()))
-        cpu_seconds = sandbox.CPU_SECONDS + round(_SLOWEST_PROFILER * runs * each_ns / 1e9)
+        request = stack.enter_context(process.memory_file("tcprof-request", memory.request(1, runs).pack()))
+        cpu_seconds = process.CPU_SECONDS + round(_SLOWEST_PROFILER * runs * each_ns / 1e9)
         calls = [
             *confinement.reopening(0, _path(request)),
             *confinement.reopening(harness.MEMORY_FD, _path(memory.descriptor)),
             *confinement.calls(memory.regions, conditions, cpu_seconds),
         ]
-        program = stack.enter_context(sandbox.memory_file("tcprof-harness", harness.executable(calls)))
+        program = stack.enter_context(process.memory_file("tcprof-harness", harness.executable(calls)))
         labels = harness.program()[1]
         path = [labels["calling"], *ran, labels["called"]]
         yield ReplayCommand([_path(program)], runs, path, memory.title, check, calls)

@@ -13,13 +13,14 @@ from typing import Protocol
 from tcprof_core import topology
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_profile.replay import confinement, harness, placement, proof, sandbox
-from tcprof_profile.replay.confinement import Conditions, Event
-from tcprof_profile.replay.harness import HarnessReply, Snapshot
-from tcprof_profile.replay.memory import Memory, SharedMemory
-from tcprof_profile.replay.placement import Placement
-from tcprof_profile.replay.proof import Proven
-from tcprof_profile.replay.sandbox import Sandbox, SetupFailed
+from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.chain.proof import Proven
+from tcprof_profile.replay.sandbox import confinement, harness, placement, process
+from tcprof_profile.replay.sandbox.confinement import Conditions, Event
+from tcprof_profile.replay.sandbox.harness import HarnessReply, Snapshot
+from tcprof_profile.replay.sandbox.memory import Memory, SharedMemory
+from tcprof_profile.replay.sandbox.placement import Placement
+from tcprof_profile.replay.sandbox.process import Sandbox, SetupFailed
 from tcprof_profile.rounds import Instrument, Turn
 
 HARDWARE_EVENTS = (
@@ -71,7 +72,7 @@ class Subject(Instrument[Round]):
     def take(self, turn: Turn) -> list[Round]:
         if (where := self._place(turn)) is None:
             return []
-        with sandbox.start(self.proven.chain, self.proven.surroundings, where, self.conditions) as box:
+        with process.start(self.proven.chain, self.proven.surroundings, where, self.conditions) as box:
             return [self._stopwatch.round(box, self.depths, where.kind)]
 
 
@@ -163,7 +164,7 @@ def rough_ns(box: Sandbox[SharedMemory], check: Callable[[HarnessReply], None], 
 
 def choose_cpu(cpu_id: int | None) -> int:
     """The one asked for, or else the best that is allowed."""
-    sandbox.check_platform()
+    process.check_platform()
     allowed = sorted(os.sched_getaffinity(0))
     if cpu_id is not None and cpu_id not in allowed:
         raise BadInput(f"tcprof may not run on CPU {cpu_id}", f"Choose from {', '.join(map(str, allowed))}.")

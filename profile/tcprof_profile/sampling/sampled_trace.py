@@ -13,11 +13,12 @@ from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace import Trace
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from tcprof_profile.native import timing
-from tcprof_profile.native.layout import PACKET, TraceMemory
-from tcprof_profile.native.stepping import NativeRun
-from tcprof_profile.replay import placement, standalone, subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay import standalone, subjects
+from tcprof_profile.replay.packet import timing
+from tcprof_profile.replay.packet.layout import PACKET, TraceMemory
+from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.sandbox import placement
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.rounds import Turn
 from tcprof_profile.sampling import perf_record, sampled
 from tcprof_profile.sampling.perf_record import Sampler, Sampling

@@ -16,7 +16,8 @@ from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.experiment import trials, versions
-from tcprof_profile.replay import confinement, subjects
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.sandbox import confinement
 from tcprof_profile.trace import guests
 from testkit.paths import FORMATS, PROGRAMS
 

@@ -14,9 +14,9 @@ from tcprof_core import tools
 from tcprof_core.documents.experiment import FunctionWork
 from tcprof_core.documents.measurement import Batch, Round
 from tcprof_profile.experiment import trace_trials
-from tcprof_profile.native import timing
 from tcprof_profile.replay import subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay.packet import timing
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.trace import guests, tracer
 from testkit.paths import PROGRAMS
 

@@ -13,11 +13,11 @@ from typing import Generic, TypeVar
 from tcprof_core import system, tools
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.relink.portable import Chain
-from tcprof_profile.replay import confinement, harness
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import HarnessReply, HarnessRequest, HarnessStatus, SetupCall
-from tcprof_profile.replay.memory import Memory, SharedMemory, Surroundings
-from tcprof_profile.replay.placement import Placement
+from tcprof_profile.replay.sandbox import confinement, harness
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.harness import HarnessReply, HarnessRequest, HarnessStatus, SetupCall
+from tcprof_profile.replay.sandbox.memory import Memory, SharedMemory, Surroundings
+from tcprof_profile.replay.sandbox.placement import Placement
 
 #: Of processor time for the whole process. A sweep of all depths takes a hundredth of a second.
 CPU_SECONDS = 20

@@ -11,14 +11,14 @@ from tcprof_core.documents.trace import PAGE_SIZE
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.routines import Op, Place, Routine
 from tcprof_jit.x86.trace import MemoryAccess
-from tcprof_profile.native.addresses import IMAGE, PRELUDE, moved
-from tcprof_profile.native.pointers import GENERAL, WORD
-from tcprof_profile.native.relocation import Pages, Relocated, move_pointer, pages_of, word
-from tcprof_profile.native.stand_ins import jump
-from tcprof_profile.replay import harness
-from tcprof_profile.replay.confinement import Region
-from tcprof_profile.replay.memory import LOG, SharedMemory
-from tcprof_profile.replay.placement import Placement
+from tcprof_profile.replay.packet.addresses import IMAGE, PRELUDE, moved
+from tcprof_profile.replay.packet.pointers import GENERAL, WORD
+from tcprof_profile.replay.packet.relocation import Pages, Relocated, move_pointer, pages_of, word
+from tcprof_profile.replay.packet.stand_ins import jump
+from tcprof_profile.replay.sandbox import harness
+from tcprof_profile.replay.sandbox.confinement import Region
+from tcprof_profile.replay.sandbox.memory import LOG, SharedMemory
+from tcprof_profile.replay.sandbox.placement import Placement
 
 #: What `set_depth` takes: a run that only prepares itself, and a whole one.
 IDLE, PACKET = 0, 1

@@ -17,7 +17,7 @@ from tcprof_jit.relink.portable import Chain, Link
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
 from tcprof_jit.x86.routines import TRAP, Op, Place, Routine, new_op
-from tcprof_profile.native.steps import GuestRun
+from tcprof_profile.replay.packet.steps import GuestRun
 
 #: The programs' own work. All else in them is their frames and their tail calls.
 WORK = (Role.BODY, Role.CALL)

@@ -12,10 +12,10 @@ from tcprof_jit.relink.portable import MAP_WINDOW, Chain, Unreplayable
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.trace import Executed, MemoryAccess, Trace, accesses
-from tcprof_profile.replay import harness, memory, sandbox
-from tcprof_profile.replay.harness import HarnessStatus
-from tcprof_profile.replay.memory import Memory
-from tcprof_profile.replay.sandbox import UNTRUSTWORTHY, Sandbox
+from tcprof_profile.replay.sandbox import harness, memory, process
+from tcprof_profile.replay.sandbox.harness import HarnessStatus
+from tcprof_profile.replay.sandbox.memory import Memory
+from tcprof_profile.replay.sandbox.process import UNTRUSTWORTHY, Sandbox
 
 _MAPS = MemoryAccess(MAP_WINDOW, 1 << 32)
 _TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK, Role.CALL)
@@ -76,9 +76,9 @@ def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS)
         )
     elif report.status == HarnessStatus.LOG_FULL:
         where = f"after {most_steps:,} instructions, {_where(chain, steps)}"
-        problem = problem or sandbox.fault(chain, report, where)
+        problem = problem or process.fault(chain, report, where)
     elif report.status != HarnessStatus.DONE:
-        problem = problem or sandbox.fault(chain, report, _where(chain, steps))
+        problem = problem or process.fault(chain, report, _where(chain, steps))
     return Run(steps, report.value & 0xFFFFFFFF, problem)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.routines import Routine
-from tcprof_profile.replay.harness import CODE_WINDOW, PAGE
+from tcprof_profile.replay.sandbox.harness import CODE_WINDOW, PAGE
 
 RECORDED, RANDOM = "recorded", "random"
 

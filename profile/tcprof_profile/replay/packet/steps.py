@@ -11,8 +11,8 @@ from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.decode import ADDRESS_MASK, Line, instructions
 from tcprof_jit.x86.trace import READS, WRITES, Registers
-from tcprof_profile.native import addresses
-from tcprof_profile.replay.memory import MOST_STEPS
+from tcprof_profile.replay.packet import addresses
+from tcprof_profile.replay.sandbox.memory import MOST_STEPS
 
 LONGEST_INSTRUCTION = 15
 #: iced has no number for the flags, so they are filed under one that it does not use.

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tcprof_profile.replay import harness
-from tcprof_profile.replay.harness import Pointer, SetupCall, Syscall
+from tcprof_profile.replay.sandbox import harness
+from tcprof_profile.replay.sandbox.harness import Pointer, SetupCall, Syscall
 
 DISABLE_BYPASS = "disable speculative store bypass"
 COUNT = "open its counters"

@@ -4,7 +4,7 @@ The kernel's image, its modules and BPF code lie in the top 2 GiB, which instruc
 bits. They go to the bottom 2 GiB, which can be named so too. All else keeps its low 47 bits.
 """
 
-from tcprof_profile.replay.harness import CODE_WINDOW
+from tcprof_profile.replay.sandbox.harness import CODE_WINDOW
 
 _KERNEL, IMAGE = 0xFFFF_8000_0000_0000, 0xFFFF_FFFF_8000_0000
 #: From here on are the fixmap, where devices are, and numbers such as -1 and error codes.

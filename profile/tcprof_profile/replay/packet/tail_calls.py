@@ -14,10 +14,10 @@ from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.routines import Op, Place, new_op
 from tcprof_jit.x86.trace import Executed, accesses
-from tcprof_profile.native import programs, stepping
-from tcprof_profile.native.addresses import IMAGE
-from tcprof_profile.native.stand_ins import jump
-from tcprof_profile.native.stepping import NativeRun, Witnessed
+from tcprof_profile.replay.packet import programs, stepping
+from tcprof_profile.replay.packet.addresses import IMAGE
+from tcprof_profile.replay.packet.stand_ins import jump
+from tcprof_profile.replay.packet.stepping import NativeRun, Witnessed
 
 _TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK)
 _OTHER_WORK = (*programs.WORK, Role.EPILOGUE, Role.RETURN)

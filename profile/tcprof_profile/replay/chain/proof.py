@@ -12,11 +12,12 @@ from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
 from tcprof_core.errors import BadInput, TcprofError
 from tcprof_jit.relink.portable import CALL_LIMIT, Chain, Unreplayable
 from tcprof_jit.x86.trace import MemoryAccess, Trace
-from tcprof_profile.replay import placement, sandbox, surroundings, tracing
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import HarnessReply, HarnessStatus
-from tcprof_profile.replay.memory import Memory, Surroundings
-from tcprof_profile.replay.sandbox import Sandbox
+from tcprof_profile.replay.chain import surroundings, tracing
+from tcprof_profile.replay.sandbox import placement, process
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.harness import HarnessReply, HarnessStatus
+from tcprof_profile.replay.sandbox.memory import Memory, Surroundings
+from tcprof_profile.replay.sandbox.process import Sandbox
 
 _MOST_GUESSES = 64
 
@@ -43,13 +44,13 @@ def _start(
     chain: Chain, around: Surroundings, conditions: Conditions | None = None
 ) -> AbstractContextManager[Sandbox[Memory]]:
     anywhere = placement.shuffled(chain, random.Random(0))
-    sandbox.check_platform()
-    return sandbox.start(chain, around, anywhere, conditions or Conditions(min(os.sched_getaffinity(0))))
+    process.check_platform()
+    return process.start(chain, around, anywhere, conditions or Conditions(min(os.sched_getaffinity(0))))
 
 
 def _problem(chain: Chain, depth: int, report: HarnessReply) -> TcprofError | None:
     if report.status != HarnessStatus.DONE:
-        return sandbox.fault(chain, report, f"at depth {depth}")
+        return process.fault(chain, report, f"at depth {depth}")
     retval, expected = report.value & 0xFFFFFFFF, chain.retvals[depth]
     if retval != expected:
         return _mismatch(chain, f"returns {retval} at depth {depth}, where its kernel gave {expected}")

@@ -15,10 +15,10 @@ from tcprof_core import system
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.routines import TRAP, Op, Place
 from tcprof_jit.x86.trace import MemoryAccess
-from tcprof_profile.replay import harness
-from tcprof_profile.replay.confinement import Region
-from tcprof_profile.replay.harness import PAGE
-from tcprof_profile.replay.placement import Placement
+from tcprof_profile.replay.sandbox import harness
+from tcprof_profile.replay.sandbox.confinement import Region
+from tcprof_profile.replay.sandbox.harness import PAGE
+from tcprof_profile.replay.sandbox.placement import Placement
 
 MOST_STEPS = 200_000
 

@@ -12,16 +12,16 @@ from tcprof_core.documents.trace import Trace, TracedRun
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.trace import MemoryAccess, Registers
-from tcprof_profile.native import relocation, steps
-from tcprof_profile.native.addresses import moved
-from tcprof_profile.native.layout import PACKET, TraceMemory
-from tcprof_profile.native.relocation import Relocated
-from tcprof_profile.native.steps import GuestRun, NeedsKernel
-from tcprof_profile.replay import harness, placement, sandbox
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.harness import HarnessReply, HarnessStatus
-from tcprof_profile.replay.placement import Placement
-from tcprof_profile.replay.sandbox import Sandbox
+from tcprof_profile.replay.packet import relocation, steps
+from tcprof_profile.replay.packet.addresses import moved
+from tcprof_profile.replay.packet.layout import PACKET, TraceMemory
+from tcprof_profile.replay.packet.relocation import Relocated
+from tcprof_profile.replay.packet.steps import GuestRun, NeedsKernel
+from tcprof_profile.replay.sandbox import harness, placement, process
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.harness import HarnessReply, HarnessStatus
+from tcprof_profile.replay.sandbox.placement import Placement
+from tcprof_profile.replay.sandbox.process import Sandbox
 
 #: Enough to show state that is not put back.
 _REPEATS = 300
@@ -54,7 +54,7 @@ class NativeRun:
         self, conditions: Conditions, where: Placement | None = None
     ) -> AbstractContextManager[Sandbox[TraceMemory]]:
         where = where or placement.shuffled(self.chain, random.Random(0))
-        return sandbox.serve(TraceMemory(self.relocated, self.chain, where), self.under(conditions))
+        return process.serve(TraceMemory(self.relocated, self.chain, where), self.under(conditions))
 
     def under(self, conditions: Conditions) -> Conditions:
         return replace(conditions, gs_base=self.relocated.gs_base)
@@ -72,7 +72,7 @@ class NativeRun:
     def check_report(self, depth: int, report: HarnessReply) -> None:
         if report.status != HarnessStatus.DONE:
             raise self.guest.refusal(
-                f"when repeated, it {sandbox.mishap(report)}, and the sandbox stopped it"
+                f"when repeated, it {process.mishap(report)}, and the sandbox stopped it"
             )
         returned, wanted = report.value & 0xFFFFFFFF, self.guest.run.returned & 0xFFFFFFFF
         if depth == PACKET and returned != wanted:
@@ -96,7 +96,7 @@ class NativeRun:
                 raise self._strayed("uses other memory than the guest did", number)
             last = number
         if report.status != HarnessStatus.DONE:
-            raise self._strayed(f"{sandbox.mishap(report)}, and the sandbox stopped it", last)
+            raise self._strayed(f"{process.mishap(report)}, and the sandbox stopped it", last)
         if len(bound) != len(self._expected):
             raise self._strayed("does not end where the guest did", last)
         self.check_report(PACKET, report)
@@ -151,7 +151,7 @@ class Witnessed:
 
 def prepare(trace: Trace, run: TracedRun) -> NativeRun:
     """Raises NeedsKernel, or BadInput for a damaged trace, unless the run passes its proof."""
-    sandbox.check_platform()
+    process.check_platform()
     guest = GuestRun(trace, run)
     relocated = relocation.relocate(guest)
     native = NativeRun(relocated, relocated.programs.chain)

@@ -13,8 +13,8 @@ from tcprof_jit.x86 import text
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.routines import TRAP
-from tcprof_profile.native.addresses import DETOURS, moved
-from tcprof_profile.native.steps import GuestRun
+from tcprof_profile.replay.packet.addresses import DETOURS, moved
+from tcprof_profile.replay.packet.steps import GuestRun
 
 _FLAG_SETTERS = (Mnemonic.CLI, Mnemonic.STI, Mnemonic.CLAC, Mnemonic.STAC)
 _CLOCKS = {Mnemonic.RDTSC: ("rax", "rdx"), Mnemonic.RDTSCP: ("rax", "rdx", "rcx")}

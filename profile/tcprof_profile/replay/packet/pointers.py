@@ -12,10 +12,10 @@ from iced_x86 import FlowControl, Instruction, Mnemonic, OpKind, Register
 
 from tcprof_jit.x86.decode import ADDRESS_MASK, IMMEDIATES, Line
 from tcprof_jit.x86.trace import use
-from tcprof_profile.native import shifts
-from tcprof_profile.native.addresses import LOWEST, is_kernel, objection, shift
-from tcprof_profile.native.shifts import FIXED, Equation, Held, Sum, ValueSource
-from tcprof_profile.native.steps import FLAGS, GuestRun, GuestStep, Touch
+from tcprof_profile.replay.packet import shifts
+from tcprof_profile.replay.packet.addresses import LOWEST, is_kernel, objection, shift
+from tcprof_profile.replay.packet.shifts import FIXED, Equation, Held, Sum, ValueSource
+from tcprof_profile.replay.packet.steps import FLAGS, GuestRun, GuestStep, Touch
 
 WORD = 8
 GENERAL = range(Register.RAX, Register.R15 + 1)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from tcprof_profile.native.addresses import is_kernel, shift
+from tcprof_profile.replay.packet.addresses import is_kernel, shift
 
 
 class Held(IntEnum):

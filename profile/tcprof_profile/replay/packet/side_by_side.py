@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from tcprof_core.documents.measurement import Batch, Round
-from tcprof_profile.native.layout import IDLE, PACKET, TraceMemory
-from tcprof_profile.native.stepping import NativeRun
-from tcprof_profile.replay import placement, subjects
-from tcprof_profile.replay.confinement import Conditions
-from tcprof_profile.replay.sandbox import Sandbox
+from tcprof_profile.replay import subjects
+from tcprof_profile.replay.packet.layout import IDLE, PACKET, TraceMemory
+from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.sandbox import placement
+from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.sandbox.process import Sandbox
 from tcprof_profile.rounds import Instrument, Turn
 
 _TURNS = 8

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.trace import MemoryAccess, Trace
-from tcprof_profile.replay import memory
+from tcprof_profile.replay.sandbox import memory
 
 #: Offsets that no configuration moves: the start of an `xdp_buff`, and the control block of an `sk_buff`.
 _XDP_DATA, _XDP_END, _XDP_META = 0, 8, 16

@@ -8,13 +8,13 @@ from iced_x86 import Decoder, Register
 from tcprof_core.documents.trace import PAGE_SIZE, RSP
 from tcprof_jit.x86.decode import ADDRESS_MASK, Line
 from tcprof_jit.x86.routines import TRAP
-from tcprof_profile.native import pointers, programs, stand_ins
-from tcprof_profile.native.addresses import moved, objection, shift
-from tcprof_profile.native.pointers import GENERAL, WORD, Usage
-from tcprof_profile.native.programs import Programs
-from tcprof_profile.native.shifts import Held, ValueSource
-from tcprof_profile.native.stand_ins import Replaced
-from tcprof_profile.native.steps import GuestRun
+from tcprof_profile.replay.packet import pointers, programs, stand_ins
+from tcprof_profile.replay.packet.addresses import moved, objection, shift
+from tcprof_profile.replay.packet.pointers import GENERAL, WORD, Usage
+from tcprof_profile.replay.packet.programs import Programs
+from tcprof_profile.replay.packet.shifts import Held, ValueSource
+from tcprof_profile.replay.packet.stand_ins import Replaced
+from tcprof_profile.replay.packet.steps import GuestRun
 
 _USER_END = 0x7FFF << 32
 

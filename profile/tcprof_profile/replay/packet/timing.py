@@ -26,12 +26,13 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.trace_timing import TimedPath, TraceTiming
 from tcprof_jit.relink.portable import CALL_LIMIT
 from tcprof_profile import rounds
-from tcprof_profile.native import stepping
-from tcprof_profile.native.layout import IDLE, PACKET
-from tcprof_profile.native.pointers import WORD
-from tcprof_profile.native.stepping import NativeRun
-from tcprof_profile.replay import placement, series, subjects
-from tcprof_profile.replay.confinement import Conditions
+from tcprof_profile.replay import series, subjects
+from tcprof_profile.replay.packet import stepping
+from tcprof_profile.replay.packet.layout import IDLE, PACKET
+from tcprof_profile.replay.packet.pointers import WORD
+from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.sandbox import placement
+from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.rounds import Instrument, Turn
 from tcprof_profile.trace import guests
 

@@ -1,0 +1,1 @@
+"""The replay process: its harness, its memory, and the limits that it runs under."""
