@@ -1,4 +1,4 @@
-"""Keeping the CPU that is timed on from going idle between batches.
+"""Keep the timing CPU from going idle between batches.
 
 Emptying a slot sleeps for an RCU grace period. A CPU that idles meanwhile may lower its clock, and a
 hypervisor may wake it beside a busy neighbour, so short batches would read slower than one long run does.
@@ -15,15 +15,15 @@ from contextlib import contextmanager, suppress
 
 @contextmanager
 def keep_awake(cpu_id: int) -> Iterator[None]:
-    """Spin on that CPU of this host, at the priority that gives way to any other work."""
-    from tcprof_core import tools
+    """Spin on one CPU of this host, at the priority that gives way to any other work."""
+    from tcprof_core import tools  # The spinning process runs this file and cannot import tcprof.
 
     with tools.spawn([sys.executable, "-I", "-S", __file__, str(cpu_id)], stdin=subprocess.PIPE):
         yield
 
 
 def _spin(cpu_id: int) -> None:
-    """Until stdin ends, as it does however tcprof does. Where a sandbox forbids this, timing goes on."""
+    """Spin until stdin closes, as it does whenever tcprof ends. Do nothing if a sandbox forbids it."""
     with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         os.sched_setaffinity(0, {cpu_id})

@@ -1,6 +1,6 @@
-"""What works on this machine, found by trying it.
+"""Find out what works on this machine by trying it.
 
-A probe is a function that says what it found or raises the gap, and one line in `_probes`.
+To add a probe, write a function that returns what it found or raises an error, and list it in `_probes`.
 """
 
 import os
@@ -32,15 +32,15 @@ class Probe:
     name: str
     ok: bool
     found: str
-    #: What a gap rules out, and how to close it.
+    #: What cannot be done if the probe fails. `remedy` says how to make it pass.
     needed_for: str
     remedy: str = ""
 
 
 def doctor() -> list[Probe]:
-    """Every check. A gap is a result, never an error."""
+    """Run every probe. One that fails gives a result, and never raises."""
     first = _attempt("platform", "everything that runs or times code", _platform)
-    # Elsewhere, no tool or setting would help.
+    # On an unsupported platform, no tool or setting would help.
     return [first, *(_attempt(*probe) for probe in _probes(describe.this_host()))] if first.ok else [first]
 
 
@@ -102,7 +102,7 @@ def _privileges() -> str:
 
 
 def _sysctl(facts: KernelFacts, name: str, good: tuple[str, ...]) -> str:
-    """The first of `good` is the value to advise. An empty one means that the sysctl may be absent."""
+    """Check a sysctl, and advise the first of `good`. An empty value there lets the sysctl be absent."""
     value = facts.sysctls.get(name, "")
     if value in good:
         return f"{name} = {value or 'absent'}"
@@ -176,12 +176,12 @@ def _bpftool() -> str:
     if features is None:
         raise CannotMeasure("none is installed that runs", bpftool.remedy())
     have = {"prog profile": features.profile, "prog dump jited": features.disassembler}
-    found = f"{features.version}, " + ", ".join(
+    summary = f"{features.version}, " + ", ".join(
         f"{'with' if on else 'without'} {name}" for name, on in have.items()
     )
     if not features.profile:
-        raise CannotMeasure(found, bpftool.remedy())
-    return found
+        raise CannotMeasure(summary, bpftool.remedy())
+    return summary
 
 
 def _iperf3() -> str:

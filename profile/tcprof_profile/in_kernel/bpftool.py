@@ -1,4 +1,4 @@
-"""`bpftool prog profile`: whether a build has it, and what it prints."""
+"""Check that bpftool has `prog profile`, and parse what that command prints."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -64,60 +64,60 @@ class _Failure(msgspec.Struct):
 
 
 def remedy() -> str:
-    """How to get a complete bpftool. `make bpftool` takes its source from apt."""
+    """Say how to get a complete bpftool. `make bpftool` takes its source from apt."""
     if packages.has_apt():
         return "Build a complete one with `make bpftool`, or name one in TCPROF_BPFTOOL."
     return packages.install_hint("bpftool")
 
 
 def features() -> Features | None:
-    """What the bpftool that tcprof would use can do. None if there is none that runs."""
+    """Ask bpftool what it was built with. Return None if there is no bpftool that runs."""
     path = tools.find("bpftool")
     if path is None:
         return None
     # {"version":"7.1.0","libbpf_version":"1.1","features":{"libbfd":false,"skeletons":false}}
     try:
-        found = msgspec.json.decode(
+        build = msgspec.json.decode(
             tools.run([path, "-j", "version"], timeout=30).stdout, type=_BpftoolVersion
         )
     except msgspec.DecodeError:
         return None
-    has = found.features.get
-    return Features(path, found.version, has("skeletons", False), has("llvm", False) or has("libbfd", False))
+    has = build.features.get
+    return Features(path, build.version, has("skeletons", False), has("llvm", False) or has("libbfd", False))
 
 
 def require() -> None:
-    """Ask the features, because a build without `prog profile` prints an error and exits with 0."""
-    found = features()
-    if found is None:
+    """Raise unless bpftool has `prog profile`. A build without it prints an error, but exits with 0."""
+    build = features()
+    if build is None:
         raise CannotMeasure("bpftool is needed for --method bpftool, and none was found that runs", remedy())
-    if not found.profile:
-        raise CannotMeasure(f"{found.path} ({found.version}) was built without `prog profile`", remedy())
+    if not build.profile:
+        raise CannotMeasure(f"{build.path} ({build.version}) was built without `prog profile`", remedy())
 
 
 # [{"metric":"cycles","run_cnt":10000,"value":14710325,"enabled":14688603,"running":14688603}]
 # {"error":"failed to create event cycles on cpu 0"}
 def parse(output: str) -> Readings:
     try:
-        found = msgspec.json.decode(output.strip().partition("\n")[0], type=list[_ProfiledMetric] | _Failure)
+        rows = msgspec.json.decode(output.strip().partition("\n")[0], type=list[_ProfiledMetric] | _Failure)
     except msgspec.DecodeError as error:
         raise CannotMeasure("bpftool printed no profile", remedy(), detail=last_lines(output)) from error
-    if isinstance(found, _Failure):
-        raise _refusal(found.error)
-    runs = found[0].run_cnt if found else 0
-    counted = [each for each in found if runs and each.running]
-    return Readings(runs, {each.metric: each.value * each.enabled / each.running / runs for each in counted})
+    if isinstance(rows, _Failure):
+        raise _refusal(rows.error)
+    runs = rows[0].run_cnt if rows else 0
+    counted = [row for row in rows if runs and row.running]
+    return Readings(runs, {row.metric: row.value * row.enabled / row.running / runs for row in counted})
 
 
 def _refusal(text: str) -> CannotMeasure:
     message = f"bpftool prog profile failed: {text}"
     advice = next(
-        (each for sign, each in (_REMEDIES | {"not supported": remedy()}).items() if sign in text), ""
+        (hint for sign, hint in (_REMEDIES | {"not supported": remedy()}).items() if sign in text), ""
     )
     if not (event := _NO_EVENT.search(text)):
         return CannotMeasure(message, advice)
     if event[1] == METRICS[0] and int(event[2] or 0):
-        # It opens the event on every possible CPU in turn, and the first had it.
+        # bpftool opens the event on every possible CPU in turn, and the first CPU had it.
         return CannotMeasure(
             f"{message}, which is offline or not plugged in",
             f"Use --method perf, or a bpftool that is new enough to pass over such a CPU. {remedy()}",
@@ -128,8 +128,8 @@ def _refusal(text: str) -> CannotMeasure:
 
 
 def passes(attempt: Callable[[Sequence[str]], Readings]) -> list[Sequence[str]]:
-    """The metrics that this CPU can count, in groups that bpftool takes, found by trying each group."""
-    left, found = list(METRICS), list[Sequence[str]]()
+    """Group the metrics as bpftool takes them. Try each group, and drop what this CPU cannot count."""
+    left, groups = list(METRICS), list[Sequence[str]]()
     while group := left[:_METRICS_AT_A_TIME]:
         try:
             attempt(group)
@@ -138,6 +138,6 @@ def passes(attempt: Callable[[Sequence[str]], Readings]) -> list[Sequence[str]]:
                 raise
             left.remove(missing.metric)
         else:
-            found.append(group)
+            groups.append(group)
             del left[: len(group)]
-    return found
+    return groups

@@ -1,4 +1,4 @@
-"""Two sides inside their kernels on one computer, timed in the same rounds so that its drift cancels."""
+"""Time two sides inside their kernels, in the same rounds, so that the computer's drift cancels."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ from tcprof_profile.in_kernel.measure import RunSettings
 
 class Contender(NamedTuple):
     kernel: Kernel
-    #: What its series and its recording call it.
+    #: The label of this side in its series and its recording.
     name: str
     workloads: Sequence[Workload]
 
@@ -26,7 +26,7 @@ def time_both(
     settings: RunSettings,
     answered: Callable[[list[Series], list[Series]], bool] | None,
 ) -> list[Measurement]:
-    """Each has a machine of its own, even on one kernel, so that their files and loads stay apart."""
+    """Time the sides in step. Each gets its own machine, so that their files and loads stay apart."""
     results, benches = [], []
     with ExitStack() as stack:
         for kernel, name, workloads in contenders:
@@ -34,15 +34,15 @@ def time_both(
             bench, series, recording = measure.prepare(kernel, machine, name, workloads, settings)
             # An object is compared by its whole run, so the other depths would only cost rounds.
             bench.depths = {
-                shape: each[-1:] if shape == OBJECT else each for shape, each in bench.depths.items()
+                shape: depths[-1:] if shape == OBJECT else depths for shape, depths in bench.depths.items()
             }
             benches.append(bench)
             results.append(Measurement(series=series))
             if recording:
                 timed_code.keep_recording(results[-1], recording)
         budget_s = settings.budget_s or measure.DEFAULT_BUDGET_S * sum(
-            len(each.workloads) for each in benches
+            len(bench.workloads) for bench in benches
         )
-        asked = partial(answered, *(each.series for each in results)) if answered else None
+        asked = partial(answered, *(result.series for result in results)) if answered else None
         rounds.measure(benches, budget_s, "timing both in step", least=settings.least_rounds, answered=asked)
     return results

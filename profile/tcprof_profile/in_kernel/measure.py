@@ -1,4 +1,4 @@
-"""What a call costs inside running kernels: a run that can be saved as it goes, and resumed."""
+"""Measure what a call costs inside running kernels. A run can be saved as it goes, and resumed."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ _CHECKPOINT_S = 2
 
 @dataclass(frozen=True)
 class RunSettings:
-    #: As `--depths` takes them. None is all.
+    #: The depths to time, as `--depths` takes them. None means all.
     depths: str | None = None
     #: "auto" is "perf" where there are counters, and else "time".
     method: methods.MethodName = methods.AUTO
@@ -57,7 +57,7 @@ def measure(
     A fleet's hosts that fail are listed in it. Their errors are raised only if nothing was measured.
     """
     job = _Job(measurement, workloads, settings, checkpoint)
-    filling = rounds.Filling(measurement, lambda: (each.rounds for each in measurement.series))
+    filling = rounds.Filling(measurement, lambda: (series.rounds for series in measurement.series))
     try:
         with filling:
             outcomes = parallel.on_each(kernels, job.measure, timing=True)
@@ -67,10 +67,10 @@ def measure(
                 if kernel.member and outcome.error
             ]
             if not filling.usable and len(measurement.failures) > 1:
-                reasons = "\n".join(each.reason for each in measurement.failures)
+                reasons = "\n".join(failure.reason for failure in measurement.failures)
                 raise CannotMeasure("no host could be measured", detail=reasons)
-            spared = {each.kernel for each in measurement.failures if filling.usable}
-            parallel.values([each for each in outcomes if each.spec not in spared])
+            tolerated = {failure.kernel for failure in measurement.failures if filling.usable}
+            parallel.values([outcome for outcome in outcomes if outcome.spec not in tolerated])
         measurement.complete = not measurement.failures
     except BaseException:
         job.save(now=True)
@@ -103,16 +103,17 @@ class _Job:
                 self.save_at = start + max(_CHECKPOINT_S, 20 * (time.monotonic() - start))
 
     def measure(self, kernel: Kernel) -> None:
-        series = [each for each in self.measurement.series if each.kernel == kernel.label]
+        series = [saved for saved in self.measurement.series if saved.kernel == kernel.label]
         if series and not _rounds_left(series[0]):
             return
         with kernel.start(needs(self.workloads, self.settings)) as machine:
             if series:
                 _check_same_machine(series[0], machine)
-                timed = {each.shape for each in series}
-                workloads = [each for each in _settled(machine, self.workloads) if each.shape in timed]
+                taken = {saved.shape: saved.rounds for saved in series}
+                settled = _settled(machine, self.workloads)
+                workloads = [workload for workload in settled if workload.shape in taken]
                 bench = _bench(machine, workloads, self.settings)
-                bench.rounds = {each.shape: each.rounds for each in series}
+                bench.rounds = taken
             else:
                 bench, series = self._begin(machine, kernel)
             rounds.take([bench], _rounds_left(series[0]), f"timing {kernel.label}", self.save)
@@ -125,23 +126,25 @@ class _Job:
         planned = rounds.plan(
             [bench], budget_s, f"timing {kernel.label}", least=least, most=rounds.MOST_ROUNDS
         )
-        for each in series:
-            each.planned_rounds, each.host = planned, kernel.member.name if kernel.member else ""
+        for shape_series in series:
+            shape_series.planned_rounds = planned
+            shape_series.host = kernel.member.name if kernel.member else ""
         with rounds.LOCK:
             self.measurement.series += series
-            self.measurement.series.sort(key=lambda each: self.kernels.index(each.kernel))
+            self.measurement.series.sort(key=lambda saved: self.kernels.index(saved.kernel))
             if recording:
                 timed_code.keep_recording(self.measurement, recording)
         return bench, series
 
 
-def _extra(workloads: Sequence[Workload]) -> list[Workload]:
-    """The indirect shape tells whether the kernel uses retpolines, whichever shape is timed."""
-    return [] if {each.shape for each in workloads} & {OBJECT, "indirect"} else [chain.workload("indirect")]
+def _retpoline_probe(workloads: Sequence[Workload]) -> list[Workload]:
+    """Return the indirect shape if a chain lacks it, since its code tells whether retpolines are in use."""
+    shapes = {workload.shape for workload in workloads}
+    return [] if shapes & {OBJECT, "indirect"} else [chain.workload("indirect")]
 
 
 def needs(workloads: Sequence[Workload], settings: RunSettings) -> Needs:
-    return verified.needs([*workloads, *_extra(workloads)], methods.named(settings.method).tools)
+    return verified.needs([*workloads, *_retpoline_probe(workloads)], methods.named(settings.method).tools)
 
 
 def _settled(machine: Machine, workloads: Sequence[Workload]) -> list[Workload]:
@@ -150,38 +153,39 @@ def _settled(machine: Machine, workloads: Sequence[Workload]) -> list[Workload]:
 
 
 def _bench(machine: Machine, workloads: Sequence[Workload], settings: RunSettings) -> Bench:
-    depths = {each.shape: parse_depths(settings.depths, each.depth) for each in workloads}
+    depths = {workload.shape: parse_depths(settings.depths, workload.depth) for workload in workloads}
     return Bench(machine, workloads, depths, settings.method, settings.cpu_id, settings.events)
 
 
 def prepare(
     kernel: Kernel, machine: Machine, label: str, asked: Sequence[Workload], settings: RunSettings
 ) -> tuple[Bench, list[Series], Recording | None]:
-    """An instrument, the series that its rounds go into, and the kernel's code. See `needs`."""
+    """Record the kernel's code, and make a bench and its empty series. The machine must meet `needs`."""
     workloads = _settled(machine, asked)
     recording, notes = _try_recording(
-        kernel, machine, label, [*map(_whole, workloads, asked), *_extra(asked)]
+        kernel, machine, label, [*map(_with_all_programs, workloads, asked), *_retpoline_probe(asked)]
     )
     rejected = recording.rejected if recording else {}
     # If the kernel takes none of them, the first round says why.
-    workloads = [each for each in workloads if each.shape not in rejected] or workloads
+    workloads = [workload for workload in workloads if workload.shape not in rejected] or workloads
     notes += [f"{label} rejected the {shape} shape: {reason}" for shape, reason in rejected.items()]
     bench, build = _bench(machine, workloads, settings), kernel_build(machine)
-    series = [new_series(machine, label, each.shape, bench.method.name) for each in workloads]
-    for each, workload in zip(series, workloads, strict=True):
-        each.rounds, each.kernel_build = bench.rounds[each.shape], build
-        each.bytecode_sha256, each.cpu_id = workload.bytecode_sha256, bench.cpu_id
-        each.notes = [*notes, *workload.notes, *_unread_events(workload), *bench.method.notes]
-        each.path, each.returned = list(workload.path), workload.returned
-        each.program_type = workload.program_type
+    series = [new_series(machine, label, workload.shape, bench.method.name) for workload in workloads]
+    for shape_series, workload in zip(series, workloads, strict=True):
+        shape_series.rounds, shape_series.kernel_build = bench.rounds[shape_series.shape], build
+        shape_series.bytecode_sha256, shape_series.cpu_id = workload.bytecode_sha256, bench.cpu_id
+        shape_series.notes = [*notes, *workload.notes, *_unread_event_notes(workload), *bench.method.notes]
+        shape_series.path, shape_series.returned = list(workload.path), workload.returned
+        shape_series.program_type = workload.program_type
         if recording:
-            timed_code.describe_code(each, recording)
+            timed_code.describe_code(shape_series, recording)
     return bench, series, recording
 
 
-def _unread_events(workload: Workload) -> list[str]:
-    maps = {name: shape.type for each in workload.objects for name, shape in each.maps.items()}
-    used = {name for each in workload.objects for on in workload.path for name in each.uses.get(on, ())}
+def _unread_event_notes(workload: Workload) -> list[str]:
+    maps = {name: shape.type for bpf_object in workload.objects for name, shape in bpf_object.maps.items()}
+    uses = [bpf_object.uses.get(program, ()) for bpf_object in workload.objects for program in workload.path]
+    used = set[str]().union(*uses)
     names = ", ".join(sorted(name for name in used if maps.get(name) in ("ringbuf", "perf_event_array")))
     note = (
         f"nothing reads {names} here, so an event that the packet sends there is dropped, which takes less "
@@ -206,11 +210,11 @@ def new_series(machine: Machine, label: str, shape: str, method: str) -> Series:
     )
 
 
-def _whole(settled: Workload, asked: Workload) -> Workload:
-    """With every program, for a later `check`, unless an emulator would have to verify them."""
+def _with_all_programs(settled: Workload, requested: Workload) -> Workload:
+    """Widen a workload to all its programs, for a later `check`, unless an emulator must verify them."""
     if settled.kept or not settled.objects:
         return settled
-    slots = tuple(dict.fromkeys((*settled.slots, *asked.slots)))
+    slots = tuple(dict.fromkeys((*settled.slots, *requested.slots)))
     # Short of its full depth, a packet may fall back on one of the other slots.
     return replace(settled, slots=slots, only=None, retvals={settled.depth: settled.retvals[settled.depth]})
 
@@ -218,7 +222,7 @@ def _whole(settled: Workload, asked: Workload) -> Workload:
 def _try_recording(
     kernel: Kernel, machine: Machine, label: str, workloads: Sequence[Workload]
 ) -> tuple[Recording | None, list[str]]:
-    """A kernel can be timed even if it has no image to show, or hides it. A broken one raises."""
+    """Record the kernel's code, or return a note on why it cannot be read. Raise if its JIT is broken."""
     try:
         recording = verified.record(kernel, machine, label, workloads)
     except CannotMeasure as error:
@@ -231,7 +235,7 @@ def _try_recording(
 
 
 def changed_fact(series: Series, machine: Machine, also: Sequence[str] = ()) -> str | None:
-    """The first fact that bears on a timing, and is not what it was when `series` was timed."""
+    """Name the first fact that affects timings and has changed since `series` was timed."""
     facts = ("release", "cpu", "cpu_identity", "accelerator", "vulnerabilities", "sysctls", "governor", *also)
     return next(
         (f for f in facts if getattr(series.machine, f) not in (None, getattr(machine.facts, f))), None

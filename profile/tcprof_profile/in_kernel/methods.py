@@ -1,4 +1,4 @@
-"""What is counted besides time inside a kernel: one class for each `--method`."""
+"""Count more than time inside a kernel. There is one class for each `--method`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,17 +27,17 @@ class TimedDepth:
         return self.workload.shape, self.workload.entry, self.workload.packet_file
 
 
-#: Runs one command on a fresh load at depth 0, and gives the replies.
+#: A function that runs one request on a fresh load at depth 0, and returns the replies.
 Attempt = Callable[[Callable[[TimedDepth], RunnerRequest]], list[Reply]]
 
 
 class Method:
-    """Plain batches, timed by the clock. Every other method adds to these."""
+    """Times plain batches by the clock. Every other method adds its counts to these."""
 
     name: ClassVar[str] = "time"
-    #: The programs that the machine needs for it.
+    #: The programs that the machine needs for this method.
     tools: ClassVar[Sequence[str]] = ()
-    #: Whether it can time a loaded program under that program's own traffic.
+    #: Whether this method can time a loaded program under that program's own traffic.
     watches: ClassVar[bool] = False
 
     def __init__(self, machine: Machine, events: counters.Events = "hardware") -> None:
@@ -53,23 +53,23 @@ class Method:
         """Find out what the machine can count. Raise if that is nothing."""
 
     def opening(self) -> list[RunnerRequest]:
-        """What a round's script begins with."""
+        """Return the requests that begin a round's script."""
         return []
 
     def beside(self, step: TimedDepth, depths: Sequence[int]) -> list[RunnerRequest]:
-        """Timing commands to follow the plain batches of a step, which is at one of `depths`."""
+        """Return the timing requests that follow a step's plain batches. The step is at one of `depths`."""
         return []
 
     def readers(self, replies: Sequence[Reply]) -> Iterator[Callable[[Batch], Batch]]:
-        """For each of those commands in a script, what gives one of its batches the counts of a run."""
+        """For each request of `beside`, yield a function that adds the counts per run to its batches."""
         return iter(())
 
     def after_watching(self, program_id: int, rounds: Sequence[Round]) -> None:
-        """Add its counts to the rounds of a program that was watched."""
+        """Add this method's counts to the rounds of a program that was watched."""
 
 
 class PerfMethod(Method):
-    """The CPU's counters, read around the plain batches."""
+    """Reads the CPU's counters around the plain batches."""
 
     name = "perf"
 
@@ -81,7 +81,7 @@ class PerfMethod(Method):
 
 
 class StatsMethod(Method):
-    """The kernel's own statistics of a program's runs."""
+    """Reads the kernel's own statistics of a program's runs."""
 
     name = "stats"
     watches = True
@@ -104,14 +104,14 @@ class StatsMethod(Method):
 
 
 class BpftoolMethod(Method):
-    """`bpftool prog profile`. It takes far longer to attach than a batch to run, so it sees only a few."""
+    """Runs `bpftool prog profile`. Attaching takes far longer than a batch, so it sees only a few depths."""
 
     name = "bpftool"
     tools = ("bpftool",)
     watches = True
     require = staticmethod(bpftool.require)
     DEPTHS = 4
-    #: How often it attaches to a watched program for each group of metrics, for a second at a time.
+    #: How often bpftool attaches to a watched program for each group of metrics, for a second at a time.
     WINDOWS = 3
 
     def prepare(self, attempt: Attempt) -> None:
@@ -121,7 +121,7 @@ class BpftoolMethod(Method):
             self.notes.append(f"{', '.join(missing)}: unavailable, as this CPU has no such counter.")
 
     def beside(self, step: TimedDepth, depths: Sequence[int]) -> list[RunnerRequest]:
-        # Evenly spaced among the depths that the slope is taken over.
+        # Choose depths that are evenly spaced among those that the slope is taken over.
         calls = [depth for depth in depths if depth] if len(depths) > 2 else depths
         chosen = {calls[round(n * (len(calls) - 1) / (self.DEPTHS - 1))] for n in range(self.DEPTHS)}
         return [_profile(step, group) for group in self.passes if step.depth in chosen]
@@ -136,24 +136,24 @@ class BpftoolMethod(Method):
         return Batch(batch.depth, batch.repeats, batch.ns, readings.per_run)
 
     def after_watching(self, program_id: int, rounds: Sequence[Round]) -> None:
-        """The first rounds get counts, which are taken afterwards and not in the same windows."""
+        """Add counts to the first rounds. They are taken afterwards, and not in those rounds' windows."""
 
         def profile(metrics: Sequence[str]) -> bpftool.Readings:
             argv = ["bpftool", "-j", "prog", "profile", "id", str(program_id), "duration", "1", *metrics]
             return bpftool.parse(self.machine.run(argv, timeout=300).text)
 
         for group in bpftool.passes(profile):
-            for each in rounds[: self.WINDOWS]:
-                each.batches[0].counters = each.batches[0].counters | profile(group).per_run
+            for timed_round in rounds[: self.WINDOWS]:
+                timed_round.batches[0].counters = timed_round.batches[0].counters | profile(group).per_run
 
 
-METHODS = {each.name: each for each in (Method, PerfMethod, StatsMethod, BpftoolMethod)}
+METHODS = {method.name: method for method in (Method, PerfMethod, StatsMethod, BpftoolMethod)}
 #: What `--method` takes.
 MethodName = Literal["auto", "perf", "bpftool", "stats", "time"]
 
 
 def named(name: str) -> type[Method]:
-    """Raises unless this host has what the method takes. `AUTO` takes no more than plain timing."""
+    """Look up a method, and raise unless this host has what it needs. `AUTO` needs only plain timing."""
     if name != AUTO and name not in METHODS:
         raise BadInput(f"there is no method {name!r}", f"Choose from {', '.join([AUTO, *METHODS])}.")
     kind = METHODS.get(name, Method)
@@ -162,14 +162,14 @@ def named(name: str) -> type[Method]:
 
 
 def on(machine: Machine, name: str, events: counters.Events = "hardware") -> Method:
-    """`AUTO` is perf where there are counters."""
+    """Make the named method for a machine. `AUTO` means perf where there are counters, and else time."""
     if name == AUTO:
         return (PerfMethod if counters.available(machine) else Method)(machine, events)
     return METHODS[name](machine, events)
 
 
 def stats_fallback(machine: Machine) -> str:
-    """What may switch statistics on before Linux 5.8. A sysctl could outlive a run, except in a guest."""
+    """Choose how to enable statistics before Linux 5.8. Only in a guest can the sysctl not outlive a run."""
     return "sysctl" if machine.facts.accelerator else "none"
 
 

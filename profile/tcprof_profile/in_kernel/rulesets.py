@@ -1,4 +1,4 @@
-"""Checks that the chained and the merged build of some rules agree, and then times them."""
+"""Check that the chained and the merged build of some rules agree, and then time them."""
 
 import random
 import statistics
@@ -10,10 +10,7 @@ from tcprof_bpf.rulesets import frames
 from tcprof_bpf.rulesets.builds import LAYOUTS, XDP_DROP, XDP_PASS
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import (
-    VerdictsReply,
-    of_kind,
-)
+from tcprof_bpf.runner.replies import VerdictsReply, of_kind
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_core import progress
 from tcprof_core.documents.rulesets import (
@@ -34,7 +31,7 @@ from tcprof_profile.in_kernel import timing
 from tcprof_profile.in_kernel.rulesets_plan import TRAFFIC_FILE, Builds, RulesetsPlan
 from tcprof_profile.rounds import Instrument, Turn
 
-#: Each round draws its own, so that the rounds together cover the traffic.
+#: Each round draws its own packets, so that the rounds together cover the traffic.
 PACKETS_PER_ROUND = 12
 
 _BATCH_NS = 200_000
@@ -57,12 +54,12 @@ def measure(kernels: Sequence[Kernel], plan: RulesetsPlan) -> RulesetsResult:
 
 @dataclass
 class TimedPairs(Instrument[RulesetsRound]):
-    """All the pairs of a plan, which one script loads and times."""
+    """Times all the pairs of a plan, with one script for each round."""
 
     machine: Machine
     plan: RulesetsPlan
     cases: Sequence[RulesetsCase]
-    #: For each pair, the places in the traffic of the packets that may be timed.
+    #: For each pair, the indexes in the traffic of the packets that may be timed.
     passing: Sequence[Sequence[int]]
 
     def __post_init__(self) -> None:
@@ -80,7 +77,7 @@ class TimedPairs(Instrument[RulesetsRound]):
 def checked_pairs(machine: Machine, label: str, plan: RulesetsPlan) -> TimedPairs:
     with progress.task(f"checking the rulesets on {label}"):
         checked = [_check(machine, plan, pair) for pair in plan.pairs]
-        mine = [
+        cases = [
             RulesetsCase(
                 kernel=label,
                 machine=machine.facts,
@@ -92,12 +89,12 @@ def checked_pairs(machine: Machine, label: str, plan: RulesetsPlan) -> TimedPair
             )
             for pair, (packets, _) in zip(plan.pairs, checked, strict=True)
         ]
-        _read_code(machine, label, plan, mine)
-    return TimedPairs(machine, plan, mine, [indexes for _, indexes in checked])
+        _read_code(machine, label, plan, cases)
+    return TimedPairs(machine, plan, cases, [indexes for _, indexes in checked])
 
 
 def _check(machine: Machine, plan: RulesetsPlan, pair: Builds) -> tuple[Packets, list[int]]:
-    """What the rules make of the traffic, and the places in it of the packets that may be timed."""
+    """Run the traffic through both builds. Return its counts, and the indexes of the packets to time."""
     script = [command for build in pair.builds for command in runner.load_filled(build)]
     for file in (TRAFFIC_FILE, pair.probes_file):
         script += [requests.RunPackets(build.shape, build.entry, file) for build in pair.builds]
@@ -158,7 +155,9 @@ def _read_code(machine: Machine, label: str, plan: RulesetsPlan, cases: Sequence
             (site.kind.value for _, site in Image(recording, pair.chained.shape, lenient=True).sites()), None
         )
         for layout, build in zip(LAYOUTS, pair.builds, strict=True):
-            code = instructions.decode(b"".join(each.xlated for each in recording.shape(build.shape).filled))
+            code = instructions.decode(
+                b"".join(program.xlated for program in recording.shape(build.shape).filled)
+            )
             if code:
                 case.instructions[layout] = Instructions(len(code), sum(map(instructions.does_work, code)))
 

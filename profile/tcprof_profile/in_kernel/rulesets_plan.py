@@ -1,4 +1,4 @@
-"""What `rulesets` times: both builds of each set of rules, and the packets."""
+"""Plan what `rulesets` times: both builds of each set of rules, and the packets."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -39,7 +39,7 @@ class Builds:
 @dataclass(frozen=True)
 class RulesetsPlan:
     pairs: Sequence[Builds]
-    #: A program with no rules, for what a test run costs by itself.
+    #: A program with no rules, which shows what a test run costs by itself.
     empty: Workload
     traffic: Sample
     #: The capture's name, or "generated".
@@ -69,10 +69,10 @@ def traffic(pcap: Path | None, packets: int | None, seed: int) -> capture.Sample
 
 
 def _without_tags(sample: Sample) -> Sample:
-    """The rules then see the IPv4 inside, and do the same work as on any other packet."""
+    """Remove VLAN tags, so that the rules see the IPv4 inside and do the same work on every packet."""
     packets = {number: frames.untagged(frame) for number, frame in sample.packets.items()}
     tagged = sum(packets[number] != frame for number, frame in sample.packets.items())
-    notes = [f"Packets whose VLAN tags were removed, as a card does: {tagged:,}."] * bool(tagged)
+    notes = [f"Packets whose VLAN tags were removed, as a card does: {tagged:,}."] if tagged else []
     return replace(sample, packets=packets, notes=(*sample.notes, *notes))
 
 

@@ -1,13 +1,11 @@
-"""One round inside a kernel: load each workload again, and time its depths in random order."""
+"""Take one round inside a kernel: load each workload again, and time its depths in random order."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import (
-    Reply,
-)
+from tcprof_bpf.runner.replies import Reply
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload, marked
 from tcprof_core.documents.measurement import Batch, Round
@@ -35,14 +33,14 @@ class Bench(Instrument[Round]):
         self.machine = machine
         self.workloads = workloads
         self.depths = depths
-        self.rounds: dict[str, list[Round]] = {each.shape: [] for each in workloads}
+        self.rounds: dict[str, list[Round]] = {workload.shape: [] for workload in workloads}
         self.cpu_id, self.awake_cpu = timing.choose_cpu(machine, cpu_id)
         self.method = methods.on(machine, method, events)
         self.method.prepare(self._attempt)
 
     @property
     def kept(self) -> list[list[Round]]:
-        return [self.rounds[each.shape] for each in self.workloads]
+        return [self.rounds[workload.shape] for workload in self.workloads]
 
     def take(self, turn: Turn) -> list[Round]:
         return list(self.round().values())
@@ -52,13 +50,17 @@ class Bench(Instrument[Round]):
         return max(taken.times().values()) if slope is None else slope
 
     def round(self) -> dict[str, Round]:
-        """A round of each workload, by shape."""
-        steps = [TimedDepth(each, depth) for each in self.workloads for depth in self.depths[each.shape]]
+        """Take one round of each workload, and return them by shape."""
+        steps = [
+            TimedDepth(workload, depth)
+            for workload in self.workloads
+            for depth in self.depths[workload.shape]
+        ]
         random.shuffle(steps)
         replies = self._execute(list(self._script(steps)))
         timings, readers = iter(timing.timings(replies)), self.method.readers(replies)
         clock, reference = timing.clock_ghz(replies), timing.control_ns(replies)
-        rounds = {w.shape: Round(batches=[], clock_ghz=clock, control_ns=reference) for w in self.workloads}
+        rounds = {shape: Round(batches=[], clock_ghz=clock, control_ns=reference) for shape in self.rounds}
         for step in steps:
             result = rounds[step.workload.shape]
             result.batches += _batches(step, next(timings), result)
@@ -72,9 +74,9 @@ class Bench(Instrument[Round]):
     def _script(self, steps: Sequence[TimedDepth]) -> Iterator[RunnerRequest]:
         yield requests.PinToCpu(self.cpu_id)
         yield from self.method.opening()
-        slots = {each.shape: _Slots(each) for each in self.workloads}
-        for each in random.sample(self.workloads, len(self.workloads)):
-            yield from slots[each.shape].load()
+        slots = {workload.shape: _Slots(workload) for workload in self.workloads}
+        for workload in random.sample(self.workloads, len(self.workloads)):
+            yield from slots[workload.shape].load()
         for step in steps:
             yield from slots[step.workload.shape].set_depth(step.depth)
             yield timing.time_command(*step.subject)
@@ -91,14 +93,14 @@ class Bench(Instrument[Round]):
         return replies
 
 
-def _batches(step: TimedDepth, found: timing.Timing, result: Round) -> list[Batch]:
-    result.discarded += found.discarded
+def _batches(step: TimedDepth, timed: timing.Timing, result: Round) -> list[Batch]:
+    result.discarded += timed.discarded
     what = f"{step.workload.entry} of the {step.workload.shape} shape"
-    return found.batches(step.depth, expect=step.workload.retvals.get(step.depth), what=what)
+    return timed.batches(step.depth, expect=step.workload.retvals.get(step.depth), what=what)
 
 
 class _Slots:
-    """Which slots of one load are filled. Emptying a slot costs an RCU grace period, so this empties few."""
+    """Tracks the filled slots of one load. Emptying a slot costs an RCU grace period, so it empties few."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload

@@ -1,4 +1,4 @@
-"""Timing batches of test runs with the runner: its commands, and what they reply."""
+"""Ask the runner to time batches of test runs, and read its replies."""
 
 import os
 from collections.abc import Iterable
@@ -39,7 +39,7 @@ class Timing:
         return self.replies[0].retval
 
     def batches(self, depth: int, *, expect: int | None, what: str) -> list[Batch]:
-        """The batches, if each returned `expect`, or else all the same. `what` names the program."""
+        """Return the batches if all gave `expect`, or else all the same. `what` names the program."""
         expect = self.retval if expect is None else expect
         for reply in self.replies:
             if reply.retval != expect:
@@ -70,7 +70,7 @@ def time_command(
 
 
 def choose_cpu(machine: Machine, cpu_id: int | None) -> tuple[int, int | None]:
-    """The CPU that the runner takes, and the same again if it is one of this host's."""
+    """Return the CPU that the runner takes, and the CPU to keep awake, which is None off this host."""
     chosen = pinned_cpu(runner.execute(machine, [requests.PinToCpu(cpu_id)], timeout=120))
     return chosen, chosen if isinstance(machine, HostMachine) else None
 
@@ -89,12 +89,12 @@ def _pinned(reply: PinnedReply) -> int:
 
 
 def clock_ghz(replies: Iterable[Reply]) -> float | None:
-    """The mean core clock that the script's `MeasureClock` requests measured."""
+    """Average the core clock over the script's `MeasureClock` requests."""
     return _mean([clock.ghz for clock in of_kind(replies, ClockReply)])
 
 
 def control_ns(replies: Iterable[Reply]) -> float | None:
-    """The mean time that they took over a fixed piece of work."""
+    """Average the time that the `MeasureClock` requests took for a fixed piece of work."""
     return _mean([clock.control_ns for clock in of_kind(replies, ClockReply)])
 
 
@@ -103,8 +103,8 @@ def _mean(values: list[float]) -> float | None:
 
 
 def timings(replies: Iterable[Reply]) -> list[Timing]:
-    """One for each timing command, in the script's order."""
-    found: list[Timing] = []
+    """Group the replies by timing request, in the script's order. Raise if a load or a pin failed."""
+    finished: list[Timing] = []
     batches: list[BatchReply] = []
     for reply in replies:
         if isinstance(reply, PinnedReply):
@@ -118,6 +118,6 @@ def timings(replies: Iterable[Reply]) -> list[Timing]:
         elif isinstance(reply, BatchReply):
             batches.append(reply)
         elif isinstance(reply, TimingReply):
-            found.append(Timing(batches, reply.discarded))
+            finished.append(Timing(batches, reply.discarded))
             batches = []
-    return found
+    return finished

@@ -1,12 +1,9 @@
-"""Timing a program that is already loaded, as its real traffic runs it."""
+"""Time a program that is already loaded, as its real traffic runs it."""
 
 from tcprof_bpf.objects import loaded
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import (
-    WindowReply,
-    of_kind,
-)
+from tcprof_bpf.runner.replies import WindowReply, of_kind
 from tcprof_core import progress
 from tcprof_core.documents.measurement import Batch, Measurement, Round
 from tcprof_core.documents.recording import LOADED
@@ -16,13 +13,13 @@ from tcprof_profile.in_kernel import methods
 from tcprof_profile.in_kernel.measure import new_series
 from tcprof_profile.in_kernel.methods import stats_fallback
 
-#: The duration is cut into so many windows, each of which is a round.
+#: The duration is cut into this many windows, each of which is a round.
 WINDOWS = 16
 
 
 def watch(kernel: Kernel, chosen: loaded.Selector, seconds: float, method: str) -> Measurement:
-    """The kernel's statistics time it, whatever the method adds."""
-    watching = [name for name, each in methods.METHODS.items() if each.watches]
+    """Time a loaded program by the kernel's statistics, and add any counts that the method takes."""
+    watching = [name for name, method_class in methods.METHODS.items() if method_class.watches]
     kind = methods.named(watching[0] if method == methods.AUTO else method)
     if not kind.watches:
         raise BadInput(
@@ -41,16 +38,18 @@ def watch(kernel: Kernel, chosen: loaded.Selector, seconds: float, method: str) 
 
 
 def _windows(machine: Machine, program_id: int, seconds: float) -> list[Round]:
-    """A round for each window in which the program ran. Its depth is not known, and is given as 0."""
+    """Make a round of each window in which the program ran. The depth is not known, and is given as 0."""
     span_ms = max(1, round(seconds * 1000 / WINDOWS))
     script = [requests.WatchProgram(program_id, span_ms, WINDOWS, stats_fallback(machine))]
     replies = runner.execute(machine, script, timeout=seconds + 60)
     windows = [reply for reply in of_kind(replies, WindowReply) if reply.run_cnt]
     if len(windows) < 2:
         raise CannotMeasure(
-            f"program {program_id} ran {sum(each.run_cnt for each in windows)} times in {seconds:g} s, "
+            f"program {program_id} ran {sum(window.run_cnt for window in windows)} times in {seconds:g} s, "
             f"in {len(windows)} of {WINDOWS} windows, and an interval takes 2",
             "Send it traffic, or raise --duration. If it is reached only by tail calls, name its chain's "
             "entry program: the kernel bills the whole chain to that.",
         )
-    return [Round(batches=[Batch(0, each.run_cnt, each.run_time_ns / each.run_cnt)]) for each in windows]
+    return [
+        Round(batches=[Batch(0, window.run_cnt, window.run_time_ns / window.run_cnt)]) for window in windows
+    ]

@@ -1,4 +1,4 @@
-"""What stands beside an address in a list. One line cannot tell what it means, and the whole file can."""
+"""Decide what the columns beside an address mean. One line cannot tell that, but the whole file can."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from tcprof_profile.rig.denylist import Cidr, covering, dotted, pack
 
 
 class Pair(NamedTuple):
-    """A range's two ends, or two hosts."""
+    """Two addresses on one line, which are either a range's ends or two hosts."""
 
     line: int
     first: int
@@ -21,7 +21,7 @@ class Pair(NamedTuple):
 
 
 class Numbered(NamedTuple):
-    """An address and its prefix length, or a host and some count."""
+    """An address and a number, which is either its prefix length or some count."""
 
     line: int
     address: int
@@ -36,12 +36,12 @@ class Columns:
         self.name = name
         #: Whether a heading names a range's two ends, and whether any line lists three hosts or more.
         self.has_range_heading = self.lists_hosts = False
-        #: What was decided, for the user.
+        #: Notes for the user on how the columns were read.
         self.readings: list[str] = []
 
     def cidrs(self, entries: Sequence[Entry]) -> Iterator[Cidr]:
-        pairs = [each for each in entries if isinstance(each, Pair)]
-        numbered = [each for each in entries if isinstance(each, Numbered)]
+        pairs = [entry for entry in entries if isinstance(entry, Pair)]
+        numbered = [entry for entry in entries if isinstance(entry, Numbered)]
         ranges, lengths = pairs and self._are_ranges(pairs), numbered and self._are_lengths(numbered)
         for entry in entries:
             if isinstance(entry, int):
@@ -54,7 +54,7 @@ class Columns:
                 yield from (pack(entry.first, 32), pack(entry.second, 32))
 
     def _are_ranges(self, pairs: Sequence[Pair]) -> bool:
-        """Most ranges begin and end with a block of eight addresses, which one pair of hosts in 64 does."""
+        """Tell ranges from hosts. Most ranges align with 8-address blocks, as only 1 host pair in 64 does."""
         rising = [pair for pair in pairs if pair.first + 1 < pair.second]
         falling = [pair for pair in pairs if pair.first > pair.second]
         # The columns may stand in either order.
@@ -76,10 +76,10 @@ class Columns:
         return False
 
     def _are_lengths(self, rows: Sequence[Numbered]) -> bool:
-        """A count or a score would seldom leave all the host bits of its address clear."""
-        telling = [row for row in rows if row.number < 30] or rows
-        unfit = [row for row in telling if not row.number or row.address % (1 << 32 - row.number)]
-        if 2 * len(unfit) > len(telling):
+        """Tell prefix lengths from counts, which would seldom leave all of an address's host bits clear."""
+        informative = [row for row in rows if row.number < 30] or rows
+        unfit = [row for row in informative if not row.number or row.address % (1 << 32 - row.number)]
+        if 2 * len(unfit) > len(informative):
             return False
         if unfit:
             raise BadInput(

@@ -1,4 +1,4 @@
-"""Reads a denylist: each line's networks and ranges, whatever else the line holds."""
+"""Read a denylist: take each line's networks and ranges, whatever else the line holds."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from tcprof_profile.rig.cidr_columns import Columns, Entry, Numbered, Pair
 from tcprof_profile.rig.denylist import Cidr, Denylist, covering, dotted, pack
 
 SIZE_LIMIT = 128 * files.MIB
-#: What egress.bpf.c's trie holds.
+#: The capacity of the trie in egress.bpf.c.
 MOST_CIDRS = 1 << 22
 
 _QUAD = r"\d{1,4}+(?:\.\d{1,4}+){3}"
@@ -53,8 +53,8 @@ _COMMENT = re.compile(
     rf"""(?P<text>"[^"]*"|://|(?<=[A-Za-z] )#\d++(?!\.))|(?:#|//|\s;(?!\s*"?{_QUAD})).*"""
 )
 _REMARK = re.compile(r"""^(\s*[\d./]++);\s(?!\s*"?\d).*""")
-#: A route's gateway and source, and a browser's version.
-_BYSTANDER = re.compile(
+#: Addresses that are not entries: a route's gateway and source, and a browser's version.
+_UNLISTED_ADDRESS = re.compile(
     rf"(?:(?P<route>\bip route {_QUAD} {_QUAD}) |\b(?:via|gw|link src) |\b(?:Chrome|Edg|OPR)/)"
     rf"{_QUAD}"
 )
@@ -77,7 +77,7 @@ _LETS_THROUGH = re.compile(
     rf"|(?-i:\bACCEPT\b)|^\s*accept\b|\d.*\b(accept|nomatch)\b{_GAP}*$|[,;\t]\"?(allow|permit)\"?([,;\t]|$)",
     re.IGNORECASE,
 )
-#: A line without any of these is neither of the two, and need not be searched.
+#: A line without any of these words can match neither `_LETS_THROUGH` nor `_EXCEPTION`.
 _HINT = re.compile("!|@@|ok|dunno|allow|permit|require|pass|accept|return|nomatch|except|excluding|but not")
 _EXCEPTION = re.compile(
     r"(\b(except|excluding|but not)\b|(?<!\w)!=?)[\s{\[\":]*(-[-\w]+ )?\d+\.\d|^\W*except\W*$", re.I
@@ -94,7 +94,7 @@ _REMEDY = "Write CIDRs or addresses, such as 203.0.113.0/24 or 192.0.2.7, and pu
 
 
 def _address(text: str) -> int:
-    # Padded throughout, as in ipfilter.dat, it is decimal. Any other leading zero may mean octal.
+    # An address padded throughout, as in ipfilter.dat, is decimal. Any other leading zero may mean octal.
     if len(text) == len("000.000.000.000"):
         return int.from_bytes(bytes(map(int, text.split("."))))
     return int.from_bytes(socket.inet_pton(socket.AF_INET, text))
@@ -116,14 +116,14 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in next(rows)]
 
 
-def _joined(found: re.Match[str]) -> str:
-    rest = f"-{found['last']}" if found["last"] else f"/{found['length']}"
-    return found["first"] + rest + "\n" * found[0].count("\n")
+def _joined(match: re.Match[str]) -> str:
+    rest = f"-{match['last']}" if match["last"] else f"/{match['length']}"
+    return match["first"] + rest + "\n" * match[0].count("\n")
 
 
-def _pair_on_one_line(found: re.Match[str]) -> str:
-    """So that an object's addresses are judged alike, however the JSON was indented and its keys sorted."""
-    text, hosts = found[0], list(_QUOTED_HOST.finditer(found[0]))
+def _pair_on_one_line(match: re.Match[str]) -> str:
+    """Put a JSON object's addresses on one line, so that indentation and key order do not matter."""
+    text, hosts = match[0], list(_QUOTED_HOST.finditer(match[0]))
     if len(hosts) == 1 and (length := _LENGTH_KEY.search(text)) and "/" not in text:
         return text.replace(hosts[0][0], f'"{hosts[0][1]}/{length[1]}"')
     if len(hosts) != 2:
@@ -131,7 +131,7 @@ def _pair_on_one_line(found: re.Match[str]) -> str:
     first, second = hosts[0][1], hosts[1][1]
     if _END_FIRST.search(text, 0, hosts[0].end()):
         return f"{second}-{first}" + "\n" * text.count("\n")
-    return (f"{first}-{second}" if found["range"] else text.replace("\n", " ")) + "\n" * text.count("\n")
+    return (f"{first}-{second}" if match["range"] else text.replace("\n", " ")) + "\n" * text.count("\n")
 
 
 class _ListReader:
@@ -155,15 +155,15 @@ class _ListReader:
     # -A INPUT -s 203.0.113.0/255.255.255.0 -j DROP
     # Lab 7, second floor:198.51.100.32-198.51.100.47
     def add_line(self, number: int, line: str) -> None:
-        """Raises ValueError or OSError for a line that could be misread."""
+        """Add a line's entries. Raise ValueError or OSError for a line that could be misread."""
         if plain := _PLAIN.fullmatch(line):
             self.add_network(_address(plain[1]), int(plain[2] or 32))
             return
         if _NO_ENTRY.match(line):
             self.add_heading(line)
             return
-        text = _REMARK.sub(r"\1", _COMMENT.sub(lambda found: found["text"] or "", line.rstrip()))
-        text = self.by_heading(_BYSTANDER.sub(lambda found: found["route"] or "", text))
+        text = _REMARK.sub(r"\1", _COMMENT.sub(lambda comment: comment["text"] or "", line.rstrip()))
+        text = self.by_heading(_UNLISTED_ADDRESS.sub(lambda route: route["route"] or "", text))
         if (ends := _NUMERIC_RANGE.match(text)) and int(ends[1]) <= int(ends[2]) < 1 << 32:
             self.entries += covering(int(ends[1]), int(ends[2]))
             return
@@ -193,13 +193,13 @@ class _ListReader:
         if not self.entries:
             self.columns.has_range_heading |= bool(_RANGE_HEADING.search(line[:_LONGEST_RULE]))
             for index, name in enumerate(cells := _cells(line.lstrip("#").lower())):
-                if cells[1:] and re.fullmatch(_LENGTH_NAME, name):
+                if len(cells) > 1 and re.fullmatch(_LENGTH_NAME, name):
                     self.length_column = index
                 elif name in ("count", "size", "addresses") and cells[0].startswith(("start", "first")):
                     self.count_column = index
 
     def by_heading(self, text: str) -> str:
-        """A row's one address, joined to its length or count wherever that column stands."""
+        """Join a row's one address to its length or count, from the column that the heading named."""
         column = self.count_column if self.length_column is None else self.length_column
         if column is None or len(cells := _cells(text)) < 2:
             return text
@@ -215,22 +215,24 @@ class _ListReader:
         return ",".join(cells)
 
     def add_record(self, number: int, text: str) -> None:
-        found = list(_ENTRY.finditer(text))
-        if _CUT_SHORT.search(text) and not any(each["url"] for each in found):
+        matches = list(_ENTRY.finditer(text))
+        if _CUT_SHORT.search(text) and not any(match["url"] for match in matches):
             raise ValueError("too few numbers")
         # In a firewall's rule, 0.0.0.0/0 is the other side.
-        found = [e for e in found if e[0] != "0.0.0.0/0" or len(found) == 1]
-        hosts = [each for each in found if each[0] == each["first"] and each[0].replace(".", "").isdigit()]
-        if any(each[0].startswith("255.255.") and each[0] != "255.255.255.255" for each in hosts):
+        matches = [match for match in matches if match[0] != "0.0.0.0/0" or len(matches) == 1]
+        hosts = [
+            match for match in matches if match[0] == match["first"] and match[0].replace(".", "").isdigit()
+        ]
+        if any(host[0].startswith("255.255.") and host[0] != "255.255.255.255" for host in hosts):
             raise ValueError("a mask apart from its address")
         # nftables prints a set's elements two to a line, and a flat array is a list whatever its length.
         listed = (self.brackets == 1 or (self.braces and not self.brackets)) and not _AS_VALUE.search(text)
         self.columns.lists_hosts |= len(hosts) > 2
         if len(hosts) == 2 and not listed:
-            first, second = (_address(each[0]) for each in hosts)
+            first, second = (_address(host[0]) for host in hosts)
             self.entries.append(Pair(number, first, second, labelled=any(map(str.isalpha, text))))
-            found = [each for each in found if each not in hosts]
-        for entry in found:
+            matches = [match for match in matches if match not in hosts]
+        for entry in matches:
             self.add_entry(number, entry)
 
     def add_entry(self, number: int, entry: re.Match[str]) -> None:
@@ -275,7 +277,7 @@ class _ListReader:
 
 
 def parse(text: str, name: str) -> tuple[Denylist, list[str]]:
-    """The list, and what to tell the user about it. `name` is what messages call the file."""
+    """Parse a list, and return it with notes for the user. `name` is what messages call the file."""
     if "\0" in text:
         raise BadInput(f"{name} is not text", "Unpack an archive, and export a database as CSV.")
     for spelling, plain in _SPELLINGS.items():

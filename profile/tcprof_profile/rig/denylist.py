@@ -1,4 +1,4 @@
-"""Lists of IPv4 CIDRs: made from a seed, and asked which addresses they cover."""
+"""Generate lists of IPv4 CIDRs from a seed, and find addresses that a list does or does not cover."""
 
 import random
 import socket
@@ -18,8 +18,8 @@ SMALLEST, LARGEST = 10, 1_000_000
 _MOST_PROBES = 12
 #: One CIDR in this many is a /16. There are too few of those for a larger share of a million.
 _SHORT_EVERY = 100
-#: Where the server may be, best first: benchmarking, documentation, private, and then any unicast.
-_HOMES = (
+#: The server's ranges, best first: benchmarking, documentation, private, and then any unicast.
+_SERVER_RANGES = (
     (SERVER, "198.19.255.254"),
     ("192.0.2.1", "192.0.2.254"),
     ("198.51.100.1", "198.51.100.254"),
@@ -31,7 +31,7 @@ _HOMES = (
 
 
 def pack(address: int, length: int) -> Cidr:
-    """The CIDR of this length that covers the address."""
+    """Return the CIDR of this length that covers the address."""
     return address >> (32 - length) << (40 - length) | length
 
 
@@ -40,7 +40,7 @@ def from_network(network: IPv4Network) -> Cidr:
 
 
 def covering(first: int, last: int) -> Iterator[Cidr]:
-    """The fewest CIDRs that hold just these addresses."""
+    """Yield the fewest CIDRs that hold exactly the addresses from `first` to `last`."""
     if not first <= last < 1 << 32:
         raise ValueError("not a range")
     while first <= last:
@@ -80,7 +80,7 @@ class Denylist:
 
     @cached_property
     def counts(self) -> dict[int, int]:
-        """How many there are of each prefix length, longest first."""
+        """The number of CIDRs of each prefix length, longest first."""
         return dict(sorted(Counter(map(_length, self.cidrs)).items(), reverse=True))
 
     @cached_property
@@ -97,9 +97,9 @@ class Denylist:
         return list(dict.fromkeys(dotted(_last_address(cidr)) for cidr in chosen))[:_MOST_PROBES]
 
     def allowed(self) -> str:
-        """An address for the server that the list does not cover."""
+        """Choose an address for the server that the list does not cover."""
         members = set(self.cidrs)
-        for first, last in _HOMES:
+        for first, last in _SERVER_RANGES:
             address, end = int(IPv4Address(first)), int(IPv4Address(last))
             while address <= end:
                 holding = [cidr for length in self.counts if (cidr := pack(address, length)) in members]
@@ -116,7 +116,7 @@ def _cidrs(*networks: str) -> list[Cidr]:
 
 
 def generate(sizes: Iterable[int], seed: int) -> list[Denylist]:
-    """Random /24 and /16 networks. Each list holds all that the smaller ones do.
+    """Make lists of random /24 and /16 networks. Each list holds all that the smaller ones do.
 
     Each begins and ends with networks reserved for documentation and benchmarks, where its probes lie.
     """

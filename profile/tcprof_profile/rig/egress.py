@@ -1,4 +1,4 @@
-"""Times egress filters. Each round of each filter has a fresh load and its own proof."""
+"""Time egress filters. Each round loads the filter afresh, and proves that it blocks the list."""
 
 import gzip
 import re
@@ -36,7 +36,7 @@ _SAMPLING_WINDOWS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class EgressPlan:
-    #: With the smaller lists first.
+    #: The cases to time, with the smaller lists first.
     cases: Sequence[FilterCase]
     traffic: Traffic
     #: The server's address, which no list covers.
@@ -47,10 +47,10 @@ class EgressPlan:
 
     @property
     def traffic_s(self) -> float:
-        """For how long traffic flows on one kernel."""
+        """The seconds for which traffic flows on one kernel."""
         window_s = self.traffic.duration_s
-        each = 3 * (script.WARM_UP_S + window_s) + _ROUND_TRIP_SHARE * window_s
-        return each * self.traffic.rounds * len(self.cases)
+        round_s = 3 * (script.WARM_UP_S + window_s) + _ROUND_TRIP_SHARE * window_s
+        return round_s * self.traffic.rounds * len(self.cases)
 
     @property
     def tools(self) -> list[str]:
@@ -58,7 +58,7 @@ class EgressPlan:
 
     @property
     def loads(self) -> str:
-        """What goes into the kernel, in words."""
+        """A phrase that says what will be loaded into the kernel."""
         names = ", ".join(dict.fromkeys(case.filter for case in self.cases if case.filter != "none"))
         return f"up to {len(self.cases[-1].denylist):,} CIDRs at a time ({names})" if names else "no filter"
 
@@ -90,14 +90,14 @@ def start_run(machine: Machine, kernel: str, plan: EgressPlan) -> Rig[EgressRun]
                 str(len(case.denylist)),
                 case.filter,
             ]
-            machine.run(argv, timeout=filters.LOAD_PATIENCE_S).check(
+            machine.run(argv, timeout=filters.LOAD_TIMEOUT_S).check(
                 "Free some space in the temporary folder."
             )
     series = [
         EgressSeries(
-            filter=each.filter, cidrs=len(each.denylist), map_size=each.map_size, map_fill=each.map_fill
+            filter=case.filter, cidrs=len(case.denylist), map_size=case.map_size, map_fill=case.map_fill
         )
-        for each in plan.cases
+        for case in plan.cases
     ]
     run = EgressRun(kernel=kernel, machine=machine.facts, tools=versions, series=series)
     denied = dict.fromkeys(address for case in plan.cases for address in case.denylist.probes)
@@ -157,7 +157,7 @@ def sample(sampler: Sampler, rig: Rig[EgressRun], plan: EgressPlan, case: Filter
 
 # iperf3 4242 812.004417:     250689 cpu-clock:
 def _client_samples(text: bytes, threads: set[int]) -> bytes:
-    """By thread, because the server has the same name, and over SSH both have that of their loader."""
+    """Keep the client's samples. Go by thread, as the server (or over SSH, their loader) shares its name."""
     headers = list(re.finditer(rb"^[^\t\n].*? (\d+) +(?=\d+\.\d+:)", text, re.MULTILINE))
     ends = [*(header.start() for header in headers[1:]), len(text)]
     return b"".join(
@@ -176,10 +176,10 @@ def _give_up(run: EgressRun, failed: EgressSeries, reason: str) -> None:
 
 
 def _loading_script(rig: Rig[EgressRun], plan: EgressPlan, case: FilterCase) -> Script:
-    """The start of a script for `_run_proven`, which puts the filter in force."""
+    """Begin a script for `_run_proven`: probe the addresses, load the filter, and probe them again."""
     probe = requests.ProbeAddresses([*case.denylist.probes, plan.allowed])
     steps = Script(rig)
-    limit_s = plan.load_limit_s + filters.LOAD_PATIENCE_S
+    limit_s = plan.load_limit_s + filters.LOAD_TIMEOUT_S
     steps.add(
         probe, requests.ReadTime(), *case.load(plan.load_limit_s), requests.ReadTime(), probe, limit_s=limit_s
     )
@@ -189,11 +189,11 @@ def _loading_script(rig: Rig[EgressRun], plan: EgressPlan, case: FilterCase) -> 
 def _run_proven(
     steps: Script, plan: EgressPlan, case: FilterCase, argv: Sequence[str] = script.RUNNER
 ) -> list[Reply]:
-    """Run the script, and then take the filter out, also one whose load was given up halfway."""
+    """Run the script and check its proof. Take the filter out, even if its load was given up halfway."""
     replies = steps.run(argv)
     if case.unload() and not of_kind(replies, RejectedReply):
         undoing = Script(steps.rig)
-        undoing.add(*case.unload(), limit_s=filters.LOAD_PATIENCE_S)
+        undoing.add(*case.unload(), limit_s=filters.LOAD_TIMEOUT_S)
         for reply in of_kind(undoing.run(), GaveUpReply):
             raise CannotMeasure(
                 f"cannot take {case.filter} out of the rig again",
@@ -205,7 +205,7 @@ def _run_proven(
 
 
 def _check_proof(replies: Sequence[Reply], plan: EgressPlan, case: FilterCase) -> None:
-    """Raises unless all addresses answered before the load, and only the allowed one after it."""
+    """Raise unless all addresses answered before the load, and only the allowed one after it."""
     for refusal in of_kind(replies, RejectedReply):
         raise _ListRefused(f"the kernel refused it: {runner.rejection_reason(refusal)}")
     for reply in of_kind(replies, GaveUpReply):

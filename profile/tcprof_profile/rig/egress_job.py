@@ -1,4 +1,4 @@
-"""From the settings of `egress` to its result."""
+"""Plan and run `egress`, from its settings to its result."""
 
 import difflib
 import hashlib
@@ -21,10 +21,10 @@ from tcprof_profile.sampling.sampled import Sampled, blank
 
 DEFAULT_SIZES = (10, 100, 1000, 10_000, 100_000, 1_000_000)
 _HEAVY_CIDRS = 100_000
-_HEAVY = (
+_HEAVY_WARNING = (
     " Lists so large can stall a kernel for seconds: on a machine in use, give --cidrs 10k or name a guest."
 )
-#: Turns what perf captured on a kernel into a profile, which is analysis.
+#: Turns what perf captured into a profile. The caller supplies it, because that is analysis.
 ToProfile = Callable[[Sampled], Profile]
 
 
@@ -33,11 +33,11 @@ class EgressSettings:
     """The options of `tcprof egress`."""
 
     filters: Sequence[str] = FILTERS
-    #: The sizes of the list. With none: `DEFAULT_SIZES`, or the whole of `cidr_file`.
+    #: The sizes of list to time. The default is `DEFAULT_SIZES`, or the whole of `cidr_file`.
     cidrs: Sequence[int] = ()
     cidr_file: Path | None = None
     seed: int = 1
-    #: The entries that each hash map has room for. Each size is timed. With none: twice what it holds.
+    #: The capacities of hash map to time. The default is twice the entries that the map holds.
     map_sizes: Sequence[int] = ()
     #: Bits per second at which CPU use is measured.
     bandwidth: int = 500_000_000
@@ -68,7 +68,7 @@ def _check(settings: EgressSettings) -> None:
 
 
 def _lists(settings: EgressSettings) -> tuple[list[Denylist], list[str]]:
-    """The lists, smallest first, and what to tell the user about them."""
+    """Generate or read the lists, smallest first, and return them with notes for the user."""
     if settings.cidr_file is None:
         return denylist.generate(settings.cidrs or DEFAULT_SIZES, settings.seed), []
     whole, notes = cidr_file.read(settings.cidr_file)
@@ -83,7 +83,7 @@ def _lists(settings: EgressSettings) -> tuple[list[Denylist], list[str]]:
 
 
 def plan(settings: EgressSettings) -> tuple[rig.EgressPlan, list[str]]:
-    """What the settings ask for, and notes on the list. Raises BadInput if they make no sense."""
+    """Return the plan, and notes on the list. Raise BadInput if the settings make no sense."""
     _check(settings)
     sending = Traffic(
         rounds=settings.rounds, duration_s=settings.duration_s, length=settings.length, cpu_id=settings.cpu_id
@@ -91,8 +91,8 @@ def plan(settings: EgressSettings) -> tuple[rig.EgressPlan, list[str]]:
     lists, notes = _lists(settings)
     map_sizes: Sequence[int | None] = sorted(set(settings.map_sizes), reverse=True)
     cases = [
-        FilterCase(name, each, map_size)
-        for each in lists
+        FilterCase(name, cidr_list, map_size)
+        for cidr_list in lists
         for name in dict.fromkeys(settings.filters)
         for map_size in (map_sizes if map_sizes and name in HASH_FILTERS else [None])
     ]
@@ -113,7 +113,7 @@ def measure(
         planned, notes = plan(settings)
         needs = perf_record.needs(planned.needs()) if settings.flame else planned.needs()
     heavy = len(planned.cases[-1].denylist) >= _HEAVY_CIDRS
-    announce(script.forecast(kernels, planned.loads, planned.traffic_s) + (_HEAVY if heavy else ""))
+    announce(script.forecast(kernels, planned.loads, planned.traffic_s) + (_HEAVY_WARNING if heavy else ""))
     result = EgressResult(
         denylist=settings.cidr_file.name if settings.cidr_file else f"seed {settings.seed}",
         denylist_sha256=hashlib.sha256(planned.cases[-1].denylist.text).hexdigest(),
@@ -125,7 +125,7 @@ def measure(
     )
 
     def job(machine: Machine, label: str) -> None:
-        # Made first, so that a perf that cannot sample says so before the long part.
+        # Make the sampler first, so that a perf that cannot sample says so before the long part.
         sampler = perf_record.Sampler(machine, perf_record.Sampling()) if settings.flame else None
         built = rig.start_run(machine, label, planned)
         result.runs.append(built.run)
@@ -140,7 +140,7 @@ def measure(
 def _profile(
     sampler: perf_record.Sampler, built: script.Rig[EgressRun], planned: rig.EgressPlan, to_profile: ToProfile
 ) -> None:
-    """Give each filter's series with the largest list that it loaded a profile of the client."""
+    """Profile the client under each filter, with the largest list that the filter loaded."""
     run = built.run
     pairs = zip(planned.cases, run.series, strict=True)
     largest = {series.filter: (case, series) for case, series in pairs if not series.not_loaded}

@@ -16,7 +16,7 @@ ROOM = 2
 #: The kernel's own limit on a hash map's buckets is 2^27.
 LARGEST_MAP = 1 << 26
 #: Far more than any filter but iptables takes to load, even under emulation.
-LOAD_PATIENCE_S = 600
+LOAD_TIMEOUT_S = 600
 NETFILTER_SCRIPT = Path(__file__).with_name("netfilter.sh")
 
 TOOLS = {"iptables": ["iptables-restore"], "ipset": ["ipset", "iptables-restore"]}
@@ -56,7 +56,7 @@ class FilterCase:
 
     @property
     def map_sizes(self) -> dict[int, int]:
-        """By prefix length. Empty for a filter without hash maps."""
+        """The capacity of the hash map for each prefix length. It is empty for a filter without hash maps."""
         counts = self.denylist.counts if self.filter in HASH_FILTERS else {}
         return {length: self.map_size or ROOM * count for length, count in counts.items()}
 
@@ -75,21 +75,21 @@ class FilterCase:
 
     @property
     def files(self) -> dict[str, Path | bytes]:
-        """What the machine needs in its work folder."""
+        """The files that the machine needs in its work folder."""
         own: dict[str, Path | bytes] = {self.object.name: self.object} if self.filter in _ATTACH else {}
         return own | ({} if self.filter == "none" else {self.list_file: self.denylist.text})
 
     def load(self, limit_s: float) -> list[RunnerRequest]:
-        """The commands that put the filter in force. `limit_s` bounds iptables' load of the list."""
+        """Return the requests that put the filter in force. `limit_s` bounds iptables' load of the list."""
         restore = "iptables-restore", "--wait", "--noflush"
         if self.filter == "iptables":
             return [requests.RunInside(round(limit_s * 1000), [*restore, f"{self.list_file}.iptables"])]
         if self.filter == "ipset":
             return [
                 requests.RunInside(
-                    LOAD_PATIENCE_S * 1000, ["ipset", "restore", "-file", f"{self.list_file}.ipset"]
+                    LOAD_TIMEOUT_S * 1000, ["ipset", "restore", "-file", f"{self.list_file}.ipset"]
                 ),
-                requests.RunInside(LOAD_PATIENCE_S * 1000, [*restore, "ipset.iptables"]),
+                requests.RunInside(LOAD_TIMEOUT_S * 1000, [*restore, "ipset.iptables"]),
             ]
         if self.filter == "none":
             return []
@@ -100,8 +100,8 @@ class FilterCase:
         ]
 
     def unload(self) -> list[RunnerRequest]:
-        """The commands that take it out. A cgroup, and what is attached to it, goes with its runner."""
+        """Return the requests that take the filter out. A cgroup and its program go with their runner."""
         if self.filter in TOOLS:
             argv = ["sh", NETFILTER_SCRIPT.name, "empty", self.filter]
-            return [requests.RunInside(LOAD_PATIENCE_S * 1000, argv)]
+            return [requests.RunInside(LOAD_TIMEOUT_S * 1000, argv)]
         return [requests.DetachTc()] if _ATTACH.get(self.filter) is requests.AttachTc else []

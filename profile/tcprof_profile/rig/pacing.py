@@ -1,4 +1,4 @@
-"""Whether iperf3 sleeps between paced packets. 3.16 and 3.17 spin, so their CPU use means nothing."""
+"""Check that iperf3 sleeps between paced packets. 3.16 and 3.17 spin, so their CPU use means nothing."""
 
 from typing import Any
 
@@ -7,13 +7,13 @@ from tcprof_kernels.host import Host
 from tcprof_profile.rig import script
 from tcprof_profile.rig.script import Rig, Script, Traffic
 
-#: So few that sending them takes about 1% of a CPU.
+#: This rate is so low that sending takes about 1% of a CPU.
 _PACKETS_PER_S = 500
 _WINDOW_S = 0.1
 
 
 def spins(rig: Rig[Any]) -> bool:
-    """For a rig with no filter. Under emulation even a trickle is hard work, so there it cannot tell."""
+    """Tell whether iperf3 spins in an unfiltered rig. Under emulation any traffic is hard work, so say no."""
     if rig.run.emulated:
         return False
     steps = Script(rig)

@@ -1,4 +1,4 @@
-"""The runner's commands that build the rig and send traffic across it. See runner/src/rig.h."""
+"""Build the rig and send traffic across it, through the runner. See runner/src/rig.h."""
 
 import errno
 import itertools
@@ -37,15 +37,15 @@ WARM_UP_S = 0.05
 RUNNER = (f"./{runner.NAME}",)
 
 R = TypeVar("R", bound=RigRun)
-#: Is told what a run will load, before it starts.
+#: A callback that is told what a run will load, before the run starts.
 Announce = Callable[[str], None]
 
 _MACS = {"client": "02:00:00:00:00:01", "server": "02:00:00:00:00:02"}
 _PORTS = range(5201, 30000)
-#: IP, and TCP with its timestamp option.
+#: The headers of IP, and of TCP with its timestamp option.
 _TCP_HEADER_BYTES = 52
-#: What the runner may wait beyond a window for the traffic to start, or to show itself.
-_PATIENCE_S = 120
+#: How long the runner may wait, beyond a window, for the traffic to start or to be counted.
+_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class Traffic:
 
 
 def needs(files: Files, *, more_tools: Sequence[str] = (), modules: Sequence[str] = (), mib: int) -> Needs:
-    """What a machine needs to run the rig, on top of which come the job's own files, tools and modules."""
+    """List what a machine needs to run the rig, along with the job's own files, tools and modules."""
     programs = ["iperf3", "ip", *more_tools]
     for name in programs:
         tools.require(name, "measure under traffic")
@@ -89,7 +89,9 @@ def fill(
     job: Callable[[Machine, str], None],
 ) -> None:
     """Run a job that adds to `result` on each kernel. Rounds are long, so even one is worth keeping."""
-    filling = rounds.Filling(result, lambda: (each.rounds for run in result.runs for each in run.series), 1)
+    filling = rounds.Filling(
+        result, lambda: (series.rounds for run in result.runs for series in run.series), 1
+    )
     try:
         filling.on_each(kernels, needs, job, lambda label, why: result.failures.append(f"{label}: {why}"))
     finally:
@@ -106,7 +108,7 @@ def forecast(kernels: Sequence[Kernel], loads: str, traffic_s: float) -> str:
 
 
 def versions(machine: Machine, more_tools: Sequence[str] = ()) -> dict[str, str]:
-    """Of iperf3, and of these tools."""
+    """Ask iperf3 and each of `more_tools` for its version."""
     return {
         name: machine.run([name, "--version"], timeout=60).text.partition("\n")[0]
         for name in ("iperf3", *more_tools)
@@ -123,9 +125,9 @@ class Rig(Generic[R]):
         self, machine: Machine, run: R, traffic: Traffic, server: str = SERVER, others: Sequence[str] = ()
     ) -> None:
         self.machine, self.run, self.traffic, self.server = machine, run, traffic, server
-        #: A new one for each run of iperf3, since the sockets of the one before may linger.
+        #: Each run of iperf3 takes a new port, since the sockets of the run before may linger.
         self.ports = itertools.cycle(_PORTS)
-        made = _execute(machine, [requests.MakeRig()], _PATIENCE_S)
+        made = _execute(machine, [requests.MakeRig()], _TIMEOUT_S)
         self.holder = of_kind(made, HeldReply)[0].holder
         pair = f"client address {_MACS['client']} type veth peer name server address {_MACS['server']}"
         setup = Script(self)
@@ -144,11 +146,11 @@ class Script:
         self.rig, self.traffic = rig, rig.traffic
         #: For each run of iperf3, the payload of its UDP packets, or None for TCP.
         self._payloads: list[int | None] = []
-        self._limit_s: float = _PATIENCE_S
+        self._limit_s: float = _TIMEOUT_S
         self.commands: list[RunnerRequest] = [requests.EnterRig(rig.holder, rig.traffic.cpu_id)]
 
     def add(self, *commands: RunnerRequest, limit_s: float = 0) -> None:
-        """`limit_s` is how long these commands may take, if that is more than a moment."""
+        """Append commands. `limit_s` is how long they may take, if that is more than a moment."""
         self.commands += commands
         self._limit_s += limit_s
 
@@ -156,22 +158,22 @@ class Script:
         """Add a run of iperf3, at this many bits per second or else as fast as it can. See `flows`."""
         window_s = duration_s or self.traffic.duration_s
         length = self.traffic.length or (DEFAULT_LENGTH if protocol == "udp" else None)
-        options: list[str | int] = ["-t", math.ceil(window_s) + _PATIENCE_S, "-b", bandwidth]
+        options: list[str | int] = ["-t", math.ceil(window_s) + _TIMEOUT_S, "-b", bandwidth]
         options += ["-u"] if protocol == "udp" else []
         options += ["-l", length] if length else []
         times = round(WARM_UP_S * 1000), round(window_s * 1000)
         self._payloads.append(length if protocol == "udp" else None)
         self.add(
             requests.SendTraffic(*times, self.rig.server, next(self.rig.ports), options),
-            limit_s=window_s + _PATIENCE_S,
+            limit_s=window_s + _TIMEOUT_S,
         )
 
     def flows(self, replies: Iterable[Reply]) -> list[Flow]:
-        """One for each `send`."""
+        """Read one flow from the replies for each call of `send`."""
         return [_flow(*pair) for pair in zip(of_kind(replies, TrafficReply), self._payloads, strict=True)]
 
     def run(self, argv: Sequence[str] = RUNNER) -> list[Reply]:
-        """Run it, and note in the rig's run the CPUs that it used and whether its programs were compiled."""
+        """Run the script. Note in the rig's run which CPUs it used and whether its programs were JITed."""
         run, replies = self.rig.run, _execute(self.rig.machine, self.commands, self._limit_s, argv)
         run.client_cpu = timing.pinned_cpu(replies)
         run.server_cpu = of_kind(replies, PinnedReply)[0].server_cpu
@@ -205,15 +207,15 @@ def _flow(reply: TrafficReply, udp_payload: int | None) -> Flow:
 
 
 def _remedy(errors: Sequence[ErrorReply]) -> str:
-    if any(each.errno == errno.ESRCH for each in errors):
+    if any(error.errno == errno.ESRCH for error in errors):
         return "Run again."
-    if any(each.request == requests.SendTraffic.__struct_config__.tag for each in errors):
+    if any(error.request == requests.SendTraffic.__struct_config__.tag for error in errors):
         return "Check that iperf3 works on that machine and that nothing stops it, and run again."
     return "Use a kernel that has network namespaces, veth, tc and cgroup v2, such as debian:bookworm."
 
 
 def _configure(side: str, own: Iterable[str], peers: Iterable[str], *first: str) -> RunnerRequest:
-    # Host routes alone, so that nothing else can be addressed. No ARP or IPv6 adds to the counts.
+    # Add only host routes, so that nothing else can be addressed. No ARP or IPv6 adds to the counts.
     lines = [*first, f"link set {side} addrgenmode none", f"link set {side} up", "link set lo up"]
     lines += [f"address add {address}/32 dev {side}" for address in own]
     mac = _MACS["server" if side == "client" else "client"]

@@ -1,4 +1,4 @@
-"""Times the rulesets on the receiving veth, by every method that the kernel allows."""
+"""Time the rulesets on the receiving veth, by every method that the kernel allows."""
 
 import errno
 import struct
@@ -10,13 +10,7 @@ from typing import NamedTuple
 from tcprof_bpf.rulesets import builds as rulesets
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import (
-    CountersReply,
-    Refusal,
-    RunTimeReply,
-    UnavailableReply,
-    of_kind,
-)
+from tcprof_bpf.runner.replies import CountersReply, Refusal, RunTimeReply, UnavailableReply, of_kind
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Batch
@@ -34,7 +28,7 @@ from tcprof_profile.rounds import Instrument, Turn
 _METHODS = ("throughput", "timestamps", "stats", "kprobes")
 _PROOF_S = 0.01
 _TEST_RUN_BATCHES = 9
-_LACKING = {
+_UNAVAILABLE_REASONS = {
     "stats": "this kernel refuses BPF_ENABLE_STATS ({}), which came in Linux 5.8",
     "kprobes": "this kernel refuses a kprobe on it ({}); a guest such as debian:bookworm takes one",
 }
@@ -64,7 +58,7 @@ class XdpPlan:
 
     @cached_property
     def builds(self) -> dict[tuple[str, str], Workload]:
-        """The programs of each method and of the proof, by that and the layout."""
+        """The programs to load, by method and layout. The proof counts as a method here."""
         flags = {
             "throughput": [],
             "stats": [],
@@ -85,7 +79,7 @@ class XdpPlan:
         }
 
     def traffic_s(self, methods: int = len(_METHODS)) -> float:
-        """For how long traffic flows on one kernel."""
+        """Return the seconds for which traffic flows on one kernel."""
         trials = self.traffic.rounds * methods * len(LAYOUTS)
         return trials * (script.WARM_UP_S + self.traffic.duration_s) + len(LAYOUTS) * (
             script.WARM_UP_S + _PROOF_S
@@ -111,13 +105,15 @@ def start_run(machine: Machine, kernel: str, plan: XdpPlan) -> Rig[XdpRun]:
     for reply in runner.execute(machine, trial, timeout=120):
         assert isinstance(reply, UnavailableReply | Refusal)
         method = reply.method if isinstance(reply, UnavailableReply) else "kprobes"
-        run.unavailable[method] = _LACKING[method].format(errno.errorcode.get(reply.errno, "no reason"))
+        run.unavailable[method] = _UNAVAILABLE_REASONS[method].format(
+            errno.errorcode.get(reply.errno, "no reason")
+        )
     return rig
 
 
 @dataclass
 class _Layouts(Instrument[XdpRound]):
-    """Each layout by each method that the machine allows."""
+    """Times each layout by each method that the machine allows."""
 
     rig: Rig[XdpRun]
     plan: XdpPlan
@@ -128,7 +124,7 @@ class _Layouts(Instrument[XdpRound]):
         return [series.rounds for series in self.rig.run.series]
 
     def take(self, turn: Turn) -> list[XdpRound]:
-        # Back and forth, so that a steady drift favours no layout and no method.
+        # Reverse the order in every other round, so that a steady drift favours no layout and no method.
         step = -1 if turn.number % 2 else 1
         trials: dict[str, dict[str, XdpTrial]] = {layout: {} for layout in LAYOUTS}
         for method in self.methods[::step]:
@@ -137,7 +133,9 @@ class _Layouts(Instrument[XdpRound]):
                 trials[layout][method] = _trial(method, *readings)
         batches, taken = _test_runs(self.rig.machine, self.plan, self.methods), []
         for layout in LAYOUTS:
-            own = {method: each for (method, of), each in batches.items() if of == layout}
+            own = {
+                method: timed for (method, timed_layout), timed in batches.items() if timed_layout == layout
+            }
             taken.append(XdpRound(test_run=own.pop("throughput"), instrumented=own, trials=trials[layout]))
         return taken
 
@@ -214,7 +212,7 @@ def _trial(method: str, flow: Flow, counters: _Counters, stats: RunTimeReply) ->
 
 
 def _test_runs(machine: Machine, plan: XdpPlan, methods: Sequence[str]) -> dict[tuple[str, str], list[Batch]]:
-    """Of the very programs whose throughput is measured, and of the empty one under each instrument."""
+    """Time test runs of the throughput programs, and of the empty program under each instrument."""
     # Statistics come last, because they stay on.
     keys = [("throughput", layout) for layout in LAYOUTS]
     keys += [(method, "empty") for method in ("timestamps", "stats") if method in methods]

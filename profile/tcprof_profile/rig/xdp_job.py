@@ -1,4 +1,4 @@
-"""From the settings of `xdp` to its result."""
+"""Plan and run `xdp`, from its settings to its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class XdpSettings:
     keys: str = "direct"
     seed: int = 1
     protocol: str = "tcp"
-    #: Polls are averaged apart below and above this many microseconds.
+    #: Polls shorter than this many microseconds are averaged apart from the longer ones.
     threshold_us: float = 16
     rounds: int = 24
     duration_s: float = 0.5
@@ -33,7 +33,7 @@ class XdpSettings:
 
 
 def plan(settings: XdpSettings) -> rig.XdpPlan:
-    """What the settings ask for. Raises BadInput if they make no sense."""
+    """Turn the settings into a plan. Raise BadInput if they make no sense."""
     if settings.rulesets < 2:
         raise BadInput(f"a chain of {settings.rulesets} has no tail call", "Give --rulesets 2 or more.")
     if settings.protocol.lower() not in PROTOCOLS:
