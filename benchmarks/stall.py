@@ -1,13 +1,12 @@
 """Takes apart the edit that explain makes to v5.10, which both moves the counter and widens its store."""
 
-from tcprof.engine import replay
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_core.estimates import drifting_mean
 from tcprof_jit.image import shipped
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile import rounds
-from tcprof_profile.replay import subjects
+from tcprof_profile.replay import series, subjects
 from tcprof_profile.replay.chain import proof
 from tcprof_profile.replay.sandbox.confinement import Conditions
 
@@ -21,7 +20,7 @@ EDITS = {
 
 
 def main() -> None:
-    original = replay.prove(shipped.load("v5.10"), "direct")
+    original = series.prove(shipped.load("v5.10"), "direct")
     chain = original.chain
     texts = {Place(each.index, op.label): text.text(op.line) for each in chain.routines for op in each.filled}
     family = []

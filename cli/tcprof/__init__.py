@@ -1,3 +1,3 @@
 """What an eBPF tail call costs, what changed between two kernels, and why."""
 
-__version__ = "0.1.0"
+from tcprof_core import __version__ as __version__

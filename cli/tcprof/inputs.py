@@ -35,6 +35,11 @@ def saved_format(spec: str) -> str | None:
     return saved.format_of(path) if (path := _file(spec)) else None
 
 
+def is_trace(spec: str) -> bool:
+    """Tell whether an argument names a saved trace, or one that ships with tcprof."""
+    return saved_format(spec) == "tcprof-trace"
+
+
 def document(spec: str, kind: type[saved.D]) -> saved.D | None:
     """The saved document that an argument names, if it is of this kind."""
     return saved.load(_file(spec) or Path(spec), kind) if saved_format(spec) == kind.FORMAT else None

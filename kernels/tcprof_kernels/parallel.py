@@ -12,6 +12,7 @@ from tcprof_kernels import cancel
 from tcprof_kernels.machine import Kernel
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Kernel)
 
 #: Guests that boot at once, however many CPUs there are: each takes half a gigabyte or more.
 _MOST_GUESTS = 8
@@ -34,7 +35,7 @@ def values(outcomes: Sequence[JobOutcome[T]]) -> list[T]:
     return [cast(T, outcome.value) for outcome in outcomes]
 
 
-def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bool) -> list[JobOutcome[T]]:
+def on_each(kernels: Sequence[K], job: Callable[[K], T], *, timing: bool) -> list[JobOutcome[T]]:
     """The outcomes, in the order of `kernels`.
 
     Kernels of one computer take turns if the job is `timing` something. Different computers work at once,
@@ -87,10 +88,10 @@ def on_each(kernels: Sequence[Kernel], job: Callable[[Kernel], T], *, timing: bo
     return [outcomes[index] for index in range(len(kernels))]
 
 
-def _within_forks(kernels: Sequence[Kernel], job: Callable[[Kernel], T]) -> Callable[[Kernel], T]:
+def _within_forks(kernels: Sequence[K], job: Callable[[K], T]) -> Callable[[K], T]:
     forks = threading.Semaphore(min((each.member.forks for each in kernels if each.member), default=1))
 
-    def limited(kernel: Kernel) -> T:
+    def limited(kernel: K) -> T:
         while not forks.acquire(timeout=cancel.POLL_S):
             cancel.check()
         try:

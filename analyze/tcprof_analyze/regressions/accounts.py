@@ -8,6 +8,7 @@ from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 from tcprof_jit.verify import verdict
 
@@ -53,7 +54,7 @@ class VerifiedComparisons(Comparisons, kw_only=True):
 def account(
     side: str,
     verification: Verification,
-    recording: Recording | None = None,
+    recording: Recording | Trace | None = None,
     series: Sequence[Series] = (),
     timed_on: KernelFacts | None = None,
 ) -> KernelAccount:

@@ -1,16 +1,12 @@
-"""The first of an ordered list of sides at which a measure changes."""
+"""The search of `bisect`, and its result."""
 
-import dataclasses
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from enum import StrEnum
 
 import msgspec
 
-from tcprof_analyze.regressions.checking import Gate
 from tcprof_analyze.regressions.gates import Judgement, Measure, Verdict
-from tcprof_analyze.regressions.sides import Side
 from tcprof_core.documents.verification import Verification
-from tcprof_core.errors import BadInput, CannotMeasure
 
 
 class Skip(StrEnum):
@@ -57,90 +53,33 @@ def search(count: int, free: Collection[int], changed: Callable[[int], bool | No
     low, high = 0, count
     left = list(range(1, count))
     while left:
-        index = next((each for each in left if each in free), left[(len(left) - 1) // 2])
+        index = next((at for at in left if at in free), left[(len(left) - 1) // 2])
         answer = changed(index)
         if answer is not None:
             low, high = (low, index) if answer else (index, high)
-        left = [each for each in left if low < each < high and each != index]
+        left = [at for at in left if low < at < high and at != index]
     return low, high
 
 
-def bisect(sides: Sequence[Side], gate: Gate) -> Bisection:
-    """Find the first side that differs from the one at the start, for better or for worse."""
-    start, specs = sides[0], [side.spec for side in sides]
-    # One kernel that can only be replayed decides it for all, so that every step measures the same thing.
-    gate = dataclasses.replace(
-        gate, replay=not all(side.in_kernel for side in sides), either_way=True, in_step=False
-    )
-    by_code = gate.measure != "time" or gate.replay
-    saved = next((side.trace() for side in sides if side.is_trace), None)
-    by_trace = by_code and gate.measure != "kind" and (saved is not None or start.needs_trace)
-    # A failure of the first kernel must end the search, not skip each of the others.
-    if by_trace:
-        start.trace(like=saved)
-    elif by_code and not start.verification.broken:
-        for shape in gate.shapes:
-            start.recording.shape(shape)
-    steps: list[BisectionStep] = []
-    warnings: list[str] = []
-
-    def changed(index: int) -> bool | None:
-        try:
-            if by_trace:
-                _trace(sides[index], start)
-            checks, notes = gate.judge(start, sides[index])
-        except CannotMeasure as error:
-            if not by_code and not start.series:
-                raise
-            steps.append(BisectionStep(kernel=specs[index], changed=None, reason=error.message))
-        else:
-            steps.append(_step(specs[index], checks, gate.limit))
-            warnings.extend([*notes, *_doubts(steps[-1], gate.limit)])
-        return steps[-1].changed
-
-    low, high = search(len(sides), [n for n, side in enumerate(sides) if not side.live], changed)
-    asked = {start.spec, *(step.kernel for step in steps)}
-    broken = {step.kernel for step in steps if any(each.verdict is Verdict.BROKEN for each in step.checks)}
-    return Bisection(
-        measure=gate.measure,
-        min_change=gate.limit,
-        kernels=specs,
-        first_changed=specs[high] if high < len(specs) else None,
-        last_unchanged=specs[low],
-        undecided=specs[low + 1 : high],
-        started=[side.spec for side in sides if side.live and side.spec in asked],
-        steps=steps,
-        warnings=list(dict.fromkeys(warnings)),
-        broken=[side.verification for side in sides if side.spec in broken],
-    )
-
-
-def _trace(side: Side, start: Side) -> None:
-    """A kernel that rejects the programs is skipped, and is not judged in another way than the rest."""
-    try:
-        if side.live and not side.verification.broken:
-            side.trace(like=start.trace())
-    except BadInput as error:
-        raise CannotMeasure(error.message, error.remedy) from error
-
-
-def _step(kernel: str, checks: list[Judgement], min_change: float) -> BisectionStep:
-    if any(each.differs for each in checks):
+def step(kernel: str, checks: list[Judgement], min_change: float) -> BisectionStep:
+    """Sum up the judgements of one kernel."""
+    if any(check.differs for check in checks):
         return BisectionStep(kernel=kernel, changed=True, checks=checks)
-    if any(each.verdict is Verdict.UNSEEN for each in checks):
+    if any(check.verdict is Verdict.UNSEEN for check in checks):
         return BisectionStep(kernel=kernel, changed=None, checks=checks, reason=Skip.UNSEEN)
     # It seems to have moved by more than counts, and by more than noise, but that is not certain.
-    changes = [each.change for each in checks if each.change and each.change.margin]
+    changes = [check.change for check in checks if check.change and check.change.margin]
     if any(abs(change.value) > min_change and not change.includes_zero for change in changes):
         return BisectionStep(kernel=kernel, changed=None, checks=checks, reason=Skip.TOO_CLOSE)
     return BisectionStep(kernel=kernel, changed=False, checks=checks)
 
 
-def _doubts(step: BisectionStep, min_change: float) -> Iterator[str]:
-    for each in step.checks:
-        if step.changed is False and each.leaves_open(min_change, either_way=True):
-            code = " Its JIT code is identical." if each.same_code else ""
+def warnings_of(step: BisectionStep, min_change: float) -> Iterator[str]:
+    """Warn where a kernel counts as the same only because its time is noisy."""
+    for check in step.checks:
+        if step.changed is False and check.leaves_open(min_change, either_way=True):
+            code = " Its JIT code is identical." if check.same_code else ""
             yield (
-                f"{step.kernel} counts as the same, but its time ({each.label}, {each.how}) is too noisy to "
-                f"rule out a change beyond {min_change * 100:g}%.{code}"
+                f"{step.kernel} counts as the same, but its time ({check.label}, {check.how}) is too noisy "
+                f"to rule out a change beyond {min_change * 100:g}%.{code}"
             )

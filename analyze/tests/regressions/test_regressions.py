@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tcprof import api, main
-from tcprof.engine import replay, run
+from tcprof.engine import run
+from tcprof.engine.subjects import ChainSubject
 from tcprof_analyze.regressions.bisection import search
 from tcprof_bpf import build
 from tcprof_core import saved
@@ -62,7 +63,7 @@ def result(tmp_path):
 @pytest.fixture
 def replayed_costs(monkeypatch):
     """Replay runs as ever, but then a call is made to cost 1 ns for each of its instructions."""
-    real = replay.replay
+    real = ChainSubject.time
 
     def fixed(*arguments, **options):
         measurement = real(*arguments, **options)
@@ -71,7 +72,7 @@ def replayed_costs(monkeypatch):
                 batch.ns = 20 + series.instructions_per_call * batch.depth
         return measurement
 
-    monkeypatch.setattr(replay, "replay", fixed)
+    monkeypatch.setattr(ChainSubject, "time", staticmethod(fixed))
 
 
 def test_compare_gives_the_difference_and_both_tests(ask, result):
@@ -246,7 +247,7 @@ def test_an_interrupted_replay_gives_no_verdict(ask, monkeypatch, command):
     def interrupted(*arguments, **options):
         raise Unfinished(replace(saved.load(SAMPLE, Measurement), complete=False))
 
-    monkeypatch.setattr(replay, "replay", interrupted)
+    monkeypatch.setattr(ChainSubject, "time", staticmethod(interrupted))
     assert ask(*command, "v5.9", "v5.10")[:2] == (130, None)
 
 

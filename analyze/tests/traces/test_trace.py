@@ -170,7 +170,7 @@ def test_a_line_that_moved_is_the_same_line():
         (["trace", NEW, "--first-packet"], "is a saved trace, so --first-packet does not apply"),
         (["trace", "ssh://127.0.0.1:1", "--dry-run"], "needs an emulated guest"),
         (["trace", "debian:trixie", "--cpu", "host", "--dry-run"], "no CPU model named host"),
-        (["compare", NEW, "v5.10"], "only with another trace"),
+        (["compare", NEW, "v5.10"], "v5.10 is a recording, and cannot stand beside a trace"),
         (["diff-jit", OLD, NEW], "is a trace"),
     ],
 )

@@ -63,7 +63,7 @@ def check(
       tcprof check --baseline old.o --object new.o debian:trixie --measure kind
     """
     from tcprof.engine import check as workflow
-    from tcprof.engine import run, workloads
+    from tcprof.engine import run, sides, workloads
     from tcprof_analyze.present import gates
 
     limit = workflow.parse_share("--max-regression", max_regression)
@@ -74,7 +74,7 @@ def check(
     named = shape or choice != NO_OBJECT
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
-    before = workflow.other_build(baseline, choice, measure) if is_build else baseline
+    before = sides.other_build(baseline, choice, any_entry=measure == "kind") if is_build else baseline
     result = workflow.check(
         before,
         kernel,

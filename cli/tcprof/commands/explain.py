@@ -44,7 +44,6 @@ def explain(
       tcprof explain balancer-6.1 balancer-6.12
     """
     from tcprof.engine import explain as workflow
-    from tcprof.engine.trace import is_trace
     from tcprof_analyze.explanation import findings, packets
     from tcprof_analyze.present import explanation, packet_explanation
     from tcprof_core.documents.experiment import Experiment
@@ -56,7 +55,7 @@ def explain(
             return packet_explanation.present(packets.explain(experiment))
         return explanation.present(findings.explain(experiment))
 
-    if b is None and not is_trace(a) and (choice == NO_OBJECT or inputs.saved_format(a)):
+    if b is None and not inputs.is_trace(a) and (choice == NO_OBJECT or inputs.saved_format(a)):
         if (shown := inputs.document(a, Experiment)) is None:
             raise BadInput(f"{a} is not a saved explanation", "Name two kernels: tcprof explain v5.9 v5.10")
         if (shape, depths, budget, cpu_id, choice) != (None, None, None, None, NO_OBJECT):

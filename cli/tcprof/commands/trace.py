@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tcprof import inputs
 from tcprof.commands import dry_run, groups, options
 from tcprof.finish import Outputs, show
 from tcprof_core import files, saved
@@ -48,24 +49,21 @@ def trace(
       tcprof trace debian:trixie --baseline old.o --object new.o
     """
     from tcprof.engine import trace as workflow
+    from tcprof.engine.sources import Source
     from tcprof_analyze.present.trace import present
 
     if access.accel == "kvm":
         raise BadInput("a trace is made under emulation, so --accel kvm does not apply", "Leave it out.")
     if access.dry_run:
-        dry_run.show(
-            [spec for spec in kernels if not workflow.is_trace(spec)], access, choice, workflow.guest_for
-        )
+        booted = [spec for spec in kernels if not inputs.is_trace(spec)]
+        dry_run.show(booted, access, choice, lambda spec, access: Source(spec, None, access).guest())
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)
-    if baseline:
-        found = workflow.of_builds(kernels, baseline, choice, access, first_packet=first_packet)
-    else:
-        found = workflow.traces(kernels, choice, access, first_packet=first_packet)
-    for path, each in zip(paths, found, strict=False):
-        outputs.write(path, saved.encode(each), "saved")
-    show(present(found, full=full), outputs)
+    traces = workflow.from_options(kernels, choice, access, baseline=baseline, first_packet=first_packet)
+    for path, made in zip(paths, traces, strict=False):
+        outputs.write(path, saved.encode(made), "saved")
+    show(present(traces, full=full), outputs)
 
 
 def _paths(labels: Sequence[str], outputs: Outputs) -> list[Path]:
@@ -73,7 +71,7 @@ def _paths(labels: Sequence[str], outputs: Outputs) -> list[Path]:
     if (output := outputs.output) is None:
         return []
     paths = [output]
-    if labels[1:] or output.is_dir():
+    if len(labels) > 1 or output.is_dir():
         stem = output.with_suffix("") if output.suffix == ".json" else output / "trace"
         names = (Path(label).name.removesuffix(".json") for label in labels)
         plain = (re.sub(r"[^\w.]+", "-", name, flags=re.ASCII)[:60] for name in names)

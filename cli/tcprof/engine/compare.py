@@ -4,95 +4,140 @@ import typing
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from tcprof import inputs
-from tcprof.engine import resolve, run, sides, trace
+from tcprof.engine import open, resolve, run, sides
+from tcprof.engine.alike import Timed, Timer
+from tcprof.engine.gate import timing_options
+from tcprof.engine.sides import Side
+from tcprof.engine.sources import Source, sources_of
+from tcprof.engine.subjects import PacketSubject, Subject
 from tcprof_analyze.regressions import accounts, trace_gates
 from tcprof_analyze.regressions.accounts import KernelAccount, VerifiedComparisons
 from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_analyze.regressions.results import Comparable, between, narrowed, quantities, within
-from tcprof_analyze.regressions.sides import time_alike
+from tcprof_analyze.regressions.trace_gates import TraceComparisons
 from tcprof_bpf import chain
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.workload import Workload
 from tcprof_core import saved
-from tcprof_core.documents.measurement import Measurement, Series
-from tcprof_core.documents.recording import SHAPES, Recording
+from tcprof_core.documents.measurement import Measurement
+from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
+from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput
 from tcprof_jit.verify import verdict
 
 
 def compare(
-    a: str,
+    a: str | Workload,
     b: str | None = None,
     workloads: Sequence[Workload] | None = None,
     settings: run.RunSettings = run.DEFAULT_SETTINGS,
     access: resolve.Access = resolve.DEFAULT_ACCESS,
     *,
     every_shape: bool = False,
+    choice: ObjectChoice = NO_OBJECT,
 ) -> VerifiedComparisons:
-    """Saved results are compared as they are, and kernels are timed first, both in the same way.
+    """Compare saved results as they are, and kernels by timing both in the same way.
 
-    With no `b`, `a` is a saved result whose other kernels are held against its first. If a kernel fails
-    a check of `verify`, the result is `broken` and holds no comparisons. With `every_shape` and no
-    `workloads`, kernels are timed in all the tail-call shapes that both have, and not only in the direct one.
+    With no `b`, `a` is a saved result whose other kernels are held against its first. As in `check`, an `a`
+    that is a workload is another build of the object, and `b` loads both. If a kernel fails a check of
+    `verify`, the result is `broken` and holds no comparisons. With `every_shape` and no `workloads`,
+    kernels are timed in all the tail-call shapes that both have, and not only in the direct one.
     """
     run.check_seconds("--budget", settings.budget_s)
-    meter, shapes = sides.HostMeter(settings), [each.shape for each in workloads or ()]
-
-    def chosen(result: Comparable) -> Comparable:
-        return narrowed(result, shapes, meter.depths) if isinstance(result, Measurement) else result
-
-    if any(map(trace.is_trace, (a, b or a))):
-        if not (b and trace.is_trace(a) and trace.is_trace(b)):
-            raise BadInput("a trace compares only with another trace", "Save two with `tcprof trace -o`.")
-        if every_shape:
-            raise BadInput(
-                "a table for a cover letter is of times, and traces hold none", "Leave out --format."
-            )
-        return trace_gates.compare(*trace.trace([a, b]))
-    first = read(a)
-    if b is None:
-        report = within(first and chosen(first), a)
-        one, *others = _saved("B", first and chosen(first), a)
-        one.side = "A"
-        return _unless_broken(report, [one, *others])
-    second = read(b)
-    if first and second and type(first) is type(second):
-        first, second = chosen(first), chosen(second)
-        return _unless_broken(between(first, second), [*_saved("A", first, a), *_saved("B", second, b)])
+    if isinstance(a, Workload):
+        return _timed(sides.of_builds(b or "host", a, workloads, access), [a.shape], settings)
+    shapes = [workload.shape for workload in workloads or ()]
+    if b and inputs.is_trace(a) and inputs.is_trace(b) and not every_shape:
+        return _counted(sources_of([a, b]), shapes, settings)
+    first, second = read(a), read(b) if b else None
+    if b is None or (first and second and type(first) is type(second)):
+        return _as_saved((a, first), (b, second), shapes, settings)
     for spec, result, other in (a, first, b), (b, second, a):
         if result and not isinstance(result, Measurement):
             raise BadInput(
                 f"{spec} is a {result.FORMAT} file, and {other} is not",
                 "Give two results of the same command, each saved with -o.",
             )
-    both = sides.KernelSide(a, settings, access, prefer=b), sides.KernelSide(b, settings, access, prefer=a)
+    both = Side(a, access, b, choice), Side(b, access, a, choice)
     for side in both:
         if side.series and side.series[0].emulated:
             raise BadInput(
                 f"{side.spec} was timed under emulation, so it cannot be compared with a real timing",
                 f"Time both kernels' code on this CPU: tcprof replay {a} {b}",
             )
-    if every_shape and not workloads and all(side.live for side in both):
+    if every_shape and not workloads and all(side.kernel for side in both):
         workloads = [chain.workload(shape) for shape in SHAPES]
     shapes = sides.agree_on_shapes(both, workloads, every=every_shape)
     if every_shape and not workloads:
         shapes = [shape for shape in shapes if shape in SHAPES] or shapes
-    if any(side.verification.broken for side in both):
-        return accounts.joined(None, [_of_side("A", both[0], ()), _of_side("B", both[1], ())])
-    timed = time_alike(*both, shapes, meter)
-    return accounts.joined(
-        timed.compare(), [_of_side("A", both[0], timed.a), _of_side("B", both[1], timed.b)]
+    return _timed(both, shapes, settings)
+
+
+def _timed(both: Sequence[Side], shapes: Sequence[str], settings: run.RunSettings) -> VerifiedComparisons:
+    try:
+        timed = Timer(shapes, settings).time(*both)
+    except BrokenKernel:
+        return accounts.joined(None, _accounts(both))
+    return _with_counts(accounts.joined(timed.compare(), _accounts(both, timed)), timed.subjects)
+
+
+def _counted(both: Sequence[Source], shapes: list[str], settings: run.RunSettings) -> VerifiedComparisons:
+    """Compare two saved traces by their instructions, which takes no timing and so works on any machine."""
+    try:
+        subjects = baseline, candidate = open.subjects(both, "count")
+    except BrokenKernel:
+        return accounts.joined(None, _accounts(both))
+    options = {"--object" if shapes == [OBJECT] else "--shape": shapes, **timing_options(settings)}
+    ignored = open.idle_options("two saved traces are compared by their instructions", options)
+    warnings = [*candidate.beside(baseline, ())[1], *ignored]
+    report = accounts.joined(Comparisons(comparisons=[], warnings=warnings), _accounts(both))
+    return _with_counts(report, subjects)
+
+
+def _with_counts(report: VerifiedComparisons, subjects: Sequence[Subject]) -> VerifiedComparisons:
+    if traces := [subject.trace for subject in subjects if isinstance(subject, PacketSubject)]:
+        return TraceComparisons(**asdict(report), instructions=trace_gates.changes_between(*traces))
+    return report
+
+
+def _accounts(both: Sequence[Source], timed: Timed | None = None) -> list[KernelAccount]:
+    described = []
+    for letter, source, series in zip("AB", both, (timed.a, timed.b) if timed else ((), ()), strict=True):
+        verification = source.verification or verdict.untried(source.name, "it could not be opened")
+        described.append(accounts.account(letter, verification, source.checked, series))
+        described[-1].kernel = series[0].kernel if series else described[-1].kernel
+    return described
+
+
+def _as_saved(
+    a: tuple[str, Comparable | None],
+    b: tuple[str | None, Comparable | None],
+    shapes: Sequence[str],
+    settings: run.RunSettings,
+) -> VerifiedComparisons:
+    """Compare two saved results, or the kernels of one. Each is given with the argument that named it."""
+    depths = Timer(shapes, settings).depths
+    first, second = (
+        narrowed(result, shapes, depths) if isinstance(result, Measurement) else result
+        for _, result in (a, b)
     )
-
-
-def _of_side(letter: str, side: sides.KernelSide, series: Sequence[Series]) -> KernelAccount:
-    found = accounts.account(letter, side.verification, side.verified, series)
-    found.kernel = series[0].kernel if series else found.kernel
-    return found
+    if first and second and b[0]:
+        report = between(first, second)
+        kernels = [*_saved("A", first, a[0]), *_saved("B", second, b[0])]
+    else:
+        report, kernels = within(first, a[0]), _saved("B", first, a[0])
+        kernels[0].side = "A"
+    options = {"--budget": settings.budget_s, "--cpu-id": settings.cpu_id}
+    report.warnings += open.idle_options("saved results are compared as they were measured", options)
+    return accounts.joined(None if accounts.any_broken(kernels) else report, kernels)
 
 
 def _saved(letter: str, result: Comparable | None, spec: str) -> list[KernelAccount]:
-    machines = {each.kernel: each.machine for each in (quantities(result) if result else ())}
+    machines = {figure.kernel: figure.machine for figure in (quantities(result) if result else ())}
     if isinstance(result, Measurement):
         return [accounts.of_saved(letter, result, kernel, spec) for kernel in machines]
     return [
@@ -101,19 +146,15 @@ def _saved(letter: str, result: Comparable | None, spec: str) -> list[KernelAcco
     ]
 
 
-def _unless_broken(report: Comparisons, kernels: Sequence[KernelAccount]) -> VerifiedComparisons:
-    return accounts.joined(None if accounts.any_broken(kernels) else report, kernels)
-
-
 def read(spec: str) -> Comparable | None:
     """The saved result that `spec` names. None for any other KERNEL."""
-    found = inputs.saved_format(spec)
-    if found in (None, Recording.FORMAT):
+    saved_format = inputs.saved_format(spec)
+    if saved_format in (None, Recording.FORMAT, Trace.FORMAT):
         return None
     for kind in typing.get_args(Comparable):
-        if found == kind.FORMAT:
+        if saved_format == kind.FORMAT:
             return typing.cast(Comparable, saved.load(Path(spec), kind))
     raise BadInput(
-        f"{spec} is a {found} file, which holds no rounds to compare",
+        f"{spec} is a {saved_format} file, which holds no rounds to compare",
         "Give results of run, replay, rulesets, xdp or egress, or kernels.",
     )

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tcprof.engine import flame, resolve, run
+from tcprof.engine import resolve, run
+from tcprof.engine.subjects import analysed
 from tcprof_core.documents.egress import EgressResult
 from tcprof_profile.rig import egress_job
 from tcprof_profile.rig.egress_job import EgressSettings as EgressSettings
@@ -21,4 +22,4 @@ def egress(
 
     `announce` is told what the run will load, before it starts.
     """
-    return egress_job.measure(run.runnable(specs, access), settings, flame.analysed, announce)
+    return egress_job.measure(run.runnable(specs, access), settings, analysed, announce)

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-from tcprof.engine import packet_replay, replay, resolve, run
-from tcprof_analyze.explanation import findings
+from tcprof.engine import open, resolve, run
+from tcprof.engine.sources import sources_of
+from tcprof.engine.subjects import Timing
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
-from tcprof_jit.verify import verdict
-from tcprof_profile.experiment import trials
-from tcprof_profile.replay import subjects
 from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.subjects import choose_cpu
 
 
 def explain(
@@ -36,17 +35,10 @@ def explain(
     run.check_seconds("--budget", budget_s)
     if depths is not None and len(depths) < 2:
         raise BadInput("a time per call takes two or more depths", "Give more --depths.")
-    conditions = Conditions(subjects.choose_cpu(cpu_id))
-    code = replay.replayable([a] if b is None else [a, b], workloads, access, depths)
-    if code.traces:
-        from tcprof.engine import packet_explain
-
-        packet_replay.check_shapes([shape] if shape else [])
-        return packet_explain.explain(code.traces, conditions, budget_s)
-    if len(found := code.recordings) < 2:
-        raise BadInput(f"only a trace is explained alone. {code.untraced}".rstrip(), "Name a second kernel.")
-    shape = workloads[0].shape if workloads else shape or found[0].default_shape
-    experiment = trials.conduct(found, shape, depths, conditions, budget_s, findings.in_doubt)
-    experiment.notes += verdict.out_of_date(found)
-    experiment.notes += filter(None, [code.untraced])
-    return experiment
+    conditions = Conditions(choose_cpu(cpu_id))
+    shapes = [workloads[0].shape] if workloads else [shape] if shape else []
+    sources = sources_of([a] if b is None else [a, b], workloads, access)
+    subjects = open.subjects(sources, "time", shapes=shapes, depths=depths)
+    return subjects[0].edit(
+        subjects, Timing(conditions=conditions, shapes=shapes, depths=depths, budget_s=budget_s)
+    )

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tcprof.engine import jit, packet_explain, resolve, trace, workloads
-from tcprof.engine.replay import replayable
+from tcprof import inputs
+from tcprof.engine import jit, open, resolve, trace, workloads
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
-from tcprof_analyze.calls import attribution, samples
+from tcprof.engine.sources import sources_of
+from tcprof.engine.subjects import analysed
 from tcprof_analyze.traces import graph
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
@@ -17,6 +18,7 @@ from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 from tcprof_flame import units
+from tcprof_jit.record import sound
 from tcprof_kernels.machine import Kernel, Machine, Needs
 from tcprof_profile.sampling import perf_record, sampled
 from tcprof_profile.sampling.perf_record import Sampling as Sampling
@@ -45,7 +47,7 @@ def profiles(
     beside: Sequence[Profile] = (),
 ) -> Iterator[Profile]:
     """Each kernel's profile, as it is taken. All must be comparable, with those `beside` too."""
-    if request.exact or any(map(trace.is_trace, specs)):
+    if request.exact or any(map(inputs.is_trace, specs)):
         return _traced(specs, request, access)
     own_object = request.choice != workloads.NO_OBJECT
     if request.selector and (request.shape or own_object or request.replay):
@@ -89,7 +91,7 @@ def _traced(specs: Sequence[str], request: FlameRequest, access: Access) -> Iter
             "a trace counts an object's instructions, and takes no samples",
             "Add --replay to sample its time, or leave out --duration, --frequency and --event.",
         )
-    traces = trace.traces(specs, request.choice, access)
+    traces = trace.from_options(specs, request.choice, access)
     if request.replay:
         return (profile(each, sampling=request.sampling) for each in traces)
     return map(graph.profile, traces)
@@ -109,24 +111,15 @@ def profile(
     A kernel that can run is profiled inside, unless `replay` is set. A recording is replayed on this CPU.
     So is a trace, and with `replay`, an object whose path needs one.
     """
-    own = [workload] if workload else None
-    if isinstance(source, Trace) or (isinstance(source, str) and (replay or trace.is_trace(source))):
-        code = replayable([source], own, access, verify=False)
-        if code.traces:
-            return packet_explain.profile(code.traces[0], packet_explain.sample(code.traces[0], sampling))
-        source = code.recordings[0]
     shape = workload.shape if workload else shape
-    kernel = resolve.kernel_or_none(source, access) if isinstance(source, str) else None
-    if kernel and not replay:
-        workload = workload or workloads.choose([shape])[0]
-        needs = perf_record.needs(runner.needs([workload]))
-        with progress.task(f"profiling {kernel.label}"), kernel.start(needs) as machine:
-            taken = sampled.in_kernel(machine, kernel.label, workload, sampling)
-        return analysed(taken)
-    recording = resolve.recording(source, own, access) if isinstance(source, str) else source
-    label = recording.name
-    with progress.task(f"profiling the replay of {label}"):
-        return analysed(sampled.replayed(recording, shape, sampling))
+    [opened] = sources_of([source], [workload] if workload else None, access)
+    if opened.kernel is None or replay:
+        return open.subjects([opened], "time")[0].sample(shape, sampling)
+    kernel, workload = opened.kernel, workload or workloads.choose([shape])[0]
+    needs = perf_record.needs(runner.needs([workload]))
+    with progress.task(f"profiling {kernel.label}"), sound.start(kernel, needs) as (machine, _):
+        taken = sampled.in_kernel(machine, kernel.label, workload, sampling)
+    return analysed(taken)
 
 
 def watch(machine: Machine, label: str, selector: Selector, sampling: Sampling = DEFAULT_SAMPLING) -> Profile:
@@ -137,16 +130,3 @@ def watch(machine: Machine, label: str, selector: Selector, sampling: Sampling =
 
 def watch_needs() -> Needs:
     return perf_record.needs(Needs(files=runner.files()))
-
-
-def analysed(taken: sampled.Sampled) -> Profile:
-    code = None
-    if taken.recording:
-        code = attribution.CodeMap(
-            taken.recording,
-            taken.profile.shape,
-            placed=taken.placed,
-            executed=taken.executed,
-            programs=taken.programs,
-        )
-    return samples.fill(taken.profile, taken.capture.text, code, taken.path)

@@ -5,12 +5,14 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from tcprof import __version__
-from tcprof.engine import explain, flame, jit, packet_explain, packet_replay, replay, resolve, run
+from tcprof.engine import explain, flame, open, packet_explain, replay, resolve, run
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
+from tcprof.engine.sources import sources_of
+from tcprof.engine.subjects import ChainSubject, PacketSubject
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools
@@ -20,8 +22,7 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
 from tcprof_jit.diff.changes import diff
-from tcprof_jit.verify import verdict
-from tcprof_profile.replay import subjects
+from tcprof_profile.replay import series, subjects
 from tcprof_profile.replay.packet import timing
 from tcprof_profile.replay.sandbox.confinement import Conditions
 
@@ -59,20 +60,18 @@ def investigate(
         )
     run.check_seconds("--budget", budget_s)
     _check_folder(folder, overwrite)
-    record = cache(partial(resolve.recording_outcomes, specs, workloads, access))
-    code = packet_replay.choose(specs, workloads, access, lambda _: [e.value for e in record() if e.value])
-    if code.traces:
-        packet_replay.check_shapes([shape] if shape else [])
-        with _investigating(folder, specs, OBJECT, options) as job:
-            _measure_packets(job, code.traces, workloads, budget_s, access)
-        return job.manifest
-    outcomes = record()
-    recordings = [outcome.value for outcome in outcomes if outcome.value]
-    if len(recordings) < 2:
+    outcomes = open.outcomes(sources_of(specs, workloads, access), "time", shapes=[shape] if shape else [])
+    resolve.values([outcome for outcome in outcomes if isinstance(outcome.error, BrokenKernel)])
+    opened = [outcome.value for outcome in outcomes if outcome.value]
+    if len(opened) < 2:
         resolve.values(outcomes)
-    jit.check_loaded_object(recordings, workloads)
-    resolve.values([each for each in outcomes if isinstance(each.error, BrokenKernel)])
-    verdict.require_sound(recordings)
+    if traces := [subject.trace for subject in opened if isinstance(subject, PacketSubject)]:
+        resolve.values(outcomes)
+        with _investigating(folder, specs, OBJECT, options) as job:
+            _measure_packets(job, traces, workloads, budget_s, access)
+        return job.manifest
+    chains = [subject for subject in opened if isinstance(subject, ChainSubject)]
+    recordings = [subject.recording for subject in chains]
     shape = shape or next(iter(diff(*recordings[:2]).shapes))
     for a, b in itertools.pairwise(recordings):
         diff(a, b, shape=shape)
@@ -81,8 +80,8 @@ def investigate(
         for outcome in outcomes:
             if outcome.error:
                 job.leave_out(f"{outcome.spec} altogether", outcome.error)
-        if code.untraced:
-            job.manifest.left_out.append(f"the traces. {code.untraced}")
+        if chains[0].untraced:
+            job.manifest.left_out.append(f"the traces. A trace could be replayed, but {chains[0].untraced}")
         for number, recording in enumerate(recordings, 1):
             job.save(f"recording-{number}", recording)
         _measure(job, recordings, workloads, budget_s, access)
@@ -210,7 +209,7 @@ def _measure(
 
 def _can_replay(job: _Investigator, recording: Recording, shape: str) -> bool:
     try:
-        replay.prove(recording, shape)
+        series.prove(recording, shape)
     except TcprofError as error:
         job.leave_out(f"the replay of {recording.name}", error)
         return False

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from tcprof import __version__, inputs
+from tcprof import inputs
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
@@ -56,12 +56,16 @@ def kernel_or_none(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel | None:
 def runnable(spec: str, access: Access = DEFAULT_ACCESS) -> Kernel:
     """The kernel to run a job on. A recording is refused."""
     kernel = kernel_or_none(spec, access)
-    if kernel is not None:
-        return kernel
-    found = _from_disk(spec)
-    release = re.match(r"\d+\.\d+", found.kernel.release)
+    if kernel is None:
+        raise cannot_run(spec)
+    return kernel
+
+
+def cannot_run(spec: str) -> BadInput:
+    """Say why an argument that names no kernel cannot be run."""
+    release = re.match(r"\d+\.\d+", _from_disk(spec).kernel.release)
     boot = f"mainline:v{release[0]}" if release else "debian:bookworm"
-    raise BadInput(
+    return BadInput(
         f"{spec} is a recording, and a recording cannot boot",
         f"Time its code on this CPU with `tcprof replay {spec}`, or boot {boot}.",
     )
@@ -88,33 +92,25 @@ def recordings(
     specs: Sequence[str], workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
 ) -> list[Recording]:
     """Several recordings, made side by side. If one fails, the guests among the others are still cached."""
-    return values(recording_outcomes(specs, workloads, access))
-
-
-def recording_outcomes(
-    specs: Sequence[str], workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
-) -> list[JobOutcome[Recording]]:
-    """`recordings`, for a caller that can go on without a kernel that failed. Bad names raise at once."""
     kernels = {spec: kernel_or_none(spec, access) for spec in specs}
     outcomes = {
         spec: JobOutcome(spec, _from_disk(spec)) for spec, kernel in kernels.items() if kernel is None
     }
     if running := {spec: kernel for spec, kernel in kernels.items() if kernel}:
-        from tcprof_jit.record import cache
+        from tcprof_jit.record.cache import Recorder
 
-        job = cache.recorder(workloads, __version__, refresh=access.refresh)
+        job = Recorder(workloads, refresh=access.refresh).record
         outcomes |= zip(running, parallel.on_each(list(running.values()), job, timing=False), strict=True)
-    return [outcomes[spec] for spec in specs]
+    return values([outcomes[spec] for spec in specs])
 
 
 def _from_disk(spec: str) -> Recording:
-    found = shipped.load(spec)
-    if found is not None:
-        return found
-    if inputs.saved_format(spec) == "tcprof-trace":
+    if recording := shipped.load(spec):
+        return recording
+    if inputs.is_trace(spec):
         raise BadInput(
             f"{spec} is a trace, where a kernel or a recording is expected",
-            "trace, flame, replay, explain, compare and check take traces.",
+            "Look at it with `tcprof show`, or time it with `tcprof replay`.",
         )
     if os.path.lexists(spec):
         from tcprof_jit.image.importing import read_recording

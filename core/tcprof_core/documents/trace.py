@@ -11,6 +11,7 @@ import msgspec
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
+from tcprof_core.documents.verification import Observation
 from tcprof_core.saved import Address, Document, Hex
 
 if TYPE_CHECKING:
@@ -133,6 +134,8 @@ class Trace(Document, kw_only=True, dict=True):
     slots: list[Slot] = []
     notes: list[str] = []
     provenance: dict[str, str] = {}
+    #: The checks of `verify`, made in the boot that traced it. Older traces have none.
+    verification: list[Observation] = []
 
     def __post_init__(self) -> None:
         if not 0 < len(self.runs) <= RUN_LIMIT:

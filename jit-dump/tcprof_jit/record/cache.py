@@ -1,63 +1,66 @@
 """Recording a kernel that can run, and the cache of guests' recordings."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
-from tcprof_core import files, progress, saved
+from tcprof_core import __version__, files, progress, saved
 from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.record import behaviour, verified
-from tcprof_kernels.machine import Kernel
+from tcprof_kernels.machine import Kernel, Machine
 
 
-def recorder(
-    workloads: Sequence[Workload] | None, version: str, *, refresh: bool
-) -> Callable[[Kernel], Recording]:
-    """The job that records these workloads, or else every built-in shape. It compiles them now.
+class Recorder:
+    """Records the same workloads on any kernel, or takes a guest's recording from the cache."""
 
-    What another `version` of tcprof cached is not used.
-    """
-    chosen = workloads or [chain.workload(shape) for shape in BUILT_IN]
-    needs = verified.needs(chosen)
+    def __init__(self, workloads: Sequence[Workload] | None = None, *, refresh: bool = False) -> None:
+        """Compile the workloads, which are by default every shape of the reference chain."""
+        self.workloads = workloads or [chain.workload(shape) for shape in BUILT_IN]
+        self.needs = verified.needs(self.workloads)
+        self.refresh = refresh
 
-    def job(kernel: Kernel) -> Recording:
-        path = _cache_path(kernel, chosen, version)
-        if path and not refresh:
-            # One that is missing or damaged is made again.
+    def record(self, kernel: Kernel, running: Machine | None = None) -> Recording:
+        """Start the kernel, unless it is `running` already with `needs`, or its recording is cached."""
+        path = _cache_path(kernel, self.workloads)
+        if path and not self.refresh:
+            # A file that is missing or damaged is made again.
             with suppress(BadInput):
-                cached = saved.load(path, Recording)
-                cached.name, cached.source = kernel.label, "recorded"
-                # The same image may since have been committed, or left behind by its sources.
-                for key in "commit", "newer_source":
-                    cached.provenance.pop(key, None)
-                cached.provenance |= kernel.provenance()
-                return cached
-        with kernel.start(needs) as machine, progress.task(f"recording {kernel.label}"):
-            made = verified.record(kernel, machine, kernel.label, chosen)
+                return _from_cache(path, kernel)
+        started = nullcontext(running) if running else kernel.start(self.needs)
+        with started as machine, progress.task(f"recording {kernel.label}"):
+            recording = verified.record(kernel, machine, kernel.label, self.workloads)
         if path:
             # A full disk must not cost the result.
             with suppress(BadInput):
-                saved.save(path, made, overwrite=True)
-        return made
-
-    return job
+                saved.save(path, recording, overwrite=True)
+        return recording
 
 
 def cached_recordings(image_sha256: str = "") -> list[Path]:
-    """The cache's files: all of them, or those that were made on one image."""
+    """List the cache's files: all of them, or those that were made on one image."""
     return sorted((files.cache_root() / "recordings").glob(f"{image_sha256[:16]}*.json"))
 
 
-def _cache_path(kernel: Kernel, workloads: Sequence[Workload], version: str) -> Path | None:
+def _from_cache(path: Path, kernel: Kernel) -> Recording:
+    recording = saved.load(path, Recording)
+    recording.name, recording.source = kernel.label, "recorded"
+    # The same image may since have been committed, or left behind by its sources.
+    for key in "commit", "newer_source":
+        recording.provenance.pop(key, None)
+    recording.provenance |= kernel.provenance()
+    return recording
+
+
+def _cache_path(kernel: Kernel, workloads: Sequence[Workload]) -> Path | None:
     identity = kernel.identity()
     if identity is None:
         return None
-    digest = hashlib.sha256(f"{identity} {version} {runner.binary().name}".encode())
+    digest = hashlib.sha256(f"{identity} {__version__} {runner.binary().name}".encode())
     digest.update(behaviour.identity())
     for workload in workloads:
         digest.update(workload.digest())

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from tcprof_core.documents.recording import BUILT_IN, Recording
+from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import (
     BY_REPLAY,
     IN_KERNEL,
@@ -21,11 +22,18 @@ from tcprof_jit.verify.replayed import by_replay
 _NEWER_SOURCE = "newer_source"
 
 
-def verify(recording: Recording, *, replay: bool = True) -> Verification:
-    """Replay runs even where the kernel did, as it sees a stray read that a kernel may survive."""
-    replayed = by_replay(recording) if replay else []
-    observations = [*recording.verification, *_returned(recording, replayed), *replayed]
-    return summed_up(recording.name, observations, recording.kernel.release, out_of_date([recording]))
+def verify(document: Recording | Trace, *, replay: bool = True) -> Verification:
+    """Give the result of every check. A trace has only those that were made in the boot that traced it.
+
+    A recording is replayed even where its kernel was checked, since replay sees a stray read that a kernel
+    may survive.
+    """
+    if isinstance(document, Trace):
+        observations = document.verification or untried(document.name, "the trace holds no checks").checks
+    else:
+        replayed = by_replay(document) if replay else []
+        observations = [*document.verification, *_returned(document, replayed), *replayed]
+    return summed_up(document.name, observations, document.kernel.release, out_of_date([document]))
 
 
 def require_sound(recordings: Iterable[Recording]) -> None:
@@ -47,7 +55,7 @@ def summed_up(
         own = [each for each in observations if each.name == name]
         one = decisive(own or [Observation(name=name, ok=None, found="the kernel crashed first")])
         if one.ok and not one.known:
-            ways = {each.how for each in own if each.ok}
+            ways = {way for each in own if each.ok for way in each.how.split(" and ")}
             one = replace(one, how=" and ".join(way for way in (IN_KERNEL, BY_REPLAY) if way in ways))
         checks.append(replace(one, name=str(name)))
     broken = any(each.ok is False for each in checks)
@@ -73,7 +81,7 @@ def _returned(recording: Recording, replayed: Sequence[Observation]) -> Iterator
             )
 
 
-def out_of_date(recordings: Iterable[Recording]) -> list[str]:
+def out_of_date(recordings: Iterable[Recording | Trace]) -> list[str]:
     """A warning for each that came from a tree which was changed and not built again."""
     return [
         f"the image of {each.name} is older than its source {each.provenance[_NEWER_SOURCE]}, so it may "

@@ -22,7 +22,7 @@ from tcprof_core.documents.trace import (
 from tcprof_core.errors import CannotMeasure
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.image import traced
-from tcprof_jit.record import recorder
+from tcprof_jit.record import recorder, sound
 from tcprof_kernels.guest.boot import Guest, GuestMachine
 from tcprof_profile.trace import announced, seeding
 from tcprof_profile.trace.kernel_symbols import KernelSymbols
@@ -38,10 +38,13 @@ _RETRIES = 2
 
 
 def trace(guest: Guest, workload: Workload, *, first_packet: bool = False) -> Trace:
-    """Boot a guest of `guests.guest_for`, and trace one packet of each path."""
+    """Boot a guest of `guests.guest_for`, check its tail calls, and trace one packet of each path."""
     origins.read_ahead([workload])
-    with guest.start(runner.needs([workload])) as machine:
-        return trace_on(machine, guest, workload, first_packet=first_packet)
+    with sound.start(guest, runner.needs([workload])) as (machine, verification):
+        assert isinstance(machine, GuestMachine)
+        result = trace_on(machine, guest, workload, first_packet=first_packet)
+    result.verification = verification.checks
+    return result
 
 
 def trace_on(

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tcprof.engine import explain, replay, resolve, workloads
+from tcprof.engine import explain, resolve, workloads
 from tcprof_analyze.explanation import findings as explanation
 from tcprof_bpf import build
 from tcprof_core.saved import Hex
@@ -16,7 +16,7 @@ from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.experiment import trials, versions
-from tcprof_profile.replay import subjects
+from tcprof_profile.replay import series, subjects
 from tcprof_profile.replay.sandbox import confinement
 from tcprof_profile.trace import guests
 from testkit.paths import FORMATS, PROGRAMS
@@ -223,7 +223,7 @@ def test_an_object_that_cannot_be_replayed_has_untested_suspects(root, monkeypat
 
 
 def test_a_stall_in_an_objects_own_code_is_merged_away(root):
-    version = versions.ProvenCode.of(replay.prove(resolve.recording("host", own("stalls")), "object"))
+    version = versions.ProvenCode.of(series.prove(resolve.recording("host", own("stalls")), "object"))
     stalls = version.suspects(version)[STORE_FORWARDING]
     edited, control = version.without(STORE_FORWARDING, stalls)
     assert STORE_FORWARDING in control.suspects(control).keys() - edited.suspects(edited).keys()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tcprof.engine import check, run, workloads
+from tcprof.engine import check, run, sides, workloads
 from tcprof_bpf import build
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement, SavedObject
@@ -51,7 +51,7 @@ def held_against(baseline, chosen, settings=SHORT):
 def test_two_builds_share_their_rounds_and_stop_at_a_verdict(builds, timed):
     old, new, _ = builds
     result = held_against(
-        check.other_build(str(old), choice(new), "time"), choice(new), run.RunSettings(budget_s=600)
+        sides.other_build(str(old), choice(new)), choice(new), run.RunSettings(budget_s=600)
     )
     [judged] = result.checks
     assert (judged.how, judged.interleaved, judged.verdict) == ("in the kernel", True, "regression")

@@ -5,11 +5,12 @@ from functools import partial
 import pytest
 
 from tcprof import api
-from tcprof.engine import replay, resolve, workloads
+from tcprof.engine import resolve, workloads
 from tcprof_bpf import build
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import Unreplayable
-from tcprof_profile.replay import subjects
+from tcprof_profile.replay import series, subjects
+from tcprof_profile.replay.chain import proof
 from testkit.paths import JIT_SAMPLES, PROGRAMS
 
 QUICK = ("--budget", "0.1", "--depths", "0,1,17,33")
@@ -113,7 +114,10 @@ def test_a_kernel_that_was_not_shipped_replays_in_every_shape(root, spec):
     recording = resolve.recording(spec)
     for shape in recording.shapes:
         path = call_path(recording, shape)
-        assert replay.counts(recording, shape) == (path.instructions_per_call, path.taken_branches_per_call)
+        assert proof.count(series.prove(recording, shape)) == (
+            path.instructions_per_call,
+            path.taken_branches_per_call,
+        )
 
 
 def recorded(program, **choice):
@@ -122,13 +126,13 @@ def recorded(program, **choice):
 
 
 def test_an_object_with_two_prog_arrays_follows_its_packet(root):
-    proven = replay.prove(recorded("firewall"), "object")
+    proven = series.prove(recorded("firewall"), "object")
     names = dict.fromkeys(proven.chain.routines[step.place.routine].program for step in proven.trace)
     assert [name for name in names if name] == ["ethernet", "ipv4", "udp", "accept"]
 
 
 def test_the_fields_of_a_context_are_derived(root):
-    proven = replay.prove(recorded("context", entry="parses", slots=["jumps:0=leaf"]), "object")
+    proven = series.prove(recorded("context", entry="parses", slots=["jumps:0=leaf"]), "object")
     values = sorted(proven.surroundings.context.values())
     assert (values[:2], values[3] - values[2]) == ([0x0008, 64], 64)
 
@@ -143,4 +147,4 @@ def test_the_fields_of_a_context_are_derived(root):
 )
 def test_an_object_that_needs_its_kernel_is_refused(root, entry, message):
     with pytest.raises(Unreplayable, match=message):
-        replay.prove(recorded("context", entry=entry, slots=["jumps:0=leaf"]), "object")
+        series.prove(recorded("context", entry=entry, slots=["jumps:0=leaf"]), "object")

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tcprof import api, main
-from tcprof.engine import trace as workflow
+from tcprof.engine.sources import Source
 from tcprof_analyze.present import packet_explanation
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
@@ -157,7 +157,7 @@ def test_time_is_drawn_on_the_frames_of_the_instructions():
 
 @pytest.fixture(scope="module")
 def traced():
-    guest, built = workflow.guest_for(GUEST, api.Access(cpu="EPYC-Milan")), build.compile_bpf(SOURCE)
+    guest, built = Source(GUEST, access=api.Access(cpu="EPYC-Milan")).guest(), build.compile_bpf(SOURCE)
     with guest.start(runner.needs([])) as machine:
 
         def take(entry):

@@ -7,7 +7,7 @@ import pytest
 from iced_x86 import Code, InstructionInfoFactory, OpAccess, Register
 
 from tcprof import api
-from tcprof.engine import trace as workflow
+from tcprof.engine.sources import Source
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import DEFAULT_PACKET
@@ -35,7 +35,7 @@ def balancer(*flags):
 
 @pytest.fixture(scope="module")
 def trace():
-    guest = workflow.guest_for(GUEST, api.Access())
+    guest = Source(GUEST, access=api.Access()).guest()
     with guest.start(runner.needs([])) as machine:
 
         def take(chosen, **options):
@@ -205,7 +205,7 @@ def test_what_cannot_be_traced_says_why(trace):
 
 def test_another_boot_counts_the_same_and_keeps_the_limit(trace):
     first = trace(workload("chance"))
-    guest = workflow.guest_for(GUEST, api.Access())
+    guest = Source(GUEST, access=api.Access()).guest()
     with guest.start(runner.needs([workload("chance")])) as machine:
         second = tracer.trace_on(machine, guest, workload("chance"))
         with pytest.raises(api.BadInput, match="more than 100 instructions"):

@@ -1,0 +1,68 @@
+"""Judging two recordings by their JIT code alone."""
+
+from collections.abc import Iterator, Sequence
+
+from tcprof_analyze.regressions import gates, site_gates
+from tcprof_analyze.regressions.gates import Judgement
+from tcprof_core.documents.recording import BUILT_IN, Recording
+from tcprof_core.errors import CannotMeasure
+from tcprof_jit.diff.calls import Allowed, not_loaded_reasons
+from tcprof_jit.diff.changes import diff
+from tcprof_jit.image.listing import Image
+from tcprof_jit.image.path import call_path
+
+
+def comparable_shapes(a: Recording, b: Recording, shapes: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Give the shapes that neither kernel rejected, or all if there is none, and warnings on the two."""
+    rejected = {
+        shape: f"{side.name} rejected the {shape} shape, which was left out: {side.rejected[shape]}"
+        for side in (a, b)
+        for shape in shapes
+        if shape in side.rejected
+    }
+    loaded = [shape for shape in shapes if shape not in rejected] or list(shapes)
+    recompiled = [
+        f"the two {shape} chains were compiled to different bytecode, so a change may be the compiler's."
+        for shape in loaded
+        if shape in BUILT_IN and a.shape(shape).bytecode_sha256 != b.shape(shape).bytecode_sha256
+    ]
+    reconstructed = [f"{side.name}: {side.reconstructed}" for side in (a, b) if side.reconstructed]
+    return loaded, [*rejected.values(), *recompiled, *reconstructed]
+
+
+def by_kind(a: Image, b: Image, shape: str, allowed: Allowed) -> list[Judgement]:
+    """Judge the kind of the reference chain's site, or of each site of the user's programs."""
+    if shape in BUILT_IN:
+        before, after = (call_path(image.recording, shape).kind for image in (a, b))
+        return [gates.by_kind(shape, [before], [after])]
+    return site_gates.by_site(a, b, allowed)
+
+
+def by_call(a: Recording, b: Recording, shape: str, limit: float) -> Judgement:
+    """Judge the instructions of one call of the reference chain."""
+    before, after = (_instructions_per_call(recording, shape) for recording in (a, b))
+    return gates.by_count(f"{shape}, per call", before, after, limit)
+
+
+def _instructions_per_call(recording: Recording, shape: str) -> int:
+    count = call_path(recording, shape).instructions_per_call
+    if count is None:
+        raise CannotMeasure(
+            f"a call of the {shape} shape on {recording.name} runs through a thunk whose code is not known",
+            "Record it where /proc/kallsyms or /proc/kcore can be read, or use --measure kind.",
+        )
+    return count
+
+
+def same_code(a: Recording, b: Recording, shape: str) -> bool:
+    """Tell whether two recordings run the same. Equal images do other work on another packet or path."""
+    one, other = ((side.packet, side.slots, side.retvals) for side in (a.shape(shape), b.shape(shape)))
+    return one == other and diff(a, b).identical
+
+
+def why_unseen(recording: Recording, shape: str) -> Iterator[str]:
+    """Say why some of the user's programs are not in a recording."""
+    missing = recording.shape(shape).not_loaded
+    yield from (f"{recording.name} did not load {line}" for line in not_loaded_reasons(missing))
+    if not all(program.refused for program in missing):
+        yield f"{recording.name} holds only part of its object. `tcprof dump-jit -o` saves all of it."

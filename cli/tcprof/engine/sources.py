@@ -1,0 +1,124 @@
+"""A KERNEL argument as a source of code: what was saved of it, and what can be recorded or traced from it."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from tcprof import inputs
+from tcprof.engine import resolve
+from tcprof.engine.resolve import DEFAULT_ACCESS, Access
+from tcprof_bpf import chain
+from tcprof_bpf.workload import Workload
+from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
+from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.verification import Verification
+from tcprof_core.errors import BadInput
+from tcprof_jit.image import shipped
+from tcprof_jit.record.cache import Recorder
+from tcprof_kernels.guest.boot import Guest
+from tcprof_profile.trace import guests
+
+#: A KERNEL argument, or a document that a caller of the API has already.
+Given = str | Recording | Trace
+
+
+class Source:
+    """One KERNEL, with the workloads that it is to load. It keeps what is made of it, so it boots once."""
+
+    #: Set only for a caller of the API who asks to time code that fails a check.
+    may_be_broken = False
+
+    def __init__(
+        self, given: Given, workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
+    ) -> None:
+        self.spec = given if isinstance(given, str) else given.name
+        #: What the output calls it.
+        self.name = self.spec
+        self.workloads, self.access = workloads or (), access
+        self._document = inputs.document(given, Trace) if isinstance(given, str) else given
+        #: None if it is saved, and so cannot run.
+        self.kernel = None if self._document else resolve.kernel_or_none(self.spec, access)
+        #: Its trace: the saved one, or the one that `engine.open` has made.
+        self.trace = self._document if isinstance(self._document, Trace) else None
+        #: Whether its tail calls work, once `engine.open` has looked.
+        self.verification: Verification | None = None
+        #: The document that those checks were made on.
+        self.checked: Recording | Trace | None = None
+
+    @property
+    def is_saved_trace(self) -> bool:
+        return isinstance(self._document, Trace)
+
+    @property
+    def is_recording(self) -> bool:
+        is_shipped = shipped.canonical(self.spec) in shipped.names()
+        return not self.trace and bool(self._document or is_shipped)
+
+    @property
+    def own_object(self) -> Workload | None:
+        """The user's programs, if those are what it is to load."""
+        return next((workload for workload in self.workloads if workload.shape == OBJECT), None)
+
+    @cached_property
+    def recording(self) -> Recording:
+        """Its JIT code, which is read or recorded on first use."""
+        if isinstance(self._document, Trace):
+            raise BadInput(
+                f"{self.spec} is a trace, which is judged by its instructions or by the time of its replay",
+                "Use --measure instructions or --measure time.",
+            )
+        recording = self._document or self._read_or_record()
+        return recording if self.name == self.spec else replace(recording, name=self.name)
+
+    def _read_or_record(self) -> Recording:
+        if self.kernel is None:
+            return resolve.recording(self.spec)
+        workloads = {workload.shape: workload for workload in self.workloads}
+        if workloads.keys() & BUILT_IN:
+            # `verify` needs every shape, and the recording of them all may be cached.
+            workloads = {shape: chain.workload(shape) for shape in BUILT_IN} | workloads
+        return Recorder(list(workloads.values()), refresh=self.access.refresh).record(self.kernel)
+
+    def named(self, trace: Trace) -> Trace:
+        """Give its trace the name that the output is to use. By default that is the kernel's own."""
+        return trace
+
+    def guest(self, like: Trace | None = None) -> Guest:
+        """The guest to trace it in. Its CPU model is that of --cpu, of `like`, or else like this CPU."""
+        if self.kernel is None:
+            raise self._untraceable()
+        model = self.access.cpu or (like and like.kernel.guest_cpu) or guests.model_like()
+        kernel = resolve.runnable(self.spec, dataclasses.replace(self.access, cpu=model))
+        return guests.guest_for(kernel, model)
+
+    def traced_object(self) -> Workload:
+        """The programs to trace. Raise BadInput if there are none."""
+        if self.kernel is None:
+            raise self._untraceable()
+        if self.own_object is None:
+            raise BadInput(
+                f"tracing {self.spec} needs a program of yours",
+                "Add --object FILE or --setup FILE. "
+                f"For an example, run `tcprof trace {' '.join(shipped.trace_names())}`.",
+            )
+        return self.own_object
+
+    def _untraceable(self) -> BadInput:
+        remedy = "Name a file that `tcprof trace -o` saved, or a kernel that boots."
+        if saved_format := inputs.saved_format(self.spec):
+            return BadInput(f"{self.spec} is a {saved_format} file, not a trace", remedy)
+        if os.path.lexists(self.spec):
+            return BadInput(f"{self.spec} is neither a trace nor a kernel", remedy)
+        return resolve.cannot_run(self.spec)
+
+
+def sources_of(
+    given: Sequence[Given], workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
+) -> list[Source]:
+    """Make a source of each argument, and of each host of a fleet. One that is named twice is one source."""
+    listed = [one for item in given for one in (resolve.expand([item]) if isinstance(item, str) else [item])]
+    named = {spec: Source(spec, workloads, access) for spec in listed if isinstance(spec, str)}
+    return [named[item] if isinstance(item, str) else Source(item, workloads, access) for item in listed]
