@@ -35,7 +35,7 @@ def compile_bpf(source: Path, flags: Sequence[str] = ()) -> Path:
     clang = tools.require("clang", "compile BPF programs")
     arguments: list[str | Path] = [*BPF_FLAGS, *WARNINGS, *_MULTIARCH_HEADERS, "-I", PROGRAMS, *flags]
     inputs = [source, *sorted(PROGRAMS.glob("*.h")), *_own_libbpf()]
-    return compile_cached(clang, [*_own_headers(), *arguments, "-c", source], inputs, f"{source.stem}.o")
+    return compile_cached(clang, [*own_headers(), *arguments, "-c", source], inputs, f"{source.stem}.o")
 
 
 def compile_with_libbpf(folder: Path, wrapped: Sequence[str], name: str) -> Path:
@@ -45,7 +45,7 @@ def compile_with_libbpf(folder: Path, wrapped: Sequence[str], name: str) -> Path
     """
     system.require_x86_linux("working with BPF programs")
     compiler = tools.find("cc") or tools.require("clang", "build the runner")
-    flags: list[str | Path] = ["-O2", "-D_GNU_SOURCE", *WARNINGS, *_own_headers()]
+    flags: list[str | Path] = ["-O2", "-D_GNU_SOURCE", *WARNINGS, *own_headers()]
     sources = sorted(folder.glob("*.c"))
 
     def build(output: Path) -> None:
@@ -78,7 +78,8 @@ def _own_libbpf() -> list[Path]:
     return list(files.cache_root().glob("libbpf/libbpf.a"))
 
 
-def _own_headers() -> list[str | Path]:
+def own_headers() -> list[str | Path]:
+    """List the compiler flags that find the headers of the libbpf that `make libbpf` built, if it did."""
     return [word for library in _own_libbpf() for word in ("-isystem", library.with_name("include"))]
 
 
@@ -105,7 +106,7 @@ def _compile(compiler: Path, arguments: Arguments, output: Path) -> None:
 
 
 def _check_libbpf(compiler: Path) -> None:
-    argv: Arguments = [compiler, *_own_headers(), "-E", "-include", "bpf/libbpf.h", "-x", "c", os.devnull]
+    argv: Arguments = [compiler, *own_headers(), "-E", "-include", "bpf/libbpf.h", "-x", "c", os.devnull]
     header = tools.run(argv, timeout=_TIMEOUT_S)
     if header.status:
         remedy = packages.install_hint(packages.LIBBPF)

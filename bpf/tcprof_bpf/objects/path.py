@@ -1,4 +1,4 @@
-"""Which slots a packet goes through, found by tracing it on a running kernel (runner/src/trace.c).
+"""Which slots a packet goes through, found by tracing it on a running kernel (runner/src/relays.c).
 
 A relay in a slot logs each pass, but spends one of the run's 33 calls. So a long path is found a
 stretch at a time, and checked a few slots at a time.

@@ -1,4 +1,4 @@
-"""Builds the C runner, and runs scripts of its commands on any machine. See runner/src/runner.h."""
+"""Builds the C runner, and runs scripts of its commands on any machine. See runner/src/main.c."""
 
 import errno
 import functools

@@ -23,7 +23,7 @@ class RunnerRequest(msgspec.Struct):
                 yield str(value)
 
 
-# Loading: objects.c, opening.c, deferred.c, kept.c and jumps.c.
+# Loading: loads.c, objects.c, opening.c, deferred.c, slots.c, kept.c and jumps.c.
 
 
 class LoadObject(RunnerRequest, tag="load"):
@@ -103,7 +103,7 @@ class EmptySlot(RunnerRequest, tag="empty"):
     index: int
 
 
-# Reading: main.c, inspect.c, dump.c, symbols.c, sources.c and loaded.c.
+# Reading: commands.c, inspect.c, dump.c, symbols.c, sources.c and loaded.c.
 
 
 class Echo(RunnerRequest, tag="mark"):
@@ -159,7 +159,7 @@ class FindByPin(RunnerRequest, tag="find_pinned"):
     path: str
 
 
-# Running: objects.c, packets.c, spin.c and trace.c.
+# Running: test_run.c, packets.c, spin.c and relays.c.
 
 
 class RunOnce(RunnerRequest, tag="once"):

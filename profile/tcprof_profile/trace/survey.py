@@ -1,4 +1,4 @@
-"""Which packets to trace: one for each path, found with the relays of runner/src/trace.c."""
+"""Which packets to trace: one for each path, found with the relays of runner/src/relays.c."""
 
 import dataclasses
 import struct

@@ -7,6 +7,9 @@
  */
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include "commands.h"
+#include "deferred.h"
+#include "exact.h"
 #include "loads.h"
 
 /* With this level alone the verifier gives its reason, without the slow listing that leads to it.
@@ -44,6 +47,7 @@ __typeof__(bpf_map_update_elem) __real_bpf_map_update_elem, __wrap_bpf_map_updat
 /* The load that libbpf is at work on, and which of its objects. */
 static struct load *deferring;
 static struct bpf_object *deferring_object;
+static const char *(*alias_of)(const char *name);
 static int program_placeholder = -1;
 
 static int new_placeholder(void)
@@ -289,13 +293,14 @@ int __wrap_bpf_map_update_elem(int fd, const void *key, const void *value, __u64
 	return 0;
 }
 
-int defer_object(struct load *load, struct bpf_object *object)
+int defer_object(struct load *load, struct bpf_object *object, const char *(*alias)(const char *))
 {
 	struct bpf_program *program;
 	int error;
 
 	deferring = load;
 	deferring_object = object;
+	alias_of = alias;
 	error = -bpf_object__load(object);
 	deferring = NULL;
 	bpf_object__for_each_program(program, object) {

@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Reading a program's JIT image by system call. */
+#include "commands.h"
+#include "dump.h"
 #include "loads.h"
-
-static void read_info(int fd, struct bpf_prog_info *info)
-{
-	uint32_t size = sizeof(*info);
-
-	if (bpf_obj_get_info_by_fd(fd, info, &size))
-		fail("cannot read a program's information");
-}
+#include "reply.h"
+#include "symbols.h"
 
 static void dump_function(const uint8_t *code, size_t size, uint64_t address)
 {
@@ -26,7 +22,7 @@ void dump_program(int fd, const char *name)
 	uint64_t *addresses;
 	uint32_t *lengths;
 
-	read_info(fd, &sizes);
+	read_program_info(fd, &sizes);
 	jited = allocate(sizes.jited_prog_len);
 	xlated = allocate(sizes.xlated_prog_len);
 	addresses = allocate((sizes.nr_jited_func_lens + sizes.nr_jited_ksyms + 1) *
@@ -40,7 +36,7 @@ void dump_program(int fd, const char *name)
 	info.jited_ksyms = (uintptr_t)addresses;
 	info.nr_jited_func_lens = sizes.nr_jited_func_lens;
 	info.jited_func_lens = (uintptr_t)lengths;
-	read_info(fd, &info);
+	read_program_info(fd, &info);
 
 	reply_begin("program");
 	reply_text("name", name ? name : info.name);

@@ -9,7 +9,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include "commands.h"
+#include "exact.h"
 #include "loads.h"
+#include "reply.h"
 
 /* tcprof has a breakpoint here. See trace/announced.py. */
 #define SIGNAL_ADDRESS 0x7c700000000
@@ -156,14 +159,6 @@ void read_events(const struct load *load)
 	}
 }
 
-static void query(int fd, struct bpf_prog_info *info)
-{
-	uint32_t size = sizeof(*info);
-
-	if (bpf_obj_get_info_by_fd(fd, info, &size))
-		fail("cannot read a program's information");
-}
-
 static void reply_places(const struct program *program)
 {
 	struct bpf_prog_info sizes = {}, info = {};
@@ -171,7 +166,7 @@ static void reply_places(const struct program *program)
 	uint64_t *addresses;
 	uint32_t *indexes;
 
-	query(program->fd, &sizes);
+	read_program_info(program->fd, &sizes);
 	info.nr_line_info = info.nr_jited_line_info = sizes.nr_jited_line_info;
 	lines = allocate(info.nr_line_info * sizeof(*lines));
 	addresses = allocate(info.nr_line_info * sizeof(*addresses));
@@ -181,7 +176,7 @@ static void reply_places(const struct program *program)
 		info.line_info_rec_size = sizeof(*lines);
 		info.jited_line_info = (uintptr_t)addresses;
 		info.jited_line_info_rec_size = sizeof(*addresses);
-		query(program->fd, &info);
+		read_program_info(program->fd, &info);
 	}
 	for (uint32_t i = 0; i < info.nr_line_info; i++)
 		indexes[i] = lines[i].line_col;
@@ -208,7 +203,7 @@ static void announce(int fd)
 			fail("cannot map a page for the tracer");
 		*signal_page = RET;
 	}
-	query(fd, &info);
+	read_program_info(fd, &info);
 	/* A pending reschedule changes what preempt_enable() runs, so no task may outrank this. */
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
 		fail("cannot take a real-time priority");

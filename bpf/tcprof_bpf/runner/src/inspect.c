@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* What libbpf finds in an object, without loading it. This needs no privilege. */
 #include <stdarg.h>
-#include "runner.h"
+#include "commands.h"
+#include "reply.h"
+#include "support.h"
 
 static char warnings[1024];
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A program that jumps through a table with gotox, which older releases of libbpf cannot load. */
+#include "commands.h"
 #include "loads.h"
+#include "reply.h"
 
 /* From the uapi header of Linux 6.19: BPF_MAP_TYPE_INSN_ARRAY, and the value of such a map. */
 #define INSN_ARRAY 34

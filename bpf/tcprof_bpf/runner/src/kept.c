@@ -6,7 +6,9 @@
 #include <limits.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include "commands.h"
 #include "loads.h"
+#include "slots.h"
 
 static const char *pin_path(const char *handle, char kind, size_t index)
 {

@@ -2,7 +2,11 @@
 /* Programs that someone else loaded. Everything here only reads. */
 #include <bpf/btf.h>
 #include <sys/syscall.h>
-#include "runner.h"
+#include "commands.h"
+#include "dump.h"
+#include "loaded.h"
+#include "reply.h"
+#include "support.h"
 
 #define MAX_SEEN 65536
 
@@ -41,9 +45,7 @@ static void full_name(int fd, char *name, size_t capacity)
 	if (bpf_obj_get_info_by_fd(fd, &info, &size)) {
 		/* A kernel without BTF refuses the fields that it does not know. */
 		info = (struct bpf_prog_info){};
-		size = sizeof(info);
-		if (bpf_obj_get_info_by_fd(fd, &info, &size))
-			fail("cannot read a program's information");
+		read_program_info(fd, &info);
 	}
 	if (info.btf_id && function.type_id && strlen(info.name) == sizeof(info.name) - 1)
 		btf = btf__load_from_kernel_by_id(info.btf_id);

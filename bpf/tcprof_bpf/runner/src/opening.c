@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Opening users' objects, and giving them their state. */
 #include <elf.h>
+#include "commands.h"
+#include "deferred.h"
 #include "loads.h"
 #include "packets.h"
+#include "reply.h"
 
 /* What the alias, size and global commands have said of the next object to be opened. */
 static struct setting {
@@ -37,11 +40,12 @@ COMMAND(global, 3)
 				     NULL});
 }
 
-const char *alias_of(const char *name)
+/* Returns the load's name for a program or a map of the object that is being opened. */
+static const char *alias_of(const char *name)
 {
-	for (struct setting *each = settings; each; each = each->next)
-		if (each->kind == ALIAS && !strcmp(each->name, name))
-			return each->text;
+	for (struct setting *setting = settings; setting; setting = setting->next)
+		if (setting->kind == ALIAS && !strcmp(setting->name, name))
+			return setting->text;
 	return name;
 }
 
@@ -59,21 +63,22 @@ static size_t read_hex(const char *text, uint8_t *bytes, size_t room)
 
 static void apply_settings(struct bpf_object *object)
 {
-	for (struct setting *each = settings; each; each = each->next) {
-		struct bpf_map *map = bpf_object__find_map_by_name(object, each->name);
+	for (struct setting *setting = settings; setting; setting = setting->next) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, setting->name);
 		size_t size = 0;
 		uint8_t *data;
 
-		if (each->kind == ALIAS)
+		if (setting->kind == ALIAS)
 			continue;
-		if (!map || (each->kind == SIZE && bpf_map__set_max_entries(map, each->number)))
-			fail("cannot change %s", each->name);
-		if (each->kind != GLOBAL)
+		if (!map ||
+		    (setting->kind == SIZE && bpf_map__set_max_entries(map, setting->number)))
+			fail("cannot change %s", setting->name);
+		if (setting->kind != GLOBAL)
 			continue;
 		data = (uint8_t *)bpf_map__initial_value(map, &size);
-		if (!data || each->number > size)
-			fail("cannot write into %s", each->name);
-		read_hex(each->text, data + each->number, size - each->number);
+		if (!data || setting->number > size)
+			fail("cannot write into %s", setting->name);
+		read_hex(setting->text, data + setting->number, size - setting->number);
 	}
 }
 
@@ -82,15 +87,15 @@ static bool blame_program(struct load *load, struct bpf_object *object, int erro
 {
 	char *blamed = NULL, quoted[NAME_SIZE + 16];
 	struct program *culprit = NULL;
-	struct bpf_program *each;
+	struct bpf_program *source;
 
-	bpf_object__for_each_program(each, object) {
-		struct program *program = find_program(load, alias_of(bpf_program__name(each)));
+	bpf_object__for_each_program(source, object) {
+		struct program *program = find_program(load, alias_of(bpf_program__name(source)));
 		char *at;
 
-		snprintf(quoted, sizeof(quoted), "prog '%s': ", bpf_program__name(each));
+		snprintf(quoted, sizeof(quoted), "prog '%s': ", bpf_program__name(source));
 		at = strstr(libbpf_log, quoted);
-		if (at && bpf_program__autoload(each) &&
+		if (at && bpf_program__autoload(source) &&
 		    (!blamed || at + strlen(quoted) > blamed)) {
 			blamed = at + strlen(quoted);
 			culprit = program;
@@ -136,24 +141,26 @@ static bool weaken_missing_kfunc(struct load *load, uint8_t *file)
 	return false;
 }
 
-/* One attempt, without the programs that earlier ones failed on. False if another may get further.
+/*
+ * Tries to add the object, without the programs that earlier attempts failed on. Returns false if
+ * another attempt may get further.
  */
 static bool try_object(struct load *load, struct bpf_object *object, uint8_t *file, size_t first)
 {
 	size_t map_count = load->map_count, at = first;
-	struct bpf_program *each;
+	struct bpf_program *source;
 	bool again;
 	int error;
 
 	apply_settings(object);
-	bpf_object__for_each_program(each, object) {
+	bpf_object__for_each_program(source, object) {
 		if (at == load->program_count)
-			add_program(load, alias_of(bpf_program__name(each)))->type =
-				bpf_program__type(each);
-		bpf_program__set_autoload(each, !load->programs[at++].refusal.error);
+			add_program(load, alias_of(bpf_program__name(source)))->type =
+				bpf_program__type(source);
+		bpf_program__set_autoload(source, !load->programs[at++].refusal.error);
 	}
 	libbpf_log[0] = 0;
-	error = defer_object(load, object);
+	error = defer_object(load, object, alias_of);
 	if (!error)
 		return true;
 	again = weaken_missing_kfunc(load, file) || blame_program(load, object, error);

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Files of many packets, and what a program says to each. */
+#include "commands.h"
 #include "loads.h"
 #include "packets.h"
+#include "reply.h"
+#include "test_run.h"
 
 #define REFUSED 0xff
 

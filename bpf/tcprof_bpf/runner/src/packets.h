@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Files of many packets, each after its length in four bytes. */
-#ifndef TCPROF_PACKETS_H
-#define TCPROF_PACKETS_H
+#pragma once
 
-#include "runner.h"
+#include "support.h"
 
 struct packets {
 	uint8_t *file;
@@ -14,7 +13,5 @@ struct packets {
 };
 
 struct packets open_packets(const char *path);
-/* False after the last one, when it frees the file. */
+/* Moves to the next packet. After the last one, it frees the file and returns false. */
 bool next_packet(struct packets *packets);
-
-#endif

@@ -5,6 +5,10 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include "commands.h"
+#include "cpu.h"
+#include "reply.h"
+#include "support.h"
 #include "timing.h"
 
 #define MAX_METRICS 4
@@ -81,7 +85,7 @@ static int count_links(pid_t process)
  */
 static pid_t find_profiler(pid_t process)
 {
-	pid_t child, found = 0;
+	pid_t child, profiler = 0;
 	FILE *children;
 	char path[64];
 
@@ -89,11 +93,11 @@ static pid_t find_profiler(pid_t process)
 		return process;
 	snprintf(path, sizeof(path), "/proc/%d/task/%d/children", process, process);
 	children = fopen(path, "re");
-	while (children && !found && fscanf(children, "%d", &child) == 1)
-		found = find_profiler(child);
+	while (children && !profiler && fscanf(children, "%d", &child) == 1)
+		profiler = find_profiler(child);
 	if (children)
 		fclose(children);
-	return found;
+	return profiler;
 }
 
 /* bpftool prints nothing when it is ready. Returns its process, or 0 if it ends. */

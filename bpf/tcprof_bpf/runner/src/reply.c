@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* JSON output. */
 #include <inttypes.h>
-#include "runner.h"
+#include <stdio.h>
+#include "reply.h"
 
 void reply_begin(const char *kind)
 {

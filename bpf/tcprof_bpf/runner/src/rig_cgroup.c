@@ -12,26 +12,27 @@
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include "rig.h"
+#include "rig_cgroup.h"
+#include "support.h"
 
 #define PREFIX "tcprof-rig-"
 
 static char path[2 * PATH_MAX];
 static int cgroup = -1;
 
-/* Where cgroup v2 is mounted, or NULL. */
+/* Returns where cgroup v2 is mounted, or NULL. */
 static const char *find_mount(void)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
 	struct mntent *entry = NULL;
-	const char *found;
+	const char *folder;
 
 	while (mounts && (entry = getmntent(mounts)) && strcmp(entry->mnt_type, "cgroup2"))
 		;
-	found = entry ? strdup(entry->mnt_dir) : NULL;
+	folder = entry ? strdup(entry->mnt_dir) : NULL;
 	if (mounts)
 		endmntent(mounts);
-	return found;
+	return folder;
 }
 
 static int sweep_one(const char *name, const struct stat *status, int kind, struct FTW *walk)
@@ -63,7 +64,7 @@ void sweep_cgroups(void)
 		sweep_below(root);
 }
 
-/* For a machine that has none mounted. Only this process and its children see it. */
+/* Mounts cgroup v2 where only this process and its children see it. */
 static const char *mount_privately(void)
 {
 	const char *root = "/sys/fs/cgroup";

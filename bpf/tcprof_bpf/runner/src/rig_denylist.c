@@ -2,7 +2,10 @@
 /* Filling the maps of egress.bpf.c from a file of one CIDR a line. */
 #include <arpa/inet.h>
 #include <sys/param.h>
-#include "rig.h"
+#include "commands.h"
+#include "objects.h"
+#include "rig_denylist.h"
+#include "support.h"
 
 #define BATCH_SIZE 16384
 #define TRIE "trie"

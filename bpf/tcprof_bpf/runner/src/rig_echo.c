@@ -3,7 +3,11 @@
 #include <arpa/inet.h>
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
+#include "commands.h"
+#include "cpu.h"
+#include "reply.h"
 #include "rig.h"
+#include "support.h"
 
 #define JOB_LIMIT_NS (60000 * NS_PER_MS)
 #define ANSWER_LIMIT_S 5

@@ -7,11 +7,14 @@
 #include <limits.h>
 #include <sched.h>
 #include <sys/stat.h>
-#include "rig.h"
+#include "commands.h"
+#include "reply.h"
+#include "rig_holder.h"
+#include "support.h"
 
 /* The holder's descriptor of the client's namespace. The server's is the next. */
 #define FIRST_FD 100
-#define POLL_NS (200 * NS_PER_MS)
+#define POLL_US 200000
 
 static int open_process(pid_t pid)
 {
@@ -31,7 +34,7 @@ static void hold(int starter)
 		dup2(nothing, fd);
 	/* A zombie has no exe. */
 	while (!faccessat(starter, "exe", F_OK, 0) && getcwd(folder, sizeof(folder)))
-		rig_sleep(POLL_NS);
+		usleep(POLL_US);
 	_exit(0);
 }
 

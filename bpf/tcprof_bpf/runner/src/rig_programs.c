@@ -2,16 +2,12 @@
 /* BPF in the rig: attaching programs, and reading what they counted. */
 #include <linux/if_link.h>
 #include <net/if.h>
+#include "commands.h"
+#include "objects.h"
+#include "reply.h"
 #include "rig.h"
-
-struct bpf_object *loaded_object(const char *handle)
-{
-	struct bpf_object *object = find_object(handle);
-
-	if (!object)
-		exit(0);
-	return object;
-}
+#include "rig_cgroup.h"
+#include "support.h"
 
 static int enter_veth(enum side side)
 {
@@ -27,10 +23,8 @@ static int enter_veth(enum side side)
 static struct bpf_prog_info read_info(int fd)
 {
 	struct bpf_prog_info info = {};
-	uint32_t size = sizeof(info);
 
-	if (bpf_obj_get_info_by_fd(fd, &info, &size))
-		fail("cannot read a program's information");
+	read_program_info(fd, &info);
 	return info;
 }
 

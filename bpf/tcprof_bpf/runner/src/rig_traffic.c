@@ -3,7 +3,11 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <sys/wait.h>
+#include "commands.h"
+#include "cpu.h"
+#include "reply.h"
 #include "rig.h"
+#include "support.h"
 
 #define START_LIMIT_NS (60000 * NS_PER_MS)
 /* More than iperf3's control connection sends before the test begins. */

@@ -4,7 +4,10 @@
  * Offsets count the instructions of the translated code, which `dump` prints.
  */
 #include <bpf/btf.h>
+#include "commands.h"
+#include "loaded.h"
 #include "loads.h"
+#include "reply.h"
 
 static void query(int fd, void *info, uint32_t size)
 {

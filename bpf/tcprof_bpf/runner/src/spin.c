@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Keeping a program running for a sampler, and telling it which of its samples are of those runs.
  */
+#include "commands.h"
+#include "cpu.h"
+#include "loads.h"
+#include "reply.h"
 #include "timing.h"
 
 /* Long enough that the system call around a batch takes next to none of the samples. */

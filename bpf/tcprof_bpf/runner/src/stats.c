@@ -4,6 +4,9 @@
  * they are on only while they are being read.
  */
 #include <fcntl.h>
+#include "commands.h"
+#include "reply.h"
+#include "support.h"
 #include "timing.h"
 
 #define SYSCTL "/proc/sys/kernel/bpf_stats_enabled"

@@ -5,7 +5,10 @@
  * tcprof decodes the code, and keeps only the true targets.
  */
 #include <elf.h>
-#include "runner.h"
+#include "commands.h"
+#include "reply.h"
+#include "support.h"
+#include "symbols.h"
 
 /* The longest thunk, that of call depth tracking, has about 140 bytes. */
 #define BODY_SIZE 160

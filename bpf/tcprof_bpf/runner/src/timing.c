@@ -7,6 +7,11 @@
 #include <linux/if_link.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include "commands.h"
+#include "cpu.h"
+#include "loads.h"
+#include "reply.h"
+#include "test_run.h"
 #include "timing.h"
 
 /* Not 1, for which the kernel skips the XDP dispatcher. */

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Batches of test runs, for the commands that time them under one instrument or another. */
-#ifndef TCPROF_TIMING_H
-#define TCPROF_TIMING_H
+#pragma once
 
 #include "cpu.h"
 #include "loads.h"
@@ -34,11 +33,9 @@ struct batch {
 bool begin_timing(struct subject *subject, char **words);
 /* Prints the "timing" reply that follows the batches. */
 void end_timing(struct subject *subject);
-/* One batch, whatever happens to it. */
+/* Runs one batch, whatever happens to it. */
 struct batch run_batch(struct subject *subject, uint32_t repeats);
-/* One batch that nothing interrupted. */
+/* Runs batches until nothing interrupts one, and returns that one. */
 struct batch clean_batch(struct subject *subject);
 /* Starts a "batch" reply, for the caller to add to and end. */
 void reply_batch(const struct subject *subject, const struct batch *batch);
-
-#endif

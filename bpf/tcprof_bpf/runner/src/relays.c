@@ -5,8 +5,13 @@
  */
 #include <linux/if_ether.h>
 #include <stddef.h>
+#include "commands.h"
+#include "deferred.h"
 #include "loads.h"
 #include "packets.h"
+#include "reply.h"
+#include "slots.h"
+#include "test_run.h"
 
 /* A power of two, and more than one run can fill. */
 #define LOG_ENTRIES 64
@@ -181,8 +186,7 @@ COMMAND(trace, 3)
 	}
 }
 
-/* Loads the programs of the slots that a run got to for the first time. False if there were none.
- */
+/* Loads the programs of the slots that a run newly got to. Returns false if there were none. */
 static bool extend(const struct trace *trace)
 {
 	bool further = false;

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "loads.h"
+
+/*
+ * Makes libbpf relocate an object, and keeps what it asks of the kernel for later. `alias` gives
+ * the load's name for each of the object's programs and maps. Returns an errno.
+ */
+int defer_object(struct load *load, struct bpf_object *object, const char *(*alias)(const char *));
+/* These two return whether the map or program is now in the kernel. They try only once. */
+bool create_map(struct load *load, struct map *map);
+bool verify_program(struct load *load, struct program *program);

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT
+/* What every part of the runner needs: failing, memory, numbers and files. */
+#include <stdarg.h>
+#include <sys/stat.h>
+#include "reply.h"
+#include "support.h"
+
+const char *running_command = "";
+
+void fail(const char *format, ...)
+{
+	int error = errno;
+	char message[512];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	reply_begin("error");
+	reply_text("message", message);
+	reply_number("errno", error);
+	reply_text("request", running_command);
+	reply_end();
+	exit(1);
+}
+
+void *allocate(size_t size)
+{
+	void *memory = calloc(1, size ? size : 1);
+
+	if (!memory)
+		fail("cannot allocate %zu bytes", size);
+	return memory;
+}
+
+uint64_t number(const char *word)
+{
+	char *end;
+	uint64_t value;
+
+	errno = 0;
+	value = strtoull(word, &end, 0);
+	if (errno || end == word || *end)
+		fail("%s is not a number", word);
+	return value;
+}
+
+void *read_file(const char *path, size_t *size)
+{
+	FILE *file = fopen(path, "r");
+	struct stat status;
+	void *data;
+
+	if (!file || fstat(fileno(file), &status))
+		fail("cannot open %s", path);
+	*size = status.st_size;
+	data = allocate(*size);
+	if (fread(data, 1, *size, file) != *size)
+		fail("cannot read %s", path);
+	fclose(file);
+	return data;
+}
+
+void read_program_info(int fd, struct bpf_prog_info *info)
+{
+	uint32_t size = sizeof(*info);
+
+	if (bpf_obj_get_info_by_fd(fd, info, &size))
+		fail("cannot read a program's information");
+}
