@@ -1,7 +1,15 @@
-"""Compressed files, told apart by their first bytes and never by their names."""
+"""Compressed files, told apart by their first bytes and never by their names.
 
+zipfile, tempfile and zstandard are slow to import, so they are imported only once a file needs them.
+"""
+
+import bz2
+import gzip
 import io
+import lzma
 import re
+import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, cast
@@ -23,9 +31,7 @@ def is_compressed(start: bytes) -> bool:
 
 
 def inflated(packed: bytes, limit: int) -> bytes | None:
-    """What zlib packed into a saved document. None if it is damaged, or over the limit."""
-    import zlib
-
+    """Unpack zlib data from a saved document. Return None if it is damaged, or larger than `limit`."""
     stream = zlib.decompressobj()
     try:
         content = stream.decompress(packed, limit + 1)
@@ -36,21 +42,19 @@ def inflated(packed: bytes, limit: int) -> bytes | None:
 
 @contextmanager
 def unpacked(stream: IO[bytes], name: object) -> Iterator[IO[bytes]]:
-    """What the stream holds, whether or not it is compressed. `name` is what errors call it."""
+    """Yield the stream's content, unpacked if it is compressed. Errors call the stream `name`."""
     start, stream = pipes.peek(stream, _MAGIC_SIZE)
-    if not (found := _MAGIC.match(start)):
+    if not (magic := _MAGIC.match(start)):
         yield stream
         return
-    import lzma
     import zipfile
-    import zlib
 
     import zstandard
 
     damage = EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile
     with ExitStack() as stack:
         try:
-            yield stack.enter_context(_open(found.lastgroup, stream, name, stack))
+            yield stack.enter_context(_open(magic.lastgroup, stream, name, stack))
         except damage as error:
             # gzip and bzip2 report damage as an OSError that no system call raised.
             if isinstance(error, OSError) and error.errno:
@@ -59,10 +63,6 @@ def unpacked(stream: IO[bytes], name: object) -> Iterator[IO[bytes]]:
 
 
 def _open(kind: str | None, stream: IO[bytes], name: object, stack: ExitStack) -> IO[bytes]:
-    import bz2
-    import gzip
-    import lzma
-
     match kind:
         case "gzip":
             return cast(IO[bytes], gzip.open(stream))
@@ -79,14 +79,13 @@ def _open(kind: str | None, stream: IO[bytes], name: object, stack: ExitStack) -
 
 
 def _only_member(stream: IO[bytes], name: object, stack: ExitStack) -> IO[bytes]:
-    import shutil
     import tempfile
     import zipfile
 
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
     archive = stack.enter_context(zipfile.ZipFile(copy))
-    members = [each for each in archive.namelist() if not (each.endswith("/") or "__MACOSX/" in each)]
+    members = [member for member in archive.namelist() if not (member.endswith("/") or "__MACOSX/" in member)]
     if {"[Content_Types].xml", "mimetype"} & set(members):
         raise BadInput(f"{name} is a spreadsheet or another office document", "Save it as CSV or plain text.")
     if len(members) != 1:
@@ -98,7 +97,7 @@ def _only_member(stream: IO[bytes], name: object, stack: ExitStack) -> IO[bytes]
 
 
 class _Zstd(io.RawIOBase):
-    """zstandard's own reader takes a file that is cut off for a whole one."""
+    """A zstd reader that raises on a file that is cut off, which zstandard's own reader does not."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._pieces, self._piece = self._unpack(stream), io.BytesIO()

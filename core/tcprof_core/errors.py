@@ -35,7 +35,7 @@ class CannotMeasure(TcprofError):
 class KernelPanic(CannotMeasure):
     """A guest's kernel panicked."""
 
-    #: In the kernel's own words.
+    #: Why it panicked, in the kernel's own words.
     cause = ""
     #: The name of the process that was running.
     process = ""
@@ -51,7 +51,7 @@ class Unfinished(KeyboardInterrupt):
 
 @contextmanager
 def all_or_nothing() -> Iterator[None]:
-    """Around a step of a larger job, whose caller must not take the step's rounds for the job's result."""
+    """Turn `Unfinished` into a plain Ctrl-C, so that one step's rounds never pass for a job's result."""
     try:
         yield
     except Unfinished:
@@ -59,7 +59,7 @@ def all_or_nothing() -> Iterator[None]:
 
 
 def last_lines(text: str | bytes, count: int = 12) -> str:
-    """The end of a log, for an error's `detail`."""
+    """Return the end of a log, for an error's `detail`."""
     if isinstance(text, bytes):
         text = text.decode(errors="replace")
     return "\n".join([line.rstrip() for line in text.splitlines() if line.strip()][-count:])

@@ -10,16 +10,16 @@ _UNSAFE = re.compile(
 _BYTES = range(0xDC80, 0xDD00)
 
 
-def _escape(found: re.Match[str]) -> str:
-    code = ord(found[0])
+def _escape(match: re.Match[str]) -> str:
+    code = ord(match[0])
     return f"\\x{code & 0xFF:02x}" if code < 0x100 or code in _BYTES else f"\\u{code:04x}"
 
 
 def printable(text: str) -> str:
-    """With an escape such as \\x1b for whatever a terminal, a browser or a spreadsheet would obey."""
+    """Escape, as in \\x1b, each character that a terminal, a browser or a spreadsheet would obey."""
     return text if text.isprintable() else _UNSAFE.sub(_escape, text)
 
 
 def one_line(text: str) -> str:
-    """`printable`, for where a tab or a newline is not at home either."""
+    """Escape text as `printable` does, and its tabs and newlines too."""
     return text if text.isprintable() else printable(text).replace("\t", "\\t").replace("\n", "\\n")

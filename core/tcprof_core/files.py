@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import resource
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,9 +15,9 @@ from tcprof_core import compression, pipes
 from tcprof_core.errors import BadInput, CannotMeasure
 
 MIB = 1 << 20
-#: In place of a file's name.
+#: The file name that stands for standard input.
 STDIN = "-"
-#: Bytes, or what makes them piece by piece each time that it is called.
+#: Bytes, or a function that yields them piece by piece, afresh on each call.
 Content = bytes | Callable[[], Iterable[bytes]]
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -25,14 +26,14 @@ _SAYS_NO_ROOM = re.compile("No space left|[Qq]uota exceeded|enough free space|Fi
 
 
 def cache_root() -> Path:
-    """The per-user cache, which $TCPROF_CACHE moves."""
+    """Return the per-user cache, which $TCPROF_CACHE moves."""
     import platformdirs
 
     return Path(os.environ.get("TCPROF_CACHE") or platformdirs.user_cache_dir("tcprof")).absolute()
 
 
 def cache_dir(*parts: str) -> Path:
-    """A folder of the cache, made if need be."""
+    """Return a folder of the cache, and create it if need be."""
     path = cache_root().joinpath(*parts)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -59,23 +60,23 @@ def reading(name: object) -> Iterator[None]:
 
 
 def head(path: Path, size: int) -> bytes:
-    """The first bytes of a file or pipe, which its next reader will see too."""
+    """Return the first bytes of a file or pipe, which its next reader will see too."""
     with reading(path), pipes.on_disk(path, size).open("rb") as stream:
         return stream.read(size)
 
 
 def on_disk(path: Path, *, limit: int) -> Path:
-    """The file itself, or a copy of all of a pipe, of at most `limit` bytes."""
+    """Return the file's own path, or that of a full copy of a pipe. Refuse more than `limit` bytes."""
     with reading(path):
-        found = pipes.on_disk(path, limit + 1)
-        size = found.stat().st_size
+        readable = pipes.on_disk(path, limit + 1)
+        size = readable.stat().st_size
     if size > limit:
         raise BadInput(f"{path} is over the limit of {limit / MIB:g} MiB", "Check that it is the right file.")
-    return found
+    return readable
 
 
 def read_bytes(path: Path, *, limit: int) -> bytes:
-    """A whole file or pipe, which must hold something and at most `limit` bytes."""
+    """Read a whole file or pipe. Refuse one that is empty or larger than `limit` bytes."""
     with reading(path):
         data = on_disk(path, limit=limit).read_bytes()
     if not data:
@@ -85,13 +86,13 @@ def read_bytes(path: Path, *, limit: int) -> bytes:
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
-    """A file or pipe of any size, for its last reader. If it is compressed, what it unpacks to."""
+    """Open a file or pipe of any size, and unpack it if it is compressed. A pipe is used up by this."""
     with reading(path), pipes.streamed(path) as stream, compression.unpacked(stream, path) as content:
         yield content
 
 
 def read_text(path: Path, *, limit: int) -> str:
-    """The text of a whole file or pipe, compressed or not."""
+    """Read the text of a whole file or pipe, compressed or not."""
     with compression.unpacked(io.BytesIO(read_bytes(path, limit=limit)), path) as content:
         data = content.read(limit + 1)
     if len(data) > limit:
@@ -100,7 +101,7 @@ def read_text(path: Path, *, limit: int) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """Text as people save it, with "\\n" line ends."""
+    """Decode UTF-8, UTF-16 or UTF-32 text, and turn its line ends into "\\n"."""
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
 
 
@@ -153,7 +154,7 @@ def _scratch(path: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path`, in one step, if the block succeeds."""
+    """Yield a scratch path, which atomically replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = _scratch(path)
     try:
@@ -180,7 +181,7 @@ def write_atomic(path: Path, data: Content, *, overwrite: bool) -> None:
 
 @contextmanager
 def blaming_full_cache() -> Iterator[None]:
-    """Around a tool that writes into the cache. Out of room, it fails in ways that suggest other causes."""
+    """Report a full disk when a tool fails for lack of room, as its own errors suggest other causes."""
     try:
         yield
     except CannotMeasure as error:
@@ -190,13 +191,11 @@ def blaming_full_cache() -> Iterator[None]:
 
 
 def _free_bytes(path: Path) -> int:
-    found = os.statvfs(next(folder for folder in (path, *path.parents) if folder.exists()))
-    return found.f_bavail * found.f_frsize
+    disk = os.statvfs(next(folder for folder in (path, *path.parents) if folder.exists()))
+    return disk.f_bavail * disk.f_frsize
 
 
 def _no_room(evidence: str) -> CannotMeasure:
-    import resource
-
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     if limit != resource.RLIM_INFINITY and not re.search("space|[Qq]uota", evidence):
         return CannotMeasure(
@@ -222,7 +221,7 @@ def _lacks_directory(error: OSError) -> bool:
 
 
 def explained(error: Exception) -> Exception:
-    """An error of the surroundings in words that name its cause. Any other comes back as it is."""
+    """Reword an error that a full disk or a deleted working directory caused. Return others unchanged."""
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return _no_room(str(error))
     if isinstance(error, OSError) and _lacks_directory(error):

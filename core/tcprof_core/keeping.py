@@ -1,8 +1,10 @@
 """Saving results so that none is lost: what cannot be written where it was asked for is kept elsewhere."""
 
 import datetime
+import gzip
 import os
 import re
+import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping
@@ -21,13 +23,13 @@ class Unsaved(BadInput):
     kept: Path | None = None
 
 
-#: By destination, while a command runs.
+#: The failures to save, by destination. None outside `carrying_on`.
 _failures: dict[Path, Unsaved] | None = None
 
 
 @contextmanager
 def carrying_on() -> Iterator[Mapping[Path, Unsaved]]:
-    """Within it, a failure to save is collected and not raised, so that the result is still shown."""
+    """Collect failures to save instead of raising them, so that the result is still shown."""
     global _failures
     _failures = {}
     try:
@@ -38,7 +40,7 @@ def carrying_on() -> Iterator[Mapping[Path, Unsaved]]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Ctrl-C waits for the end of the block. Only the main thread ever sees one."""
+    """Hold back Ctrl-C until the block ends. Only the main thread ever receives it."""
     held: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     handlers = {
@@ -79,18 +81,16 @@ def keep_together(folder: Path, written: Mapping[str, bytes], name: str) -> None
 
 
 def where(path: Path) -> Path:
-    """Where what was meant for `path` is."""
+    """Return where the output that was meant for `path` really is."""
     failure = (_failures or {}).get(path)
     return failure.kept if failure and failure.kept else path
 
 
 def spare(name: str, data: files.Content, stale: Path | None = None) -> Path | None:
     """Keep a result in the first place that takes it, compressed if need be, and drop its older copy."""
-    import gzip
-
     for suffix, packed in (("", data), (".gz", lambda: map(gzip.compress, files.pieces(data)))):
         for path in _spare_paths(name + suffix):
-            # The same place again, so that a path that was announced stays right.
+            # Reuse the older copy's path, so that a path that was already announced stays right.
             target = stale if stale and (stale.parent, stale.suffix) == (path.parent, path.suffix) else path
             with suppress(BadInput):
                 files.write_atomic(target, packed, overwrite=True)
@@ -106,8 +106,6 @@ def discard(path: Path | None) -> None:
 
 
 def _spare_folder(name: str, written: Mapping[str, bytes]) -> Path | None:
-    import shutil
-
     for folder in _spare_paths(name):
         with suppress(BadInput):
             for file, data in written.items():

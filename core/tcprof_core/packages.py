@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class PackageNames(NamedTuple):
-    """Empty where the distribution has no such package."""
+    """A package's name for each package manager. It is empty where there is no such package."""
 
     apt: str
     dnf: str
@@ -67,7 +67,7 @@ def has_apt() -> bool:
 
 
 def _family() -> set[str]:
-    """This distribution, and those that it derives from."""
+    """Return the IDs of this distribution and of those that it derives from."""
     try:
         release = platform.freedesktop_os_release()
     except OSError:

@@ -18,22 +18,25 @@ ACTIONS = {
 
 
 def action_name(returned: int | None, program_type: str) -> str | None:
-    """Such as XDP_TX. None where this type of program has no name for the value."""
+    """Return the kernel's name for a return value, such as XDP_TX, or None if it has none."""
     return next((name for name, value in ACTIONS.get(program_type, {}).items() if value == returned), None)
 
 
 def action(returned: int, program_type: str) -> str:
-    """The name of a return value, or else its number."""
+    """Return the name of a return value, or else its number."""
     return action_name(returned, program_type) or str(returned)
 
 
 def describe(path: Sequence[str], returned: int | None, program_type: str, *, most: int | None = None) -> str:
-    """A sentence, or nothing if the packet was not traced. A path longer than `most` loses its middle."""
+    """Describe a packet's path in a sentence, or return "" if it was not traced.
+
+    A path of more than `most` programs loses its middle.
+    """
     steps = list(path)
     if most and len(steps) > most:
         steps[most // 2 : -(most // 2)] = [f"({len(steps) - most // 2 * 2} more)"]
     ended = "" if returned is None else f"returned {action(returned, program_type)}"
     if not steps:
         return ended and f"The packet's path is not known. It {ended}."
-    went = f"went {' → '.join(steps)}" if steps[1:] else f"made no tail call from {steps[0]}"
+    went = f"went {' → '.join(steps)}" if len(steps) > 1 else f"made no tail call from {steps[0]}"
     return f"The packet {went}{ended and ' and ' + ended}."

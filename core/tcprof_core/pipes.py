@@ -28,7 +28,7 @@ class _Joined(io.BufferedIOBase):
 
 
 def peek(stream: IO[bytes], size: int) -> tuple[bytes, IO[bytes]]:
-    """The first bytes of a stream, and a stream that still begins with them."""
+    """Return the first bytes of a stream, and a stream that still begins with them."""
     start = stream.read(size)
     return start, cast(IO[bytes], _Joined(io.BytesIO(start), stream))
 
@@ -50,20 +50,20 @@ class _Pipe:
         return Path(f"/proc/{os.getpid()}/fd/{self.copy.fileno()}")
 
 
-#: By device and inode, since one pipe has many names.
+#: The pipes that were read from, by device and inode, since one pipe has many names.
 _kept: dict[tuple[int, int], _Pipe] = {}
 _lock = threading.Lock()
 _jobs = 0
 
 
 def _key(path: Path) -> tuple[int, int] | None:
-    found = path.stat()
-    is_pipe = stat.S_ISFIFO(found.st_mode) or stat.S_ISCHR(found.st_mode)
-    return (found.st_dev, found.st_ino) if is_pipe else None
+    status = path.stat()
+    is_pipe = stat.S_ISFIFO(status.st_mode) or stat.S_ISCHR(status.st_mode)
+    return (status.st_dev, status.st_ino) if is_pipe else None
 
 
 def on_disk(path: Path, size: int) -> Path:
-    """A file that begins with the first `size` bytes of `path`, and that any process may open many times."""
+    """Return a file that begins with the first `size` bytes of `path`, which any process may reopen."""
     if (key := _key(path)) is None:
         return path
     with _lock:
@@ -74,7 +74,7 @@ def on_disk(path: Path, size: int) -> Path:
 
 @contextmanager
 def streamed(path: Path) -> Iterator[IO[bytes]]:
-    """All of a file or pipe, for its last reader: no more of it is kept, so it may be of any size."""
+    """Open a file or pipe for its last reader. Nothing more is copied, so it may be of any size."""
     key = _key(path)
     if key is None or (pipe := _kept.pop(key, None)) is None:
         with path.open("rb") as stream:
@@ -89,7 +89,7 @@ def streamed(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def job() -> Iterator[None]:
-    """One command or API call. Afterwards, a named pipe is read again."""
+    """Keep the copies of pipes for one command or API call. Afterwards, a named pipe is read afresh."""
     global _jobs
     with _lock:
         _jobs += 1

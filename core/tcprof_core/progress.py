@@ -21,10 +21,10 @@ def listen(listener: Listener | None) -> None:
 
 
 def task(description: str, total: float | None = None) -> AbstractContextManager[Advance]:
-    """`with task("timing host", rounds) as advance: ... advance(1)`. Safe from any thread."""
+    """Report progress, from any thread: `with task("timing host", rounds) as advance: advance(1)`."""
     return _listener(description, total)
 
 
 def if_long(description: str, is_long: bool, total: float | None = None) -> AbstractContextManager[Advance]:
-    """A `task` for work that is usually over too soon to be worth a line."""
+    """Start a `task` only if `is_long`, for work that is usually over too soon to be worth a line."""
     return (_listener if is_long else _silent)(description, total)

@@ -76,11 +76,11 @@ def _decode_value(kind: type, value: Any) -> object:
 
 def _unicode(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_unicode(key): _unicode(each) for key, each in value.items()}
+        return {_unicode(key): _unicode(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_unicode, value))
     if isinstance(value, str):
-        return re.sub("[\ud800-\udfff]", lambda found: escaping.printable(found[0]), value)
+        return re.sub("[\ud800-\udfff]", lambda match: escaping.printable(match[0]), value)
     return value
 
 
@@ -93,26 +93,26 @@ def _encoded(value: object, hook: Callable[[object], object] = _encode_value) ->
 
 
 def json_pieces(value: object) -> Iterator[bytes]:
-    """Indented JSON of any structs, dataclasses and containers. An iterator is a list too long to hold."""
+    """Yield a value as indented JSON, in pieces. An iterator in it becomes a list that is never held."""
     streams: dict[bytes, Iterator[object]] = {}
     mark = os.urandom(8).hex()
 
-    def placeholder(each: object) -> object:
-        if not isinstance(each, Iterator):
-            return _encode_value(each)
-        streams[b"%d" % id(each)] = each
-        return f"{mark}{id(each)}"
+    def placeholder(member: object) -> object:
+        if not isinstance(member, Iterator):
+            return _encode_value(member)
+        streams[b"%d" % id(member)] = member
+        return f"{mark}{id(member)}"
 
     text, done = msgspec.json.format(_encoded(value, placeholder), indent=1), 0
-    for found in re.finditer(rb'"%b(\d+)"' % mark.encode(), text) if streams else ():
-        line = text[text.rfind(b"\n", 0, found.start()) + 1 : found.start()]
+    for match in re.finditer(rb'"%b(\d+)"' % mark.encode(), text) if streams else ():
+        line = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()]
         newline = b"\n" + b" " * (len(line) - len(line.lstrip()))
-        yield text[done : found.start()] + b"["
-        separator, done = b"", found.end()
-        while batch := list(itertools.islice(streams[found[1]], _BATCH)):
+        yield text[done : match.start()] + b"["
+        separator, done = b"", match.end()
+        while batch := list(itertools.islice(streams[match[1]], _BATCH)):
             yield separator + msgspec.json.format(_encoded(batch), indent=1)[1:-2].replace(b"\n", newline)
             separator = b","
-        yield newline * bool(separator) + b"]"
+        yield newline + b"]" if separator else b"]"
     yield text[done:] + b"\n"
 
 
@@ -121,10 +121,10 @@ def to_json(value: object) -> bytes:
 
 
 def parse_json(text: str, name: str) -> Any:
-    """The JSON in `text`, which may have a shell prompt or a title above it and a prompt below."""
+    """Parse the JSON in `text`, which may have a shell prompt or a title above it and a prompt below."""
     start = _JSON_START.search(text)
     end = max(
-        (found.start() + 1 for found in _JSON_END.finditer(text, max(len(text) - 4096, 0))), default=None
+        (match.start() + 1 for match in _JSON_END.finditer(text, max(len(text) - 4096, 0))), default=None
     )
     try:
         return msgspec.json.decode(text[start.end() if start else 0 : end])
@@ -137,7 +137,7 @@ def _checksum(body: object) -> str:
 
 
 def pack(document: Document) -> Body:
-    """A document as another one holds it: with its own version, but no format, since a file has only one."""
+    """Pack a document to go inside another. It keeps its version, but only the file names a format."""
     body = msgspec.json.decode(_encoded(document))
     return {"version": document.VERSION, "sha256": _checksum(body), **body}
 
@@ -147,18 +147,18 @@ def encode(document: Document) -> bytes:
 
 
 def may_be_document(start: str) -> bool:
-    """Whether text that begins so may be a saved document. A tool may have put "format" last."""
+    """Return whether text that begins so may be a saved document. A tool may have put "format" last."""
     return bool(_FORMAT.search(start, 0, _HEAD) or _FIRST_KEY.search(start, 0, _HEAD))
 
 
 def format_in(text: str) -> str | None:
-    """The format that a saved document names, or None for any other text."""
-    found = _FORMAT.search(text)
-    return found[1] if found else None
+    """Return the format that a saved document names, or None for any other text."""
+    match = _FORMAT.search(text)
+    return match[1] if match else None
 
 
 def format_of(path: Path) -> str | None:
-    """`format_in` a file or pipe, of which no more is read than it takes."""
+    """Return the format that a saved file or pipe names, or None. Read no more of it than needed."""
     start = files.decode_text(files.head(path, _HEAD))
     if not may_be_document(start):
         return None
@@ -166,19 +166,19 @@ def format_of(path: Path) -> str | None:
 
 
 def decode(text: str, kind: type[D], name: str) -> D:
-    """A document of the given kind. `name` is what errors call the file."""
-    found = format_in(text)
-    if found != kind.FORMAT:
-        what = f"a {found} file, not" if found else "not"
+    """Decode a document of the given kind. Errors call the file `name`."""
+    named_format = format_in(text)
+    if named_format != kind.FORMAT:
+        what = f"a {named_format} file, not" if named_format else "not"
         raise BadInput(f"{name} is {what} a {kind.FORMAT} file", "Name a file that was saved with -o.")
     body = parse_json(text, name)
-    if not isinstance(body, dict) or body.pop("format", None) != found:
+    if not isinstance(body, dict) or body.pop("format", None) != named_format:
         raise BadInput(f"{name} is not a whole {kind.FORMAT} file", "Name a file that was saved with -o.")
     return unpack(body, kind, name)
 
 
 def unpack(packed: Body, kind: type[D], name: str) -> D:
-    """What `pack` made, in this or an older version. `packed` stays as it is."""
+    """Check and upgrade what `pack` made, in this or an older version. `packed` is not changed."""
     body = dict(packed)
     version, checksum = body.pop("version", None), body.pop("sha256", None)
     if type(version) is not int or version < 1:

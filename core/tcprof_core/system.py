@@ -9,7 +9,7 @@ _MFD_CLOEXEC = 1
 
 
 def require_x86_linux(what: str) -> None:
-    """`what` completes the sentence "... needs x86-64 Linux"."""
+    """Raise unless this is x86-64 Linux. `what` completes the sentence "... needs x86-64 Linux"."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise CannotMeasure(
             f"{what} needs x86-64 Linux, and this is {platform.system()} on {platform.machine()}",
@@ -19,7 +19,7 @@ def require_x86_linux(what: str) -> None:
 
 
 def memfd_create(name: str, flags: int = 0) -> int:
-    """A file that is on no disk, closed on exec. conda-forge's Python has no `os.memfd_create`."""
+    """Create a file in memory that is closed on exec. conda-forge's Python has no `os.memfd_create`."""
     import ctypes
 
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), flags | _MFD_CLOEXEC)

@@ -42,7 +42,7 @@ class Completed:
         return self.stdout.decode(errors="replace")
 
     def check(self, remedy: str = "") -> "Completed":
-        """This result, if the command succeeded."""
+        """Return this result if the command succeeded, and raise CannotMeasure if not."""
         if self.status != 0:
             raise CannotMeasure(
                 f"{Path(self.argv[0]).name} failed with status {self.status}",
@@ -53,19 +53,19 @@ class Completed:
 
 
 def search_path(*first: Path) -> str:
-    """PATH, with the sbin folders that a user's own leaves out."""
+    """Return PATH, with the sbin folders that an ordinary user's leaves out."""
     return os.pathsep.join([*map(str, first), os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
 def find(name: str) -> Path | None:
-    """The tool that $TCPROF_<NAME> names, else the one that tcprof built, else the one on PATH."""
+    """Find the tool that $TCPROF_<NAME> names, else the one that tcprof built, else the one on PATH."""
     variable = "TCPROF_" + "".join(c if c.isalnum() else "_" for c in name).upper()
     search = search_path(files.cache_root() / "bin")
     named = os.environ.get(variable)
-    found = shutil.which(named or name, path=search)
-    if not named and name in _PER_KERNEL and (not found or _is_system_script(Path(found))):
-        found = _per_kernel_build(name) or found
-    return Path(found).absolute() if found else None
+    path = shutil.which(named or name, path=search)
+    if not named and name in _PER_KERNEL and (not path or _is_system_script(Path(path))):
+        path = _per_kernel_build(name) or path
+    return Path(path).absolute() if path else None
 
 
 def _is_system_script(path: Path) -> bool:
@@ -73,7 +73,7 @@ def _is_system_script(path: Path) -> bool:
 
 
 def _per_kernel_build(name: str) -> str | None:
-    """That of the running kernel, or else the newest."""
+    """Return the tool's build for the running kernel, or else its newest build."""
 
     def rank(build: Path) -> tuple[bool, list[int]]:
         return build.parent.name == platform.release(), [*map(int, re.findall(r"\d+", str(build)))]
@@ -83,7 +83,7 @@ def _per_kernel_build(name: str) -> str | None:
 
 
 def require(name: str, purpose: str) -> Path:
-    """The tool's path. `purpose` completes the sentence "... is needed to"."""
+    """Return the tool's path, or raise. `purpose` completes the sentence "... is needed to"."""
     path = find(name)
     if path is None:
         raise CannotMeasure(f"{name} is needed to {purpose}, and was not found", install_hint(name))
@@ -91,7 +91,7 @@ def require(name: str, purpose: str) -> Path:
 
 
 def dying_with_parent(signal_name: str) -> list[str | Path]:
-    """Words to put before a command, which then gets this signal when the thread that started it ends."""
+    """Return a command prefix that has the command signalled when the thread that started it ends."""
     return [require("setpriv", "make its tools end with tcprof"), "--pdeathsig", signal_name]
 
 

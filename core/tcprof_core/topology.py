@@ -8,7 +8,7 @@ _PMUS = "bus/event_source/devices"
 
 
 def best_cpu(allowed: Collection[int]) -> int:
-    """A big core of a hybrid CPU, and not the core of the first CPU, which takes the most interrupts."""
+    """Choose a CPU to time on. Prefer a big core, and avoid the first core, which takes most interrupts."""
     first = min(allowed)
     big = big_cpus()
     siblings = _cpus(SYSFS / f"devices/system/cpu/cpu{first}/topology/thread_siblings_list")
@@ -16,19 +16,19 @@ def best_cpu(allowed: Collection[int]) -> int:
 
 
 def big_cpus() -> set[int]:
-    """Empty unless the CPU is a hybrid."""
+    """Return the big cores of a hybrid CPU. The set is empty for any other CPU."""
     return _cpus(SYSFS / _PMUS / "cpu_core/cpus")
 
 
 def pmu_bits(cpu_id: int) -> int:
-    """What a hardware event's `config` needs so as to count on this CPU. Without it, only big cores count."""
+    """Return the `config` bits that make a hardware event count on this CPU, and not on big cores only."""
     for listed in (SYSFS / _PMUS).glob("cpu_*/cpus"):
         if cpu_id in _cpus(listed):
             return int(listed.with_name("type").read_text()) << 32
     return 0
 
 
-# 0-3,8
+# The file holds a list such as "0-3,8".
 def _cpus(path: Path) -> set[int]:
     parts = path.read_text().strip().split(",") if path.exists() else []
     spans = [part.split("-") for part in parts if part]

@@ -11,14 +11,14 @@ from tcprof_core.documents.quantities import Quantity
 from tcprof_core.documents.traffic import Count, Flow, Positive, RigResult, RigRun
 
 FILTERS = ("none", "iptables", "ipset", "tc-lpm", "tc-hash", "cgroup")
-#: Those that keep a hash map for each prefix length.
+#: The filters that keep a hash map for each prefix length.
 HASH_FILTERS = ("tc-hash", "cgroup")
 
 
 class EgressRound(msgspec.Struct, kw_only=True):
-    """One fresh rig and one fresh load of the list, proven and then timed."""
+    """One load of the denylist into a fresh rig, which is checked and then timed."""
 
-    #: From the list as text to the filter in force.
+    #: The time from the list as text to the filter in force.
     load_ns: Count
     udp: Flow
     tcp: Flow
@@ -30,7 +30,7 @@ class EgressRound(msgspec.Struct, kw_only=True):
 
 
 class EgressSeries(msgspec.Struct, kw_only=True):
-    """One filter with one list."""
+    """The rounds of one filter with one denylist."""
 
     filter: str
     cidrs: Positive
@@ -78,20 +78,20 @@ class Metric:
     higher_is_better: bool = False
 
 
-#: By their keys in `--json`.
+#: What is measured in each round, by its key in `--json`.
 METRICS = {
-    "packets_per_s": Metric("UDP", "packets/s", lambda each: each.udp.packets_per_s, True),
-    "tcp_bits_per_s": Metric("TCP", "bit/s", lambda each: each.tcp.bits_per_s, True),
-    "cpu_percent": Metric("CPU", "% of a CPU", lambda each: each.paced.cpu_percent),
-    "round_trip_ns": Metric("round trip", "ns", lambda each: each.round_trip_ns),
+    "packets_per_s": Metric("UDP", "packets/s", lambda round_: round_.udp.packets_per_s, True),
+    "tcp_bits_per_s": Metric("TCP", "bit/s", lambda round_: round_.tcp.bits_per_s, True),
+    "cpu_percent": Metric("CPU", "% of a CPU", lambda round_: round_.paced.cpu_percent),
+    "round_trip_ns": Metric("round trip", "ns", lambda round_: round_.round_trip_ns),
 }
 #: A paced flow that falls below this share of the bandwidth did less work than the others.
 KEPT_PACE = 0.9
 
 
 def cpu_is_known(run: EgressRun, series: EgressSeries, bandwidth: int) -> bool:
-    """Whether the series' CPU use is really that of sending at the fixed bandwidth."""
-    reached = sum(each.paced.bits_per_s for each in series.rounds)
+    """Return whether the series' CPU use is really that of sending at the fixed bandwidth."""
+    reached = sum(round_.paced.bits_per_s for round_ in series.rounds)
     return not run.iperf3_spins and reached >= KEPT_PACE * bandwidth * len(series.rounds)
 
 
@@ -106,7 +106,7 @@ def quantities(result: EgressResult) -> list[Quantity]:
             kernel=run.kernel,
             label=f"{series.name}, {series.cidrs:,} CIDRs, {metric.label}",
             unit=metric.unit,
-            samples=[metric.of(each) for each in series.rounds],
+            samples=[metric.of(round_) for round_ in series.rounds],
             machine=run.machine,
             method="traffic",
             higher_is_better=metric.higher_is_better,

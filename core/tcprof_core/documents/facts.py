@@ -18,7 +18,7 @@ class CpuIdentity(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class KernelFacts(msgspec.Struct, kw_only=True):
-    """Empty text and missing keys mean "not known"."""
+    """A kernel's settings and its machine. Empty text and missing keys mean "not known"."""
 
     release: str
     arch: str = "x86_64"
@@ -33,7 +33,7 @@ class KernelFacts(msgspec.Struct, kw_only=True):
     replaced_vendor: str = ""
     #: /sys/devices/system/cpu/vulnerabilities, by file name.
     vulnerabilities: dict[str, str] = {}
-    #: Those that bear on BPF and perf, by dotted name.
+    #: The sysctls that bear on BPF and perf, by dotted name.
     sysctls: dict[str, str] = {}
     governor: str = ""
     #: The Speculation_Store_Bypass line of a process's /proc/self/status.
@@ -46,7 +46,7 @@ class KernelFacts(msgspec.Struct, kw_only=True):
 
 
 class OnCpu(Protocol):
-    """Facts, or a result that says which CPU it was measured on."""
+    """Anything that names the CPU it was measured on, such as `KernelFacts` or a result."""
 
     @property
     def cpu(self) -> str: ...
@@ -56,21 +56,21 @@ class OnCpu(Protocol):
 
 
 def cpu_name(where: OnCpu, *, short: bool = False) -> str:
-    """As in "AMD EPYC (Zen 4: AuthenticAMD family 0x19, model 0x11, microcode 0xa101148)".
+    """Name a CPU, as in "AMD EPYC (Zen 4: AuthenticAMD family 0x19, model 0x11, microcode 0xa101148)".
 
     `short` is for a label: "AMD EPYC (Zen 4)".
     """
-    name, known = where.cpu or "an unknown CPU", where.cpu_identity
-    if known is None:
+    name, cpu = where.cpu or "an unknown CPU", where.cpu_identity
+    if cpu is None:
         return name
-    if short and known.microarchitecture:
-        return f"{name} ({known.microarchitecture})"
-    design = f"{known.microarchitecture}: " if known.microarchitecture else ""
-    microcode = f", microcode {known.microcode}" if known.microcode and not short else ""
-    return f"{name} ({design}{known.vendor} family {known.family:#x}, model {known.model:#x}{microcode})"
+    if short and cpu.microarchitecture:
+        return f"{name} ({cpu.microarchitecture})"
+    design = f"{cpu.microarchitecture}: " if cpu.microarchitecture else ""
+    microcode = f", microcode {cpu.microcode}" if cpu.microcode and not short else ""
+    return f"{name} ({design}{cpu.vendor} family {cpu.family:#x}, model {cpu.model:#x}{microcode})"
 
 
 def same_cpu(a: OnCpu, b: OnCpu) -> bool:
-    """Whether nothing shows that they are different designs. Older files hold only the model name."""
-    designs = {(each.vendor, each.family, each.model) for each in (a.cpu_identity, b.cpu_identity) if each}
+    """Return True unless the two CPUs are known to differ. Older files hold only the model name."""
+    designs = {(cpu.vendor, cpu.family, cpu.model) for cpu in (a.cpu_identity, b.cpu_identity) if cpu}
     return a.cpu == b.cpu and len(designs) < 2

@@ -40,9 +40,9 @@ class Batch(msgspec.Struct, array_like=True):
     counters: dict[str, _Figure] = {}
 
     def counts(self) -> dict[str, float]:
-        """`counters`, less those that did not count. Some hypervisors open a counter that stays at 0."""
+        """Return the counters that really counted. Some hypervisors open a counter that stays at 0."""
         dead = {name for name in _NEVER_ZERO if self.counters.get(name, 1) <= 0}
-        # Where none of these works, or `branches` does not, no misses is no finding either.
+        # If `branches` is dead, or all of these counters are, then zero misses mean nothing either.
         suspect = "branches" in dead or (dead and dead == _NEVER_ZERO & self.counters.keys())
         return {
             name: count
@@ -52,7 +52,7 @@ class Batch(msgspec.Struct, array_like=True):
 
 
 def medians(batches: Iterable[Batch], counter: str | None = None) -> dict[int, float]:
-    """The median time of a run, or its median count of one event, by depth."""
+    """Return the median time of a run, or its median count of one event, by depth."""
     values: dict[int, list[float]] = {}
     for batch in batches:
         if (value := batch.counts().get(counter) if counter else batch.ns) is not None:
@@ -79,7 +79,7 @@ class Round(msgspec.Struct, kw_only=True):
         return medians(self.batches)
 
     def slope(self) -> float | None:
-        """The time per call. None if only one depth was timed."""
+        """Return the time per call. None if only one depth was timed."""
         return estimates.slope(self.times())
 
 
@@ -126,8 +126,8 @@ class Series(msgspec.Struct, kw_only=True):
         return self.machine.emulated
 
     def curves(self) -> list[dict[int, float]]:
-        """Each round's times by depth, of which an interval takes two or more."""
-        curves = [each.times() for each in self.rounds]
+        """Return each round's times by depth. An interval needs two or more rounds of the same depths."""
+        curves = [round_.times() for round_ in self.rounds]
         if len(curves) < 2 or not curves[0] or any(curve.keys() != curves[0].keys() for curve in curves):
             raise BadInput(
                 f"the {self.shape} series of {self.kernel} does not hold two rounds of the same depths",
@@ -136,8 +136,8 @@ class Series(msgspec.Struct, kw_only=True):
         return curves
 
     def slopes(self) -> list[float]:
-        """The time per call in each round."""
-        return [slope for each in self.rounds if (slope := each.slope()) is not None]
+        """Return the time per call in each round."""
+        return [slope for round_ in self.rounds if (slope := round_.slope()) is not None]
 
 
 class FailedHost(msgspec.Struct):
@@ -179,60 +179,61 @@ class Measurement(Document, kw_only=True):
     request: dict[str, Any] = {}
     #: The code that was timed, by kernel, as `saved.pack` gives a recording.
     recordings: dict[str, Body] = {}
-    #: For a `run` of the user's objects, unless they are too large.
+    #: Copies of the user's objects that `run` timed, unless they are too large.
     objects: list[SavedObject] = []
 
     def recording(self, name: str, kernel: str | None = None) -> Recording:
-        """The recording of `kernel`, or the only one. Errors call this `name`."""
-        found = [body for key, body in self.recordings.items() if kernel in (None, key)]
-        if len(found) != 1:
+        """Return the recording of `kernel`, or the only one there is. Errors call the measurement `name`."""
+        bodies = [body for key, body in self.recordings.items() if kernel in (None, key)]
+        if len(bodies) != 1:
             raise BadInput(
-                f"{name} holds the code of {len(found)} kernels, not of one",
+                f"{name} holds the code of {len(bodies)} kernels, not of one",
                 "Save a result of one kernel, whose JIT is on, or name the kernel itself.",
             )
-        return unpack(found[0], Recording, name)
+        return unpack(bodies[0], Recording, name)
 
     def recording_text(self, name: str, kernel: str | None = None) -> str:
-        """`recording`, as its own file's text."""
+        """Return a recording as the text of a saved file. Only users of the public API call this."""
         return encode(self.recording(name, kernel)).decode()
 
 
 def merge(parts: Mapping[str, Measurement]) -> Measurement:
-    """Results as one. A kernel that is in several of them is told apart by the name of its part."""
+    """Merge several results into one. A kernel that is in several gets its part's name as a suffix."""
     if len(parts) == 1:
         return next(iter(parts.values()))
-    uses = Counter(kernel for part in parts.values() for kernel in {each.kernel for each in part.series})
+    uses = Counter(kernel for part in parts.values() for kernel in {series.kernel for series in part.series})
     complete = all(part.complete for part in parts.values())
     whole = Measurement(series=[], complete=complete, request={MERGED: list(parts)})
     for name, part in parts.items():
         names = {kernel: f"{kernel} ({name})" for kernel, count in uses.items() if count > 1}
-        whole.series += [replace(each, kernel=names.get(each.kernel, each.kernel)) for each in part.series]
+        for series in part.series:
+            whole.series.append(replace(series, kernel=names.get(series.kernel, series.kernel)))
         whole.failures += part.failures
         whole.recordings |= {names.get(kernel, kernel): body for kernel, body in part.recordings.items()}
     return whole
 
 
 def store_bypass_disabled(facts: KernelFacts) -> bool | None:
-    """Whether SSBD is on, going by text such as "thread vulnerable" or "globally mitigated"."""
+    """Return whether SSBD is on, going by text such as "thread vulnerable" or "globally mitigated"."""
     if facts.store_bypass.endswith(("mitigated", "vulnerable")):
         return facts.store_bypass.endswith("mitigated")
     return None
 
 
 def parse_depths(text: str | None, deepest: int) -> list[int]:
-    """The depths that text such as "0,1,8-33" names. With no text, all up to `deepest`."""
+    """Parse a list of depths such as "0,1,8-33". With no text, return all depths up to `deepest`."""
     if text is None or text.strip().lower() == "all":
         return list(range(deepest + 1))
     depths: set[int] = set()
     for part in text.split(","):
-        found = re.fullmatch(r"\s*([0-9]{1,9})(?:\s*(?:-|\.\.)\s*([0-9]{1,9}))?\s*", part)
-        if not found or int(found[1]) > int(found[2] or found[1]):
+        span = re.fullmatch(r"\s*([0-9]{1,9})(?:\s*(?:-|\.\.)\s*([0-9]{1,9}))?\s*", part)
+        if not span or int(span[1]) > int(span[2] or span[1]):
             raise BadInput(f"{part!r} is not a depth or a range of depths", "Write them as in 0,1,8-33.")
-        last = int(found[2] or found[1])
+        last = int(span[2] or span[1])
         if last > deepest:
             raise BadInput(
                 f"there is no depth {last}: the chain takes at most {deepest} calls",
                 f"Choose depths from 0 to {deepest}.",
             )
-        depths.update(range(int(found[1]), last + 1))
+        depths.update(range(int(span[1]), last + 1))
     return sorted(depths)

@@ -49,7 +49,7 @@ class Location(msgspec.Struct, kw_only=True, omit_defaults=True):
     part: str
     #: The samples that are charged to it, by event.
     samples: dict[str, Count] = {}
-    #: Those that landed on it, if the profile has `raw_stacks`.
+    #: The samples that landed on it, if the profile has `raw_stacks`.
     raw_samples: dict[str, Count] = {}
     #: How often one run executes it, where that was counted exactly.
     executed: Count | None = None
@@ -67,7 +67,7 @@ class Profile(Document, kw_only=True):
     method: Literal["kernel", "replay", "watch", "file", "trace"]
     #: The machine that was sampled: for a replay, the host.
     machine: KernelFacts | None = None
-    #: The first is the one that is drawn.
+    #: The first event is the one that is drawn.
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
     stacks: Sequence[Stack]
     code: list[Location] = []

@@ -77,11 +77,11 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     function: str = ""
     #: The one of `frames` that the programmer would call the site.
     source: SourceLine | None = None
-    #: Innermost first.
+    #: The functions that the call is inlined through, innermost first.
     frames: tuple[SourceFrame, ...] = ()
     #: The calls that the compiler merged into it.
     merged: tuple[SourceLine, ...] = ()
-    #: Known only where they are set just before the call.
+    #: The prog array and the key, which are known only where they are set just before the call.
     map: str = ""
     key: int | None = None
 
@@ -99,7 +99,7 @@ class Program(msgspec.Struct, kw_only=True, omit_defaults=True):
     tag: str = ""
     #: The bytecode as the verifier left it.
     xlated: Hex = Hex()
-    #: Only for a program that someone else loaded.
+    #: The kernel's ID, which is kept only for a program that someone else loaded.
     id: int | None = None
     #: One for each site, in the filled images of a user's object.
     origins: list[Origin] = []
@@ -123,7 +123,7 @@ class Shape(msgspec.Struct, kw_only=True, omit_defaults=True):
     filled: list[Program]
     #: The same programs at the same addresses with no slot filled, where tcprof did the loading.
     empty: list[Program] = []
-    #: As in a Workload: the first `len(retvals) - 1` are those that the packet goes through.
+    #: As in a Workload, the first `depth` slots are those that the packet goes through.
     slots: list[Slot] = []
     #: What the kernel's test run of `packet` returned at each depth from 0.
     retvals: list[int] = []
@@ -142,6 +142,11 @@ class Shape(msgspec.Struct, kw_only=True, omit_defaults=True):
     #: The offsets in the entry program's image that its jump table holds.
     jump_table: list[int] = []
 
+    @property
+    def depth(self) -> int:
+        """The number of calls in the deepest test run, or 0 if there was none."""
+        return max(len(self.retvals) - 1, 0)
+
 
 class Recording(Document, kw_only=True):
     FORMAT: ClassVar[str] = "tcprof-recording"
@@ -155,7 +160,7 @@ class Recording(Document, kw_only=True):
     #: The verifier's reason for each shape that this kernel did not load.
     rejected: dict[str, str] = {}
     symbols: list[Symbol] = []
-    #: Of a build tree: `commit`, `config_sha256`, and `newer_source` if the image was out of date.
+    #: For a build tree, this holds `commit`, `config_sha256` and, if its image is stale, `newer_source`.
     provenance: dict[str, str] = {}
     #: The checks that were made in the kernel.
     verification: list[Observation] = []
@@ -164,11 +169,11 @@ class Recording(Document, kw_only=True):
     def is_large(self) -> bool:
         """Whether decoding and comparing it takes long enough to show progress."""
         programs = (program for shape in self.shapes.values() for program in shape.filled)
-        return sum(len(function.code) for each in programs for function in each.functions) > _LARGE
+        return sum(len(function.code) for program in programs for function in program.functions) > _LARGE
 
     @property
     def reconstructed(self) -> str:
-        """If the code was assembled from a listing without bytes, what that leaves uncertain."""
+        """A note on what is uncertain in code that was assembled from a listing without bytes, or ""."""
         return self.provenance.get("reconstructed", "")
 
     @property

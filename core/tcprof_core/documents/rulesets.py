@@ -20,11 +20,11 @@ def packet_times(times: Times) -> list[float]:
 class RulesetsRound(msgspec.Struct, kw_only=True):
     """One load of both builds, timed on the same few packets: the unit of sampling."""
 
-    #: Their numbers in the capture or the generated traffic, from 1.
+    #: The packets' numbers in the capture or the generated traffic, from 1.
     packets: list[int]
     chained: Times
     merged: Times
-    #: A program with no rules, timed in the same round.
+    #: The time of a program with no rules, in the same round.
     empty_ns: float
     #: The time of a fixed piece of work, which shows how fast the machine itself was.
     control_ns: float
@@ -42,7 +42,7 @@ class Instructions(msgspec.Struct, frozen=True):
     """A build's BPF instructions, after the verifier."""
 
     total: int
-    #: Those that read, write, compute or test, which linking by tail calls must not change.
+    #: The instructions that read, write, compute or test, which linking by tail calls must not change.
     work: int
 
 
@@ -52,12 +52,12 @@ class Packets(msgspec.Struct, kw_only=True):
     #: The capture's name, or "generated".
     source: str
     total: int
-    #: Too short or too long for a test run, or with no Ethernet form.
+    #: Packets that are too short or too long for a test run, or with no Ethernet form.
     unfit: int
-    #: Run through both builds: all the others, or a sample of them.
+    #: Packets that were run through both builds: all the others, or a sample of them.
     checked: int
     dropped: int
-    #: Not IPv4, or too short for the rules, so that they pass without meeting any.
+    #: Packets that are not IPv4, or too short for the rules, so that they pass without meeting any.
     skipped: int
     passed: int
     #: What reading the capture left out or changed.
@@ -84,9 +84,9 @@ class RulesetsCase(msgspec.Struct, kw_only=True):
         return f"{self.rulesets} x {self.rules}"
 
     def call_samples(self) -> list[float]:
-        """What a call cost in each round. A single ruleset makes none."""
+        """Return the cost of a call in each round. A single ruleset makes no call, and so has no samples."""
         calls = self.rulesets - 1
-        return [(each.chained_ns - each.merged_ns) / calls for each in self.rounds] if calls else []
+        return [(round_.chained_ns - round_.merged_ns) / calls for round_ in self.rounds] if calls else []
 
 
 class RulesetsResult(Document, kw_only=True):
@@ -100,8 +100,8 @@ class RulesetsResult(Document, kw_only=True):
 
 
 def _reference_ns(case: RulesetsCase) -> list[float] | None:
-    """0 stands for a round in which the machine's own speed was not measured."""
-    values = [each.control_ns for each in case.rounds]
+    """Return the machine's own speed in each round, or None if any round did not measure it."""
+    values = [round_.control_ns for round_ in case.rounds]
     return values if all(value > 0 for value in values) else None
 
 
@@ -118,8 +118,8 @@ def quantities(result: RulesetsResult) -> list[Quantity]:
         )
         for case in result.cases
         for what, samples in (
-            ("chained", [each.chained_ns for each in case.rounds]),
-            ("merged", [each.merged_ns for each in case.rounds]),
+            ("chained", [round_.chained_ns for round_ in case.rounds]),
+            ("merged", [round_.merged_ns for round_ in case.rounds]),
             ("per call", case.call_samples()),
         )
         if len(samples) > 1

@@ -13,12 +13,12 @@ class StandIn(msgspec.Struct, frozen=True):
     instruction: str
     #: Completes "it runs as ...".
     runs_as: str
-    #: In one run.
+    #: How often one run executes it.
     count: int
 
 
 class TimedPath(msgspec.Struct, kw_only=True):
-    """One run of a trace."""
+    """The timing of one run of a trace, which stands for all packets that take its path."""
 
     #: Its packet's number in the capture, and its part of the packets.
     number: int
@@ -35,9 +35,9 @@ class TimedPath(msgspec.Struct, kw_only=True):
 
 
 class TraceTiming(msgspec.Struct, kw_only=True):
-    """The rounds of its series are the mean of its paths, by their shares."""
+    """The timed paths of a trace. Each round of its series is their mean, weighted by their shares."""
 
     guest_cpu: str
-    #: Per packet.
+    #: The mean number of instructions per packet.
     instructions: int | float
     paths: Annotated[list[TimedPath], msgspec.Meta(min_length=1)]

@@ -15,9 +15,9 @@ class Flow(msgspec.Struct, kw_only=True):
     """What reached the server's veth in one window of steady iperf3 traffic."""
 
     ns: Positive
-    #: As the veth counts them. With segmentation offload, one TCP packet holds up to 64 KiB.
+    #: Packets as the veth counts them. With segmentation offload, one TCP packet holds up to 64 KiB.
     packets: Positive
-    #: Without Ethernet, IP, UDP and TCP headers, as iperf3 counts.
+    #: The bytes without Ethernet, IP, UDP and TCP headers, as iperf3 counts.
     payload_bytes: Count
     #: The client's CPU time. Sending runs the receiver's network stack too, so that is in it.
     client_cpu_ns: Count
@@ -36,12 +36,12 @@ class Flow(msgspec.Struct, kw_only=True):
 
     @property
     def cpu_percent(self) -> float:
-        """Of one CPU."""
+        """The client's CPU time, as a percentage of one CPU."""
         return 100 * self.client_cpu_ns / self.ns
 
 
 class RigRun(msgspec.Struct, kw_only=True):
-    """Base of what was measured on one kernel."""
+    """The base class for what `xdp` or `egress` measured on one kernel."""
 
     kernel: str
     machine: KernelFacts
@@ -58,7 +58,7 @@ class RigRun(msgspec.Struct, kw_only=True):
 
 
 class RigResult(Document, kw_only=True):
-    """Base of the two documents."""
+    """The base class of the saved results of `xdp` and `egress`."""
 
     #: `--length`, and the seconds of each timed window.
     length: Positive | None

@@ -59,8 +59,8 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def decisive(observations: Iterable[Observation]) -> Observation:
-    """Of several results of one check: a fault, or else a known difference, or else a pass."""
-    return min(observations, key=lambda each: (each.ok is not False, not each.known, each.ok is None))
+    """Pick the result that decides a check: a fault, or else a known difference, or else a pass."""
+    return min(observations, key=lambda check: (check.ok is not False, not check.known, check.ok is None))
 
 
 class Verification(msgspec.Struct, kw_only=True):
@@ -73,11 +73,11 @@ class Verification(msgspec.Struct, kw_only=True):
 
     @property
     def tried(self) -> bool:
-        return any(each.ok is not None for each in self.checks)
+        return any(check.ok is not None for check in self.checks)
 
     @property
     def faults(self) -> list[Observation]:
-        return [each for each in self.checks if each.ok is False]
+        return [check for check in self.checks if check.ok is False]
 
 
 class BrokenKernel(TcprofError):
@@ -89,6 +89,6 @@ class BrokenKernel(TcprofError):
         super().__init__(
             f"{verification.kernel} is broken: it fails {', '.join(f.name for f in verification.faults)}",
             "Broken code looks fast, so it is not timed. `tcprof verify` shows every check.",
-            detail="\n".join(f"{each.name}: {each.found} ({each.how})" for each in verification.faults),
+            detail="\n".join(f"{check.name}: {check.found} ({check.how})" for check in verification.faults),
         )
         self.verification = verification

@@ -11,7 +11,7 @@ from tcprof_core.documents.traffic import Count, Flow, Positive, RigResult, RigR
 
 #: "empty" is one program without rules. What a method reads for it is not the rulesets' doing.
 LAYOUTS = ("chained", "merged", "empty")
-#: By their keys in `--json`, from the one that sees least of a packet's way to the one that sees all.
+#: The methods by their keys in `--json`, from the one that sees least of a packet's way to the most.
 METHODS = {
     "test_run": "test run",
     "timestamps": "timestamps",
@@ -29,7 +29,7 @@ class Polls(msgspec.Struct, kw_only=True):
     """The calls of veth_poll in which the rulesets ran."""
 
     histogram: Annotated[list[Count], msgspec.Meta(max_length=64)]
-    #: Those that took less than the threshold, and their time in all.
+    #: The polls that took less than the threshold, and their time in all.
     short: Count
     short_ns: Count
 
@@ -52,7 +52,7 @@ class XdpRound(msgspec.Struct, kw_only=True):
     test_run: Batches
     #: For the empty program: test runs while a method watches them, by method.
     instrumented: dict[str, Batches] = {}
-    #: By method. That of "throughput" has no instrument but the counters.
+    #: The trials by method. That of "throughput" has no instrument but the counters.
     trials: dict[str, XdpTrial]
 
     def __post_init__(self) -> None:
@@ -64,14 +64,14 @@ class XdpRound(msgspec.Struct, kw_only=True):
         return self.trials["throughput"].flow
 
     def ns_per_packet(self, method: str) -> float | None:
-        """None where the method was unavailable."""
+        """Return a packet's time as this method saw it, or None if the method was unavailable."""
         if method == "test_run":
             return _median_ns(self.test_run)
         trial = self.trials.get(method)
         return trial.timed_ns / trial.timed_packets if trial and trial.timed_packets else None
 
     def added_ns(self, method: str) -> float:
-        """What one of `instrumented` adds to a test run."""
+        """Return the time that a method in `instrumented` adds to a test run."""
         return _median_ns(self.instrumented[method]) - _median_ns(self.test_run)
 
 
@@ -87,7 +87,7 @@ class XdpSeries(msgspec.Struct, kw_only=True):
     rounds: list[XdpRound] = []
 
     def ns_per_packet(self, method: str) -> list[float]:
-        return [ns for each in self.rounds if (ns := each.ns_per_packet(method)) is not None]
+        return [ns for round_ in self.rounds if (ns := round_.ns_per_packet(method)) is not None]
 
 
 class XdpRun(RigRun, kw_only=True):
@@ -101,7 +101,7 @@ class XdpResult(RigResult, kw_only=True):
     FORMAT: ClassVar[str] = "tcprof-xdp"
 
     rulesets: Annotated[int, msgspec.Meta(ge=2)]
-    #: In each ruleset.
+    #: The number of rules in each ruleset.
     rules: Count
     keys: str
     seed: int
@@ -118,14 +118,14 @@ def quantities(result: XdpResult) -> list[Quantity]:
         ("--protocol", result.protocol),
         ("--length", str(result.length)),
     )
-    found = []
+    measured = []
     for run in result.runs:
         for series in run.series:
-            samples = {("throughput", "packets/s"): [each.flow.packets_per_s for each in series.rounds]}
+            samples = {("throughput", "packets/s"): [round_.flow.packets_per_s for round_ in series.rounds]}
             for method, name in METHODS.items():
                 if method != "throughput":
                     samples[name, "ns"] = series.ns_per_packet(method)
-            found += [
+            measured += [
                 Quantity(
                     kernel=run.kernel,
                     label=f"{result.rulesets} x {result.rules} rules, {series.layout}, {name}",
@@ -139,4 +139,4 @@ def quantities(result: XdpResult) -> list[Quantity]:
                 for (name, unit), values in samples.items()
                 if values and series.layout != "empty"
             ]
-    return found
+    return measured
