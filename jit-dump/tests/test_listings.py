@@ -257,7 +257,7 @@ def test_every_disassembler_and_syntax_gives_back_every_byte(tmp_path, tool):
         text = subprocess.check_output([*tool.split(), "-d", *option, tmp_path / "all.o"], text=True)
         found = parse_text(text, "all")
         assert [bytes(each.code) for each in found] == codes
-        assert {each.doubts is None for each in found} == {not option}
+        assert {function.warnings is None for function in found} == {not option}
 
 
 @assembles

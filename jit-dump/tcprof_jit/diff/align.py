@@ -15,7 +15,7 @@ from tcprof_jit.x86.roles import Role
 
 #: difflib pairs up as a reader would, but takes cubic time on repetitive code. Longer runs get an LCS.
 _SHORT = 100
-#: That is quadratic, so it is taken a window at a time. An insertion of up to half a window is bridged.
+#: An LCS is quadratic, so it takes a window at a time. An insertion of up to half a window is bridged.
 _WINDOW = 8192
 
 
@@ -60,7 +60,7 @@ class Row:
 
 
 class Aligner:
-    """`same_bytecode` is True, False, or None where that is not known."""
+    """Pairs up instructions. `same_bytecode` says whether both sides ran the same, or is None if unknown."""
 
     def __init__(self, same_bytecode: bool | None) -> None:
         self._same_bytecode = same_bytecode
@@ -76,7 +76,7 @@ class Aligner:
         return rows
 
     def functions(self, a: Listing, b: Listing) -> list[Row]:
-        """Whole functions, a piece at a time between sites, so that the time stays linear."""
+        """Align two whole functions, a piece at a time between sites, so that the time stays linear."""
         pieces = itertools.zip_longest(_pieces(a), _pieces(b), fillvalue=())
         rows = [row for left, right in pieces for row in self.lines(left, right)]
         targets = {line.target_offset for line in a.lines if line.label == "<local>"}
@@ -125,7 +125,7 @@ def _pieces(listing: Listing) -> Iterator[Sequence[Line]]:
 
 
 def _blocks(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[bool, slice, slice]]:
-    """Runs that are equal or unequal, in order."""
+    """Split two sequences into runs, and yield whether each is equal, with its slice of either side."""
     i = j = 0
     while i < len(a) and j < len(b):
         same, most = 0, min(len(a) - i, len(b) - j)
@@ -151,20 +151,20 @@ def _blocks(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[bool
 
 
 def _matches(a: Sequence[Hashable], b: Sequence[Hashable]) -> Sequence[tuple[int, int, int]]:
-    """Where each equal run starts on either side, and its length. An empty one marks the end."""
+    """Return each equal run's start on either side, and its length. An empty run marks the end."""
     if set(a).isdisjoint(b):
         return [(len(a), len(b), 0)]
     if max(len(a), len(b)) <= _SHORT:
         return difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
-    from rapidfuzz.distance import Indel
+    from rapidfuzz.distance import Indel  # Slow to import, and most diffs never get here.
 
     numbers: dict[Hashable, int] = {}
-    left, right = ([numbers.setdefault(each, len(numbers)) for each in side] for side in (a, b))
+    left, right = ([numbers.setdefault(key, len(numbers)) for key in side] for side in (a, b))
     return [(block.a, block.b, block.size) for block in Indel.editops(left, right).as_matching_blocks()]
 
 
 def _compare(a: Line, b: Line) -> Row:
-    """Two instructions with the same key."""
+    """Say how two instructions with the same key differ, if they do."""
     named = a.symbol and b.symbol and a.role is not Role.PATCH
     # A subprogram is named after its program, which may be called anything.
     if named and a.symbol.rpartition(".sub")[2] != b.symbol.rpartition(".sub")[2]:
@@ -178,7 +178,7 @@ def _compare(a: Line, b: Line) -> Row:
 
 
 def _unmatched(a: Sequence[Line], b: Sequence[Line]) -> Iterator[Row]:
-    """Pairs instructions that have the same role and, where possible, the same operation."""
+    """Pair up instructions that have the same role and, where possible, the same operation."""
     for equal, from_a, from_b in _blocks(_operations(a), _operations(b)):
         left, right = a[from_a], b[from_b]
         if equal:

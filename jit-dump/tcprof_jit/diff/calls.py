@@ -18,7 +18,7 @@ class LocatedSite(msgspec.Struct, frozen=True, eq=False):
     listing: Listing
     site: Site
     origin: Origin
-    #: Among its program's sites, from 1.
+    #: Its position among its program's sites, from 1.
     number: int
     #: The program that a direct site jumps to.
     target: str | None
@@ -26,11 +26,11 @@ class LocatedSite(msgspec.Struct, frozen=True, eq=False):
     @property
     def place(self) -> str:
         lines = [self.origin.source] if self.origin.source else self.origin.merged
-        return " and ".join("after " * (not each.exact) + each.place for each in lines)
+        return " and ".join(line.place if line.exact else f"after {line.place}" for line in lines)
 
     @property
     def name(self) -> str:
-        """Such as "lb.c:42 in ingress"."""
+        """The site's name for people, such as "lb.c:42 in ingress"."""
         return f"{self.place or f'call {self.number}'} in {self.listing.program}"
 
     @property
@@ -65,32 +65,32 @@ def jump_target(image: Image, site: Site) -> str | None:
 
 
 def interest(image: Image, call: LocatedSite) -> tuple[bool, bool, bool]:
-    """Highest for a site that leads along the packet's path, and lowest for one whose slot is empty."""
+    """Rank a site: highest if it leads along the packet's path, and lowest if its slot is empty."""
     shape = image.shape
-    path = shape.path or [shape.entry, *(slot.program for slot in shape.slots[: len(shape.retvals[1:])])]
+    path = shape.path or [shape.entry, *(slot.program for slot in shape.slots[: shape.depth])]
     following = [to for at, to in itertools.pairwise(path) if at == call.listing.program]
     direct = call.site.kind.direct
     return call.target in following, bool(following) and not direct, call.site.kind is not Kind.DIRECT_NOP
 
 
 def pair(a: Image, b: Image, programs: Pairs) -> list[CallPair]:
-    """Every site of both sides, with its counterpart if it has one. Those of `a` keep their order."""
-    found: list[CallPair] = []
+    """Pair every site of both sides with its counterpart, if it has one. Those of `a` keep their order."""
+    paired: list[CallPair] = []
     same_object = a.shape.bytecode_sha256 == b.shape.bytecode_sha256
     for x, y in programs:
         left, right = of_program(a, x), of_program(b, y)
         # Without origins there is only their order to go by, and matching is quadratic.
         if (same_object and len(left) == len(right)) or {call.origin for call in left + right} == {Origin()}:
-            found += itertools.zip_longest(left, right)
+            paired += itertools.zip_longest(left, right)
             continue
         partners = _partners(left, right)
-        found += [(call, partners.get(call)) for call in left]
-        found += [(None, call) for call in right if call not in partners.values()]
-    return found
+        paired += [(call, partners.get(call)) for call in left]
+        paired += [(None, call) for call in right if call not in partners.values()]
+    return paired
 
 
 def _partners(left: list[LocatedSite], right: list[LocatedSite]) -> dict[LocatedSite, LocatedSite]:
-    """The best match that keeps the source's order, and then the calls that only moved.
+    """Match the sites of two programs: first the best match in source order, then calls that only moved.
 
     A site's kind plays no part, or one that turned indirect could pass for another that always was.
     """
@@ -124,15 +124,15 @@ def _source_order(call: LocatedSite) -> tuple[str, list[int]]:
 
 
 def _traits(origin: Origin) -> tuple[object, ...]:
-    """What an edit elsewhere leaves alone."""
+    """Return the traits of a call that an edit elsewhere in the source leaves alone."""
     functions = [frame.function for frame in origin.frames]
     return origin.key, origin.map, functions, origin.source and origin.source.text
 
 
 def _likeness(a: Origin, b: Origin) -> int:
-    """Two calls that merely stand in the same order outweigh one that has the same constant key."""
+    """Score a match. Two calls that only keep their order outweigh one that has the same constant key."""
     traits = zip((8, 2, 2, 1), _traits(a), _traits(b), strict=True)
-    same_lines = 4 * (bool(a.frames) and a.frames == b.frames)
+    same_lines = 4 if a.frames and a.frames == b.frames else 0
     return 7 + same_lines + sum(weight for weight, x, y in traits if x == y and x not in (None, "", []))
 
 
@@ -158,32 +158,33 @@ class Allowed:
 
 
 def names(program: str, origin: Origin) -> set[str]:
-    """A site's program and prog array, and each function and line that it is inlined through."""
-    found = {program, origin.function, origin.map, *(frame.function for frame in origin.frames)}
+    """Return a site's program and prog array, and each function and line that it is inlined through."""
+    known = {program, origin.function, origin.map, *(frame.function for frame in origin.frames)}
     lines: list[SourceFrame | SourceLine | None] = [*origin.frames, *origin.merged, origin.source]
     for line in filter(None, lines):
-        found |= {f"{line.file}:{line.line}", f"{PurePosixPath(line.file).name}:{line.line}"}
-    return found - {""}
+        known |= {f"{line.file}:{line.line}", f"{PurePosixPath(line.file).name}:{line.line}"}
+    return known - {""}
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def unseen(missing: Iterable[NotLoaded]) -> int:
-    return sum(each.sites for each in missing)
+    return sum(program.sites for program in missing)
 
 
 def not_loaded_summary(missing: Sequence[NotLoaded]) -> str:
-    """Such as "2 programs did not load, so 5 sites are unseen"."""
+    """Sum up what did not load, as in "2 programs did not load, so 5 sites are unseen"."""
     sites = unseen(missing)
     rest = f"so {counted(sites, 'site')} {'is' if sites == 1 else 'are'} unseen" if sites else "with no site"
     return f"{counted(len(missing), 'program')} did not load, {rest}"
 
 
 def not_loaded_reasons(missing: Iterable[NotLoaded]) -> list[str]:
-    """A line for each reason, which names its programs."""
+    """Return a line for each reason why programs did not load, which names those programs."""
     programs: dict[str, list[str]] = {}
-    for each in sorted(missing, key=lambda each: not each.sites):
-        programs.setdefault(each.reason, []).append(f"{each.program} ({counted(each.sites, 'tail call')})")
+    for absent in sorted(missing, key=lambda absent: not absent.sites):
+        label = f"{absent.program} ({counted(absent.sites, 'tail call')})"
+        programs.setdefault(absent.reason, []).append(label)
     return [f"{', '.join(named)}: {reason}" for reason, named in programs.items()]

@@ -30,7 +30,7 @@ class FunctionDiff:
         return any(row.differs for row in self.rows)
 
     def site_pairs(self) -> Iterator[tuple[Site | None, Site | None]]:
-        """Part of the public API, through `diff_jit`."""
+        """Pair the two functions' sites in order. This is part of the public API, through `diff_jit`."""
         return itertools.zip_longest(self.a.sites if self.a else (), self.b.sites if self.b else ())
 
 
@@ -122,13 +122,13 @@ class Diff:
 
     @property
     def identical(self) -> bool:
-        """Of tail calls. The alternatives count only where there is nothing else."""
+        """Whether the tail-call shapes are identical. Alternatives count only if there is nothing else."""
         calls = [shape for name, shape in self.shapes.items() if name not in ALTERNATIVES]
         return all(shape.identical for shape in calls or self.shapes.values())
 
 
 def diff(a: Recording, b: Recording, *, shape: str | None = None, site: int | None = None) -> Diff:
-    """Every shape that both sides hold.
+    """Compare every shape that both recordings hold.
 
     A side that holds only the user's programs is set against `shape` of the other, or the closest one.
     `site` picks the site whose path is shown, counted from 1 in the order of `Image.sites` on side A.
@@ -206,7 +206,7 @@ def _function_diffs(
 def _paths(
     a: Image, b: Image, pairs: pairing.Pairs, site: int | None
 ) -> tuple[CallPath | None, CallPath | None]:
-    """Of the site that was asked for; else one whose kind changed; else one that is taken or filled."""
+    """Return both paths through the chosen site, else one whose kind changed, else one that is in use."""
     if site is None and a.name in ALTERNATIVES and b.name in ALTERNATIVES:
         return first_path(a), first_path(b)
     typical = typical_program(a)
@@ -223,7 +223,7 @@ def _paths(
         left, right = pair
         if not (left and right):
             # A site that came or went is news, unless its program is merely absent from one side.
-            program = next(each.listing.program for each in pair if each)
+            program = next(call.listing.program for call in pair if call)
             return a.name == b.name and program in a.programs and program in b.programs, False
         changed = of_another_kind(left.site, right.site)
         return changed, True, *calls.interest(a, left), left.listing.program == typical
@@ -236,7 +236,7 @@ def _paths(
 
 
 def of_another_kind(a: Site | None, b: Site | None) -> bool:
-    """A thunk without a name may be any thunk."""
+    """Return whether two sites differ in kind. A thunk without a name may be any thunk."""
     if not (a and b):
         return True
     kinds = {a.kind, b.kind}

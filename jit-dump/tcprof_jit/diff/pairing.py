@@ -15,7 +15,7 @@ Pairs = Sequence[tuple[str | None, str | None]]
 
 
 def counterpart(recording: Recording, other: Recording, wanted: str | None) -> str:
-    """The shape of `recording` to set against `other`, when the two have no shape in common."""
+    """Choose the shape of `recording` to set against `other`, when the two have no shape in common."""
     own = [name for name in recording.shapes if name in OWN_PROGRAMS]
     if own:
         return own[0]
@@ -36,7 +36,7 @@ def counterpart(recording: Recording, other: Recording, wanted: str | None) -> s
 
 
 def _outline(image: Image) -> Sequence[int]:
-    """The operations of a typical program's own body, which the JIT's version hardly changes."""
+    """Return the operations of a typical program's own body, which the JIT's version hardly changes."""
     functions = image.functions(typical_program(image) or next(iter(image.programs)))
     return [line.instruction.code for f in functions for line in f.lines if line.role.part == "body"][:200]
 
@@ -60,7 +60,7 @@ def pair_programs(a: Image, b: Image) -> Pairs:
 
 
 def _stand_in(image: Image, other: Image) -> str:
-    """For a dump without a name: the program whose body is the same as the dump's, or else a typical one."""
+    """Choose the program to set against a nameless dump: one with the same body, or else a typical one."""
 
     def body(source: Image, program: str) -> list[str]:
         lines = (line for f in source.functions(program) for line in f.lines if line.role.part == "body")

@@ -12,7 +12,7 @@ from tcprof_jit.image.path import CallPath, first_path, path_through
 
 @dataclass(frozen=True)
 class DiffSide:
-    """With `rejected`, all else is None. Without a site, `path` is None."""
+    """One side of a diff. If the kernel `rejected` it, all else is None. Without a site, `path` is None."""
 
     image: Image | None = None
     path: CallPath | None = None
@@ -24,12 +24,12 @@ class DiffSide:
 
     @cached_property
     def not_understood(self) -> dict[str, int]:
-        """By program, the tail calls whose code tcprof does not understand."""
+        """The number of tail calls in each program whose code tcprof does not understand."""
         image = self.image
         if image is None:
             return {}
         if image.name in ALTERNATIVES:
-            return {} if self.path else {image.shape.entry: len(image.shape.retvals[1:])}
+            return {} if self.path else {image.shape.entry: image.shape.depth}
         # The links of the reference chain are all alike.
         alike = self.path and image.name not in OWN_PROGRAMS
         programs = [self.path.listing.program] if self.path and alike else image.programs
@@ -49,7 +49,7 @@ class DiffSide:
         notes = description.caveats(self.path) if self.path else []
         if missing := sum(self.not_understood.values()):
             first, *others = self.not_understood
-            where = first + f" and {len(others)} more" * bool(others)
+            where = f"{first} and {len(others)} more" if others else first
             notes.append(
                 f"the code of {calls.counted(missing, self.unit)}, in {where}, is not understood. "
                 "It is shown as plain disassembly, and not counted."
@@ -58,9 +58,9 @@ class DiffSide:
 
     @property
     def call(self) -> calls.LocatedSite | None:
-        """The site of `path`."""
-        found = calls.of_program(self.image, self.path.listing.program) if self.image and self.path else []
-        return next((each for each in found if self.path and each.site is self.path.site), None)
+        """The site that `path` goes through."""
+        sites = calls.of_program(self.image, self.path.listing.program) if self.image and self.path else []
+        return next((call for call in sites if self.path and call.site is self.path.site), None)
 
     @property
     def aspects(self) -> dict[str, str]:
@@ -71,7 +71,7 @@ def side_of(recording: Recording, shape: str) -> DiffSide:
     if shape in recording.rejected:
         return DiffSide(rejected=recording.rejected[shape])
     image = Image(recording, shape, lenient=True)
-    if shape in OWN_PROGRAMS and (found := calls.of_image(image)):
-        call = max(found, key=lambda each: calls.interest(image, each))
+    if shape in OWN_PROGRAMS and (sites := calls.of_image(image)):
+        call = max(sites, key=lambda call: calls.interest(image, call))
         return DiffSide(image, path_through(image, call.listing, call.site))
     return DiffSide(image, first_path(image))

@@ -22,7 +22,7 @@ Long = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 def origin(recording: Recording) -> str:
-    """Such as "5.9.1, recorded under QEMU (tcg, Haswell-noTSX)"."""
+    """Say where a recording came from, as in "5.9.1, recorded under QEMU (tcg, Haswell-noTSX)"."""
     facts = recording.kernel
     if recording.source == "imported":
         how = "reconstructed from a listing without bytes" if recording.reconstructed else "imported"
@@ -39,7 +39,7 @@ def origin(recording: Recording) -> str:
 
 
 def mitigations(recording: Recording) -> list[str]:
-    """The state of those that can change the JIT's output. The bytes have the last word."""
+    """List the state of each mitigation that can change the JIT's output. The code has the last word."""
     facts = recording.kernel
     states = [f"spectre_v2: {facts.vulnerabilities.get('spectre_v2', 'unknown')}"]
     for name in ("retbleed", "spec_rstack_overflow", "indirect_target_selection"):
@@ -169,7 +169,7 @@ def dump_document(
         "sites": [
             _site(call) | {"shape": name} for name, image in images.items() for call in calls.of_image(image)
         ],
-        "not_loaded": [each for side in sides.values() for each in side.not_loaded],
+        "not_loaded": [program for side in sides.values() for program in side.not_loaded],
         "shapes": {name: _side(side, syntax, long) for name, side in sides.items()},
         "slots": {name: image.shape.slots for name, image in images.items()},
     }

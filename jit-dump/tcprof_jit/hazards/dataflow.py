@@ -19,7 +19,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 def groups(pairs: Iterable[tuple[T, T]]) -> Iterator[set[T]]:
-    """The sets that these pairs connect."""
+    """Yield the connected sets of the graph whose edges are these pairs."""
     neighbours: dict[T, set[T]] = defaultdict(set)
     for one, other in pairs:
         neighbours[one].add(other)
@@ -33,7 +33,7 @@ def groups(pairs: Iterable[tuple[T, T]]) -> Iterator[set[T]]:
 
 
 def _data_registers(line: Line) -> set[int]:
-    """Those whose values it computes with, as against those that only form an address."""
+    """Return the registers that an instruction computes with, and not those that only form an address."""
     instruction = line.instruction
     named = {
         RegisterExt.full_register(instruction.op_register(position))
@@ -47,7 +47,7 @@ def _data_registers(line: Line) -> set[int]:
 
 
 class Dataflow:
-    """Steps are indexes into the trace."""
+    """The dependencies between the steps of a trace. A step is given as its index in the trace."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -58,21 +58,21 @@ class Dataflow:
         #: The steps that wrote a register which was then read, if only for an address.
         self.used: set[int] = set()
         memory: dict[int, int] = {}
-        registers: dict[int, int] = {}
+        writers: dict[int, int] = {}
         for index, step in enumerate(trace):
-            sources = {registers[each] for each in _data_registers(step.line) if each in registers}
-            self.used |= {registers[each] for each in use(step.line).reads if each in registers}
+            sources = {writers[register] for register in _data_registers(step.line) if register in writers}
+            self.used |= {writers[register] for register in use(step.line).reads if register in writers}
             if step.load:
                 addresses = range(step.load.address, step.load.end)
                 self.stores[index] = {memory[address] for address in addresses if address in memory}
                 sources |= self.stores[index]
             self.sources.append(sources)
-            registers.update(dict.fromkeys(use(step.line).writes, index))
+            writers.update(dict.fromkeys(use(step.line).writes, index))
             if step.store:
                 memory.update(dict.fromkeys(range(step.store.address, step.store.end), index))
 
     def queued(self) -> Iterator[tuple[int, int]]:
-        """Each store that may still be queued when a load wants its bytes, and that load."""
+        """Yield each store that may still be queued when a load wants its bytes, with that load."""
         for load, stores in self.stores.items():
             if stores and load - max(stores) <= RECENT:
                 yield max(stores), load
@@ -92,7 +92,7 @@ class Dataflow:
         return [chain for chain in groups(edges) if any(self.stores.get(index) for index in chain)]
 
     def carried(self, *, changing: bool) -> list[set[int]]:
-        """The chains that pass through memory: those that compute on their value, or those that copy it."""
+        """Return the chains through memory that compute on their value if `changing`, else only copy it."""
         return [
             chain
             for chain in self._chains

@@ -15,21 +15,21 @@ from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.routines import TRAP, Op, Place, Routine, new_op
 from tcprof_jit.x86.trace import Executed, use
 
-# A diff loads every hazard to mark suspects, and relinks nothing.
+# diff-jit loads every hazard to mark suspects, and starts sooner without the relinking code.
 if TYPE_CHECKING:
     from tcprof_jit.relink.portable import Chain
 
-#: The forms that Intel and AMD recommend, by length from 1.
+#: The nops that Intel and AMD recommend, by length from 1.
 _NOPS = (
     *("90", "6690", "0f1f00", "0f1f4000", "0f1f440000", "660f1f440000", "0f1f8000000000"),
     *("0f1f840000000000", "660f1f840000000000", "66660f1f840000000000"),
 )
 _NAMES = {getattr(Register, name): name.lower() for name in dir(Register) if name.isupper()}
-#: Those that the kernel's callers do not expect to be kept come first.
+#: The registers that an edit may borrow. The caller-saved ones come first.
 _SPARE = ("r11", "r10", "r9", "r8", "r12", "r13", "r14", "r15")
 LOCK = b"\xf0"
 OPERAND = re.compile(r"(\w+ ptr )?\[.*\]")
-#: What names so many bytes of a spare register.
+#: The suffix that names a spare register's low bytes, by their number.
 SUFFIXES = {8: "", 4: "d"}
 
 
@@ -39,9 +39,9 @@ class NoEdit(Exception):
 
 class Evidence(NamedTuple):
     chain: "Chain"
-    #: Of a run at full depth, and of one looped back on itself.
+    #: The dataflow of a run at full depth, and of one looped back on itself.
     flows: Sequence[Dataflow]
-    #: Those of their steps that the hazard implicates.
+    #: The steps of those runs that the hazard implicates.
     steps: Sequence[Executed]
 
 
@@ -62,9 +62,9 @@ def register_name(register: int) -> str:
 
 
 def spare_registers(chain: "Chain", count: int) -> list[str]:
-    """Registers that no instruction of the chain touches."""
+    """Choose `count` registers that no instruction of the chain touches."""
     uses = (use(op.line) for routine in chain.routines for op in routine.filled)
-    taken = {_NAMES[register] for each in uses for register in each.reads | each.writes}
+    taken = {_NAMES[register] for used in uses for register in used.reads | used.writes}
     spare = [name for name in _SPARE if name not in taken]
     if len(spare) < count:
         raise NoEdit(f"the edit takes {count} spare registers, and the code leaves {len(spare)}")
@@ -79,7 +79,7 @@ def assembled(line: Line, *sources: str) -> list[Op]:
 
 
 def memory_operand(line: Line, shift: int = 0) -> str:
-    """Its memory operand, moved by some bytes."""
+    """Return an instruction's memory operand as text, moved by `shift` bytes."""
     instruction = line.instruction
     if instruction.memory_index != Register.NONE or not line.has_memory():
         raise NoEdit(f"`{text.text(line)}` has no plain address")
@@ -88,7 +88,7 @@ def memory_operand(line: Line, shift: int = 0) -> str:
 
 
 def stored_value(line: Line, *, whole: bool = False) -> str:
-    """What a store or a push stores. `whole` names all 64 bits of a register."""
+    """Return what a store or a push stores, as text. `whole` names all 64 bits of a register."""
     register = line.instruction.op_register(line.instruction.op_count - 1)
     if register == Register.NONE:
         return text.text(line).rpartition(" ")[2]
@@ -96,14 +96,14 @@ def stored_value(line: Line, *, whole: bool = False) -> str:
 
 
 def copied(ops: Sequence[Op], home: int, routine: int) -> list[Op]:
-    """A copy for another routine, or for the same one, whose branches stay within the copy."""
+    """Copy instructions from the routine `home` for use in `routine`. Their branches stay in the copy."""
     copies = [op.copy() for op in ops]
     places = {Place(home, op.label): Place(routine, copy.label) for op, copy in zip(ops, copies, strict=True)}
     return [replace(op, target=places.get(op.target, op.target)) if op.target else op for op in copies]
 
 
 def inlined(chain: "Chain", jump: Executed) -> list[Op]:
-    """The thunk that this jump leads to, for putting in its place."""
+    """Copy the thunk that this jump leads to, so that it can take the jump's place."""
     assert jump.op.target
     thunk = chain.routines[jump.op.target.routine]
     return copied(thunk.filled, thunk.index, jump.place.routine)
@@ -127,7 +127,7 @@ def _padded(ops: Sequence[Op], size: int) -> list[Op]:
 
 
 def rewrite(chain: "Chain", pairs: Mapping[Place, Replacement]) -> Rewrite:
-    """Both forms of each pair are padded to one size, so that the two chains are laid out alike."""
+    """Make the edited chain and its control. Each pair is padded to one size, so that their layouts match."""
     edits, controls = {}, {}
     for place, pair in pairs.items():
         edits[place], controls[place] = (_padded(ops, max(map(_size, pair))) for ops in pair)
@@ -135,7 +135,7 @@ def rewrite(chain: "Chain", pairs: Mapping[Place, Replacement]) -> Rewrite:
 
 
 def _listing(routine: Routine) -> list[str]:
-    """With one trap for a row of them. Padding shows its length, by which it alone may differ."""
+    """List a routine, with one trap for a row of them. Padding shows its length, which alone may differ."""
     lines: list[str] = []
     for op in routine.filled:
         shown = text.text(op.line)
@@ -145,7 +145,7 @@ def _listing(routine: Routine) -> list[str]:
 
 
 def difference(before: "Chain", after: "Chain") -> list[str]:
-    """The edit of one typical program, as lines that start with "-" or "+". "..." stands for the rest."""
+    """Show the edit of one typical program, in lines that start with "-" or "+". "..." is the rest."""
     changed = [(old, new) for old, new in zip(before.routines, after.routines, strict=True) if old is not new]
     programs = [old.program for old, _ in changed]
     typical = before.caller(1).program

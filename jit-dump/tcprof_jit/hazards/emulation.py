@@ -7,7 +7,7 @@ from tcprof_jit.x86.trace import Executed, Trace
 
 
 def repeat(path: CallPath, calls: int) -> tuple[Trace, list[int]]:
-    """The trace of so many calls along the path, and for each of its steps the index of the path's."""
+    """Emulate `calls` calls along a path. Return the trace, and the index in the path of each step."""
     machine = Emulator()
     for step in path.lead_in:
         machine.run(step.line, step.taken)

@@ -10,31 +10,34 @@ from tcprof_jit.hazards.editing import Evidence, NoEdit, Rewrite
 from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.trace import Executed, Trace
 
-#: From a trace and the other side's, the steps of the first that are implicated.
+#: Takes one side's dataflow and the other side's trace, and returns the steps of the first to blame.
 HazardRule = Callable[[Dataflow, Trace], list[int]]
 
 
 def signature(step: Executed) -> tuple[int, Role]:
-    """What makes an instruction the same one in another program, or on another kernel."""
+    """Return what identifies an instruction across programs and kernels: its mnemonic and its role."""
     return step.line.instruction.mnemonic, step.line.role
 
 
 def recurring(occurrences: Callable[[Dataflow], Iterable[Sequence[int]]]) -> HazardRule:
-    """The steps of all occurrences, if there are several: what happens once in a run is no cost of a call."""
+    """Make a rule that blames all occurrences, if there are several. A lone one is no cost of each call."""
 
     def rule(flow: Dataflow, other: Trace) -> list[int]:
-        found = list(occurrences(flow))
-        return sorted({index for steps in found for index in steps}) if len(found) > 1 else []
+        occurred = list(occurrences(flow))
+        return sorted({index for steps in occurred for index in steps}) if len(occurred) > 1 else []
 
     return rule
 
 
 def added(counts: Callable[[Executed], bool]) -> HazardRule:
-    """The steps of a kind that a call has more of than the other side's, if it has more in all."""
+    """Make a rule that blames the kinds of step that a call has more of than the other side's.
+
+    Only the steps that `counts` accepts are compared, and the call must have more of those in all.
+    """
 
     def rule(flow: Dataflow, other: Trace) -> list[int]:
         mine, theirs = (
-            Counter(signature(s) for s in each if s.call == 1 and counts(s)) for each in (flow.trace, other)
+            Counter(signature(s) for s in trace if s.call == 1 and counts(s)) for trace in (flow.trace, other)
         )
         more = mine - theirs if mine.total() > theirs.total() else Counter()
         return [index for index, step in enumerate(flow.trace) if counts(step) and signature(step) in more]
@@ -43,14 +46,14 @@ def added(counts: Callable[[Executed], bool]) -> HazardRule:
 
 
 class Hazard(msgspec.Struct, eq=False, kw_only=True):
-    #: As output and saved experiments give it.
+    #: The name, as output and saved experiments give it.
     name: str
     #: One sentence on why it costs time.
     why: str
     #: Hazards are listed and tested in this order.
     order: int
     rule: HazardRule
-    #: Least intrusive first. Each gives code without the hazard, and a control: a like edit that keeps it.
+    #: The edits, least intrusive first. Each gives code without the hazard, and a like control that keeps it.
     edits: Sequence[Callable[[Evidence], Rewrite]]
     #: The steps that an edit must make fewer. None stands for the loads that the rule implicates.
     weighs: Callable[[Executed], bool] | None = None
@@ -60,7 +63,7 @@ class Hazard(msgspec.Struct, eq=False, kw_only=True):
     marked: bool = True
 
     def candidates(self, evidence: Evidence) -> Iterator[Rewrite | NoEdit]:
-        """The edits to try. None may be trusted until it is proven."""
+        """Yield each edit to try, or why it cannot be made. None may be trusted until it is proven."""
         for edit in self.edits:
             try:
                 yield edit(evidence)
@@ -68,7 +71,7 @@ class Hazard(msgspec.Struct, eq=False, kw_only=True):
                 yield reason
 
     def weight(self, flows: Sequence[Dataflow]) -> int:
-        """How much of it these traces show: less after a good edit, and no less after its control."""
+        """Count the hazard in these traces. A good edit lowers the count, and its control does not."""
         if self.weighs:
             return sum(self.weighs(step) for flow in flows for step in flow.trace)
         return sum(bool(flow.trace[index].load) for flow in flows for index in self.rule(flow, flow.trace))

@@ -25,7 +25,7 @@ class ListingMark(msgspec.Struct, frozen=True):
 
 
 def in_diff(shape: ShapeDiff) -> tuple[list[ListingMark], str]:
-    """The suspects, and what was not searched for them, if anything."""
+    """Return the suspects in a diff, and a note on what was not searched, if anything."""
     a, b = shape.a.path, shape.b.path
     if not (a and b) or shape.alike:
         return [], ""
@@ -43,18 +43,18 @@ def in_diff(shape: ShapeDiff) -> tuple[list[ListingMark], str]:
                 f"No suspects were looked for: the paths differ over more than {_LONGEST_PATH} instructions.",
             )
         note = "No suspects were looked for in long stretches that do not differ."
-    found = [
+    suspected = [
         ListingMark(side, mark.hazard, mark.reason, lines)
         for side, path, marks in zip("AB", (a, b), suspects.on_both(a, b), strict=True)
         for mark in marks
         if suspects.HAZARDS[mark.hazard].marked
         and (lines := [line for i in mark.steps if (line := path.steps[i].line) not in near_cuts])
     ]
-    return found, note
+    return suspected, note
 
 
 def _searched(rows: Sequence[Row]) -> Iterator[tuple[Row, bool]]:
-    """Without the middle of each long stretch of the program's own code that both sides share.
+    """Yield the rows to search, without the middle of each long stretch of body that both sides share.
 
     Each comes with whether it is so near such a cut that a store could seem to meet a load across it.
     """

@@ -17,14 +17,14 @@ _STATIC_CALLS = 5
 def _known() -> Iterator[Hazard]:
     for module in pkgutil.iter_modules(known.__path__, f"{known.__name__}."):
         members = vars(importlib.import_module(module.name)).values()
-        yield from (each for each in members if isinstance(each, Hazard))
+        yield from (member for member in members if isinstance(member, Hazard))
 
 
 HAZARDS = {hazard.name: hazard for hazard in sorted(_known(), key=lambda hazard: hazard.order)}
 
 
 def find(flow: Dataflow, other: Trace) -> dict[Hazard, list[int]]:
-    """The steps that each hazard implicates. Both traces must be of two or more calls."""
+    """Return the steps that each hazard implicates. Both traces must be of two or more calls."""
     return {hazard: steps for hazard in HAZARDS.values() if (steps := hazard.rule(flow, other))}
 
 
@@ -36,13 +36,13 @@ class Mark(NamedTuple):
 
 
 def on_path(path: CallPath, other: CallPath | None = None) -> list[Mark]:
-    """The suspects in one call, without running it. Given `other`, also what this path adds to that."""
+    """Find the suspects in one call without running it. Given `other`, include what this path adds to it."""
     traced = emulation.repeat(path, _STATIC_CALLS)
     return _marks(*traced, emulation.repeat(other, _STATIC_CALLS)[0] if other else traced[0])
 
 
 def on_both(a: CallPath, b: CallPath) -> tuple[list[Mark], list[Mark]]:
-    """`on_path` of each against the other."""
+    """Find the suspects in each of two paths, as `on_path` does against the other."""
     left, right = (emulation.repeat(path, _STATIC_CALLS) for path in (a, b))
     return _marks(*left, right[0]), _marks(*right, left[0])
 

@@ -29,8 +29,8 @@ class DumpedFunction:
     name: str = ""
     tag: str = ""
     code: bytearray = field(default_factory=bytearray)
-    #: Where it was assembled from a listing without bytes: what that left uncertain, if anything.
-    doubts: list[str] | None = None
+    #: What is uncertain in code that was assembled from a listing without bytes. None if it had bytes.
+    warnings: list[str] | None = None
 
 
 @dataclass
@@ -45,6 +45,11 @@ class _Run:
     quoted: "_Run | None"
     code: bytearray = field(default_factory=bytearray)
     without_bytes: list[ListedLine] = field(default_factory=list)
+
+    @property
+    def is_stray_line(self) -> bool:
+        """One line on its own is a quotation, or a sentence that starts like an instruction."""
+        return self.first is self.last and self.first.address != 0 and len(self.code) <= _LONGEST_INSTRUCTION
 
     def takes(self, line: ListedLine) -> bool:
         step = line.address - self.last.address
@@ -67,7 +72,7 @@ def _reported_failure(message: str, name: str) -> BadInput:
 
 
 def why_no_code(text: str, name: str) -> BadInput | None:
-    """What text without a function holds instead, if that can be told."""
+    """Return an error that says what a text without JIT code holds instead, if that can be told."""
     if _BYTECODE.search(text):
         return BadInput(
             f"{name} holds translated bytecode, not JIT output",
@@ -91,14 +96,13 @@ def _two_listings(message: str) -> BadInput:
 
 
 def parse_text(text: str, name: str) -> list[DumpedFunction]:
-    """No functions if it lists no instruction."""
-    if len({found[1] for found in _DIFF_MARK.finditer(text)}) > 1:
+    """Parse the functions in a listing. Return an empty list if it holds no instruction."""
+    if len({mark[1] for mark in _DIFF_MARK.finditer(text)}) > 1:
         raise _two_listings(f"{name} is a diff of two listings")
     runs = list(_runs(text, name))
     # A reply may suggest a few instructions between those that it quotes.
     runs = [run for run in runs if _starts_function(run) or not _interrupts(run)]
-    # One line on its own is a quotation, or a sentence that starts like an instruction.
-    runs = [run for run in runs if run.first is not run.last or not run.first.address or run.code[15:]]
+    runs = [run for run in runs if not run.is_stray_line]
     for run in runs:
         if run.code and run.without_bytes:
             raise BadInput(
@@ -113,22 +117,22 @@ def parse_text(text: str, name: str) -> list[DumpedFunction]:
             raise _gap(run, name)
     assembled: Iterator[tuple[bytes, list[str]]] = iter(())
     if bare := [run.without_bytes for run in runs if not run.code]:
-        from tcprof_jit.image.reconstruction import reconstruct
+        from tcprof_jit.image.reconstruction import reconstruct  # pyelftools is slow to import.
 
         assembled = iter(reconstruct(bare, name))
     functions = []
     for run in runs:
-        code, doubts = (bytes(run.code), None) if run.code else next(assembled)
+        code, warnings = (bytes(run.code), None) if run.code else next(assembled)
         check_architecture(code, f"the code on line {run.first.number} of {name}")
         parts = parse_raw(code)
         parts[0].name, parts[0].tag = run.first.symbol or ("", "")
-        parts[0].doubts = doubts
+        parts[0].warnings = warnings
         functions += parts
     return functions
 
 
 def _runs(text: str, name: str) -> Iterator[_Run]:
-    """Each depth of quotation has its own, unless a line follows on from the one just above."""
+    """Yield the runs of lines. Each depth of quotation has its own, unless a line continues the last."""
     by_depth: dict[int, _Run] = {}
     run, signs = None, set()
     for line in listed_lines(text, name):
@@ -138,8 +142,8 @@ def _runs(text: str, name: str) -> Iterator[_Run]:
         if line.quoted in by_depth or not (run and run.last.code and line.code and run.takes(line)):
             run = by_depth.get(line.quoted)
         if not (run and run.takes(line)):
-            deeper = (each for depth, each in by_depth.items() if depth > line.quoted)
-            quoted = max(deeper, key=lambda each: each.last.number, default=None)
+            deeper = (other for depth, other in by_depth.items() if depth > line.quoted)
+            quoted = max(deeper, key=lambda other: other.last.number, default=None)
             run = by_depth[line.quoted] = _Run(line, line, run.last if run else None, quoted)
             yield run
         elif run.last is run.first and _side_by_side(run.first, line):
@@ -156,13 +160,13 @@ def _interrupts(run: _Run) -> bool:
 
 
 def _side_by_side(first: ListedLine, second: ListedLine) -> bool:
-    """Whether what follows each line is no remark, but another listing's next line."""
+    """Return whether the text after these two lines is a second listing, and not a remark."""
     above, below = beside(first), beside(second)
     return above is not None and below is not None and 0 < below - above <= _LONGEST_ROW
 
 
 def _starts_function(run: _Run) -> bool:
-    """Whether it makes a frame at once. Before that, a function starts with a landing pad or a hook."""
+    """Return whether the run starts a function: it makes a frame at once, after any landing pad or hook."""
     if 0 < run.first.address < 32:
         return False
     if run.code:
@@ -235,10 +239,10 @@ def _json_function(entry: Any, name: str) -> DumpedFunction:
 
 
 def parse_raw(image: bytes) -> list[DumpedFunction]:
-    """`file` output: the functions back to back. Only a prologue pushes rbp, so each push starts one."""
+    """Split bpftool's `file` output into functions. Only a prologue pushes rbp, so each push starts one."""
     starts: list[int] = []
     after_last_exit, called = 0, None
-    for line in instructions(image) if X86_FRAME.findall(image)[1:] else ():
+    for line in instructions(image) if len(X86_FRAME.findall(image)) > 1 else ():
         if line.does(Mnemonic.CALL):
             called = line.target_offset, after_last_exit
         elif line.does(Mnemonic.PUSH, Register.RBP) and called and called[0] == line.offset:

@@ -16,7 +16,7 @@ _STEPS = (Mnemonic.ADD, Mnemonic.INC, Mnemonic.SUB, Mnemonic.DEC, Mnemonic.LEA)
 
 
 def describe(image: Image, path: CallPath) -> dict[str, str]:
-    """A phrase for each aspect of the call. Equal phrases mean that the aspect did not change."""
+    """Return a phrase for each aspect of the call. Equal phrases mean that the aspect did not change."""
     if image.name in ALTERNATIVES:
         return {"transfer": _transfer(path), "return": _return(path)}
     return {
@@ -51,7 +51,7 @@ def _counter(path: CallPath) -> str:
     if not lines:
         return "none"
     down = next((_subtracts(line) for line in lines if line.instruction.mnemonic in _STEPS), False)
-    return _where_counted(path, lines) + ", counted down" * down
+    return _where_counted(path, lines) + (", counted down" if down else "")
 
 
 def _subtracts(line: Line) -> bool:
@@ -102,7 +102,7 @@ def _return(path: CallPath) -> str:
 
 
 def caveats(path: CallPath) -> list[str]:
-    """What a reader must know to trust the listing of this path."""
+    """Return what a reader must know to trust the listing of this path."""
     notes = []
     if path.standard_thunks:
         notes.append(

@@ -11,7 +11,7 @@ from tcprof_jit.x86.roles import Role
 from tcprof_jit.x86.trace import use
 
 CALLEE_SAVED = frozenset((Register.RBX, Register.R12, Register.R13, Register.R14, Register.R15))
-#: Those that r0 to r10 live in.
+#: The registers that r0 to r10 live in.
 BPF_REGISTERS = (CALLEE_SAVED - {Register.R12}).union(
     (Register.RAX, Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.RBP)
 )
@@ -30,14 +30,14 @@ class Prologue(NamedTuple):
 
 
 def beyond_stack(line: Line, stack: int) -> bool:
-    """Whether it reaches a part of the frame that BPF code cannot. Up to 5.1 that lay above rbp."""
+    """Return whether an instruction reaches the JIT's own part of the frame, above rbp up to Linux 5.1."""
     if not line.has_memory(Register.RBP) or line.does(Mnemonic.LEA):
         return False
     return not 0 < -line.instruction.memory_displacement & 0xFFFFFFFF <= stack
 
 
 def sets_counter(lines: Iterable[Line]) -> bool:
-    """Whether a function does so before it makes its frame, as from 5.10 a main one with a site does."""
+    """Return whether the counter is set before the frame, as from 5.10 in a main function with a site."""
     before = itertools.takewhile(lambda line: not line.does(Mnemonic.MOV, Register.RBP), lines)
     return any(_role_before_frame(line) is Role.COUNTER for line in before)
 
@@ -56,7 +56,7 @@ def _role_before_frame(line: Line) -> Role:
 
 
 def _mark_wrapper(preamble: Sequence[Line]) -> None:
-    """The entry may call the rest of its own function, so as to restore a register when the chain ends."""
+    """Mark an entry that calls the rest of its own function, to restore a register when the chain ends."""
     for at, call in enumerate(preamble):
         if call.does(Mnemonic.CALL) and call.end < (call.target_offset or 0) < preamble[-1].end:
             call.role = Role.FRAME
@@ -78,7 +78,7 @@ def _role_in_frame(line: Line) -> Role:
 
 
 def _is_jits(line: Line, following: Line, own: set[int], stack: int) -> bool:
-    """Whether no BPF instruction could begin so. `own` are the registers that hold the JIT's values."""
+    """Return whether only the JIT could have put this instruction here. `own` holds its registers."""
     instruction = line.instruction
     if line.does(Mnemonic.PUSH):
         # A division saves rax and rdx, and may be the first thing that the body does.
@@ -94,7 +94,7 @@ def _is_jits(line: Line, following: Line, own: set[int], stack: int) -> bool:
 
 
 def mark_prologue(lines: Sequence[Line]) -> Prologue:
-    """The prologue ends with the last instruction that only the JIT could have put there.
+    """Find and mark the prologue, which ends with the last instruction that only the JIT could have made.
 
     BPF code starts with r0 unset and cannot name rsp, so whatever reads those is the JIT's.
     """
@@ -145,7 +145,7 @@ _ENDINGS = frozenset((Mnemonic.INT3, Mnemonic.LEAVE, Mnemonic.POP))
 
 
 def mark_epilogues(lines: Sequence[Line]) -> None:
-    """Of what no site has claimed."""
+    """Mark the epilogues and traps among the instructions that belong to no site."""
     for index, line in enumerate(lines):
         if line.instruction.mnemonic not in _ENDINGS or line.role is not Role.BODY:
             continue

@@ -57,8 +57,8 @@ def read_recording(path: Path) -> Recording:
     text = files.decode_text(data)
     if len(_CONTROL_BYTES.findall(text, 0, 256)) > 1:
         return _imported(_raw(data, name), name, "raw image")
-    if found := saved.format_of(path):
-        if found == Measurement.FORMAT:
+    if saved_format := saved.format_of(path):
+        if saved_format == Measurement.FORMAT:
             return opened(saved.decode(text, Measurement, name).recording(name), name)
         return opened(saved.decode(text, Recording, name), name)
     del data
@@ -76,7 +76,7 @@ def read_recording(path: Path) -> Recording:
 
 
 def _out_of_mail(text: str) -> str:
-    """Without the transfer encodings of a raw mail."""
+    """Undo the transfer encodings of a raw mail."""
     if _QUOTED_PRINTABLE.search(text):
         text = files.decode_text(binascii.a2b_qp(text.encode()))
     with suppress(binascii.Error):
@@ -91,15 +91,15 @@ def _unescaped(text: str) -> str:
 
 
 def _json_without_margin(text: str) -> str:
-    found = None if _JSON.search(text) else _JSON_IN_MARGIN.search(text)
-    if not found:
+    margin = None if _JSON.search(text) else _JSON_IN_MARGIN.search(text)
+    if not margin:
         return text
-    lines = text[found.start() :].split("\n")
-    return "\n".join(past_margin(line, found[1]).lstrip(" \t>+|") for line in lines)
+    lines = text[margin.start() :].split("\n")
+    return "\n".join(past_margin(line, margin[1]).lstrip(" \t>+|") for line in lines)
 
 
 def opened(recording: Recording, name: str) -> Recording:
-    """A recording that was saved, checked for damage and given the name that it was opened by."""
+    """Check a saved recording for damage, and give it the name that it was opened by."""
     if recording.kernel.arch != "x86_64":
         raise BadInput(f"{name} is a recording of {recording.kernel.arch}, and tcprof reads only x86-64")
     if not recording.shapes or not all(shape.filled for shape in recording.shapes.values()):
@@ -158,7 +158,7 @@ def _imported(dumped: Sequence[DumpedFunction], name: str, form: str) -> Recordi
         shapes={IMPORTED: Shape(entry=programs[0].name, filled=programs)},
         provenance={"method": f"a dump, as {form}"},
     )
-    if assembled := [function.doubts for function in dumped if function.doubts is not None]:
+    if assembled := [function.warnings for function in dumped if function.warnings is not None]:
         note = " ".join([_RECONSTRUCTED, *itertools.chain(*assembled)])
         recording.provenance["reconstructed"] = note
         recording.shapes[IMPORTED].notes.append(f"{name}: {note}")
@@ -166,7 +166,7 @@ def _imported(dumped: Sequence[DumpedFunction], name: str, form: str) -> Recordi
 
 
 def _programs(dumped: Sequence[DumpedFunction]) -> list[Program]:
-    """A file may hold several dumps. A function starts a program if it cannot be a subprogram."""
+    """Group functions into programs. A function starts a new program if it cannot be a subprogram."""
     programs: dict[str, Program] = {}
     has_call = False
     for function in dumped:
@@ -180,13 +180,13 @@ def _programs(dumped: Sequence[DumpedFunction]) -> list[Program]:
             # In a dump each function has a tag of its own, and only all of them identify the program.
             program.tag += f"+{function.tag}"
         program.functions.append(Function(code=saved.Hex(function.code)))
-        calls = (each for each in Decoder(64, code) if each.mnemonic == Mnemonic.CALL)
-        has_call = has_call or any(each.near_branch_target >= len(code) for each in calls)
+        calls = (instruction for instruction in Decoder(64, code) if instruction.mnemonic == Mnemonic.CALL)
+        has_call = has_call or any(call.near_branch_target >= len(code) for call in calls)
     return list(programs.values())
 
 
 def _checked(recording: Recording) -> Recording:
-    """Decodes everything now, so that damage anywhere in the file is an error in every command."""
+    """Decode everything now, so that damage anywhere in the file is an error in every command."""
     with progress.if_long(f"reading {recording.name}", recording.is_large):
         for name, shape in recording.shapes.items():
             for filled in (True, False) if shape.empty else (True,):

@@ -90,40 +90,40 @@ class ListedLine:
 
 @functools.lru_cache(1 << 12)
 def disassembly(rest: str) -> tuple[str, str] | None:
-    """The label and the instruction that text starts with, if it has the form of one."""
-    found = _INSTRUCTION.match(" ".join(rest.split()))
-    if not found:
+    """Return the label and the instruction that the text starts with, or None if it is no instruction."""
+    match = _INSTRUCTION.match(" ".join(rest.split()))
+    if not match:
         return None
-    name = found[3] or found[5]
+    name = match[3] or match[5]
     stems = (name, name[:-1] if name[-1] in "bwlq" else name) if name else ()
     if stems and not any(stem in _MNEMONICS or _ALIAS.fullmatch(stem) for stem in stems):
         return None
-    return found[1] or "", found[2]
+    return match[1] or "", match[2]
 
 
 def symbol_in(line: str) -> tuple[str, str] | None:
-    """The name and the tag in `bpf_prog_2e93ca9757293b1a_link1:`."""
-    found = _SYMBOL.search(line)
-    return (found[2] or found[4] or "", found[1] or found[3] or "") if found else None
+    """Return the name and the tag in `bpf_prog_2e93ca9757293b1a_link1:`."""
+    match = _SYMBOL.search(line)
+    return (match[2] or match[4] or "", match[1] or match[3] or "") if match else None
 
 
 def past_margin(line: str, margin: str) -> str:
-    """A line without as many leading words as another line's margin has."""
+    """Drop as many leading words from a line as another line's margin has."""
     for _ in _WORD.findall(margin):
-        line = line[found.end() :] if (found := _WORD.match(line)) else ""
+        line = line[word.end() :] if (word := _WORD.match(line)) else ""
     return line
 
 
-def _bytes(found: re.Match[str]) -> bytes:
-    return bytes.fromhex(found[0].replace("0x", ""))
+def _bytes(match: re.Match[str]) -> bytes:
+    return bytes.fromhex(match[0].replace("0x", ""))
 
 
 def _own_line_of_bytes(line: str, margin: str) -> bytes | None:
     line = past_margin(line, margin).lstrip(" \t>+-|#*/:")
-    found = _BYTES.match(line)
-    if not found:
+    match = _BYTES.match(line)
+    if not match:
         return None
-    code, remark = _bytes(found), line[found.end() :].rstrip()
+    code, remark = _bytes(match), line[match.end() :].rstrip()
     if not remark:
         return code
     # A remark may start with a word such as "be", and a sentence with a number.
@@ -133,36 +133,36 @@ def _own_line_of_bytes(line: str, margin: str) -> bytes | None:
 
 
 def _addressed(line: str, number: int, expected: int | None) -> tuple[ListedLine, str] | None:
-    """What the line lists, and its margin, which may itself hold what looks like an address."""
-    doubtful = None
-    for found in _ADDRESS.finditer(line):
-        if _COMMENT.search(line, 0, found.start()):
+    """Parse a line with an address. Also return its margin, which may hold what looks like an address."""
+    fallback = None
+    for address in _ADDRESS.finditer(line):
+        if _COMMENT.search(line, 0, address.start()):
             break
-        rest, code = line[found.end() :], None
+        rest, code = line[address.end() :], None
         if listed := _BYTES.match(rest):
             rest, code = rest[listed.end() :], _bytes(listed)
-        result = ListedLine(number, int(found[1], 16), code, rest.strip()), line[: found.start()]
+        result = ListedLine(number, int(address[1], 16), code, rest.strip()), line[: address.start()]
         if (code and (result[0].address == expected or len(code) > 3)) or disassembly(result[0].rest):
             return result
-        doubtful = doubtful if code else result
-    return doubtful
+        fallback = fallback if code else result
+    return fallback
 
 
 def beside(line: ListedLine) -> int | None:
-    """The address of another instruction that is listed on the same line."""
-    found = _addressed(line.rest, 0, None)
-    return found[0].address if found and found[0].is_code else None
+    """Return the address of another instruction that is listed on the same line."""
+    other = _addressed(line.rest, 0, None)
+    return other[0].address if other and other[0].is_code else None
 
 
 @functools.lru_cache(1 << 8)
 def _marks(margin: str) -> tuple[int, str]:
-    """The depth of quotation, and the sign. gdb's arrow and the kernel's `<3>` are no quotation."""
+    """Return a margin's depth of quotation and its sign. gdb's `=>` and the kernel's `<3>` do not quote."""
     quotes = margin[: len(margin) - len(margin.lstrip("> \t"))]
-    return quotes.count(">"), found[1] if (found := _SIGN.search(margin)) else ""
+    return quotes.count(">"), sign[1] if (sign := _SIGN.search(margin)) else ""
 
 
 def _fitted(line: ListedLine, wrapped: bytes, *ends: int | None) -> ListedLine:
-    """With the bytes that a mail wrapped, or without a remark's first word, if it then has one of `ends`."""
+    """Make a line end at one of `ends`: add bytes that a mail wrapped, or drop one that began a remark."""
     if not line.code or (end := line.address + len(line.code)) in ends:
         return line
     if end + len(wrapped) in ends:
@@ -173,7 +173,7 @@ def _fitted(line: ListedLine, wrapped: bytes, *ends: int | None) -> ListedLine:
 
 
 def listed_lines(text: str, name: str) -> Iterator[ListedLine]:
-    # Held back, since its bytes may follow. Without any, it must have the form of an instruction.
+    # The last line is held back, since its bytes may follow. Without bytes, it must read as an instruction.
     held: ListedLine | None = None
     margin, symbol, elided, wrapped = "", None, False, b""
     # The length that the kernel gave the function which is being read, and the next one.
@@ -190,17 +190,17 @@ def listed_lines(text: str, name: str) -> Iterator[ListedLine]:
             next_length = int(given[1])
         elif held and awaits_bytes and (code := _own_line_of_bytes(line, margin)):
             held.code = code
-        elif found := _addressed(line, number, held.address + len(held.code or b"") if held else None):
+        elif parsed := _addressed(line, number, held.address + len(held.code or b"") if held else None):
             if held and held.is_code:
-                bare = 0 if held.code or held.quoted != _marks(found[1])[0] else bare + 1
-                yield _fitted(held, wrapped, found[0].address, length)
+                bare = 0 if held.code or held.quoted != _marks(parsed[1])[0] else bare + 1
+                yield _fitted(held, wrapped, parsed[0].address, length)
             elif held:
                 symbol, elided = symbol or held.symbol, elided or held.after_elision
-            if held and found[0].address < held.address:
+            if held and parsed[0].address < held.address:
                 bare = 0
-            if found[0].code and not found[0].address:
+            if parsed[0].code and not parsed[0].address:
                 length, next_length = next_length, None
-            (held, margin), wrapped = found, b""
+            (held, margin), wrapped = parsed, b""
             held.symbol, held.after_elision, symbol, elided = symbol, elided, None, False
             held.quoted, held.sign = _marks(margin)
         elif (more := _BYTES.match(line.lstrip(" \t>"))) and held and held.code and not held.rest:
@@ -215,6 +215,6 @@ def listed_lines(text: str, name: str) -> Iterator[ListedLine]:
 
 
 def lists_code(start: str) -> bool:
-    """Whether the start of a file lists an instruction."""
-    found = (_addressed(line[:_LONGEST_LINE].lower(), 0, None) for line in start.split("\n"))
-    return any(each and each[0].is_code for each in found)
+    """Return whether the start of a file lists an instruction."""
+    parsed_lines = (_addressed(line[:_LONGEST_LINE].lower(), 0, None) for line in start.split("\n"))
+    return any(parsed and parsed[0].is_code for parsed in parsed_lines)

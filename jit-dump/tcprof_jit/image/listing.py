@@ -24,7 +24,7 @@ _GOTOX = 0x0D
 
 @dataclass(eq=False)
 class Listing:
-    """One function."""
+    """One decoded function of a program."""
 
     program: str
     #: 0 for the main function, then 1, 2 ... for its subprograms.
@@ -89,15 +89,15 @@ class Image:
             yield from self.functions(program)
 
     def sites(self) -> Iterator[tuple[Listing, Site]]:
-        """By program, then function, then offset: the order of the tail calls in the bytecode."""
+        """Yield the sites by program, function and offset, which is the calls' order in the bytecode."""
         return ((listing, site) for listing in self.listings() for site in listing.sites)
 
     def not_understood(self, program: str) -> int:
-        """How many of the program's tail calls have no site that tcprof found."""
+        """Return how many of the program's tail calls have no site that tcprof found."""
         return _not_understood(self.programs[program], self.functions(program))
 
     def locate(self, address: int | None) -> tuple[str, int, int] | None:
-        """The program, the function's index and the offset in it, of an address."""
+        """Return the program, the function's index and the offset that an address lies at, or None."""
         position = bisect.bisect_right(self._placed, address or 0, key=lambda entry: entry[0])
         if not position or address is None:
             return None
@@ -145,7 +145,7 @@ class Image:
         return listings
 
     def _label_callbacks(self, listing: Listing) -> None:
-        """Names each subprogram whose address is taken, as for bpf_loop."""
+        """Label each load of a subprogram's address, as for a callback of bpf_loop."""
         for line in listing.lines:
             if not (line.may_be_address or line.label == "<address>"):
                 continue
@@ -189,7 +189,7 @@ _LABELS = {
 
 
 def _mark_jumps(lines: Sequence[Line]) -> None:
-    """Each gotox."""
+    """Mark the jump of each gotox as a transfer."""
     for line in lines:
         if line.role is Role.BODY and line.does(Mnemonic.JMP):
             target = line.target_offset
@@ -197,7 +197,7 @@ def _mark_jumps(lines: Sequence[Line]) -> None:
 
 
 def _count(xlated: bytes, instruction: bytes) -> int:
-    return sum(found.start() % 8 == 0 for found in re.finditer(re.escape(instruction), xlated))
+    return sum(match.start() % 8 == 0 for match in re.finditer(re.escape(instruction), xlated))
 
 
 def _not_understood(program: Program, listings: Sequence[Listing]) -> int:
@@ -208,7 +208,7 @@ def _not_understood(program: Program, listings: Sequence[Listing]) -> int:
 
 
 def _check_whole(program: Program, listings: Sequence[Listing], where: str) -> None:
-    """Without bytecode, only the counter shows that a function is missing."""
+    """Raise if a dump lacks a function. Without bytecode, only the counter shows that."""
     main = listings[0]
     if program.xlated:
         return

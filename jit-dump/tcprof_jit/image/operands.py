@@ -27,7 +27,7 @@ def _is_kernel_address(value: int) -> bool:
 
 
 def mask_constants(lines: Sequence[Line]) -> None:
-    """Labels pointers, and the random numbers of constant blinding."""
+    """Label pointers, and the random numbers of constant blinding."""
     for index, line in enumerate(lines[:-2]):
         if line.instruction.op1_kind not in IMMEDIATES or line.label or not line.does(Mnemonic.MOV):
             continue
@@ -52,7 +52,7 @@ def _is_used_as_address(load: Line, following: Line, value: int) -> bool:
 
 
 def _blinded(lines: Sequence[Line], index: int) -> int | None:
-    """With bpf_jit_harden, a constant becomes `mov r10, constant ^ random; xor r10, random`."""
+    """Return the constant in bpf_jit_harden's `mov r10, constant ^ random; xor r10, random`, or None."""
     if index + 2 >= len(lines):
         return None
     load, unblind = lines[index : index + 2]
@@ -84,14 +84,14 @@ def _mask_blinded(lines: Sequence[Line], index: int) -> None:
 
 
 def may_be_callback(line: Line) -> bool:
-    """Whether it loads what could be a JIT image's address, into an argument that can take a callback."""
+    """Return whether an instruction loads what could be a JIT image's address into a callback argument."""
     value = line.immediate or 0
     is_argument = line.instruction.op0_register in (Register.RSI, Register.RDX)
     return line.may_be_address and is_argument and value >= _MODULES_START and value % 4 == 0
 
 
 def mark_context_fields(lines: Sequence[Line]) -> None:
-    """Marks accesses through the context argument, whose fields move from build to build.
+    """Mark accesses through the context argument, whose fields move from build to build.
 
     It follows copies of rdi in address order, so it can miss an access that comes after a branch.
     """

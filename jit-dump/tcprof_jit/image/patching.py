@@ -10,7 +10,7 @@ from tcprof_jit.x86.roles import Kind, Role
 
 @dataclass(frozen=True)
 class PatchPoint:
-    """None for a state that was not seen: a loaded or imported program is read in one state only."""
+    """A patch point in both states. One is None for a loaded or imported program, which shows only one."""
 
     offset: int
     empty: Line | None

@@ -22,7 +22,7 @@ from tcprof_jit.x86.trace import use
 _Place = tuple[int, int]
 
 
-# A long path has many, and a frozen dataclass is slow to make.
+# This is not frozen, since a long path has many steps and a frozen dataclass is slow to make.
 @dataclass(slots=True)
 class Step:
     line: Line
@@ -68,7 +68,7 @@ class CallPath:
 
 
 def typical_program(image: Image) -> str | None:
-    """A program with a site. One whose slot is filled comes first, and then one that is itself called."""
+    """Choose a program with a site. Prefer one whose slot is filled, and then one that is itself called."""
     called = [slot.program for slot in image.shape.slots]
     with_empty_slots = None
     for name in dict.fromkeys((*called, image.shape.entry, *image.programs)):
@@ -81,7 +81,7 @@ def typical_program(image: Image) -> str | None:
 
 
 def first_path(image: Image, program: str | None = None) -> CallPath | None:
-    """The path through the first site of `program`, or of a typical one. None if there is no site."""
+    """Return the path through the first site of `program` or of a typical one, or None without a site."""
     if image.name in ALTERNATIVES:
         return _stage_path(image)
     program = program or typical_program(image)
@@ -92,7 +92,7 @@ def first_path(image: Image, program: str | None = None) -> CallPath | None:
 
 
 def _stage_path(image: Image) -> CallPath | None:
-    """From the start of stage 1 to that of stage 2."""
+    """Return the path from the start of stage 1 to the start of stage 2."""
     try:
         first, second, *_ = stages(image)
     except CannotMeasure:
@@ -103,7 +103,7 @@ def _stage_path(image: Image) -> CallPath | None:
 
 
 def call_path(recording: Recording, shape: str) -> CallPath:
-    """The path of one typical call. Of the reference chain, that is the call from link1 to link2."""
+    """Return the path of one typical call. In the reference chain, that is the call from link1 to link2."""
     path = first_path(Image(recording, shape))
     if path is None:
         raise BadInput(f"the {shape} programs of {recording.name} make no tail call")
@@ -111,7 +111,7 @@ def call_path(recording: Recording, shape: str) -> CallPath:
 
 
 def landing_offset(image: Image, main: Listing, site: Site) -> int:
-    """Where calls land, as the site's own code says, or else as the prologue implies."""
+    """Return the offset at which calls land, as the site's code says, or else as the prologue implies."""
     place = image.locate(site.transfer.target) if site.kind is Kind.DIRECT_JMP else None
     offset = place[2] if place else site.landing_offset or None
     if offset is not None and offset in main.index_at:
@@ -194,7 +194,7 @@ class _Walk:
             self._machine.run(line, taken)
 
     def _add_route(self, route: Sequence[_Place], deferred: bool = False) -> None:
-        """All but the last place."""
+        """Add a step for each place of the route but the last."""
         for place, following in itertools.pairwise(route):
             taken = following != (place[0], place[1] + 1)
             self._add(self._line(place), self.functions[place[0]], taken, deferred)
@@ -210,7 +210,7 @@ class _Walk:
             index = function.index_at[line.target_offset or 0] if taken else index + 1
 
     def _add_site(self, site: Site) -> None:
-        """The way to the transfer. Where there are two, the values of the counter decide."""
+        """Add the site's steps up to its transfer. Where there are two ways, the counter's value decides."""
         ways = _ways_to_transfer(site)
         line = site.lines[0]
         for _ in site.lines:
@@ -247,7 +247,7 @@ class _Walk:
     def _route(
         self, start: _Place, arrived: Callable[[_Place], bool], into_calls: bool = False
     ) -> list[_Place]:
-        """The shortest way, with both its ends. Empty if there is none."""
+        """Find the shortest route from `start`, with both its ends. Return an empty list if there is none."""
         came_from: dict[_Place, _Place | None] = {start: None}
         queue = deque([start])
         while queue:
@@ -286,7 +286,7 @@ class _Walk:
 
 
 def _ways_to_transfer(site: Site) -> dict[Line, list[Line]]:
-    """For each instruction, the next ones from which the transfer is reached: falling through comes first."""
+    """Map each instruction to its successors that lead to the transfer, with the fall-through first."""
     at = {line.offset: line for line in site.lines}
     edges = {}
     for line in site.lines:
@@ -304,5 +304,5 @@ def _ways_to_transfer(site: Site) -> dict[Line, list[Line]]:
 
 
 def _is_open(line: Line) -> bool:
-    """Whether the program's own logic, or a function that it calls, decides what runs next."""
+    """Return whether the program's own logic, or a function that it calls, decides what runs next."""
     return line.role is Role.CALL or (line.role is Role.BODY and line.is_conditional_jump)

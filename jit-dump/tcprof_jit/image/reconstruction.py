@@ -25,7 +25,7 @@ from tcprof_jit.x86.decode import ADDRESS_MASK, ENDS_FLOW
 _WITH_OPCODES = "Copy it again, or add `opcodes`: bpftool prog dump jited id ID opcodes"
 _BRANCH = re.compile(rf"((?:{PREFIXES} )*){BRANCH}")
 _NOP = re.compile(rf"(?:{PREFIXES} )*(?:nop|xchg %?ax, ?%?ax$)")
-#: By length, from arch/x86/include/asm/nops.h.
+#: The kernel's nops by length, from arch/x86/include/asm/nops.h.
 _NOPS = "90 6690 0f1f00 0f1f4000 0f1f440000 660f1f440000 0f1f8000000000 0f1f840000000000"
 #: The room that each text is assembled into.
 _CELL = 16
@@ -34,7 +34,7 @@ _SHORTER = re.compile(r"_(?:E(?P<eax>AX)|R(?P<rax>AX)|RM32|RM64)_IMM(?:8|32)$")
 _CODE_NAMES = {getattr(Code, name): name for name in dir(Code) if name.isupper()}
 _KERNEL_HALF = 1 << 63
 _PATCH_POINT = 5
-#: As many as a short branch can reach. More would make the search quadratic, and settle nothing.
+#: The most bases to try, which is a short branch's reach. More would be quadratic, and settle nothing.
 _MOST_BASES = 256
 
 
@@ -42,31 +42,31 @@ _MOST_BASES = 256
 class _Placed:
     number: int
     address: int
-    #: Up to the next address. None for a function's last instruction.
+    #: The distance to the next address. None for a function's last instruction.
     size: int | None
     text: str
-    #: A branch's, as it is listed. Its `text` then branches to itself.
+    #: A branch's target, as it is listed. Its `text` then branches to itself.
     target: int | None = None
 
 
 def reconstruct(functions: Sequence[Sequence[ListedLine]], name: str) -> list[tuple[bytes, list[str]]]:
-    """Each function's code, and what is in doubt about it."""
+    """Assemble each function's listing. Return its code, and warnings about what is uncertain in it."""
     placed = [list(_placed(lines, name)) for lines in functions]
-    assembled = _assemble({each.text: each.number for f in reversed(placed) for each in reversed(f)}, name)
-    called = {each.target for f in placed for each in f if each.text.endswith("call .")}
+    assembled = _assemble({entry.text: entry.number for f in reversed(placed) for entry in reversed(f)}, name)
+    called = {entry.target for f in placed for entry in f if entry.text.endswith("call .")}
     forms: dict[str, list[bytes]] = {}
     results = []
     for function in placed:
-        base, doubts = _base(function, assembled, called, name)
+        base, warnings = _base(function, assembled, called, name)
         code = bytearray()
-        for each in function:
-            instruction = assembled[each.text]
-            if each.target is not None:
-                encodings = list(_branches(instruction, each, base))
-            elif not (encodings := forms.get(each.text, [])):
-                encodings = forms[each.text] = list(_encodings(instruction))
-            code += _fitting(encodings, each, name)
-        results.append((bytes(code), doubts))
+        for entry in function:
+            instruction = assembled[entry.text]
+            if entry.target is not None:
+                encodings = list(_branches(instruction, entry, base))
+            elif not (encodings := forms.get(entry.text, [])):
+                encodings = forms[entry.text] = list(_encodings(instruction))
+            code += _fitting(encodings, entry, name)
+        results.append((bytes(code), warnings))
     return results
 
 
@@ -80,20 +80,20 @@ def _placed(lines: Sequence[ListedLine], name: str) -> Iterator[_Placed]:
         if following and re.fullmatch(PREFIXES, text):
             prefixes += f"{text} "
             continue
-        each = _Placed(line.number, start, following.address - start if following else None, prefixes + text)
+        entry = _Placed(line.number, start, following.address - start if following else None, prefixes + text)
         prefixes, start = "", None
-        if _NOP.match(each.text):
-            each.text = "nop"
-        elif branch := _BRANCH.fullmatch(each.text):
+        if _NOP.match(entry.text):
+            entry.text = "nop"
+        elif branch := _BRANCH.fullmatch(entry.text):
             if "l" in branch[3] and branch[3] not in labels:
                 raise BadInput(f"{name} is cut off: line {line.number} branches to no label", _WITH_OPCODES)
-            each.target = labels[branch[3]] if branch[3] in labels else int(branch[3], 16)
-            each.text = f"{branch[1]}{re.sub('(?<=call|.jmp)q', '', ' ' + branch[2]).strip()} ."
-        yield each
+            entry.target = labels[branch[3]] if branch[3] in labels else int(branch[3], 16)
+            entry.text = f"{branch[1]}{re.sub('(?<=call|.jmp)q', '', ' ' + branch[2]).strip()} ."
+        yield entry
 
 
 def _assemble(numbers: dict[str, int], name: str) -> dict[str, Instruction]:
-    """`numbers` has each text's first line. The texts have no room for a directive or a symbol."""
+    """Assemble each text, given with its first line's number. None can hold a directive or a symbol."""
     assembler = tools.require("as", f"reconstruct the code of {name}, which lists no bytes")
     texts = sorted(numbers, key=numbers.__getitem__)
     source = "".join(
@@ -123,7 +123,7 @@ def _assemble(numbers: dict[str, int], name: str) -> dict[str, Instruction]:
 
 
 def _encoded(instruction: Instruction, address: int) -> Iterator[bytes]:
-    """Nothing if it has no encoding there."""
+    """Yield the instruction's encoding at this address, if it has one there."""
     encoder = Encoder(64)
     with suppress(ValueError):
         encoder.encode(instruction, address)
@@ -152,44 +152,44 @@ def _encodings(shortest: Instruction) -> Iterator[bytes]:
 
 
 def _general_form(instruction: Instruction) -> Iterator[Instruction]:
-    """With a 32-bit immediate and a ModRM byte, where the JIT uses that though a shorter form exists."""
+    """Yield the form with a 32-bit immediate and a ModRM byte, where the JIT prefers it to a shorter one."""
     name = _CODE_NAMES[instruction.code]
-    if not (found := _SHORTER.search(name)):
+    if not (shorter := _SHORTER.search(name)):
         return
     frame = instruction.op0_register in (Register.RSP, Register.RBP)
-    if not (found["eax"] or found["rax"] or frame or instruction.mnemonic == Mnemonic.MOV):
+    if not (shorter["eax"] or shorter["rax"] or frame or instruction.mnemonic == Mnemonic.MOV):
         return
     width = 8 * RegisterExt.size(instruction.op0_register)
-    if (code := getattr(Code, f"{name[: found.start()]}_RM{width}_IMM32", None)) is not None:
+    if (code := getattr(Code, f"{name[: shorter.start()]}_RM{width}_IMM32", None)) is not None:
         value = instruction.immediate(1) & 0xFFFF_FFFF
         yield Instruction.create_reg_i32(code, instruction.op0_register, value - (value >> 31 << 32))
 
 
-def _branches(instruction: Instruction, each: _Placed, base: int) -> Iterator[bytes]:
+def _branches(instruction: Instruction, entry: _Placed, base: int) -> Iterator[bytes]:
     if instruction.op0_kind != OpKind.NEAR_BRANCH64:
         return
     branch = instruction.copy()
-    branch.near_branch64 = (each.target or 0) & ADDRESS_MASK
-    address = base + each.address
+    branch.near_branch64 = (entry.target or 0) & ADDRESS_MASK
+    address = base + entry.address
     short = list(_encoded(branch, address))
     # A jump of five bytes may be a patch point. A conditional one is long only when it must be, or nearly.
-    is_close = -120 < (each.target or 0) - address < 120
-    if not (each.size is None and not is_close):
+    is_close = -120 < (entry.target or 0) - address < 120
+    if not (entry.size is None and not is_close):
         yield from short
     if not (branch.is_jcc_short and is_close):
         branch.as_near_branch()
         yield from _encoded(branch, address)
 
 
-def _fitting(encodings: Sequence[bytes], each: _Placed, name: str) -> bytes:
+def _fitting(encodings: Sequence[bytes], entry: _Placed, name: str) -> bytes:
     for code in encodings:
-        if each.size in (None, len(code)):
+        if entry.size in (None, len(code)):
             return code
-    text = each.text if each.target is None else f"{each.text[:-1]}{each.target:#x}"
+    text = entry.text if entry.target is None else f"{entry.text[:-1]}{entry.target:#x}"
     sizes = " or ".join(map(str, sorted({len(code) for code in encodings})))
-    problem = f"takes {sizes} bytes, but the next address is {each.size} further on"
+    problem = f"takes {sizes} bytes, but the next address is {entry.size} further on"
     raise BadInput(
-        f"{name} is cut off or corrupt: `{text}` on line {each.number} "
+        f"{name} is cut off or corrupt: `{text}` on line {entry.number} "
         + (problem if encodings else "cannot reach its target"),
         _WITH_OPCODES,
     )
@@ -198,27 +198,27 @@ def _fitting(encodings: Sequence[bytes], each: _Placed, name: str) -> bytes:
 def _base(
     function: Sequence[_Placed], assembled: dict[str, Instruction], called: set[int | None], name: str
 ) -> tuple[int, list[str]]:
-    """What to add to the listed addresses to get those that the branches use.
+    """Find what to add to the listed addresses to get those that the branches use, with any warnings.
 
     bpftool lists offsets, but in newer versions its branches name kernel addresses. The function is then
     where every branch that must stay within it lands on an instruction.
     """
     local = [
-        (each, each.target)
-        for each in function
-        if each.target is not None and (assembled[each.text].is_jcc_short or each.size == 2)
+        (entry, entry.target)
+        for entry in function
+        if entry.target is not None and (assembled[entry.text].is_jcc_short or entry.size == 2)
     ]
     if not local or function[0].address >= _KERNEL_HALF or any(t < _KERNEL_HALF for _, t in local):
         return 0, []
-    starts = {each.address for each in function}
+    starts = {entry.address for entry in function}
 
-    def lands(each: _Placed, offset: int) -> bool:
-        return offset in starts and (each.size != 2 or -128 <= offset - each.address - 2 < 128)
+    def lands(entry: _Placed, offset: int) -> bool:
+        return offset in starts and (entry.size != 2 or -128 <= offset - entry.address - 2 < 128)
 
     # A short branch leaves the fewest places to try.
     first, target = min(local, key=lambda pair: pair[0].size or 0)
     bases = [target - start for start in starts if lands(first, start)]
-    bases = [base for base in bases if all(lands(each, to - base) for each, to in local)]
+    bases = [base for base in bases if all(lands(entry, to - base) for entry, to in local)]
     bases = [base for base in bases if base in called] or bases
     where = f"the function on line {function[0].number}"
     if not bases:
@@ -240,29 +240,32 @@ def _base(
 def _without_dead_code(
     function: Sequence[_Placed], assembled: dict[str, Instruction], bases: Sequence[int]
 ) -> list[int]:
-    """The verifier leaves none, so what follows a jump is some branch's target.
+    """Keep the bases that leave no dead code, as the verifier does: what follows a jump is a target.
 
     An empty slot is the exception: a jump passes over the site's end, up to the nop of its patch point.
     """
     steps = list(itertools.pairwise(function))
     ends = [
-        (each, following.address)
-        for each, following in steps
+        (entry, following.address)
+        for entry, following in steps
         if following.text != "int3"
-        and (assembled[each.text].flow_control in ENDS_FLOW or each.text == "int3")
+        and (assembled[entry.text].flow_control in ENDS_FLOW or entry.text == "int3")
     ]
     past_patch_point = {
-        each.address + _PATCH_POINT
-        for before, each in steps
-        if (each.text, each.size) == ("nop", _PATCH_POINT) and re.search("^pop|rbp|rsp", before.text)
+        entry.address + _PATCH_POINT
+        for before, entry in steps
+        if (entry.text, entry.size) == ("nop", _PATCH_POINT) and re.search("^pop|rbp|rsp", before.text)
     }
-    reached = {base: {each.target - base for each in function if each.target is not None} for base in bases}
+    reached = {
+        base: {entry.target - base for entry in function if entry.target is not None} for base in bases
+    }
 
     def is_live(base: int) -> bool:
-        leads = [(each, after, (each.target or 0) - base) for each, after in ends]
+        leads = [(entry, after, (entry.target or 0) - base) for entry, after in ends]
         return all(
-            to != after and (after in reached[base] or (each.size == _PATCH_POINT and to in past_patch_point))
-            for each, after, to in leads
+            to != after
+            and (after in reached[base] or (entry.size == _PATCH_POINT and to in past_patch_point))
+            for entry, after, to in leads
         )
 
     live = list(filter(is_live, bases))

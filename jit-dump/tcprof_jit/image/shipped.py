@@ -11,13 +11,13 @@ TRACES = Path(__file__).with_name("traces")
 
 
 def names(folder: Path = FOLDER) -> list[str]:
-    """Oldest first."""
-    found = [path.stem for path in folder.glob("*.json")]
-    return sorted(found, key=lambda name: ([int(n) for n in re.findall(r"\d+", name)], name))
+    """Return the names of the files in the folder, oldest kernel first."""
+    stems = [path.stem for path in folder.glob("*.json")]
+    return sorted(stems, key=lambda name: ([int(n) for n in re.findall(r"\d+", name)], name))
 
 
 def canonical(spec: str) -> str:
-    """`5.9` and `V5.9` are `v5.9`."""
+    """Spell a version as the shipped files do: `5.9` and `V5.9` become `v5.9`."""
     return "v" + spec.strip().lower().removeprefix("v")
 
 

@@ -39,7 +39,7 @@ class Reading:
 
 
 def inputs(line: Line) -> frozenset[int]:
-    """The registers that it needs. A conditional move needs its destination too."""
+    """Return the registers that an instruction reads. A conditional move reads its destination too."""
     return _registers(line.code)[0]
 
 
@@ -56,8 +56,8 @@ def _registers(code: bytes) -> tuple[frozenset[int], frozenset[int]]:
         used.writes if instruction.condition_code != ConditionCode.NONE and instruction.op_count > 1 else ()
     )
     return (
-        used.reads.union(kept, [FLAGS] * bool(instruction.rflags_read)),
-        used.writes.union([FLAGS] * bool(instruction.rflags_modified)),
+        used.reads.union(kept, [FLAGS] if instruction.rflags_read else []),
+        used.writes.union([FLAGS] if instruction.rflags_modified else []),
     )
 
 
@@ -87,7 +87,7 @@ def _role(line: Line, sources: frozenset[Role], loaded: Role | None) -> Role | N
 
 
 def read(lines: Sequence[Line]) -> Reading:
-    """The result is shared, and must not be changed."""
+    """Work out the roles of a site's instructions. The result is cached, and must not be changed."""
     return _read(b"".join(line.code for line in lines))
 
 
@@ -133,7 +133,7 @@ def _jumps_through_memory(line: Line) -> bool:
 
 
 def mark_arguments(before: Sequence[Line]) -> None:
-    """Marks where the map and the key are set, if that is just before the site."""
+    """Mark where the map and the key are set, if that is just before the site."""
     for line in before:
         register = line.instruction.op0_register
         if line.role is not Role.BODY or line.does(Mnemonic.CMP) or line.does(Mnemonic.TEST):

@@ -16,7 +16,7 @@ from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
 from tcprof_jit.x86.trace import use
 
-#: In instructions: up to the transfer, and from there to `out`.
+#: The most instructions that a site has up to its transfer, and from there to `out`.
 _LONGEST_SITE, _LONGEST_REST = 64, 12
 _PATCH_SIZE = 5
 _TRANSFERS = frozenset((Mnemonic.JMP, Mnemonic.RET, Mnemonic.NOP))
@@ -26,11 +26,11 @@ _ARGUMENTS = frozenset((Register.RDI, Register.RSI, Register.RDX))
 @dataclass(eq=False)
 class Site:
     kind: Kind
-    #: From the first instruction of the site up to `out`.
+    #: The site's instructions, up to `out`.
     lines: Sequence[Line]
     #: The jump, return or patch point that leaves the program.
     transfer: Line
-    #: Of `bpf_array.map.max_entries`, `bpf_array.ptrs` and `bpf_prog.bpf_func`, where the site reads them.
+    #: The offsets of `bpf_array.map.max_entries`, `bpf_array.ptrs` and `bpf_prog.bpf_func`, if it reads them.
     max_entries_offset: int | None = None
     slots_offset: int | None = None
     bpf_func_offset: int | None = None
@@ -52,7 +52,7 @@ class Site:
 def find_sites(
     lines: Sequence[Line], prologue: frame.Prologue, thunk_kind: Callable[[Line], Kind], *, expected: bool
 ) -> Iterator[Site]:
-    """The sites of one function, with roles given to their instructions.
+    """Find the sites of one function, and give their instructions roles.
 
     `expected` says that the bytecode has a tail call, and nothing else that jumps through a register.
     """
@@ -77,7 +77,7 @@ def find_sites(
 
 
 def _run_up(lines: Sequence[Line], transfer: int, floor: int) -> int:
-    """The index from which control goes straight on to the transfer, or gives up."""
+    """Return the index from which control goes straight on to the transfer, or gives up."""
     first = transfer
     while first > max(floor, transfer - _LONGEST_SITE):
         line = lines[first - 1]
@@ -98,7 +98,7 @@ def _is_patch_point(line: Line, past: int) -> bool:
 
 
 def _reads_array(line: Line) -> bool:
-    """BPF has no scaled index."""
+    """Return whether an instruction indexes an array of pointers. BPF's own code has no scaled index."""
     return line.has_memory() and line.instruction.memory_index_scale == 8
 
 
@@ -125,12 +125,12 @@ class _Candidate:
         self._take_unguarded()
 
     def _consumer(self) -> int:
-        """The instruction that takes the target. A retpoline's return finds it on the stack."""
+        """Return the index of the instruction that takes the target. In a retpoline, that is the store."""
         return self.last - self.transfer.does(Mnemonic.RET)
 
     def _slice(self, index: int) -> tuple[list[int], frozenset[int]]:
-        """The instructions that this one depends on, in order, and the registers that they start from."""
-        found, wanted = [index], inputs(self.lines[index]) - {Register.RSP}
+        """Return the instructions that this one depends on, in order, and the registers they start from."""
+        needed, wanted = [index], inputs(self.lines[index]) - {Register.RSP}
         addresses = {_address(self.lines[index])} - {None}
         key_extended = False
         for at in range(index - 1, self.first - 1, -1):
@@ -144,13 +144,13 @@ class _Candidate:
                 continue
             elif not gives and not (_address(line) in addresses and use(line).stores):
                 continue
-            found.append(at)
+            needed.append(at)
             wanted = wanted - gives | inputs(line)
             addresses |= {_address(line)} - {None}
-        return found[::-1], wanted
+        return needed[::-1], wanted
 
     def _guards(self) -> Iterator[tuple[int, int]]:
-        """From the last to the first: each conditional branch that gives up, and the offset it goes to."""
+        """Yield each conditional branch that gives up, last first, with the offset that it goes to."""
         for at in range(self.last - 1, self.first - 1, -1):
             line, following = self.lines[at : at + 2]
             if line.instruction.flow_control != FlowControl.CONDITIONAL_BRANCH:
@@ -161,7 +161,7 @@ class _Candidate:
                 yield at, target
 
     def _take_guards(self) -> None:
-        """The program may have branches of its own to `out`, and those come before the site's."""
+        """Extend the site over its guards, but not over the program's own earlier branches to `out`."""
         rest = self.lines[self.after : self.after + _LONGEST_REST]
         ends: Mapping[int, int] = {line.offset: self.after + n for n, line in enumerate(rest)}
         seen: set[Role | None] = set()
@@ -180,7 +180,7 @@ class _Candidate:
                 self.start, self.end = min(self.start, indexes[0]), max(self.end, ends[target])
 
     def _may_guard(self, at: int, role: Role | None, end: int) -> bool:
-        """Whether a test of the slot, of the key, or of one of BPF's own registers can be the site's."""
+        """Return whether a test of the slot, of the key, or of a BPF register can be the site's."""
         if any(outputs(line) & _ARGUMENTS and not use(line).reads for line in self.lines[at : self.start]):
             return False
         if role is Role.BOUNDS:
@@ -195,7 +195,7 @@ class _Candidate:
         return any(frame.beyond_stack(line, self.stack) for line in used)
 
     def _take_unguarded(self) -> None:
-        """What comes before the first guard: the unwinding if there is no guard, and a patch point."""
+        """Extend the site over what precedes its first guard: a patch point, or unwinding with no guard."""
         past = self.transfer.end
         if self.start == self.last:
             points = [at for at in range(self.first, self.last) if _is_patch_point(self.lines[at], past)]
@@ -207,7 +207,7 @@ class _Candidate:
             self.start -= _is_patch_point(self.lines[self.start - 1], past)
 
     def _unwinds(self) -> bool:
-        """A private stack's register is popped after each call, which is no unwinding."""
+        """Return whether the run-up frees stack. The pop of a private stack's register does not count."""
         run_up = (
             line for line in self.lines[self.first : self.last] if not line.does(Mnemonic.POP, Register.R9)
         )
@@ -225,7 +225,7 @@ class _Candidate:
         return Role.SLOT in site_roles.read(self.lines[self.start : self.last + 1]).offsets
 
     def is_site(self, expected: bool) -> bool:
-        """As against a return through a thunk, a jump table, a loop, or padding."""
+        """Return whether this is a site, not a return through a thunk, a jump table, a loop or padding."""
         before = self.lines[self.start : self.last]
         reads_array = any(map(_reads_array, (*before, self.transfer)))
         if self.transfer.does(Mnemonic.NOP):

@@ -21,25 +21,25 @@ class Stage(NamedTuple):
 
 
 def stages(image: Image) -> list[Stage]:
-    """From stage 1 on."""
+    """Find the stages of an alternative shape, from stage 1 on."""
     functions = image.functions(image.shape.entry)
     lines = functions[0].lines
-    found = []
+    in_order = []
     if image.name == JUMP_TABLE:
         jumps = [index for index, line in enumerate(lines) if line.role is Role.TRANSFER]
         for index, offset in zip(jumps, image.shape.jump_table, strict=False):
             kind = _kind_of_jump(image, *lines[index - 1 : index + 1])
-            found.append(Stage(Site(kind, [lines[index]], lines[index]), 0, offset))
+            in_order.append(Stage(Site(kind, [lines[index]], lines[index]), 0, offset))
     else:
         calls = [(line, image.locate(line.target)) for line in lines if line.role is Role.CALL]
-        found = [Stage(Site(Kind.DIRECT_CALL, [line], line), *place[1:]) for line, place in calls if place]
-    whole = len(found) >= max(2, len(image.shape.retvals) - 1)
-    if not whole or any(each.offset not in functions[each.function].index_at for each in found):
+        in_order = [Stage(Site(Kind.DIRECT_CALL, [line], line), *place[1:]) for line, place in calls if place]
+    whole = len(in_order) >= max(2, image.shape.depth)
+    if not whole or any(stage.offset not in functions[stage.function].index_at for stage in in_order):
         raise CannotMeasure(
             f"tcprof does not find the stages of the {image.name} shape in {image.recording.name}",
             "`tcprof run` times them, and `tcprof dump-jit` shows the code.",
         )
-    return found
+    return in_order
 
 
 def _kind_of_jump(image: Image, before: Line, jump: Line) -> Kind:

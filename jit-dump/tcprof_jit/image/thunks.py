@@ -55,7 +55,7 @@ class Thunks:
         return symbol.name if symbol else ""
 
     def at(self, address: int) -> Thunk | None:
-        """None if neither its bytes nor a standard body for its name are known."""
+        """Return the thunk at an address, or None if neither its bytes nor a standard body are known."""
         symbol = self._symbols.get(address)
         if symbol is None:
             return None
@@ -66,17 +66,17 @@ class Thunks:
         return [thunk for address in self._symbols if (thunk := self.at(address))]
 
     def kind(self, jump: Line) -> Kind:
-        """The kind of a site that ends in this jump."""
-        found = _INDIRECT.fullmatch(self.name(jump.target))
-        if found:
-            return Kind.ITS_THUNK if found[1] == "_its" else Kind.RETPOLINE_THUNK
+        """Return the kind of a site that ends in this jump."""
+        indirect = _INDIRECT.fullmatch(self.name(jump.target))
+        if indirect:
+            return Kind.ITS_THUNK if indirect[1] == "_its" else Kind.RETPOLINE_THUNK
         thunk = self.at(jump.target or 0)
         flow = thunk.lines()[0].instruction.flow_control if thunk else None
         by_flow = {FlowControl.CALL: Kind.RETPOLINE_THUNK, FlowControl.INDIRECT_BRANCH: Kind.ITS_THUNK}
         return Kind.UNKNOWN_THUNK if flow is None else by_flow.get(flow, Kind.UNKNOWN_THUNK)
 
     def run(self, address: int) -> list[tuple[Thunk, Line]] | None:
-        """What executes from `address` until control leaves the thunks. None if some of it is unknown."""
+        """Return what executes from `address` until control leaves the thunks, or None if any is unknown."""
         steps: list[tuple[Thunk, Line]] = []
         thunk = self.at(address)
         while thunk and len(steps) < _LONGEST_RUN:
@@ -96,25 +96,25 @@ class Thunks:
         return None
 
     def _standard_body(self, symbol: Symbol) -> bytes | None:
-        found = _INDIRECT.fullmatch(symbol.name)
-        if not found:
+        indirect = _INDIRECT.fullmatch(symbol.name)
+        if not indirect:
             return _RETURN_THUNKS.get(symbol.name)
-        number = 0 if found[2] == "array" else _REGISTERS.index(found[2])
-        if found[1] == "_its":
+        number = 0 if indirect[2] == "array" else _REGISTERS.index(indirect[2])
+        if indirect[1] == "_its":
             return bytes((0xFF, 0xE0 + number, 0xCC))  # jmp reg; int3
         # call 1f; int3; 1: mov [rsp], reg
         body = bytes.fromhex("e801000000 cc 4889") + bytes((0x04 + 8 * number, 0x24))
         # The kernel rewrites the thunk's own return as it does a program's, except that against ITS
         # it leaves alone those in the upper half of a cache line.
         spared = self.name(self._return_thunk) == "its_return_thunk" and (symbol.address + len(body)) & 32
-        if found[1] == "_jump" or self._return_thunk is None or spared:
+        if indirect[1] == "_jump" or self._return_thunk is None or spared:
             return body + _RETURN
         distance = self._return_thunk - (symbol.address + len(body) + 5)
         return body + b"\xe9" + (distance & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 def true_targets(branches: Sequence[Line], candidates: Sequence[Symbol]) -> list[Symbol]:
-    """The candidates that these branches out of an image do lead to, with each body cut to its length."""
+    """Return the candidates that these branches really lead to, with each body cut to its length."""
     by_address = {int(symbol.address): symbol for symbol in candidates}
     kept: dict[int, Symbol] = {}
     waiting = [(line.target, line.instruction.is_jmp_near) for line in branches]
@@ -131,7 +131,7 @@ def true_targets(branches: Sequence[Line], candidates: Sequence[Symbol]) -> list
 
 
 def _body(symbol: Symbol, known: dict[int, Symbol]) -> Iterator[Line]:
-    """Instructions until no branch leads further, and the trap after the last."""
+    """Yield a thunk's instructions until no branch leads further, and then the trap after the last."""
     code = symbol.code or b""
     reach, ended = 0, False
     for line in instructions(code, symbol.address):

@@ -20,19 +20,19 @@ _LONGEST_PROLOGUE = 128
 
 
 def decode(run: TracedRun) -> dict[int, Instruction]:
-    """Each instruction that ran, by its address."""
+    """Decode each instruction that ran, by its address."""
     return {at: Decoder(64, run.read(at, _LONGEST_INSTRUCTION), ip=at).decode() for at in set(run.addresses)}
 
 
 def is_thunk(name: str) -> bool:
-    """Whether a kernel function of this name only passes on a jump, a call or a return."""
+    """Return whether a kernel function of this name only passes on a jump, a call or a return."""
     return "_thunk" in name or name.endswith("_safe_ret") or name == UNNAMED
 
 
 def image(trace: Trace) -> Image:
-    """The programs that ran, as a recording would have them."""
+    """Return the programs that ran, as the image that a recording of them would give."""
     shape = Shape(entry=trace.runs[0].path[0], filled=trace.programs, slots=trace.slots)
-    symbols = [Symbol(address=each.address, name=each.name) for each in trace.functions if not each.program]
+    symbols = [Symbol(address=code.address, name=code.name) for code in trace.functions if not code.program]
     recording = Recording(
         name=trace.name, kernel=trace.kernel, source="recorded", shapes={OBJECT: shape}, symbols=symbols
     )
@@ -40,18 +40,18 @@ def image(trace: Trace) -> Image:
 
 
 def prologues(trace: Trace) -> dict[int, range]:
-    """The addresses of each BPF function's prologue, by the first. A tail call lands in one or at its end."""
-    found = {}
+    """Map each BPF function's start to its prologue's addresses. A tail call lands there or at their end."""
+    by_start = {}
     for function in (function for program in trace.programs for function in program.functions):
         start = int(function.address or 0)
         lines = list(instructions(function.code[:_LONGEST_PROLOGUE], start))
         ends = [line.end for line in lines[: frame.mark_prologue(lines)[1]]]
-        found[start] = range(start, start + max(ends, default=0))
-    return found
+        by_start[start] = range(start, start + max(ends, default=0))
+    return by_start
 
 
 def landings(trace: Trace, run: TracedRun) -> Iterator[tuple[int, CodeRange]]:
-    """For each tail call that was taken, the first step in the program that it led to, and that program.
+    """For each tail call that was taken, yield the first step in the program it led to, and that program.
 
     This needs no site to be recognised: nothing else jumps to the start of a program.
     """

@@ -42,7 +42,7 @@ class AuditedSite(msgspec.Struct, kw_only=True):
     #: The program itself, or one of its subprograms.
     function: str
     in_subprogram: bool
-    #: In the program's JIT image, as `dump-jit` gives it, and in its translated bytecode.
+    #: Its place in the program's JIT image, as `dump-jit` gives it, and in its translated bytecode.
     offset: int
     instruction: int
     source: SourceLine | None
@@ -78,7 +78,7 @@ class Audit(Document, kw_only=True):
     subject: str
     kernel: str
     machine: KernelFacts
-    #: From the entry program outwards, and then those that it cannot reach.
+    #: The programs from the entry outwards, and then those that it cannot reach.
     programs: list[str]
     slots: list[Slot]
     sites: list[AuditedSite]
@@ -121,7 +121,7 @@ class Audit(Document, kw_only=True):
 
 
 def loaded_sources(machine: Machine, image: Image) -> dict[str, Source]:
-    """Those of programs that are loaded on the machine."""
+    """Read the source lines of programs that are already loaded on the machine."""
     script = [requests.DumpSourceOf(program.id or 0, name) for name, program in image.programs.items()]
     return parse_sources(runner.execute(machine, script, timeout=_TIMEOUT_S))
 
@@ -134,7 +134,7 @@ def audit(
     has_direct_calls: bool,
     wanted: Sequence[Slot] = (),
 ) -> Audit:
-    """`has_direct_calls` is whether this kernel makes the reference chain's constant keys direct.
+    """Audit every site. `has_direct_calls` says whether this kernel's reference chain has direct sites.
 
     The `wanted` slots may include those that stayed empty because their program did not load.
     """
@@ -163,18 +163,18 @@ def _sites(
     kernel: reasons.KernelTraits,
 ) -> Iterator[AuditedSite]:
     code = instructions.decode(image.programs[name].xlated)
-    found, arguments = calls.of_program(image, name), tail_calls(code)
-    if len(arguments) != len(found):
+    located_sites, arguments = calls.of_program(image, name), tail_calls(code)
+    if len(arguments) != len(located_sites):
         raise CannotMeasure(
-            f"{name} has {len(found)} sites in its JIT image, and {len(arguments)} tail calls "
+            f"{name} has {len(located_sites)} sites in its JIT image, and {len(arguments)} tail calls "
             "in the bytecode that the kernel shows",
             "Run `sysctl kernel.kptr_restrict=1` there, and use root or CAP_SYSLOG.",
         )
     blinded = instructions.is_blinded(code)
     # The kernel blinds each function apart, and shifts the whole program's line offsets each time.
     garbled = kernel.hardened and len(image.programs[name].functions) > 1
-    for call, each in zip(arguments, found, strict=True):
-        listing, site, origin = each.listing, each.site, each.origin
+    for call, located in zip(arguments, located_sites, strict=True):
+        listing, site, origin = located.listing, located.site, located.origin
         function = origin.function or source.function_at(call.offset)[1]
         why = [] if site.kind.direct else reasons.find(call, source, kernel, blinded=blinded)
         yield AuditedSite(
@@ -188,7 +188,7 @@ def _sites(
             merged=list(origin.merged),
             kind=site.kind.value,
             direct=site.kind.direct,
-            targets=_targets(call, source, filled, each.target, direct=site.kind.direct),
+            targets=_targets(call, source, filled, located.target, direct=site.kind.direct),
             reasons=why,
             shape=_shape(listing, site),
         )
@@ -209,7 +209,7 @@ def _targets(
     direct: bool,
 ) -> list[Target]:
     ids = sorted(source.arrays.keys() & call.maps or source.arrays)
-    maps = [source.arrays[each].name for each in ids]
+    maps = [source.arrays[map_id].name for map_id in ids]
     keys = sorted({key & 0xFFFFFFFF for key in call.keys})
     if direct and len(keys) != 1:
         # The verifier knew more, as it does of read-only data. The jump shows which program it chose.

@@ -31,7 +31,7 @@ _Read = tuple[Image, dict[str, sources.Source]]
 def run(
     kernel: Kernel, spec: str, target: Workload | Selector, *, cost: bool, allow_indirect: Sequence[str]
 ) -> tuple[Audit, Recording | None]:
-    """The audit, and this kernel's reference chain, which has each shape of a site if `cost` is asked for."""
+    """Return the audit and the kernel's reference chain, which has each shape of a site if `cost` is set."""
     references = [chain.workload(shape) for shape in (_SHAPES if cost else _SHAPES[:1])]
     own = [] if isinstance(target, Selector) else [target]
     name = str(own[0].object if own else target)
@@ -64,13 +64,13 @@ def run(
 
 
 def sites_like(reference: Recording, result: Audit) -> list[AuditedSite]:
-    """The sites whose shape this kernel makes as direct or indirect as the site. Only those get a cost."""
+    """Return the sites that are direct just where their reference shape is. Only those get a cost."""
     direct = {shape: _is_direct(reference, shape) for shape in reference.shapes}
     return [site for site in result.sites if direct.get(site.shape) == site.direct]
 
 
 def _dead_calls(workload: Workload, result: Audit) -> list[str]:
-    """With other values in its globals, the object may have sites that this audit does not show."""
+    """Warn of calls that the verifier removed. With other values in its globals, the object may keep them."""
     seen = Counter(site.program for site in result.sites)
     dead = Counter({name: workload.sites.get(name, 0) for name in result.programs}) - seen
     if not dead:

@@ -59,7 +59,7 @@ _SCENARIOS = (
     *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("subprog", "subprog_indirect")),
     _Scenario(Behaviour.CHAIN, "direct indirect framed framed_indirect helper leaf"),
     _Scenario(Behaviour.CHAIN, "subprog_indirect subprog direct indirect framed framed_indirect helper leaf"),
-    # Only a subprogram's caller sees the registers. One program a run, as two swaps would undo each other.
+    # Only a subprogram's caller sees the registers. Each run has one program, as two swaps would cancel.
     *(_Scenario(Behaviour.CHAIN, f"subprog {name} leaf") for name in _WITH_SOME_REGISTERS),
     # Each kind of site loops alone too: in a mix, another's test of the limit may hide that it has none.
     *(
@@ -87,48 +87,44 @@ _SCENARIOS = (
 
 @functools.cache
 def files() -> dict[str, Path | bytes]:
-    """What `in_kernel` needs in the machine's work folder, beside the runner."""
+    """Return the files that `in_kernel` needs in the machine's work folder, beside the runner."""
     source = build.PROGRAMS / "verify.bpf.c"
     whole, plain = build.compile_bpf(source, ["-DSUBPROGRAMS"]), build.compile_bpf(source)
     return {_WHOLE: whole, _PLAIN: plain, _PACKET: DEFAULT_PACKET}
 
 
 def identity() -> bytes:
-    """Changes with the programs or with what is asked of them."""
+    """Return a cache key that changes with the checks' programs or scenarios."""
     return repr((files(), _SCENARIOS)).encode()
 
 
 def crash(panic: KernelPanic, doing: str) -> Observation:
-    found = f"the kernel panicked as it ran {doing}: {panic.cause}"
-    return Observation(name=Behaviour.NO_CRASH, ok=False, how=IN_KERNEL, found=found)
+    reason = f"the kernel panicked as it ran {doing}: {panic.cause}"
+    return Observation(name=Behaviour.NO_CRASH, ok=False, how=IN_KERNEL, found=reason)
 
 
 def in_kernel(machine: Machine) -> list[Observation]:
-    """One for each check. If the kernel crashes, only that, and the machine is of no further use."""
+    """Run every check in the kernel. If it crashes, return only that: the machine is then of no use."""
     release = machine.facts.release
-    plain = [each for each in _SCENARIOS if set(each.programs).isdisjoint(_WITH_SUBPROGRAMS)]
+    plain = [scenario for scenario in _SCENARIOS if set(scenario.programs).isdisjoint(_WITH_SUBPROGRAMS)]
     reason = "the programs could not count their calls without their context"
     for file, scenarios in (_WHOLE, _SCENARIOS), (_PLAIN, plain):
         try:
             replies = runner.execute(machine, _script(file, scenarios), timeout=_TIMEOUT_S)
         except KernelPanic as panic:
             # The kernel prints the name of the process, which `_script` changes before each run.
-            routes = {f"{_HANDLE}-{n}": f"the route {each.arrows}" for n, each in enumerate(scenarios)}
+            routes = {f"{_HANDLE}-{n}": f"the route {route.arrows}" for n, route in enumerate(scenarios)}
             return [crash(panic, routes.get(panic.process, "the checks"))]
         if refusals := of_kind(replies, RejectedReply):
             reason = f"the kernel refused the programs: {runner.rejection_reason(refusals[0])}"
             continue
         runs = zip(scenarios, of_kind(replies, OnceReply), strict=True)
-        seen = [each for scenario, run in runs for each in _judged(scenario, run, release)]
+        seen = [observation for scenario, run in runs for observation in _judged(scenario, run, release)]
         break
     else:
         seen = []
-    return [
-        decisive(
-            [each for each in seen if each.name == name] or [Observation(name=name, ok=None, found=reason)]
-        )
-        for name in Behaviour
-    ]
+    by_check = {name: [result for result in seen if result.name == name] for name in Behaviour}
+    return [decisive(by_check[name] or [Observation(name=name, ok=None, found=reason)]) for name in Behaviour]
 
 
 def _script(file: str, scenarios: Sequence[_Scenario]) -> Iterator[RunnerRequest]:
@@ -148,8 +144,8 @@ def _script(file: str, scenarios: Sequence[_Scenario]) -> Iterator[RunnerRequest
 
 def _judged(scenario: _Scenario, run: OnceReply, release: str) -> Iterator[Observation]:
     if run.errno:
-        found = f"the kernel cannot test-run a program: {os.strerror(run.errno)}"
-        yield from (Observation(name=name, ok=None, found=found) for name in Behaviour)
+        finding = f"the kernel cannot test-run a program: {os.strerror(run.errno)}"
+        yield from (Observation(name=name, ok=None, found=finding) for name in Behaviour)
         return
     names, calls = scenario.programs, (run.retval & _COUNT) - 1
     if run.retval >> 11:
@@ -167,14 +163,14 @@ def _judged(scenario: _Scenario, run: OnceReply, release: str) -> Iterator[Obser
         faults[scenario.check] = fault
     yield Observation(name=Behaviour.NO_CRASH, ok=True, how=IN_KERNEL)
     for name, what in faults.items():
-        found = what and f"the route {scenario.arrows} {what}"
+        finding = what and f"the route {scenario.arrows} {what}"
         known = bool(what and name is scenario.check and _is_before(release, scenario.fixed_in))
         if known and scenario.fixed_in:
-            found += ", as in released kernels before {}.{}".format(*scenario.fixed_in)
-        yield Observation(name=name, ok=known or not what, how=IN_KERNEL, found=found, known=known)
+            finding += ", as in released kernels before {}.{}".format(*scenario.fixed_in)
+        yield Observation(name=name, ok=known or not what, how=IN_KERNEL, found=finding, known=known)
 
 
 def _is_before(release: str, fixed_in: tuple[int, int] | None) -> bool:
-    """Only its release tells an old kernel from a new one whose patch brings the old fault back."""
-    found = re.match(r"(\d+)\.(\d+)", release)
-    return bool(found and fixed_in and (int(found[1]), int(found[2])) < fixed_in)
+    """Return whether a release predates a fix. Nothing else tells it from a patch that undoes the fix."""
+    version = re.match(r"(\d+)\.(\d+)", release)
+    return bool(version and fixed_in and (int(version[1]), int(version[2])) < fixed_in)

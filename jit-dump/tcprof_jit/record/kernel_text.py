@@ -18,7 +18,7 @@ _THUNK_NESTING = 3
 
 
 def with_bodies(machine: Machine, replies: Sequence[Reply]) -> list[Reply]:
-    """The runner's replies, with the "body" replies that it would have given from /proc/kcore."""
+    """Return the runner's replies, with the "body" replies that it would have read from /proc/kcore."""
     named = [index for index, reply in enumerate(replies) if isinstance(reply, NameReply)]
     if not named or of_kind(replies, BodyReply):
         return list(replies)

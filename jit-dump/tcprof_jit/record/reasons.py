@@ -44,24 +44,25 @@ class KernelTraits:
 
 
 def find(call: TailCall, source: Source, kernel: KernelTraits, *, blinded: bool) -> list[IndirectReason]:
-    """At least one reason. Each is enough by itself, so all must be dealt with."""
+    """Return one or more reasons why a site is indirect. Each is enough alone, so all must be dealt with."""
     hardened = blinded or kernel.hardened
-    found = list(_in_the_program(call, source, hardened=hardened))
+    causes = list(_in_the_program(call, source, hardened=hardened))
     if hardened:
-        found.append(("hardening", "JIT hardening blinds constants, and makes every call indirect"))
+        causes.append(("hardening", "JIT hardening blinds constants, and makes every call indirect"))
     elif not kernel.has_direct_calls:
-        found.append(("old-kernel", "this kernel makes no call direct, whatever its key"))
+        causes.append(("old-kernel", "this kernel makes no call direct, whatever its key"))
     unproven = (
         "the key looks constant, but the verifier did not prove it: it may pass through the stack or "
         "into a global function, or the program was loaded without privilege"
     )
     return [
-        IndirectReason(cause, text, _REMEDIES[cause]) for cause, text in found or [("unproven-key", unproven)]
+        IndirectReason(cause, text, _REMEDIES[cause])
+        for cause, text in causes or [("unproven-key", unproven)]
     ]
 
 
 def _in_the_program(call: TailCall, source: Source, *, hardened: bool) -> Iterator[tuple[str, str]]:
-    arrays = [source.arrays[each] for each in call.maps if each in source.arrays]
+    arrays = [source.arrays[map_id] for map_id in call.maps if map_id in source.arrays]
     if not arrays and len(source.arrays) == 1:  # Blinding hides a map's address too.
         arrays = list(source.arrays.values())
     if not call.keys and hardened:
@@ -74,7 +75,7 @@ def _in_the_program(call: TailCall, source: Source, *, hardened: bool) -> Iterat
     if len(arrays) > 1:
         yield (
             "different-maps",
-            f"paths with different maps merge here: {_listed([each.name for each in arrays])}",
+            f"paths with different maps merge here: {_listed([array.name for array in arrays])}",
         )
     for array in arrays:
         if call.keys and call.keys[-1] >= array.size:

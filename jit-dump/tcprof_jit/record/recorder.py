@@ -56,7 +56,7 @@ def record(machine: Machine, name: str, workloads: Sequence[Workload]) -> Record
 
 
 def script(workloads: Sequence[Workload]) -> list[RunnerRequest]:
-    """Commands that record the workloads, and leave each loaded with all its slots filled."""
+    """Return the commands that record the workloads, and leave each loaded with all its slots filled."""
     commands = [command for workload in workloads for command in _script(workload)]
     return [*commands, requests.Echo("symbols"), requests.DumpSymbols(), requests.Echo("recorded")]
 
@@ -64,7 +64,7 @@ def script(workloads: Sequence[Workload]) -> list[RunnerRequest]:
 def from_replies(
     replies: Sequence[Reply], name: str, facts: KernelFacts, workloads: Sequence[Workload]
 ) -> Recording:
-    """The recording in the replies to `script`. Replies to any later commands are ignored."""
+    """Build a recording from the replies to `script`. Replies to any later commands are ignored."""
     sections = _sections(replies)
     shapes, rejected = {}, {}
     for workload in workloads:
@@ -100,9 +100,9 @@ def from_replies(
 
 
 def add_origins(programs: Sequence[Program], workload: Workload) -> None:
-    found = origins.of_programs(workload, {program.name: program.xlated for program in programs})
+    by_program = origins.of_programs(workload, {program.name: program.xlated for program in programs})
     for program in programs:
-        program.origins = found.get(program.name, [])
+        program.origins = by_program.get(program.name, [])
 
 
 def record_loaded(machine: Machine, name: str, chosen: loaded.Selector) -> Recording:
@@ -193,7 +193,7 @@ def programs_in(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list
 
 
 def _retvals(replies: Sequence[Reply], workload: Workload, name: str) -> list[int]:
-    """Empty if the program cannot be test-run, as only some types can."""
+    """Return what each depth returned, or nothing if the program's type cannot be test-run."""
     runs = of_kind(replies, OnceReply)
     if any(run.errno for run in runs):
         return []
@@ -236,7 +236,7 @@ def _recording(
 
 
 def _branches_out(recording: Recording) -> Iterator[Line]:
-    """The branches that lead to none of the recorded functions."""
+    """Yield the branches that lead to none of the recorded functions."""
     for shape in recording.shapes:
         image = Image(recording, shape)
         for program in image.programs.values():

@@ -45,14 +45,14 @@ _TABLE = Offsets(max_entries=None, slots=0, bpf_func=None, added=0)
 
 
 def from_recording(recording: Recording, shape: str) -> Chain:
-    """Raises BadInput for code that no JIT makes, and Unreplayable for a chain that needs its kernel."""
+    """Build a shape's chain. Raise BadInput for code that no JIT makes, Unreplayable if it needs a kernel."""
     # Programs that were imported or found loaded are refused as such, whichever shape is asked for.
     shape = next((name for name in (IMPORTED, LOADED) if name in recording.shapes), shape)
-    found = recording.shape(shape)
-    _check_whole(found, f"the {shape} shape of {recording.name}", has_slots=shape not in ALTERNATIVES)
+    recorded = recording.shape(shape)
+    _check_whole(recorded, f"the {shape} shape of {recording.name}", has_slots=shape not in ALTERNATIVES)
     builder = _Builder(recording, shape)
     routines = builder.routines()
-    path = first_path(builder.filled, found.entry)
+    path = first_path(builder.filled, recorded.entry)
     links = builder.links(path.landing) if path else []
     landings = [link.landing for link in links]
     if path is None or any(to.label not in routines[to.routine].bodies[True].offsets for to in landings):
@@ -65,11 +65,11 @@ def from_recording(recording: Recording, shape: str) -> Chain:
         links=links,
         offsets=_TABLE if shape == JUMP_TABLE else _offsets(builder.listings, recording.name),
         maps={program: frozenset(maps) for program, maps in builder.maps.items()},
-        retvals=found.retvals,
-        packet=found.packet,
-        context_given=any(found.context),
+        retvals=recorded.retvals,
+        packet=recorded.packet,
+        context_given=any(recorded.context),
         notes=[
-            *found.notes,
+            *recorded.notes,
             *(
                 f"{recording.name} returns through {name}, and replay by a plain ret."
                 for name in builder.skipped
@@ -91,37 +91,36 @@ def _check_whole(shape: Shape, what: str, *, has_slots: bool) -> None:
             f"{what} holds no return values, so a replay of it could not be proven right",
             "Replay a recording that `tcprof dump-jit KERNEL -o FILE` made by loading the programs itself.",
         )
-    if len(shape.retvals) < 2:
+    if not shape.depth:
         raise NoPath(
             f"cannot replay {what}: {shape.notes[-1] if shape.notes else 'its packet makes no tail call'}",
             "Check --entry, the slots and the packet. `tcprof audit` draws the calls.",
         )
-    depth = len(shape.retvals) - 1
-    wanted = {shape.entry, *(slot.program for slot in shape.slots[:depth])}
+    wanted = {shape.entry, *(slot.program for slot in shape.slots[: shape.depth])}
     most = min(len(shape.slots), CALL_LIMIT) if has_slots else CALL_LIMIT
     sizes = [
         {p.name: [(f.address, len(f.code)) for f in p.functions] for p in programs}
         for programs in (shape.filled, shape.empty)
     ]
-    if depth > most or sizes[0] != sizes[1] or not wanted <= sizes[0].keys():
+    if shape.depth > most or sizes[0] != sizes[1] or not wanted <= sizes[0].keys():
         raise BadInput(f"{what} is corrupt: its programs, slots and return values disagree", _RECORD_AGAIN)
-    if not all(0 <= slot.index < _INDEX_LIMIT for slot in shape.slots[:depth]):
+    if not all(0 <= slot.index < _INDEX_LIMIT for slot in shape.slots[: shape.depth]):
         raise Unreplayable(f"{what} uses a slot beyond replay's limit of {_INDEX_LIMIT}")
     if sum(size for functions in sizes[0].values() for _, size in functions) > _CODE_LIMIT:
         raise Unreplayable(f"{what} is over replay's limit of {_CODE_LIMIT >> 20} MiB of code")
 
 
 def _offsets(listings: Sequence[Listing], name: str) -> Offsets | None:
-    found = {
+    layouts = {
         (site.max_entries_offset, site.slots_offset, site.bpf_func_offset, site.landing_offset)
         for listing in listings
         for site in listing.sites
         if not site.kind.direct
     }
-    if not found:
+    if not layouts:
         return None
-    bounds, slots, function, added = first = found.pop()
-    if found or slots is None or not all(0 <= (value or 0) < _OFFSET_LIMIT for value in first):
+    bounds, slots, function, added = first = layouts.pop()
+    if layouts or slots is None or not all(0 <= (value or 0) < _OFFSET_LIMIT for value in first):
         raise BadInput(f"the sites of {name} do not agree on how a prog array is laid out", _RECORD_AGAIN)
     return Offsets(bounds, slots, function, added)
 
@@ -130,25 +129,27 @@ class _Builder:
     def __init__(self, recording: Recording, shape: str) -> None:
         self.name = recording.name
         self.filled, self.empty = Image(recording, shape), Image(recording, shape, filled=False)
-        found = self.filled.shape
-        on_path = [found.entry, *(slot.program for slot in found.slots[: len(found.retvals) - 1])]
-        self.listings = [each for name in dict.fromkeys(on_path) for each in self.filled.functions(name)]
-        self.indexes = {(each.program, each.index): index for index, each in enumerate(self.listings)}
+        recorded = self.filled.shape
+        on_path = dict.fromkeys(
+            [recorded.entry, *(slot.program for slot in recorded.slots[: recorded.depth])]
+        )
+        self.listings = list(itertools.chain.from_iterable(map(self.filled.functions, on_path)))
+        self.indexes = {(listing.program, listing.index): n for n, listing in enumerate(self.listings)}
         self.thunk_indexes: dict[int, int] = {}
         self.thunks: list[Routine] = []
         self.skipped: set[str] = set()
-        self.maps: dict[str, set[int]] = {each.program: set() for each in self.listings}
+        self.maps: dict[str, set[int]] = {listing.program: set() for listing in self.listings}
 
     def links(self, landing: int) -> list[Link]:
         shape = self.filled.shape
-        depth = len(shape.retvals) - 1
         if self.filled.name in ALTERNATIVES:
-            starts = (Place(each.function, each.offset) for each in stages(self.filled)[:depth])
+            starts = (Place(stage.function, stage.offset) for stage in stages(self.filled)[: shape.depth])
             return [Link("stages", index, place) for index, place in enumerate(starts)]
-        return [Link(s.map, s.index, Place(self.indexes[s.program, 0], landing)) for s in shape.slots[:depth]]
+        slots = shape.slots[: shape.depth]
+        return [Link(slot.map, slot.index, Place(self.indexes[slot.program, 0], landing)) for slot in slots]
 
     def context_field(self) -> int:
-        """The offset of the first that the entry program reads."""
+        """Return the offset of the first context field that the entry program reads."""
         read = (
             line.instruction.memory_displacement for line in self.listings[0].lines if line.structure_offset
         )
@@ -160,12 +161,12 @@ class _Builder:
 
     def routines(self) -> list[Routine]:
         routines = []
-        for index, each in enumerate(self.listings):
-            empty = self.empty.functions(each.program)[each.index]
-            if each.index_at != empty.index_at:
-                raise BadInput(f"{each.name} in {self.name} changes as its slots are filled", _RECORD_AGAIN)
-            ops = self._function(each, index), self._function(empty, index)
-            routines.append(Routine(index, each.name, each.program, each.index, each.address, *ops))
+        for index, filled in enumerate(self.listings):
+            empty = self.empty.functions(filled.program)[filled.index]
+            if filled.index_at != empty.index_at:
+                raise BadInput(f"{filled.name} in {self.name} changes as its slots are filled", _RECORD_AGAIN)
+            ops = self._function(filled, index), self._function(empty, index)
+            routines.append(Routine(index, filled.name, filled.program, filled.index, filled.address, *ops))
         return routines + sorted(self.thunks, key=lambda thunk: thunk.index)
 
     def _function(self, listing: Listing, index: int) -> list[Op]:
@@ -202,15 +203,15 @@ class _Builder:
         return ops
 
     def _can_run(self, thunk: int) -> bool:
-        """A return thunk that tracks the depth of calls keeps that count in a per-CPU variable."""
+        """Return whether replay can run a return thunk. One that tracks call depth uses per-CPU data."""
         run = self.filled.thunks.run(thunk)
         return run is not None and not any(vetting.reads_kernel_data(line) for _, line in run)
 
     def _outside(self, branch: Line, where: str) -> Place | str:
-        """Where a branch out of its routine leads, or why replay cannot follow it."""
+        """Return where a branch out of its routine leads, or why replay cannot follow it."""
         address = branch.instruction.near_branch_target
-        if found := self.filled.locate(address):
-            program, function, offset = found
+        if place := self.filled.locate(address):
+            program, function, offset = place
             if (program, function) not in self.indexes:
                 return f"calls {program}, which is not on the packet's path"
             index = self.indexes[program, function]
@@ -241,7 +242,7 @@ class _Builder:
 
 
 def _pointers(lines: Sequence[Line]) -> Iterator[tuple[int, bytes, int]]:
-    """For each kernel pointer: the offset of its instruction, the code that moves it, and its new value."""
+    """For each kernel pointer, yield its instruction's offset, the code that moves it, and its new value."""
     high = MAP_WINDOW >> 32
     halves = []
     for line, following in itertools.pairwise(lines):

@@ -36,7 +36,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Offsets:
-    """Of `max_entries` and `ptrs` in a `bpf_array`, and of `bpf_func` in a `bpf_prog`."""
+    """The offsets of `max_entries` and `ptrs` in a `bpf_array`, and of `bpf_func` in a `bpf_prog`."""
 
     #: None if the sites do not read it.
     max_entries: int | None
@@ -77,7 +77,7 @@ class Chain:
         return f"the {self.shape} chain of {self.kernel}"
 
     def caller(self, call: int) -> Routine:
-        """The main function of the program that makes this call, counted from 0."""
+        """Return the main function of the program that makes this call, counted from 0."""
         return self.routines[self.links[call - 1].landing.routine if call else 0]
 
     def edited(self, replacements: Mapping[Place, Sequence[Op]]) -> "Chain":
@@ -87,7 +87,7 @@ class Chain:
         return replace(self, routines=routines)
 
     def looped(self) -> "Chain":
-        """The same chain, but its second call (or its only one) goes back to the entry program."""
+        """Return this chain with its second call, or its only one, going back to the entry program."""
         links = list(self.links[:2])
         old = links[-1].landing
         links[-1] = replace(links[-1], landing=old._replace(routine=0))

@@ -31,7 +31,7 @@ _BIT_TESTS = (Mnemonic.BT, Mnemonic.BTC, Mnemonic.BTR, Mnemonic.BTS)
 
 
 def is_harmless(line: Line) -> bool:
-    """Whether it only computes, on memory that a trace can name, and branches as its role allows."""
+    """Return whether an instruction only computes, on traceable memory, and branches as its role allows."""
     instruction = line.instruction
     if instruction.is_invalid or instruction.is_privileged or instruction.is_save_restore_instruction:
         return False
@@ -76,5 +76,5 @@ def _branches_plainly(line: Line) -> bool:
 
 
 def reads_kernel_data(line: Line) -> bool:
-    """Whether it reaches a per-CPU variable, or a variable next to the kernel's own code."""
+    """Return whether an instruction reaches a per-CPU variable, or one next to the kernel's own code."""
     return line.is_per_cpu or line.has_memory(Register.RIP)

@@ -48,7 +48,7 @@ class ChainLink(NamedTuple):
 Wiring = Mapping[tuple[str, int], ChainLink]
 
 
-class Misstep(Exception):
+class Fault(Exception):
     """The code did what would crash a kernel, or corrupt it."""
 
     def __init__(self, behaviour: Behaviour, what: str) -> None:
@@ -57,13 +57,13 @@ class Misstep(Exception):
 
 
 @dataclass
-class Passage:
+class Outcome:
     """What one run did."""
 
     calls: int = 0
     #: None if it did not return.
     returned: int | None = None
-    misstep: Misstep | None = None
+    fault: Fault | None = None
     #: The caller's registers that it changed.
     clobbered: list[str] = field(default_factory=list)
     #: Whether it read a stand-in for a prog array, whose true layout is not recorded.
@@ -98,8 +98,8 @@ class RecordedChain:
         self.slots_at: dict[str, int] = {}
 
     def _place(self, recording: Recording, shape: str, shift: int) -> None:
-        found, spare = recording.shapes[shape], _UNPLACED
-        for empty, filled in zip(found.empty, found.filled, strict=True):
+        recorded, spare = recording.shapes[shape], _UNPLACED
+        for empty, filled in zip(recorded.empty, recorded.filled, strict=True):
             link = ChainLink(shape, int(filled.name.removeprefix("link")))
             for index, (before, after) in enumerate(zip(empty.functions, filled.functions, strict=True)):
                 address = (after.address or spare) - shift & ADDRESS_MASK
@@ -120,14 +120,14 @@ class RecordedChain:
             self._decoded[address, filled] = Decoder(64, bytes(code[:15]), ip=address).decode()
         return self._decoded[address, filled]
 
-    def run(self, entry: ChainLink, wiring: Wiring, mark: int = 0) -> Passage:
-        """Every field of the context holds `mark`. A shape's first run must use key 1. Raises Unmodelled."""
-        run = _Visit(self, entry, wiring, mark)
+    def run(self, entry: ChainLink, wiring: Wiring, mark: int = 0) -> Outcome:
+        """Run with `mark` in each context field, or raise Unmodelled. A shape's first run must use key 1."""
+        run = _Run(self, entry, wiring, mark)
         try:
             run.finish()
-        except Misstep as misstep:
-            run.passage.misstep = misstep
-        return run.passage
+        except Fault as fault:
+            run.outcome.fault = fault
+        return run.outcome
 
 
 def _is_whole(recording: Recording, name: str) -> bool:
@@ -142,10 +142,10 @@ def _is_whole(recording: Recording, name: str) -> bool:
     return filled == empty and names == sorted(f"link{n}" for n in range(LIMIT + 1))
 
 
-class _Visit:
+class _Run:
     def __init__(self, chain: RecordedChain, entry: ChainLink, wiring: Wiring, mark: int) -> None:
         self.chain, self.link, self.wiring = chain, entry, wiring
-        self.passage = Passage()
+        self.outcome = Outcome()
         self.context = mark.to_bytes(4, "little") * (_PAGE // 4)
         self.stack = bytearray(b"\xa5" * _STACK_SIZE)
         self.initial = {r: 0x5A5A_0000_5A5A_0000 + r * 0x101 for r in range(Register.RAX, Register.R15 + 1)}
@@ -160,13 +160,13 @@ class _Visit:
         chain, address = self.chain, self.chain.entries[self.link]
         piece, steps = chain.piece_at(address), 0
         self.cpu.push(_CALLER)
-        while piece and self.passage.calls < MOST_CALLS:
+        while piece and self.outcome.calls < MOST_CALLS:
             filled = piece.link is not None and (piece.shape, piece.link.number + 1) in self.wiring
             instruction = chain.instruction(piece, address, filled)
             if instruction.is_invalid or instruction.mnemonic in (Mnemonic.INT3, Mnemonic.UD2):
-                raise Misstep(Behaviour.NO_CRASH, "runs into a trap or an invalid instruction")
-            if (steps := steps + 1) > _MOST_STEPS_PER_CALL * (self.passage.calls + 1):
-                raise Misstep(Behaviour.NO_CRASH, "never returns")
+                raise Fault(Behaviour.NO_CRASH, "runs into a trap or an invalid instruction")
+            if (steps := steps + 1) > _MOST_STEPS_PER_CALL * (self.outcome.calls + 1):
+                raise Fault(Behaviour.NO_CRASH, "never returns")
             address = self.cpu.step(instruction)
             if address == _CALLER:
                 self._returned()
@@ -181,15 +181,15 @@ class _Visit:
             if direct:
                 raise Unmodelled("it branches to kernel code that was not recorded")
             if flow == FlowControl.RETURN:
-                raise Misstep(Behaviour.STACK, "returns to what is not a return address")
-            raise Misstep(Behaviour.NO_CRASH, "jumps to what is not code")
+                raise Fault(Behaviour.STACK, "returns to what is not a return address")
+            raise Fault(Behaviour.NO_CRASH, "jumps to what is not code")
         if flow in (FlowControl.CALL, FlowControl.INDIRECT_CALL):
             self.returns.append(branch.next_ip)
         elif flow == FlowControl.RETURN and address in self.returns:
             while self.returns.pop() != address:
                 pass
         elif piece.is_main and piece.link and (piece is not source or not direct):
-            self.passage.calls += 1
+            self.outcome.calls += 1
             self.link, handed = piece.link, self.cpu.registers[Register.RDI]
             self.wrong_context = None if handed == _CONTEXT else handed
             if source.link and direct:
@@ -202,9 +202,9 @@ class _Visit:
     def _returned(self) -> None:
         now = self.cpu.registers
         if off := now[Register.RSP] - _STACK_TOP:
-            raise Misstep(Behaviour.STACK, f"returns with rsp off by {off} bytes")
-        self.passage.returned = now[Register.RAX] & 0xFFFFFFFF
-        self.passage.clobbered = [name for name, r in _CALLEE_SAVED.items() if now[r] != self.initial[r]]
+            raise Fault(Behaviour.STACK, f"returns with rsp off by {off} bytes")
+        self.outcome.returned = now[Register.RAX] & 0xFFFFFFFF
+        self.outcome.clobbered = [name for name, r in _CALLEE_SAVED.items() if now[r] != self.initial[r]]
 
     def read(self, address: int, size: int) -> int:
         if 0 <= (offset := address - _STACK_TOP + _STACK_SIZE) < _STACK_SIZE + _PAGE:
@@ -213,21 +213,21 @@ class _Visit:
             return int.from_bytes(self.context[offset : offset + size], "little")
         if 0 <= (number := (address - _PROGS) // _PAGE) < len(self.chain.links):
             # Whichever field of a `bpf_prog` is read, it is `bpf_func`.
-            self.passage.read_prog = True
+            self.outcome.read_prog = True
             return self.chain.entries[self.chain.links[number]] & (1 << 8 * size) - 1
         if self.wrong_context is not None and 0 <= address - self.wrong_context < _PAGE:
-            raise Misstep(Behaviour.CONTEXT, "passes on something other than the context")
+            raise Fault(Behaviour.CONTEXT, "passes on something other than the context")
         if self._is_stray(address):
-            raise Misstep(Behaviour.NO_CRASH, f"reads through a stray pointer ({address:#x})")
+            raise Fault(Behaviour.NO_CRASH, f"reads through a stray pointer ({address:#x})")
         return self._read_array(address, size)
 
     def _is_stray(self, address: int) -> bool:
-        """Whether it is no address of the kernel's, or is one of code."""
+        """Return whether an address is outside the kernel's memory, or is one of code."""
         return address < _KERNEL or abs(address - _CALLER) < _PAGE or self.chain.piece_at(address) is not None
 
     def _read_array(self, address: int, size: int) -> int:
         chain, shape = self.chain, self.link.shape
-        self.passage.read_array = True
+        self.outcome.read_array = True
         if size == 4 and chain.max_entries_at.setdefault(shape, address) == address:
             return MAX_ENTRIES
         if size == 8:
@@ -236,7 +236,7 @@ class _Visit:
                 link = self.wiring.get((shape, index))
                 return _PROGS + _PAGE * chain.links.index(link) if link else 0
             if not rest and abs(index) < 1 << 33:
-                raise Misstep(Behaviour.BOUNDS, f"reads slot {index} of an array of {MAX_ENTRIES}")
+                raise Fault(Behaviour.BOUNDS, f"reads slot {index} of an array of {MAX_ENTRIES}")
         raise Unmodelled("it reads kernel memory that was not recorded")
 
     def write(self, address: int, size: int, value: int) -> None:
@@ -245,10 +245,10 @@ class _Visit:
             self.stack[offset : offset + size] = value.to_bytes(size, "little")
         elif -_PAGE <= offset < _STACK_SIZE + _PAGE:
             what = "overflows the stack" if offset < 0 else "writes into its caller's stack frame"
-            raise Misstep(Behaviour.STACK, what)
+            raise Fault(Behaviour.STACK, what)
         elif 0 <= address - _CONTEXT < _PAGE:
-            raise Misstep(Behaviour.CONTEXT, "writes into the context")
+            raise Fault(Behaviour.CONTEXT, "writes into the context")
         elif self._is_stray(address):
-            raise Misstep(Behaviour.NO_CRASH, f"writes through a stray pointer ({address:#x})")
+            raise Fault(Behaviour.NO_CRASH, f"writes through a stray pointer ({address:#x})")
         else:
             raise Unmodelled("it writes to kernel memory")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation, decisive
-from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Passage, RecordedChain, Wiring
+from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Outcome, RecordedChain, Wiring
 from tcprof_jit.x86.interpreter import Unmodelled
 
 _NEEDS = {
@@ -20,21 +20,21 @@ _CUT_SHORT = "its runs were cut short by another fault"
 
 
 def by_replay(recording: Recording) -> list[Observation]:
-    """One for each check."""
+    """Make every check by running the recorded code, and return one result for each."""
     trials = _Trials(recording)
     trials.run_all()
-    return [trials.result(each) for each in Behaviour]
+    return [trials.result(behaviour) for behaviour in Behaviour]
 
 
 def _route(shapes: Sequence[str], back_to: int | None = None) -> Wiring:
-    """Link N of the Nth shape calls the next. The last calls link `back_to`, or an empty slot."""
+    """Wire link N of the Nth shape to the next. The last calls link `back_to`, or else an empty slot."""
     links = [ChainLink(shape, number) for number, shape in enumerate(shapes)]
     targets = links[1:] + ([] if back_to is None else [links[back_to]])
     return {(link.shape, link.number + 1): to for link, to in zip(links, targets, strict=False)}
 
 
 def loop_fault(calls: int, most: int) -> str:
-    """For a loop that the check itself stops at `most` calls."""
+    """Say what is wrong with a loop that made `calls` calls, if anything. The check stops it at `most`."""
     if calls >= most:
         return f"was still going after {most} calls, where the limit is {LIMIT}"
     return "" if calls == LIMIT else f"stops after {calls} calls, not {LIMIT}"
@@ -62,12 +62,12 @@ class _Trials:
             self._context(shape)
 
     def result(self, behaviour: Behaviour) -> Observation:
-        """A fault stands whatever else could not be tried. A pass needs every run that it rests on."""
-        found = decisive(self.seen[behaviour]) if self.seen[behaviour] else None
+        """Decide one check. A fault stands whatever could not be tried, but a pass needs all of its runs."""
+        decided = decisive(self.seen[behaviour]) if self.seen[behaviour] else None
         shapes = [_NEEDS[behaviour]] if behaviour is Behaviour.BOUNDS else SHAPES
         obstacle = next((self.obstacles[key] for key in (behaviour, *shapes) if key in self.obstacles), "")
-        if found and not (found.ok and obstacle):
-            return found
+        if decided and not (decided.ok and obstacle):
+            return decided
         return Observation(name=behaviour, ok=None, found=self._why_not(behaviour) or obstacle or _CUT_SHORT)
 
     def _why_not(self, behaviour: Behaviour) -> str:
@@ -88,17 +88,17 @@ class _Trials:
         return "" if self.chain.shapes else "the recording lacks part of the reference chain"
 
     def _note(self, behaviour: Behaviour, what: str, fault: str) -> None:
-        found = f"{what} {fault}" if fault else ""
-        self.seen[behaviour].append(Observation(name=behaviour, ok=not fault, how=BY_REPLAY, found=found))
+        finding = f"{what} {fault}" if fault else ""
+        self.seen[behaviour].append(Observation(name=behaviour, ok=not fault, how=BY_REPLAY, found=finding))
 
     def _can_follow(self, shape: str) -> bool:
-        """A call that fails on the stand-in for a prog array, and did not in the kernel, is not to blame."""
+        """Return whether replay can follow a shape. A failure on the stand-in prog array is not the JIT's."""
         try:
-            passage = self.chain.run(ChainLink(shape, 0), _route([shape] * 3))
-            failed = passage.misstep and passage.misstep.behaviour in (Behaviour.NO_CRASH, Behaviour.BOUNDS)
-            if passage.read_array and not passage.read_prog:
+            outcome = self.chain.run(ChainLink(shape, 0), _route([shape] * 3))
+            failed = outcome.fault and outcome.fault.behaviour in (Behaviour.NO_CRASH, Behaviour.BOUNDS)
+            if outcome.read_array and not outcome.read_prog:
                 raise Unmodelled("it reads kernel memory that was not recorded")
-            if passage.read_array and (failed or not (passage.misstep or passage.calls == 2)):
+            if outcome.read_array and (failed or not (outcome.fault or outcome.calls == 2)):
                 raise Unmodelled("its prog array is not laid out as in any released kernel")
         except Unmodelled as obstacle:
             self.obstacles[shape] = f"replay cannot follow the {shape} shape: {obstacle}"
@@ -107,33 +107,33 @@ class _Trials:
 
     def _run(
         self, check: Behaviour, what: str, entry: ChainLink, wiring: Wiring, mark: int = 0
-    ) -> Passage | None:
-        """None if it came to no end that `check` could judge. Every run checks the stack and registers."""
+    ) -> Outcome | None:
+        """Run a wiring, and check its stack and registers. Return None if `check` cannot judge the run."""
         try:
-            passage = self.chain.run(entry, wiring, mark)
+            outcome = self.chain.run(entry, wiring, mark)
         except Unmodelled as obstacle:
             self.obstacles[check] = f"replay cannot follow {what}: {obstacle}"
             return None
-        if misstep := passage.misstep:
-            blamed = check if misstep.behaviour is Behaviour.NO_CRASH else misstep.behaviour
-            self._note(blamed, what, str(misstep))
+        if fault := outcome.fault:
+            blamed = check if fault.behaviour is Behaviour.NO_CRASH else fault.behaviour
+            self._note(blamed, what, str(fault))
             return None
-        if passage.returned is not None:
+        if outcome.returned is not None:
             self._note(Behaviour.STACK, what, "")
-            # Only the framed shape uses any, so only it can show that they are restored.
-            if passage.clobbered or entry.shape == "framed":
-                lost = f"does not restore its caller's {', '.join(passage.clobbered)}"
-                self._note(Behaviour.REGISTERS, what, lost if passage.clobbered else "")
-        return passage
+            # Only the framed shape uses callee-saved registers, so only it can show that they are restored.
+            if outcome.clobbered or entry.shape == "framed":
+                lost = f"does not restore its caller's {', '.join(outcome.clobbered)}"
+                self._note(Behaviour.REGISTERS, what, lost if outcome.clobbered else "")
+        return outcome
 
     def _expect(
         self, check: Behaviour, what: str, entry: ChainLink, wiring: Wiring, value: int, mark: int = 0
     ) -> None:
-        if passage := self._run(check, what, entry, wiring, mark):
+        if outcome := self._run(check, what, entry, wiring, mark):
             fault = (
-                "never returns" if passage.returned is None else f"returns {passage.returned}, not {value}"
+                "never returns" if outcome.returned is None else f"returns {outcome.returned}, not {value}"
             )
-            self._note(check, what, "" if passage.returned == value else fault)
+            self._note(check, what, "" if outcome.returned == value else fault)
 
     def _chain(self, shape: str) -> None:
         entry = ChainLink(shape, 0)
@@ -144,11 +144,11 @@ class _Trials:
         check = Behaviour.SUBPROGRAM_LIMIT if "subprog" in shapes else Behaviour.LIMIT
         what = f"a loop of {' and '.join(shapes[back_to:])} calls"
         what += f" that is entered by a {shapes[0]} call" if back_to else ""
-        if passage := self._run(check, what, ChainLink(shapes[0], 0), _route(shapes, back_to)):
-            self._note(check, what, loop_fault(passage.calls, MOST_CALLS))
+        if outcome := self._run(check, what, ChainLink(shapes[0], 0), _route(shapes, back_to)):
+            self._note(check, what, loop_fault(outcome.calls, MOST_CALLS))
 
     def _keys(self) -> None:
-        """The key of the indirect shape's link N is N + 1 + mark."""
+        """Check the bounds of keys. The key of the indirect shape's link N is N + 1 + mark."""
         first, second = ChainLink("indirect", 0), ChainLink("indirect", 1)
         for key in MAX_ENTRIES, MAX_ENTRIES + 1, 1 << 16, 1 << 31, (1 << 32) - 1:
             # A key that is cut short or masked would find one of these.
@@ -160,7 +160,7 @@ class _Trials:
         self._expect(Behaviour.BOUNDS, wide, first, {("indirect", 0): second}, 1, (1 << 32) - 1)
 
     def _context(self, shape: str) -> None:
-        """The framed shape adds two fields of its context to what it returns."""
-        wiring = {(shape, 1 + _MARK * (shape == "indirect")): ChainLink("framed", 1)}
+        """Check that a call passes on the context. The framed shape adds two fields of it to its result."""
+        wiring = {(shape, 1 + _MARK if shape == "indirect" else 1): ChainLink("framed", 1)}
         what = f"a program that reads its context after a {shape} call"
         self._expect(Behaviour.CONTEXT, what, ChainLink(shape, 0), wiring, 1 + 2 * _MARK, _MARK)

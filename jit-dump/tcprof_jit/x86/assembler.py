@@ -21,7 +21,7 @@ _ALIASES = {"jz": "je", "jnz": "jne", "ret": "retnq", "leave": "leaveq"}
 def assemble(
     source: str, origin: int = 0, names: Mapping[str, int] | None = None
 ) -> tuple[bytes, dict[str, int]]:
-    """The code of `source` at address `origin`, and the address of each label. `names` are constants."""
+    """Assemble `source` at `origin`. Return the code and each label's address. `names` are constants."""
     lines = [line for raw in source.splitlines() if (line := raw.partition("#")[0].strip())]
     labels = {line[:-1]: origin for line in lines if line.endswith(":")}
     # No length depends on a label's value, so the second pass is final.
@@ -33,14 +33,14 @@ def assemble(
             elif line.startswith((".rept", ".endr")):
                 times = int(line[5:] or 1)
             elif line.startswith(".byte"):
-                code += bytes(int(each, 0) for each in line[5:].split(","))
+                code += bytes(int(byte, 0) for byte in line[5:].split(","))
             else:
                 code += times * encode(line, origin + len(code), {**(names or {}), **labels})
     return code, labels
 
 
 def encode(line: str, address: int = 0, names: Mapping[str, int] | None = None) -> bytes:
-    """The shortest encoding of one instruction."""
+    """Return the shortest encoding of one instruction."""
     mnemonic, _, rest = " ".join(line.split()).partition(" ")
     operands = [operand.strip() for operand in rest.split(",") if operand]
     encodings = list(_encodings(_ALIASES.get(mnemonic, mnemonic), operands, address, names or {}))
@@ -51,7 +51,7 @@ def encode(line: str, address: int = 0, names: Mapping[str, int] | None = None) 
 
 @functools.cache
 def _codes() -> dict[str, list[tuple[str, int]]]:
-    """iced names each form of an instruction after its mnemonic: ADD_RM64_IMM8, JNE_REL32_64."""
+    """Group iced's forms by mnemonic, which their names start with: ADD_RM64_IMM8, JNE_REL32_64."""
     forms = defaultdict(list)
     for name in dir(Code):
         if name.isupper() and not re.search("REL8|REL16|MOFFS", name):

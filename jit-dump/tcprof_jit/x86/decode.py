@@ -61,7 +61,7 @@ class Line:
 
     @property
     def target_offset(self) -> int | None:
-        """The same, from the start of this function. Out of range if it leaves the function."""
+        """The branch target as an offset in this function. It is out of range if the branch leaves it."""
         instruction = self.instruction
         if instruction.op0_kind != OpKind.NEAR_BRANCH64:
             return None
@@ -76,13 +76,13 @@ class Line:
 
     @property
     def is_conditional_jump(self) -> bool:
-        """Also `jrcxz` and `loop`, which test no flag."""
+        """Whether it is a conditional jump, including `jrcxz` and `loop`, which test no flag."""
         instruction = self.instruction
         return instruction.is_jcc_short_or_near or instruction.is_jcx_short or instruction.is_loop
 
     @property
     def is_locked(self) -> bool:
-        """An exchange with memory is locked without a prefix."""
+        """Whether it is locked. An exchange with memory is, even without a prefix."""
         return self.instruction.has_lock_prefix or (self.does(Mnemonic.XCHG) and self.has_memory())
 
     @property
@@ -101,7 +101,7 @@ class Line:
         return instruction.mnemonic != Mnemonic.NOP and base in (None, instruction.memory_base)
 
     def does(self, mnemonic: int, first: int = Register.NONE, second: int = Register.NONE) -> bool:
-        """Whether it is this operation, on these registers if any are given."""
+        """Return whether the instruction has this mnemonic, and these registers if any are given."""
         instruction = self.instruction
         return (
             instruction.mnemonic == mnemonic
@@ -111,7 +111,7 @@ class Line:
 
 
 def instructions(code: bytes, address: int = 0) -> Iterator[Line]:
-    """Whatever the bytes decode to, valid or not."""
+    """Decode the bytes into instructions, whether or not they are valid."""
     offset, code = 0, bytes(code)
     seen: dict[bytes, bytes] = {}
     for instruction in Decoder(64, code, ip=address):
@@ -132,7 +132,7 @@ def check_architecture(code: bytes, name: str) -> None:
 
 
 def decode_function(code: bytes, address: int, name: str) -> list[Line]:
-    """The instructions of one whole function. `name` is for errors."""
+    """Decode one whole function, and raise if it is cut off or corrupt. Errors call it `name`."""
     check_architecture(code, name)
     lines = list(instructions(code, address))
     problem = _problem(lines, len(code))

@@ -18,17 +18,17 @@ _FIRST, _APART = 0xFFFF_8000_0100_0000, (1 << 32) + (1 << 16)
 class Emulator:
     def __init__(self) -> None:
         self._fresh = itertools.count(_FIRST, _APART)
-        #: Replaced by each step, and never changed.
+        #: Each step replaces this mapping, so a caller may keep the old one.
         self.registers = {register: next(self._fresh) for register in range(Register.RAX, Register.R15 + 1)}
         self._memory: dict[int, int] = {}
         self._cpu = Processor64(self, self.registers)
 
     def holds(self, line: Line) -> bool:
-        """Whether the condition of a branch or a conditional move is met."""
+        """Return whether the condition of a branch or a conditional move is met."""
         return self._cpu.holds(line.instruction)
 
     def run(self, line: Line, taken: bool = False) -> tuple[MemoryAccess | None, MemoryAccess | None]:
-        """Returns what it loads and what it stores. A call that is not `taken` has returned."""
+        """Run an instruction, and return its load and its store. A call that is not `taken` has returned."""
         load, store = accesses(line, self.registers)
         self._cpu.registers = dict(self.registers)
         try:
@@ -42,19 +42,19 @@ class Emulator:
 
     def read(self, address: int, size: int) -> int:
         unknown = next(self._fresh)
-        found = (self._memory.setdefault(address + i, unknown >> 8 * i & 0xFF) for i in range(size))
-        return int.from_bytes(bytes(found), "little")
+        content = (self._memory.setdefault(address + i, unknown >> 8 * i & 0xFF) for i in range(size))
+        return int.from_bytes(bytes(content), "little")
 
     def write(self, address: int, size: int, value: int) -> None:
         self._memory.update((address + i, value >> 8 * i & 0xFF) for i in range(size))
 
     def _guess(self, line: Line, load: MemoryAccess | None, store: MemoryAccess | None) -> None:
-        """What it writes is unknown, unless it is a copy to or from a vector register."""
+        """Make an unmodelled instruction's outputs unknown, unless it copies to or from a vector register."""
         instruction, after, value = line.instruction, self._cpu.registers, next(self._fresh)
         if instruction.mnemonic in (Mnemonic.MOVD, Mnemonic.MOVQ):
             source = RegisterExt.full_register(instruction.op1_register)
             value = self.read(*load) if load else self.registers.get(source, 0)
-        after.update((each, next(self._fresh)) for each in use(line).writes)
+        after.update((register, next(self._fresh)) for register in use(line).writes)
         after[Register.RSP] = self.registers[Register.RSP] + instruction.stack_pointer_increment
         target = RegisterExt.full_register(instruction.op0_register)
         if store:

@@ -41,18 +41,18 @@ def operand_bits(i: Instruction, operand: int = 0) -> int:
 class Processor64:
     def __init__(self, bus: Bus, registers: dict[int, int]) -> None:
         self.bus = bus
-        #: By iced's number for each 64-bit register.
+        #: The values of the 64-bit registers, by iced's number for each.
         self.registers = registers
         self.carry = self.zero = self.sign = self.overflow = False
 
     def step(self, instruction: Instruction) -> int:
-        """Returns the address of the next instruction."""
+        """Run an instruction, and return the address of the next one."""
         if instruction.segment_prefix in (Register.FS, Register.GS) and instruction.mnemonic not in _IDLE:
             raise Unmodelled(f"it runs `{instruction}`")
         return self.execute(instruction)
 
     def execute(self, instruction: Instruction) -> int:
-        """`step`, with the base of every segment at 0."""
+        """Run an instruction as `step` does, but with the base of every segment at 0."""
         mnemonic = instruction.mnemonic
         if mnemonic in _IDLE:
             return instruction.next_ip
@@ -76,7 +76,7 @@ class Processor64:
             return self.registers[register]
         if not RegisterExt.is_gpr(register):
             raise Unmodelled("it uses a register that is not a general one")
-        whole = self.registers[RegisterExt.full_register(register)] >> 8 * (register in _HIGH_BYTES)
+        whole = self.registers[RegisterExt.full_register(register)] >> (8 if register in _HIGH_BYTES else 0)
         return whole & (1 << 8 * RegisterExt.size(register)) - 1
 
     def _address(self, i: Instruction) -> int:
@@ -107,7 +107,7 @@ class Processor64:
             self.bus.write(self._address(i), bits // 8, value & mask)
             return
         register = i.op_register(operand)
-        whole, shift = RegisterExt.full_register(register), 8 * (register in _HIGH_BYTES)
+        whole, shift = RegisterExt.full_register(register), 8 if register in _HIGH_BYTES else 0
         if whole not in self.registers:
             raise Unmodelled(f"it runs `{i}`")
         kept = self.registers[whole] & ~(mask << shift) if bits < 32 else 0
@@ -119,20 +119,20 @@ class Processor64:
         less = self.sign != self.overflow
         match i.condition_code:
             case ConditionCode.E | ConditionCode.NE:
-                found = self.zero
+                met = self.zero
             case ConditionCode.B | ConditionCode.AE:
-                found = self.carry
+                met = self.carry
             case ConditionCode.BE | ConditionCode.A:
-                found = self.carry or self.zero
+                met = self.carry or self.zero
             case ConditionCode.L | ConditionCode.GE:
-                found = less
+                met = less
             case ConditionCode.LE | ConditionCode.G:
-                found = less or self.zero
+                met = less or self.zero
             case ConditionCode.S | ConditionCode.NS:
-                found = self.sign
+                met = self.sign
             case _:
-                found = self.overflow
-        return found != (i.condition_code in _NEGATED)
+                met = self.overflow
+        return met != (i.condition_code in _NEGATED)
 
     def _result(self, value: int, bits: int) -> int:
         value &= (1 << bits) - 1

@@ -42,7 +42,7 @@ class Op:
 
 
 def new_op(source: str | bytes, target: Place | None = None, role: Role = Role.BODY) -> Op:
-    """One instruction, from its text or its bytes."""
+    """Make a new instruction from its text or its bytes."""
     code = assembler.encode(source) if isinstance(source, str) else source
     line = next(instructions(code))
     line.role = role
@@ -82,7 +82,7 @@ class Routine:
 
     @cached_property
     def bodies(self) -> Mapping[bool, Body]:
-        """By whether the slots are filled."""
+        """The assembled routine, by whether its slots are filled."""
         return {True: _assemble(self.filled, self.index), False: _assemble(self.empty, self.index)}
 
     @property
@@ -90,7 +90,7 @@ class Routine:
         return max(len(body.code) for body in self.bodies.values())
 
     def edited(self, replacements: Mapping[int, Sequence[Op]]) -> "Routine":
-        """With instructions replaced, by label. A patch point keeps its form for an empty slot."""
+        """Replace instructions by label, in a copy. A patch point keeps its form for an empty slot."""
         before = {op.label: op for op in self.filled}
         common = {op.label for op in self.empty if op.label in before and op.code == before[op.label].code}
         return replace(
@@ -118,7 +118,7 @@ def _near(branch: bytes) -> bytes:
 
 
 def _assemble(ops: Sequence[Op], routine: int) -> Body:
-    """Every instruction keeps its encoding, except a short branch that no longer reaches."""
+    """Lay out a routine. Each instruction keeps its encoding, but for a short branch that cannot reach."""
     codes = [op.code for op in ops]
     branches = [(index, op.target) for index, op in enumerate(ops) if op.target]
     while True:

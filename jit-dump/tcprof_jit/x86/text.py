@@ -44,7 +44,7 @@ def _format(line: Line, syntax: Syntax, label: str) -> str:
 
 
 def text(line: Line, syntax: Syntax = Syntax.INTEL) -> str:
-    """For people: branches show a name, or an offset in their own function."""
+    """Format an instruction for people. A branch shows a name, or an offset in its own function."""
     if not (line.label or line.symbol) and line.target is None:
         return _of_bytes(line.code, syntax)
     local = line.label == "<local>"
@@ -54,12 +54,12 @@ def text(line: Line, syntax: Syntax = Syntax.INTEL) -> str:
 
 @functools.lru_cache(1 << 14)
 def _of_bytes(code: bytes, syntax: Syntax) -> str:
-    """A large image repeats few instructions many times."""
+    """Format an instruction from its bytes, with a cache, since a large image repeats few of them."""
     return _format(next(instructions(code)), Syntax(syntax), "")
 
 
 def key(line: Line, *, mask_displacement: bool, mask_address: bool = False) -> str:
-    """For comparing: equal for two instructions that differ only in addresses and encoding."""
+    """Format an instruction for comparing. Two that differ only in addresses and encoding come out equal."""
     label = "<address>" if line.label == SYMBOL or (mask_address and line.may_be_address) else line.label
     if label and line.does(Mnemonic.MOV, Register.R10D):
         # The sign of a blinded constant is random, and decides whether r10 or r10d is loaded.

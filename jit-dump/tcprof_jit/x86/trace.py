@@ -36,7 +36,7 @@ class Executed(msgspec.Struct, frozen=True):
     call: int
     #: Whether it is a branch that was taken.
     taken: bool
-    #: Before it ran.
+    #: The registers before it ran.
     registers: Registers
     load: MemoryAccess | None
     store: MemoryAccess | None
@@ -68,7 +68,7 @@ _factory = InstructionInfoFactory()
 @functools.lru_cache(maxsize=1 << 14)
 def use(line: Line) -> Use:
     info = _factory.info(line.instruction)
-    registers = [(RegisterExt.full_register(each.register), each.access) for each in info.used_registers()]
+    registers = [(RegisterExt.full_register(used.register), used.access) for used in info.used_registers()]
     return Use(
         frozenset(register for register, access in registers if access in READS),
         frozenset(register for register, access in registers if access in WRITES),
@@ -80,7 +80,7 @@ def use(line: Line) -> Use:
 
 
 def accesses(line: Line, registers: Registers) -> tuple[MemoryAccess | None, MemoryAccess | None]:
-    """What it loads and what it stores, given the registers before it."""
+    """Return the memory that an instruction loads and stores, given the registers before it."""
     load = store = None
     for base, index, scale, displacement, size, kind in use(line).memory:
         address = displacement + registers.get(base, 0) + registers.get(index, 0) * scale

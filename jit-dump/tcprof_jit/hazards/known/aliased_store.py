@@ -26,7 +26,7 @@ def _in_frame(step: Executed) -> bool:
 
 
 def _aliased_stores(flow: Dataflow) -> Iterator[tuple[int, int]]:
-    """Each store through a pointer, and the load that takes the same bytes from the frame.
+    """Yield each store through a pointer, with the load that takes the same bytes from the frame.
 
     The load's address is known long before the store's, so the core can only guess that they are one.
     """
@@ -36,7 +36,7 @@ def _aliased_stores(flow: Dataflow) -> Iterator[tuple[int, int]]:
 
 
 def _through_frame(evidence: Evidence) -> Rewrite:
-    """Stores to the same slot by its place in the frame. The control still goes through the pointer."""
+    """Store to the same slot by its place in the frame. The control still stores through the pointer."""
     steps = {
         flow.trace[store].place: flow.trace[store]
         for flow in evidence.flows

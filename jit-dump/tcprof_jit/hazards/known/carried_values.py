@@ -34,7 +34,7 @@ def _carried(changing: bool) -> HazardRule:
 
 
 def _promote(evidence: Evidence, *, changing: bool) -> Rewrite:
-    """Keeps each carried value in a spare register too, and reads it from there.
+    """Keep each carried value in a spare register too, and read it from there.
 
     The stores stay, so code that the traces did not reach still finds the value in memory.
     The control fills the register as well, and still reads from memory.
@@ -55,7 +55,7 @@ def _promote(evidence: Evidence, *, changing: bool) -> Rewrite:
 
 
 def _loads_of(stores: set[Place], flows: Sequence[Dataflow]) -> set[Place]:
-    """The loads that, every time they run, read just what the latest of these stores wrote."""
+    """Return the loads that, every time they run, read just what the latest of these stores wrote."""
     always: dict[Place, bool] = defaultdict(lambda: True)
     for flow in flows:
         latest: int | None = None

@@ -20,7 +20,7 @@ def _is_conditional_move(step: Executed) -> bool:
 
 
 def _branched(evidence: Evidence) -> Rewrite:
-    """A branch over a plain move. The control is the conditional move, with padding."""
+    """Replace the conditional move by a branch over a plain move. The control keeps it, with padding."""
     pairs = {}
     for step in evidence.steps:
         line, after = step.line, replace(step.op.copy(), code=b"")

@@ -38,7 +38,7 @@ def _unlocked(step: Executed, evidence: Evidence) -> list[Op]:
 
 
 def _unfenced(evidence: Evidence) -> Rewrite:
-    """The control moves the fence by a byte."""
+    """Remove each fence or lock. The control keeps it, and moves it by a byte."""
     pairs = {}
     for step in evidence.steps:
         pairs[step.place] = Replacement(_unlocked(step, evidence), [nop(1), step.op.copy()])

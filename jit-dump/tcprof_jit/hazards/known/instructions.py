@@ -15,7 +15,7 @@ def _only_writes_register(step: Executed) -> bool:
 
 
 def _deleted(evidence: Evidence) -> Rewrite:
-    """Deletes those that the result does not need. The control puts a nop in the place of each."""
+    """Delete the added instructions that the result does not need. The control turns each into a nop."""
     needed = {
         step.place
         for flow in evidence.flows
@@ -34,7 +34,7 @@ def _deleted(evidence: Evidence) -> Rewrite:
     return Rewrite(evidence.chain.edited(dict.fromkeys(pairs, ())), evidence.chain.edited(pairs))
 
 
-# They are plain to see in a diff, which does not mark them.
+# Added instructions are plain to see in a diff, so it does not mark them.
 INSTRUCTIONS = Hazard(
     name="instructions",
     why="Each call runs more instructions than on the other side.",

@@ -13,7 +13,7 @@ from tcprof_jit.x86.routines import TRAP, Op, Place, new_op
 
 
 def _retpolines(flow: Dataflow) -> Iterator[tuple[int, int, int]]:
-    """Each call, the store over its return address, and the return that loads it."""
+    """Yield each retpoline's call, the store over its return address, and the return that loads it."""
     trace = flow.trace
     for index, stores in flow.stores.items():
         if trace[index].line.instruction.flow_control == FlowControl.RETURN and stores:
@@ -23,7 +23,7 @@ def _retpolines(flow: Dataflow) -> Iterator[tuple[int, int, int]]:
 
 
 def _plain_jump(evidence: Evidence) -> Rewrite:
-    """A plain indirect jump. The control is the retpoline written again: in line, or with another trap."""
+    """Replace the retpoline by a plain indirect jump. The control inlines it, or changes its trap."""
     chain, pairs = evidence.chain, {}
     for flow in evidence.flows:
         for call, store, end in _retpolines(flow):

@@ -24,12 +24,12 @@ from tcprof_jit.x86 import text
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_jit.x86.trace import Executed, MemoryAccess, use
 
-#: What names so many bytes of a spare register, as the assembler spells it.
+#: The suffix that names a spare register's low bytes, by their number, as the assembler spells it.
 _NARROW = {4: "d", 2: "w", 1: "l"}
 
 
 def _stalls(flow: Dataflow) -> Iterator[tuple[int, int]]:
-    """Each store, and the load that cannot be forwarded from it."""
+    """Yield each store, with the load that cannot be forwarded from it."""
     for latest, index in flow.queued():
         store, load = flow.trace[latest].store, flow.trace[index].load
         if store and load and not store.covers(load):
@@ -46,7 +46,7 @@ def _contained(evidence: Evidence) -> Iterator[tuple[Dataflow, int, Executed, Me
 
 
 def _widen(evidence: Evidence) -> Rewrite:
-    """Keeps the narrow value at the start of its slot, and stores all of the slot.
+    """Keep the narrow value at the start of its slot, and store all of the slot.
 
     That suits a slot whose wide load only hands it on to the next call. The control moves the value
     as well, and still stores it narrowly.
@@ -63,7 +63,7 @@ def _widen(evidence: Evidence) -> Rewrite:
             raise NoEdit("the wide load does more than hand its slot on")
         shifts[step.op.code] = memory_operand(step.line), wide.address - narrow.address
     pairs = {}
-    # By the store's bytes, because the last program of a chain has one that never runs.
+    # Stores are matched by their bytes, because the last program of a chain has one that never runs.
     for routine in evidence.chain.routines:
         slots = dict(shifts[op.code] for op in routine.filled if op.code in shifts)
         for op in routine.filled:
@@ -82,7 +82,7 @@ def _widen(evidence: Evidence) -> Rewrite:
 
 
 def _widen_update(evidence: Evidence) -> Rewrite:
-    """Changes all of the slot where the code changes its low part in place. The control is as it was."""
+    """Update all of the slot where the code updates its low part in place. The control is unchanged."""
     pairs = {}
     for _, _, step, narrow, wide in _contained(evidence):
         line = step.line
@@ -93,13 +93,13 @@ def _widen_update(evidence: Evidence) -> Rewrite:
         if "," in operands:
             whole.append(stored_value(line, whole=True))
         (widened,) = assembled(line, f"{operation} {', '.join(whole)}")
-        locked = new_op(LOCK * line.instruction.has_lock_prefix + widened.code, role=line.role)
+        locked = new_op((LOCK if line.instruction.has_lock_prefix else b"") + widened.code, role=line.role)
         pairs[step.place] = Replacement([locked], [step.op.copy()])
     return rewrite(evidence.chain, pairs)
 
 
 def _narrow_value(step: Executed, register: str) -> list[str]:
-    """Puts what the step would store into the register."""
+    """Return the instructions that put what the step would store into the register."""
     line = step.line
     if line.does(Mnemonic.MOV):
         return [f"mov {register}, {stored_value(line, whole=True)}"]
@@ -110,7 +110,7 @@ def _narrow_value(step: Executed, register: str) -> list[str]:
 
 
 def _merge(evidence: Evidence) -> Rewrite:
-    """Merges the narrow value into its slot in a register. The control does too, and stores as before."""
+    """Merge the narrow value into its slot in a register. The control does too, but stores as before."""
     slot, value = spare_registers(evidence.chain, 2)
     pairs = {}
     for _, _, step, narrow, wide in _contained(evidence):

@@ -15,14 +15,14 @@ _JUMP = bytes.fromhex("eb00")
 
 
 def _is_detour(step: Executed) -> bool:
-    """A taken jump that is neither the call itself nor part of a thunk."""
+    """Return whether a step is a taken jump that is neither the call itself nor part of a thunk."""
     jumps = step.line.does(Mnemonic.JMP) or step.line.instruction.is_jcc_short_or_near
     own = step.line.role not in (Role.PATCH, Role.THUNK, Role.RETURN)
     return step.taken and jumps and own and step.line.target is not None
 
 
 def _straightened(ops: Sequence[Op], place: Place, keep_jump: bool) -> Sequence[Op]:
-    """The code that a forward branch skips goes to the end, so that the usual path falls through."""
+    """Move the code that a forward branch skips to the end, so that the usual path falls through."""
     labels = [op.label for op in ops]
     at = labels.index(place.label)
     branch = ops[at]
@@ -41,7 +41,7 @@ def _straightened(ops: Sequence[Op], place: Place, keep_jump: bool) -> Sequence[
 
 
 def _fall_through(evidence: Evidence) -> Rewrite:
-    """The control moves the same code, and still jumps: to the very next instruction."""
+    """Make the jumps fall through. The control moves the same code, but jumps to the next instruction."""
     sometimes = {step.place for flow in evidence.flows for step in flow.trace if not step.taken}
     steps = {step.place: step for step in evidence.steps if step.place not in sometimes}
     pairs = {}
