@@ -1,4 +1,4 @@
-"""A machine whose far end is agent.sh: a guest or an SSH host."""
+"""Drive a guest or an SSH host through agent.sh, which runs on it."""
 
 import os
 import shlex
@@ -13,13 +13,13 @@ from tcprof_kernels.line import Channel
 from tcprof_kernels.machine import Files, Machine
 
 SCRIPT = Path(__file__).with_suffix(".sh")
-#: For a request that does no more than move bytes.
+#: The longest stall allowed in a request that only moves bytes.
 STALL_S = 60
 _STOP_S = 10
 
 
 def encode_request(words: Sequence[str | int]) -> bytes:
-    """One line of shell that stands for exactly these words."""
+    """Quote the words as one line of shell."""
     line = " ".join(shlex.quote(str(word)) for word in words)
     if "\0" in line:
         raise BadInput(f"{line!r} holds a NUL", "Use a plain name.")
@@ -27,7 +27,7 @@ def encode_request(words: Sequence[str | int]) -> bytes:
 
 
 def load(content: Path | bytes) -> tuple[bytes, int]:
-    """The bytes and the mode of one of `Files`."""
+    """Return the bytes and the mode of one value of `Files`."""
     if isinstance(content, bytes):
         return content, 0o644
     try:
@@ -44,7 +44,7 @@ class AgentMachine(Machine):
 
     @abstractmethod
     def failure(self, what: str) -> TcprofError:
-        """The error for a machine that died or fell silent, with what is known of the cause."""
+        """Make the error for a machine that died or fell silent, with what is known of the cause."""
 
     def put(self, files: Files) -> None:
         for name, content in files.items():
@@ -91,7 +91,7 @@ class AgentMachine(Machine):
 
     def _copy_step(self, name: str, *words: str | int, payload: bytes = b"") -> None:
         if self._ask(*words, payload=payload) != [0]:
-            # The bytes that it did not take would be read as requests.
+            # The agent would read the bytes that it did not take as further requests.
             self._lost = self.failure(f"could not copy {name}")
             raise self._lost
 
@@ -117,7 +117,7 @@ class AgentMachine(Machine):
 
     @contextmanager
     def _in_step(self, when: str) -> Iterator[None]:
-        """An exchange that breaks off leaves the two ends out of step, so no other may follow it."""
+        """Guard an exchange. One that breaks off leaves the two ends out of step, so none may follow it."""
         if self._lost:
             raise self._lost
         try:

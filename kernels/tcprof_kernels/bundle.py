@@ -1,4 +1,4 @@
-"""Gathers this host's programs with all that they need to run on another kernel."""
+"""Gather this host's programs with all that they need to run on another kernel."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ _SYSTEM_FOLDERS = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64
 
 @dataclass(frozen=True)
 class Linkage:
-    """What an ELF file asks of the dynamic loader. All empty for a static program."""
+    """What an ELF file asks of the dynamic loader. The fields are empty for a static program."""
 
     loader: str = ""
     needed: tuple[str, ...] = ()
@@ -28,9 +28,9 @@ class Linkage:
 
 @dataclass
 class Bundle:
-    #: By the name that each is run by. Links are followed, so iptables is its multi-call binary.
+    #: Programs by the name they are run by. Links are followed, so iptables is its multi-call binary.
     programs: dict[str, Path] = field(default_factory=dict)
-    #: By the name that the loader looks for.
+    #: Libraries by the name that the loader looks for.
     libraries: dict[str, Path] = field(default_factory=dict)
     #: Dynamic loaders and the interpreters of scripts, by the absolute path that programs know them by.
     interpreters: dict[str, Path] = field(default_factory=dict)
@@ -74,7 +74,7 @@ def gather(names: Iterable[str]) -> Bundle:
 
 
 def script_interpreter(path: Path) -> list[str]:
-    """The words of a script's `#!` line."""
+    """Return the words of a script's `#!` line, or none if the file is not a script."""
     with path.open("rb") as stream:
         first = stream.readline(256)
     return os.fsdecode(first[2:]).split() if first.startswith(b"#!") and os.access(path, os.X_OK) else []
@@ -98,9 +98,8 @@ def linkage(path: Path) -> Linkage:
                     needed += [tag.needed] if hasattr(tag, "needed") else []
                     search = getattr(tag, "runpath", None) or getattr(tag, "rpath", "")
                     folders += search.replace("${ORIGIN}", "$ORIGIN").split(":") if search else []
-    return Linkage(
-        loader, tuple(needed), tuple(Path(f.replace("$ORIGIN", str(path.parent))) for f in folders)
-    )
+    expanded = tuple(Path(folder.replace("$ORIGIN", str(path.parent))) for folder in folders)
+    return Linkage(loader, tuple(needed), expanded)
 
 
 def _configured_folders(configuration: Path = Path("/etc/ld.so.conf")) -> Iterator[str]:

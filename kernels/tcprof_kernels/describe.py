@@ -1,4 +1,4 @@
-"""Reads the output of describe.sh."""
+"""Parse the output of describe.sh into the facts of a kernel and its machine."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,7 +43,7 @@ def parse(text: str) -> KernelFacts:
 
 
 def _cpu_identity(values: Mapping[str, str]) -> CpuIdentity | None:
-    """None on other architectures, whose /proc/cpuinfo has other keys."""
+    """Identify an x86 CPU. Return None on other architectures, whose /proc/cpuinfo has other keys."""
     family, model, stepping = (
         int(text) if (text := values.get(key, "")).isdecimal() else None
         for key in ("cpu family", "model", "stepping")

@@ -26,7 +26,7 @@ class HostMachine(Machine):
             target = self.folder / name
             target.unlink(missing_ok=True)
             if isinstance(content, Path):
-                # A link, because the temporary folder may be mounted noexec.
+                # Link the file and do not copy it, because the temporary folder may be mounted noexec.
                 target.symlink_to(content.absolute())
             else:
                 target.write_bytes(content)
@@ -64,7 +64,7 @@ class Host(Kernel):
 
 @contextmanager
 def _work_folder() -> Iterator[Path]:
-    """A temporary folder that is locked while in use, so that the next run can clear what SIGKILL left."""
+    """Make a temporary folder and lock it while in use, so that the next run can clear what SIGKILL left."""
     for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             # bin is made only once the lock is held.

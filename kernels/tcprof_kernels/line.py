@@ -11,7 +11,7 @@ _MARK = b"tcprof: "
 
 
 class Channel:
-    """Raises TimeoutError at the deadline, and EOFError once the process has gone."""
+    """A process's pipes. It raises TimeoutError at the deadline, and EOFError once the process has gone."""
 
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdin and process.stdout
@@ -20,7 +20,7 @@ class Channel:
         self._received = bytearray()
 
     def write(self, data: bytes, timeout: float) -> None:
-        """`timeout` is the longest stall allowed."""
+        """Write all of `data`. `timeout` is the longest stall allowed."""
         rest = memoryview(data)
         while rest:
             _wait(self._sink, select.POLLOUT, time.monotonic() + timeout)
@@ -30,7 +30,7 @@ class Channel:
                 raise EOFError from error
 
     def read(self, size: int, timeout: float) -> bytes:
-        """`timeout` is the longest stall allowed."""
+        """Read exactly `size` bytes. `timeout` is the longest stall allowed."""
         while len(self._received) < size:
             self._receive(time.monotonic() + timeout)
         data = bytes(self._received[:size])
@@ -38,7 +38,7 @@ class Channel:
         return data
 
     def answer(self, timeout: float) -> list[str]:
-        """The words of the agent's next answer. Whatever a login script printed before it is dropped."""
+        """Read the words of the agent's next answer, and drop whatever a login script printed before it."""
         deadline = time.monotonic() + timeout
         while True:
             while b"\n" not in self._received:

@@ -19,9 +19,9 @@ Files = Mapping[str, Path | bytes]
 
 @dataclass(frozen=True)
 class Needs:
-    """What a job needs, said before the start because a guest's initramfs is built from it."""
+    """What a job needs. It is stated before the start, because a guest's initramfs is built from it."""
 
-    #: In the work folder from the start. For a guest this is much faster than `Machine.put`.
+    #: Files in the work folder from the start. For a guest this is much faster than `Machine.put`.
     files: Files = field(default_factory=dict)
     #: Programs to be run by these names, found with `tcprof_core.tools.find`.
     tools: Sequence[str] = ()
@@ -49,7 +49,7 @@ class Machine(ABC):
         """Read a file of the work folder."""
 
     def read_kernel(self, address: int, size: int) -> bytes | None:
-        """Kernel text, where it can be read from outside the kernel, as a guest's can."""
+        """Read kernel text from outside the kernel. Return None where that cannot be done, as on a host."""
         return None
 
     def describe(self) -> KernelFacts:
@@ -58,14 +58,14 @@ class Machine(ABC):
 
     @cached_property
     def facts(self) -> KernelFacts:
-        """`describe()`, asked once."""
+        """The result of `describe()`, which is asked only once."""
         return self.describe()
 
 
 class FleetMember(msgspec.Struct, frozen=True):
     """A kernel's place in a fleet, where a host that fails does not fail the job."""
 
-    #: Its name in the inventory.
+    #: The host's name in the inventory.
     name: str
     #: How many of the fleet's hosts may be at work at once.
     forks: int
@@ -74,10 +74,10 @@ class FleetMember(msgspec.Struct, frozen=True):
 class Kernel(ABC):
     """A kernel that can be run on, not yet started."""
 
-    #: The KERNEL argument that named it.
+    #: The KERNEL argument that named this kernel.
     label: str
     member: FleetMember | None = None
-    #: Whether it is the one that tcprof runs on.
+    #: Whether this is the kernel that tcprof runs on.
     is_host = False
 
     @abstractmethod
@@ -85,11 +85,11 @@ class Kernel(ABC):
         """Boot or connect. Nothing is left behind when the block ends."""
 
     def identity(self) -> str | None:
-        """A digest of all that decides this kernel's JIT output, or None if that can change unseen."""
+        """Hash all that decides this kernel's JIT output. Return None if that can change unseen."""
         return None
 
     def provenance(self) -> dict[str, str]:
-        """Where its image came from, for a saved document."""
+        """Say where this kernel's image came from, for a saved document."""
         return {}
 
     @property

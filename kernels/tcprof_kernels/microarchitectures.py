@@ -1,4 +1,4 @@
-"""The name of a CPU's design, from its CPUID numbers.
+"""Name a CPU's microarchitecture from its CPUID numbers.
 
 The numbers are those of Linux's arch/x86/kernel/cpu/amd.c and arch/x86/include/asm/intel-family.h.
 """
@@ -67,8 +67,8 @@ _STEPPINGS: Mapping[int, Mapping[str, Collection[int]]] = {
 
 
 def name(vendor: str, family: int, model: int, stepping: int | None) -> str:
-    """Empty for a CPU that is not listed: a neighbouring number is often another design."""
+    """Name the design, or return "" for an unlisted CPU: a neighbouring number is often another design."""
     steppings = _STEPPINGS.get(model, {}) if (vendor, family) == (_INTEL, 6) else {}
-    found = [each for each, numbers in steppings.items() if stepping in numbers]
-    found += [each for each, numbers in _MODELS.get((vendor, family), {}).items() if model in numbers]
-    return found[0] if found else ""
+    designs = [design for design, numbers in steppings.items() if stepping in numbers]
+    designs += [design for design, numbers in _MODELS.get((vendor, family), {}).items() if model in numbers]
+    return designs[0] if designs else ""

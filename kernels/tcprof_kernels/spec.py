@@ -1,4 +1,4 @@
-"""From a KERNEL argument to a kernel that can be run on.
+"""Turn a KERNEL argument into a kernel that can be run on.
 
 Most arguments name recordings, so each kind of kernel is imported only once it is named.
 """
@@ -13,7 +13,7 @@ from tcprof_kernels.machine import Kernel
 def open_kernel(
     spec: str, *, cpu: str | None = None, accel: str | None = None, sudo: bool = False
 ) -> Kernel | None:
-    """The kernel that `spec` names, or None if it names none that can run, as a recording cannot."""
+    """Open the kernel that `spec` names. Return None if it names none that can run, as with a recording."""
     if spec.lower().startswith("ssh:"):
         from tcprof_kernels.remote.ssh import open_address
 
@@ -45,7 +45,7 @@ def open_kernel(
 
 
 def expand(specs: Iterable[str]) -> list[str]:
-    """The arguments, with one for each host in place of a fleet."""
+    """Replace each fleet among the arguments by one argument for each of its hosts."""
     expanded: list[str] = []
     for spec in specs:
         if _is_fleet(spec):
@@ -62,7 +62,7 @@ def _is_fleet(spec: str) -> bool:
 
 
 def split_settings(spec: str) -> tuple[str, list[str]]:
-    """The kernel's name and its settings. An "@" in the path of a file that exists is part of the name."""
+    """Split a kernel's name from its settings. An "@" in the path of an existing file is part of the name."""
     parts = spec.split("@")
     count = next((n for n in range(len(parts), 1, -1) if _exists("@".join(parts[:n]))), 1)
     return "@".join(parts[:count]), parts[count:]

@@ -1,4 +1,4 @@
-"""Fetches a Debian suite's kernel through apt, in a private state folder."""
+"""Fetch a Debian suite's kernel through apt, in a private state folder."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from tcprof_kernels.fetch import package
 
 SUITES = ("bullseye", "bookworm", "trixie", "forky", "sid", "oldstable", "stable", "testing", "unstable")
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-# It has drivers for virtual machines only, so it is a third of the size and boots sooner.
+# This flavour has drivers for virtual machines only, so it is a third of the size and boots sooner.
 _FLAVOUR = "cloud-amd64"
 _DEADLINE_S = 1800
 _MIRROR_REMEDY = "Check the network, or set TCPROF_DEBIAN_MIRROR to the URL of a Debian mirror."
@@ -50,7 +50,7 @@ def fetch(suite: str, series: str, scratch: Path, folder: Path) -> dict[str, str
 
 
 def choose(index: list[Fields], suite: str, series: str) -> list[Fields]:
-    """The image package, and then any others that its kernel is split into."""
+    """Choose the image package, followed by any other packages that its kernel is split into."""
     newest = {fields["Package"]: fields for fields in sorted(index, key=lambda f: _numbers(f["Version"]))}
     images = [name for name in newest if re.fullmatch(rf"linux-image-\d+\.\d+[.+].*-{_FLAVOUR}", name)]
     if series:
@@ -62,7 +62,7 @@ def choose(index: list[Fields], suite: str, series: str) -> list[Fields]:
         offered = sorted({".".join(map(str, _numbers(newest[name]["Version"])[:2])) for name in images})
         raise BadInput(
             f"debian:{suite} has no {series} kernel".replace("  ", " "),
-            f"It has: {', '.join(f'debian:{suite}/{each}' for each in offered) or 'none'}.",
+            f"It has: {', '.join(f'debian:{suite}/{release}' for release in offered) or 'none'}.",
         )
     name = max(names, key=lambda name: _numbers(newest[name]["Version"]))
     # The signature is of no use in a guest.
@@ -83,7 +83,7 @@ def _no_lists(suite: str, complaints: str) -> Exception:
 
 
 def mirrors() -> tuple[str, str]:
-    """The URLs of Debian's archive and, if it is known, of its security archive."""
+    """Return the URL of Debian's archive, and that of its security archive or "" if none is known."""
     if chosen := os.environ.get("TCPROF_DEBIAN_MIRROR"):
         return chosen, ""
     apt_get = tools.require("apt-get", "fetch Debian's kernels")
@@ -156,7 +156,7 @@ class _Apt:
         raise CannotMeasure(f"{tool} {words[0]} did not finish within {_DEADLINE_S} s", _MIRROR_REMEDY)
 
     def download(self, fields: Fields, advance: progress.Advance) -> Path:
-        """apt checks the package against the signed index."""
+        """Download a package, which apt checks against the signed index."""
         seen = 0
 
         def tick() -> None:

@@ -1,4 +1,4 @@
-"""HTTP downloads that retry passing failures and check what arrives."""
+"""Download over HTTP, retry temporary failures, and check what arrives."""
 
 import hashlib
 import http.client
@@ -44,7 +44,7 @@ def text(url: str) -> str:
 
 
 def file(url: str, path: Path, sha256: str) -> None:
-    """`path` exists afterwards only if it has this digest."""
+    """Download `url` to `path`, which is written only if the download has this digest."""
 
     def attempt() -> None:
         with (
@@ -53,9 +53,9 @@ def file(url: str, path: Path, sha256: str) -> None:
             files.replacing(path) as scratch,
             scratch.open("wb") as stream,
         ):
-            found = _copy(response, stream, package.PACKED_LIMIT, advance)
-            if found != sha256:
-                raise _Damaged(f"its SHA-256 is {found}, not {sha256}")
+            digest = _copy(response, stream, package.PACKED_LIMIT, advance)
+            if digest != sha256:
+                raise _Damaged(f"its SHA-256 is {digest}, not {sha256}")
 
     _retried(url, attempt)
 

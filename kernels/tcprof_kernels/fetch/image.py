@@ -33,7 +33,7 @@ class KernelImage:
 
     @property
     def load_address(self) -> int:
-        """The physical address that it was linked for."""
+        """The physical address that the kernel was linked for."""
         with self.path.open("rb") as stream:
             return int.from_bytes(stream.read(HEAD_SIZE)[0x258:], "little")
 
@@ -44,12 +44,12 @@ def file_sha256(path: Path) -> str:
 
 
 def is_image(head: bytes) -> bool:
-    """Whether a file that starts so is meant as a kernel, be it one that can boot here or not."""
+    """Tell from a file's first bytes whether it is a kernel, even one that cannot boot here."""
     is_stub = len(head) < HEAD_SIZE and head.startswith(b"MZ") and b"\0" in head
-    return head[0x202:0x206] == b"HdrS" or is_stub or bool(_other_kind(head))
+    return head[0x202:0x206] == b"HdrS" or is_stub or bool(_unbootable_kind(head))
 
 
-def _other_kind(head: bytes) -> str:
+def _unbootable_kind(head: bytes) -> str:
     if head.startswith(b"\x1f\x8b"):
         # The vmlinuz of most other architectures is a gzip of the image.
         with suppress(zlib.error):
@@ -75,7 +75,7 @@ def read_release(path: Path, name: str) -> str:
         raise BadInput(
             f"cannot read {name}: {error.strerror}", "Copy it to where you can read it."
         ) from error
-    if kind := _other_kind(setup):
+    if kind := _unbootable_kind(setup):
         raise BadInput(f"{name} is {kind}", _REMEDY)
     if len(setup) < HEAD_SIZE or setup[0x202:0x206] != b"HdrS":
         raise BadInput(f"{name} is cut off, or is no bzImage", _REMEDY)
@@ -95,7 +95,7 @@ def build_tree_of(image: Path) -> Path | None:
 
 
 def from_file(path: Path) -> KernelImage:
-    """A bzImage, with the options and modules of its build tree or of its installation."""
+    """Open a bzImage, and find the options and modules of its build tree or of its installation."""
     path = path.absolute()
     release = read_release(path, str(path))
     if build := build_tree_of(path):

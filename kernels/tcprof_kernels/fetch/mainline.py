@@ -1,4 +1,4 @@
-"""Fetches Ubuntu's build of a mainline release."""
+"""Fetch Ubuntu's build of a mainline release."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _SITE = "https://kernel.ubuntu.com/mainline"
 _CHECKSUM = re.compile(
     r"^([\da-f]{64})[ \t]+\*?(?:\./)?(?:amd64/)?([\w.+~-]+)[ \t]*$", re.MULTILINE | re.ASCII
 )
-# Not generic-lpae or generic-64k, and not linux-modules-extra.
+# This leaves out generic-lpae, generic-64k and linux-modules-extra.
 _PACKAGE = re.compile(r"linux-(image|modules)-(?:unsigned-)?\d[\w.+~-]*-generic_[\w.+~-]+_amd64\.deb")
 
 
@@ -38,7 +38,7 @@ def fetch(tag: str, scratch: Path, folder: Path) -> dict[str, str]:
 # 5d0f...(40 digits)  linux-modules-5.9.0-050900-generic_5.9.0-050900.202010112230_amd64.deb
 # 9b1c...(64 digits)  linux-modules-5.9.0-050900-generic_5.9.0-050900.202010112230_amd64.deb
 def parse_checksums(text: str) -> dict[str, str]:
-    """The SHA-256 of the image package and then of the modules package, by name. Empty with no image."""
+    """Map the image package, and then the modules package, to their SHA-256. Give none without an image."""
     listed = {name: digest for digest, name in _CHECKSUM.findall(text) if _PACKAGE.fullmatch(name)}
     # A release that was rebuilt lists each build, and the names end in the time of building.
     image = max((name for name in listed if name.startswith("linux-image-")), default=None)

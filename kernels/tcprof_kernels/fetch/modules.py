@@ -1,4 +1,4 @@
-"""Finds a kernel's modules, and the order to load them in."""
+"""Find a kernel's modules, and the order to load them in."""
 
 import io
 import re
@@ -21,7 +21,7 @@ def module_name(path: str) -> str:
 
 
 def in_load_order(image: KernelImage, names: Iterable[str]) -> dict[str, bytes]:
-    """The code of these modules and of all that they depend on, leaving out what is built in.
+    """Read these modules and all that they depend on, leaving out what is built in.
 
     A name that the kernel does not have is left out too: the job may be able to do without it.
     """
@@ -52,7 +52,7 @@ def in_load_order(image: KernelImage, names: Iterable[str]) -> dict[str, bytes]:
 
 
 def _read(path: Path) -> tuple[bytes, str]:
-    """A module's code, and its .modinfo with one "key=value" a line."""
+    """Return a module's code, and its .modinfo with one "key=value" on each line."""
     try:
         with path.open("rb") as stream, compression.unpacked(stream, "it") as reader:
             code = bytearray()

@@ -1,4 +1,4 @@
-"""Takes the kernel, its options and its modules out of Debian packages.
+"""Take the kernel, its options and its modules out of Debian packages.
 
 No path in a package is ever used. Each wanted file gets a plain name that is chosen here, and links
 are passed over, so that nothing can be written outside the folder.
@@ -51,7 +51,7 @@ def unpack(package: Path, folder: Path, name: str) -> None:
 
 
 def control(package: Path, name: str) -> dict[str, str]:
-    """The fields of the package's control file."""
+    """Read the fields of the package's control file."""
     with _archive(package, name, "control.tar") as (archive, _):
         for member in archive:
             if member.name.removeprefix("./") == "control" and (content := _content(archive, member)):
@@ -64,7 +64,7 @@ def parse_fields(stanza: str) -> dict[str, str]:
 
 
 def kernel_parts(fields: dict[str, str]) -> Sequence[str]:
-    """The packages that this one depends on and that hold parts of its kernel."""
+    """List the packages that this one depends on and that hold parts of its kernel."""
     return re.findall(
         r"\blinux-(?:image|binary|modules|base)-[\w.+~-]*\d\.\d[\w.+~-]*", fields.get("Depends", "")
     )
@@ -81,7 +81,7 @@ def _place(path: str) -> str | None:
 
 @contextmanager
 def _archive(package: Path, name: str, part: str) -> Iterator[tuple[tarfile.TarFile, IO[bytes]]]:
-    """That tar file, and the stream that it reads."""
+    """Open the package's tar file named `part`, and yield it with the stream that it reads."""
     try:
         with (
             compression.unpacked(_ar_member(package, name, part), name) as stream,

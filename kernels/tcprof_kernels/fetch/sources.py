@@ -1,4 +1,7 @@
-"""Where a bootable kernel comes from. Nothing is fetched or unpacked until its image is asked for."""
+"""Where a bootable kernel comes from. Nothing is fetched or unpacked until its image is asked for.
+
+The fetchers are slow to import and a cached kernel needs none, so each is imported where it is used.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,25 +19,25 @@ _FILE_LIMIT = 4096 * files.MIB
 class ImageSource(ABC):
     @abstractmethod
     def path(self) -> Path:
-        """Where the bzImage is, or will be."""
+        """Return where the bzImage is, or will be once it is fetched."""
 
     @abstractmethod
     def image(self) -> KernelImage: ...
 
 
 class Local(ImageSource):
-    def __init__(self, found: KernelImage) -> None:
-        self._found = found
+    def __init__(self, kernel: KernelImage) -> None:
+        self._kernel = kernel
 
     def path(self) -> Path:
-        return self._found.path
+        return self._kernel.path
 
     def image(self) -> KernelImage:
-        found = self._found
-        known = {"config_sha256": image.file_sha256(found.config)} if found.config else {}
-        if build := image.build_tree_of(found.path):
-            known |= tree.provenance(build, found.path)
-        return replace(found, provenance=known)
+        kernel = self._kernel
+        known = {"config_sha256": image.file_sha256(kernel.config)} if kernel.config else {}
+        if build := image.build_tree_of(kernel.path):
+            known |= tree.provenance(build, kernel.path)
+        return replace(kernel, provenance=known)
 
 
 class Stored(ImageSource):
@@ -44,7 +47,7 @@ class Stored(ImageSource):
 
     @abstractmethod
     def fill(self, scratch: Path, folder: Path) -> dict[str, str]:
-        """See `store.Fill`."""
+        """Unpack the kernel into `folder`, and return its provenance. See `store.Fill`."""
 
     def path(self) -> Path:
         return store.folder_of(self.name) / "vmlinuz"
@@ -55,12 +58,12 @@ class Stored(ImageSource):
 
 class Debian(Stored):
     def __init__(self, text: str) -> None:
-        found = re.fullmatch(r"([a-z][a-z-]{1,40})(?:/v?(\d+\.\d+(?:\.\d+)?))?", text.lower(), re.ASCII)
-        if not found:
+        match = re.fullmatch(r"([a-z][a-z-]{1,40})(?:/v?(\d+\.\d+(?:\.\d+)?))?", text.lower(), re.ASCII)
+        if not match:
             raise BadInput(
                 f"debian:{text} names no suite", "Write it as debian:bookworm, or debian:bookworm/6.12."
             )
-        self._suite, self._series = found[1], found[2] or ""
+        self._suite, self._series = match[1], match[2] or ""
         self.name = f"debian:{self._suite}/{self._series}".rstrip("/")
 
     def fill(self, scratch: Path, folder: Path) -> dict[str, str]:
@@ -71,12 +74,12 @@ class Debian(Stored):
 
 class Mainline(Stored):
     def __init__(self, text: str) -> None:
-        found = re.fullmatch(r"v?(\d{1,3}\.\d{1,3})(?:\.0|(\.\d{1,4}))?(-rc\d{1,2})?", text.lower(), re.ASCII)
-        if not found:
+        match = re.fullmatch(r"v?(\d{1,3}\.\d{1,3})(?:\.0|(\.\d{1,4}))?(-rc\d{1,2})?", text.lower(), re.ASCII)
+        if not match:
             raise BadInput(
                 f"mainline:{text} names no release", "Write it as mainline:v5.9, v5.10.7 or v6.12-rc3."
             )
-        self._tag = "v" + "".join(part or "" for part in found.groups())
+        self._tag = "v" + "".join(part or "" for part in match.groups())
         self.name = f"mainline:{self._tag}"
 
     def fill(self, scratch: Path, folder: Path) -> dict[str, str]:
@@ -100,9 +103,8 @@ class PackageFile(Stored):
         beside = (path.parent / f"{part}_{version}_amd64.deb" for part in package.kernel_parts(self._fields))
         self._parts = [path, *(part for part in beside if part.is_file())]
         self._digest = image.file_sha256(path)
-        self.name = f"deb:{self._digest[:12]}" + "".join(
-            f"+{image.file_sha256(p)[:4]}" for p in self._parts[1:]
-        )
+        others = "".join(f"+{image.file_sha256(part)[:4]}" for part in self._parts[1:])
+        self.name = f"deb:{self._digest[:12]}{others}"
 
     def fill(self, scratch: Path, folder: Path) -> dict[str, str]:
         from tcprof_kernels.fetch import package
@@ -122,7 +124,7 @@ class PackageFile(Stored):
 
 
 def find(name: str) -> ImageSource | None:
-    """The source that a KERNEL argument without its settings names. A file is judged by its contents."""
+    """Find the source that a KERNEL names, given without settings. A file is judged by its contents."""
     scheme, colon, rest = name.partition(":")
     if colon and scheme.lower() in ("debian", "mainline"):
         return Debian(rest) if scheme.lower() == "debian" else Mainline(rest)

@@ -43,13 +43,13 @@ def entries() -> list[Entry]:
 
 
 def obtain(name: str, fill: Fill, *, again: bool = False) -> KernelImage:
-    """The cached kernel. It is made if it is missing or damaged, or if `again` is set."""
-    if not again and (found := _intact(name)):
-        return found
+    """Return a kernel from the cache. Call `fill` if it is missing or damaged, or if `again` is set."""
+    if not again and (cached := _intact(name)):
+        return cached
     with _locked(name) as scratch:
         # Another run may have made it while this one waited.
-        if not again and (found := _intact(name)):
-            return found
+        if not again and (cached := _intact(name)):
+            return cached
         unpacked, downloads = scratch / "unpacked", scratch / "downloads"
         unpacked.mkdir(parents=True)
         downloads.mkdir()
@@ -108,8 +108,8 @@ def _intact(name: str) -> KernelImage | None:
     entry = _entry(folder_of(name))
     if entry is None or entry.name != name:
         return None
-    found = _image(entry)
-    return found if found.path.is_file() and found.sha256 == entry.image_sha256 else None
+    cached = _image(entry)
+    return cached if cached.path.is_file() and cached.sha256 == entry.image_sha256 else None
 
 
 @contextmanager
@@ -125,7 +125,7 @@ def _locked(name: str) -> Iterator[Path]:
                     raise CannotMeasure(f"another tcprof has been fetching {name} for an hour", "End it.")
                 cancel.check()
                 time.sleep(cancel.POLL_S)
-            # A run that was killed may have left its own.
+            # A run that was killed may have left its scratch folder.
             shutil.rmtree(scratch, ignore_errors=True)
             try:
                 with files.blaming_full_cache():

@@ -1,20 +1,20 @@
-"""What a build tree says of the image in it."""
+"""Read from a build tree where its image came from, and whether the image is out of date."""
 
 from pathlib import Path
 
 from tcprof_core import tools
 
-#: What is not compiled into the image, or is generated after it.
+#: These names are not compiled into the image, or are generated after it.
 _SKIPPED = (".git", "Documentation", "tools", "samples", "scripts", "debian", "*.mod.c", ".*.c")
 _SOURCES = ("*.c", "*.h", "*.S", "*.rs", ".config")
 
 
 def provenance(build: Path, image: Path) -> dict[str, str]:
-    """`commit`, with "-dirty" for uncommitted changes, and `newer_source`, where there are such."""
+    """Return the `commit`, with "-dirty" for uncommitted changes, and a `newer_source`, where they exist."""
     # A build with O= links to its sources.
     source = (build / "source").resolve() if (build / "source").is_dir() else build
-    found = {"commit": _commit(source), "newer_source": _newer_source([source, build], image)}
-    return {key: value for key, value in found.items() if value}
+    facts = {"commit": _commit(source), "newer_source": _newer_source([source, build], image)}
+    return {key: value for key, value in facts.items() if value}
 
 
 def _commit(source: Path) -> str:
@@ -26,7 +26,7 @@ def _commit(source: Path) -> str:
         tools.run([git, "--no-optional-locks", "-C", source, *words], timeout=120)
         for words in (["rev-parse", "HEAD"], ["status", "--porcelain", "--untracked-files=no"])
     )
-    return "" if head.status or changes.status else head.text.strip() + "-dirty" * bool(changes.text)
+    return "" if head.status or changes.status else head.text.strip() + ("-dirty" if changes.text else "")
 
 
 def _newer_source(folders: list[Path], image: Path) -> str:
@@ -35,15 +35,6 @@ def _newer_source(folders: list[Path], image: Path) -> str:
 
     find = tools.require("find", "tell whether a tree's image is up to date")
     tests = [*any_of(_SKIPPED), "-prune", "-o", *any_of(_SOURCES), "-newer", str(image)]
-    argv: tools.Argv = [
-        find,
-        "-H",
-        *dict.fromkeys(folders),
-        "-mindepth",
-        "1",
-        *tests,
-        "-printf",
-        "%P",
-        "-quit",
-    ]
+    tests += ["-printf", "%P", "-quit"]
+    argv: tools.Argv = [find, "-H", *dict.fromkeys(folders), "-mindepth", "1", *tests]
     return tools.run(argv, timeout=120).text

@@ -1,4 +1,4 @@
-"""A kernel booted under QEMU."""
+"""Boot a kernel under QEMU, and talk to the guest."""
 
 import copy
 import dataclasses
@@ -31,8 +31,8 @@ from tcprof_kernels.machine import Kernel, Needs
 _BOOT_TIMEOUT_S = {"tcg": 180, "kvm": 60}
 #: __START_KERNEL_map: the virtual address of physical address 0 in the mapping of kernel text.
 _KERNEL_MAP = 0xFFFFFFFF80000000
-#: Up to this size, the serial line is quicker than the window.
-_SMALL = 512
+#: Up to this many bytes, the serial line is quicker than the window of shared memory.
+_SERIAL_LIMIT = 512
 #: The most that a terminal holds for a reader that is late. It drops the rest.
 _SERIAL_CHUNK = 4000
 
@@ -40,7 +40,7 @@ _SERIAL_CHUNK = 4000
 class GuestMachine(AgentMachine):
     """Requests go over the second serial port. Files go through shared memory where there is /dev/mem."""
 
-    #: Only of a guest `for_stepping`.
+    #: The gdb stub, which only a guest made by `Guest.for_stepping` has.
     stub: GdbStub | None = None
 
     def __init__(
@@ -89,12 +89,12 @@ class GuestMachine(AgentMachine):
 
     @cached_property
     def _kernel_text(self) -> range:
-        """Its physical addresses, if the kernel lies where it was linked for, as nokaslr should ensure."""
+        """The physical range of kernel text. It is empty if the kernel moved, which nokaslr should prevent."""
         listed = self.run(["cat", "/proc/iomem"], timeout=STALL_S).text
-        found = re.search(r"([\da-f]+)-([\da-f]+) : Kernel code", listed)
-        if not found or int(found[1], 16) != self._image.load_address:
+        span = re.search(r"([\da-f]+)-([\da-f]+) : Kernel code", listed)
+        if not span or int(span[1], 16) != self._image.load_address:
             return range(0)
-        return range(int(found[1], 16), int(found[2], 16) + 1)
+        return range(int(span[1], 16), int(span[2], 16) + 1)
 
     @cached_property
     def _has_window(self) -> bool:
@@ -102,7 +102,7 @@ class GuestMachine(AgentMachine):
         return self._ask("has_window", span) == [0]
 
     def _append(self, name: str, data: bytes) -> None:
-        if len(data) <= _SMALL or not self._has_window:
+        if len(data) <= _SERIAL_LIMIT or not self._has_window:
             for start in range(0, len(data), _SERIAL_CHUNK):
                 super()._append(name, data[start : start + _SERIAL_CHUNK])
             return
@@ -111,7 +111,7 @@ class GuestMachine(AgentMachine):
             self._copy_step(name, "from_window", name, WINDOW_START, size)
 
     def _fetch(self, name: str, size: int) -> bytes:
-        if size <= _SMALL or not self._has_window:
+        if size <= _SERIAL_LIMIT or not self._has_window:
             return super()._fetch(name, size)
         parts = []
         for block, start in enumerate(range(0, size, WINDOW_SIZE)):
@@ -142,11 +142,11 @@ class Guest(Kernel):
 
     @cached_property
     def image(self) -> KernelImage:
-        """Fetched on first use."""
+        """The kernel's image, which is fetched on first use."""
         return self.source.image()
 
     def for_stepping(self, words: Sequence[str]) -> "Guest":
-        """The same kernel under emulation, with a gdb stub, and with these words before the user's own."""
+        """Copy this guest to run emulated, with a gdb stub, and with these boot words before the user's."""
         guest = copy.copy(self)
         guest._has_stub, model = True, self.processor.model
         guest.processor = qemu.choose_processor(None if model == "host" else model, "tcg")
@@ -175,7 +175,7 @@ class Guest(Kernel):
         return {**self.image.provenance, "image_sha256": self.image.sha256}
 
     def command(self, memory_mib: int = Needs.memory_mib) -> list[str]:
-        """QEMU's command for a small job, with plain names for the files that `start` keeps in memory."""
+        """Return QEMU's command for a small job, with plain names for the files `start` keeps in memory."""
         paths = qemu.Paths(str(self.source.path()), "initramfs.cpio", "console.log", "memory")
         return qemu.command(paths, self.processor, self.settings, Needs.cpus, memory_mib)
 
@@ -190,7 +190,7 @@ class Guest(Kernel):
         timeout = _boot_timeout(self.processor.accelerator)
         diagnosis.check_options(self.image, self.label)
         with ExitStack() as stack:
-            # Files with no name, so that not even SIGKILL leaves one behind.
+            # These files have no name, so that not even SIGKILL leaves one behind.
             archive, console, memory, errors = (
                 stack.enter_context(os.fdopen(system.memfd_create("tcprof"), "w+b")) for _ in range(4)
             )
@@ -199,7 +199,7 @@ class Guest(Kernel):
                 initramfs.write(archive, needs, code, self.settings.sysctls)
                 # The archive and its unpacked files are in memory at once, and the files may take only half.
                 memory_mib = needs.memory_mib + 2 * (archive.tell() // files.MIB)
-                shared = [each.fileno() for each in (archive, console, memory)]
+                shared = [file.fileno() for file in (archive, console, memory)]
                 paths = qemu.Paths(str(self.image.path), *(f"/proc/self/fd/{fd}" for fd in shared))
                 _, *arguments = qemu.command(paths, self.processor, self.settings, needs.cpus, memory_mib)
                 ours, theirs = map(stack.enter_context, socket.socketpair())

@@ -1,4 +1,4 @@
-"""Why a guest did not boot, or died."""
+"""Explain why a guest did not boot, or died."""
 
 import re
 
@@ -61,7 +61,7 @@ def check_options(image: KernelImage, label: str) -> None:
 
 
 def has_stopped(console: str) -> bool:
-    """Whether the console, or QEMU, shows an end after which the guest waits for ever."""
+    """Tell whether the console, or QEMU, shows a failure after which the guest waits for ever."""
     return bool(
         re.search(rf"-- System halted|Unable to boot - |---\[ end Kernel panic|{_KVM_ERROR}", console)
     )
@@ -70,9 +70,9 @@ def has_stopped(console: str) -> bool:
 def explain(
     label: str, what: str, console: str, qemu_errors: str, *, slow: bool = False, kvm: bool = False
 ) -> TcprofError:
-    """`what` happened to the guest, as in "hung while it ran perf". If `slow`, its boot timed out."""
-    if found := re.search(_KVM_ERROR, qemu_errors):
-        return CannotMeasure(f"{label} {what}: {found[0].strip()}", _KVM_REMEDY)
+    """Make the error for `what` the guest did, such as "hung while it ran perf". `slow` is a late boot."""
+    if match := re.search(_KVM_ERROR, qemu_errors):
+        return CannotMeasure(f"{label} {what}: {match[0].strip()}", _KVM_REMEDY)
     error = _explain(label, what, console, qemu_errors, slow)
     if kvm and isinstance(error, CannotMeasure) and error.remedy not in _SAME_UNDER_EMULATION:
         error.remedy = f"{_KVM_REMEDY} {error.remedy}"
@@ -88,12 +88,12 @@ def _explain(label: str, what: str, console: str, qemu_errors: str, slow: bool) 
     lines = [line for line in console.splitlines() if not (_DUMP.match(line) or _ROUTINE.search(line))]
     detail = last_lines("\n".join([*lines, complaints]))
     for pattern, cause, remedy in _SIGNS:
-        if found := re.search(pattern, console, re.MULTILINE):
-            message = f"{label} {what}: {found.expand(cause).strip()}"
+        if match := re.search(pattern, console, re.MULTILINE):
+            message = f"{label} {what}: {match.expand(cause).strip()}"
             if pattern != _PANIC:
                 return CannotMeasure(message, remedy, detail=detail)
             panic = KernelPanic(message, remedy, detail=detail)
-            panic.cause = (_OOPS.search(console) or found)[1].strip()
+            panic.cause = (_OOPS.search(console) or match)[1].strip()
             if where := re.search(r"RIP: 0010:(\w+\+0x\w+)/", console):
                 panic.cause += f", in {where[1]}"
             panic.process = next(iter(re.findall(r" Comm: (\S+)", console)[-1:]), "")

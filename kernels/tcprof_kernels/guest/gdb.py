@@ -12,7 +12,7 @@ _STALL_S = 60
 
 
 class GdbStub:
-    """Raises EOFError once QEMU has gone, and TimeoutError if it falls silent."""
+    """A connection to the stub. It raises EOFError once QEMU has gone, and TimeoutError on silence."""
 
     def __init__(self, line: socket.socket) -> None:
         self._line = line
@@ -35,17 +35,17 @@ class GdbStub:
         self._breakpoint = address
         self._send(b"c")
 
-    def await_stop(self, in_vain: Callable[[], bool]) -> bool:
-        """Whether the guest got to a breakpoint before waiting was `in_vain`."""
+    def await_stop(self, gave_up: Callable[[], bool]) -> bool:
+        """Wait for the guest to reach its breakpoint. Return False if `gave_up()` turns true first."""
         while not self._has_reply():
-            if not self._receive() and in_vain():
+            if not self._receive() and gave_up():
                 return False
         self._reply()
         self._clear_breakpoint()
         return True
 
     def registers(self) -> bytes:
-        """In gdb's order for x86-64."""
+        """Read the registers, in gdb's order for x86-64."""
         return bytes.fromhex(self._ask(b"g").decode())
 
     def step(self, *, and_next: bool = False) -> bytes:
@@ -57,17 +57,17 @@ class GdbStub:
         if not self._is_ahead:
             self._ask(b"s")
         self._catch_up()
-        self._send(b"g", *[b"s"] * and_next)
+        self._send(*((b"g", b"s") if and_next else (b"g",)))
         self._is_ahead = self._owes_stop = and_next
         return bytes.fromhex(self._reply().decode())
 
     def read(self, address: int, size: int) -> bytes | None:
-        """Virtual memory, or None where it is not mapped."""
+        """Read virtual memory. Return None where it is not mapped."""
         self._catch_up()
         starts = range(0, size, _CHUNK)
         self._send(*(b"m%x,%x" % (address + start, min(_CHUNK, size - start)) for start in starts))
         replies = [self._reply() for _ in starts]
-        return None if any(len(each) % 2 for each in replies) else bytes.fromhex(b"".join(replies).decode())
+        return None if any(len(reply) % 2 for reply in replies) else bytes.fromhex(b"".join(replies).decode())
 
     def write(self, address: int, data: bytes) -> None:
         self._ask(b"M%x,%x:%s" % (address, len(data), data.hex().encode()))
@@ -88,7 +88,7 @@ class GdbStub:
 
     def _send(self, *packets: bytes) -> None:
         try:
-            self._line.sendall(b"".join(b"$%s#%02x" % (each, sum(each) & 0xFF) for each in packets))
+            self._line.sendall(b"".join(b"$%s#%02x" % (packet, sum(packet) & 0xFF) for packet in packets))
         except ConnectionError as error:
             raise EOFError from error
 

@@ -1,4 +1,4 @@
-"""A guest's whole file system, as one cpio archive."""
+"""Write a guest's whole file system as one cpio archive."""
 
 import stat
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Archive:
         self._stream.flush()
 
     def _add(self, name: str, mode: int, data: bytes = b"", device: tuple[int, int] = (0, 0)) -> None:
-        """The first entry of a name stands."""
+        """Add an entry and its parent folders, unless one of that name is already there."""
         if name not in self._names:
             self.folder(str(PurePosixPath(name).parent))
             self._names.add(name)
@@ -54,7 +54,7 @@ class Archive:
 
 
 def write(stream: IO[bytes], needs: Needs, modules: Mapping[str, bytes], sysctls: Mapping[str, str]) -> None:
-    """`modules` are in the order of loading. `sysctls` are by dotted name."""
+    """Write a job's initramfs. `modules` are in the order of loading, and `sysctls` by dotted name."""
     archive = Archive(stream)
     for folder in _FOLDERS:
         archive.folder(folder)
@@ -70,8 +70,8 @@ def write(stream: IO[bytes], needs: Needs, modules: Mapping[str, bytes], sysctls
     gathered = bundle.gather(needs.tools)
     copies = {f"{_WORK}/{name}": content for name, content in needs.files.items()}
     for path in (path.absolute() for path in needs.paths):
-        inside = [each for each in sorted(path.rglob("*")) if each.is_file()] if path.is_dir() else [path]
-        copies |= {str(each): each for each in inside}
+        inside = [file for file in sorted(path.rglob("*")) if file.is_file()] if path.is_dir() else [path]
+        copies |= {str(file): file for file in inside}
     for name, content in copies.items():
         archive.file(name, content)
         if isinstance(content, Path):

@@ -1,4 +1,4 @@
-"""QEMU's command line."""
+"""Choose a guest's CPU and accelerator, and build QEMU's command line."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _BASE_WORDS = (
     "nokaslr",
     # On a busy host the timer check can fail, and that is a panic.
     "no_timer_check",
-    # A fifth of an emulated boot.
+    # The crypto self-tests would take a fifth of an emulated boot.
     "cryptomgr.notests",
     f"memmap={WINDOW_SIZE // files.MIB}M${WINDOW_START // files.MIB}M",
 )
@@ -53,7 +53,7 @@ def choose_processor(model: str | None, accelerator: str | None = None) -> Proce
 
 
 def kvm_gap() -> CannotMeasure | None:
-    """Why this user cannot have KVM, if so."""
+    """Return the reason why this user cannot use KVM, or None if KVM works."""
     flags = _CPUINFO.read_text() if _CPUINFO.exists() else ""
     # Some virtual machines have the device, but a CPU that cannot run guests.
     if not re.search(r"^flags.* (vmx|svm)\b", flags, re.MULTILINE):
@@ -71,7 +71,7 @@ def kvm_gap() -> CannotMeasure | None:
 
 
 def on_big_cores(processor: Processor) -> list[str | Path]:
-    """Words to put before QEMU. A guest that moved between kinds of core would mix their timings."""
+    """Return a prefix that keeps QEMU on the big cores, since mixing kinds of core mixes timings."""
     big = topology.big_cpus() & os.sched_getaffinity(0)
     if not big or processor.accelerator != "kvm":
         return []
@@ -79,9 +79,9 @@ def on_big_cores(processor: Processor) -> list[str | Path]:
 
 
 def emulated_vendor(program: Path, model: str) -> str:
-    """The vendor that a CPU model has under emulation. Empty if it has none of its own, as `host` has not."""
+    """Ask QEMU for a CPU model's vendor under emulation. It is empty for models like `host`."""
     name, *settings = model.split(",")
-    if name in ("host", "max") or any(each.startswith("vendor=") for each in settings):
+    if name in ("host", "max") or any(setting.startswith("vendor=") for setting in settings):
         return ""
     requests = [
         {"execute": "qmp_capabilities"},
@@ -91,8 +91,8 @@ def emulated_vendor(program: Path, model: str) -> str:
     options = ["-nodefaults", "-no-user-config", "-display", "none", "-machine", "none", "-accel", "tcg"]
     script = "\n".join(map(json.dumps, requests)).encode()
     answers = tools.run([program, *options, "-qmp", "stdio"], stdin=script, timeout=60)
-    found = re.search(r'"vendor": "([^"]*)"', answers.text)
-    return found[1] if found else ""
+    vendor = re.search(r'"vendor": "([^"]*)"', answers.text)
+    return vendor[1] if vendor else ""
 
 
 def kernel_command_line(settings: BootSettings) -> str:
@@ -103,7 +103,7 @@ def kernel_command_line(settings: BootSettings) -> str:
 def command(
     paths: Paths, processor: Processor, settings: BootSettings, cpus: int, memory_mib: int
 ) -> list[str]:
-    """The first serial port is the console, and the second is QEMU's own stdin and stdout."""
+    """Build QEMU's command. The first serial port is the console, and the second its stdin and stdout."""
     memory = f"memory-backend-file,id=ram,size={memory_mib}M,mem-path={paths.memory},share=on"
     return [
         *(PROGRAM, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),

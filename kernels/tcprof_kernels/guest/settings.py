@@ -1,4 +1,4 @@
-"""The `@` settings of a bootable kernel."""
+"""Parse the `@` settings of a bootable kernel."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,9 +13,9 @@ _EXAMPLE = "Write settings as in debian:bookworm@mitigations=off@bpf_jit_harden=
 
 @dataclass(frozen=True)
 class BootSettings:
-    #: For the kernel command line.
+    #: Words for the kernel command line.
     words: tuple[str, ...] = ()
-    #: By dotted name. init writes them, because kernels before 5.8 ignore `sysctl.` on the command line.
+    #: Sysctls by dotted name. init writes them, as kernels before 5.8 ignore `sysctl.` on the command line.
     sysctls: Mapping[str, str] = field(default_factory=dict)
 
 

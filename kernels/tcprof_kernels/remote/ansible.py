@@ -1,4 +1,4 @@
-"""The hosts of an Ansible inventory, as Ansible's own tools resolve them. Ansible itself runs nothing."""
+"""Ask Ansible's own tools for the hosts of an inventory. Ansible runs nothing on those hosts."""
 
 import json
 import os
@@ -68,7 +68,7 @@ class _Entry:
         return self.text(setting, default).lower() in ("true", "yes", "on", "1", "y", "t")
 
 
-#: By KERNEL argument, from the last reading of their inventory. Ansible takes a second to start.
+#: Hosts by KERNEL argument, kept from the last reading of their inventory, which takes a second.
 _entries: dict[str, _Entry] = {}
 
 
@@ -83,7 +83,7 @@ class _Unreachable(Kernel):
 
 
 def hosts(spec: str) -> list[str]:
-    """The KERNEL argument of each host that `spec` stands for."""
+    """List the KERNEL argument of each host that `spec` stands for."""
     if spec in _entries:
         return [spec]
     inventory, pattern = _split(spec)
@@ -99,12 +99,12 @@ def hosts(spec: str) -> list[str]:
             f"`{shlex.join(['ansible-inventory', *source, '--graph'])}` lists its groups and hosts.",
         )
     forks = max(1, config.get("DEFAULT_FORKS", _DEFAULT_FORKS))
-    found = {
+    entries = {
         f"ansible:{inventory}:{name}": _Entry(FleetMember(name, forks), config | variables.get(name, {}))
         for name in names
     }
-    _entries.update(found)
-    return list(found)
+    _entries.update(entries)
+    return list(entries)
 
 
 def open_host(spec: str, *, sudo: bool) -> Kernel:
@@ -133,7 +133,9 @@ def _kernel(label: str, entry: _Entry, sudo: bool) -> Kernel:
         )
     try:
         options = [
-            word for each in ("args", "common_args", "extra_args") for word in shlex.split(entry.text(each))
+            word
+            for setting in ("args", "common_args", "extra_args")
+            for word in shlex.split(entry.text(setting))
         ]
     except ValueError as error:
         raise CannotMeasure(f"the SSH arguments of {name} are not valid: {error}", "Fix them.") from error
@@ -153,7 +155,7 @@ def _kernel(label: str, entry: _Entry, sudo: bool) -> Kernel:
 
 
 def _split(spec: str) -> tuple[str, str]:
-    """The inventory and the pattern. Either may hold colons."""
+    """Split a KERNEL argument into the inventory and the pattern. Either may hold colons."""
     parts = spec.split(":")[1:]
     for count in range(len(parts), 0, -1):
         inventory = os.path.expanduser(":".join(parts[:count]))  # noqa: PTH111
@@ -168,15 +170,15 @@ def _split(spec: str) -> tuple[str, str]:
 
 
 def _configuration(spec: str) -> dict[str, Any]:
-    """What ansible.cfg and the environment set: the general settings, and those of the ssh plugin."""
+    """Read the general settings, and those of the ssh plugin, from ansible.cfg and the environment."""
     dumped = _ask("ansible-config", spec, "dump", "--only-changed", "--type=all", "--format=json")
-    plugins = [plugin for each in dumped for plugin in each.get("CONNECTION_PLUGINS", [])]
-    settings = [*dumped, *(each for plugin in plugins for each in plugin.get("ssh", []))]
-    return {each["name"]: each["value"] for each in settings if "name" in each}
+    plugins = [plugin for section in dumped for plugin in section.get("CONNECTION_PLUGINS", [])]
+    settings = [*dumped, *(option for plugin in plugins for option in plugin.get("ssh", []))]
+    return {setting["name"]: setting["value"] for setting in settings if "name" in setting}
 
 
 def _ask(tool: str, spec: str, *arguments: str) -> Any:
-    # The extra puts it beside tcprof, in a folder that need not be on PATH.
+    # The `ansible` extra installs the tool beside tcprof, in a folder that need not be on PATH.
     path = tools.find(tool) or Path(sysconfig.get_path("scripts"), tool)
     if not path.exists():
         raise CannotMeasure(

@@ -12,7 +12,7 @@ from typing import IO
 
 from tcprof_core import progress, tools
 from tcprof_core.errors import BadInput, CannotMeasure, last_lines
-from tcprof_kernels import agent
+from tcprof_kernels import agent, bundle
 from tcprof_kernels.line import Channel
 from tcprof_kernels.machine import Kernel, Needs
 
@@ -49,20 +49,18 @@ class SshMachine(agent.AgentMachine):
         self._connected = True
 
     def failure(self, what: str) -> CannotMeasure:
-        said = last_lines(os.pread(self._errors.fileno(), 1 << 20, 0))
+        stderr = last_lines(os.pread(self._errors.fileno(), 1 << 20, 0))
         if re.search(
-            r"^(sudo|doas):|(sudo|doas): (command )?not found|not in the sudoers", said, re.MULTILINE
+            r"^(sudo|doas):|(sudo|doas): (command )?not found|not in the sudoers", stderr, re.MULTILINE
         ):
             remedy = "Let that user run sudo with no password, or log in as root without --sudo or become."
-            return CannotMeasure(f"sudo failed on {self.label}", remedy, detail=said)
+            return CannotMeasure(f"sudo failed on {self.label}", remedy, detail=stderr)
         login = shlex.join(["ssh", *self._host.destination, "true"])
         message = f"{self.label} {what}" if self._connected else f"cannot connect to {self.label}"
-        return CannotMeasure(message, f"Check that `{login}` works, and asks no question.", detail=said)
+        return CannotMeasure(message, f"Check that `{login}` works, and asks no question.", detail=stderr)
 
     def install(self, needs: Needs) -> None:
         """Send the job's files and this host's own tools, so that every side of a comparison has the same."""
-        from tcprof_kernels import bundle
-
         gathered = bundle.gather(needs.tools)
         for name, content in needs.files.items():
             if isinstance(content, Path) and bundle.linkage(content).loader:
@@ -106,13 +104,8 @@ class SshHost(Kernel):
     def start(self, needs: Needs) -> Iterator[SshMachine]:
         options = [word for option in _OPTIONS for word in ("-o", option)]
         shell = [shlex.quote(word) for word in (*self.become, "sh")]
-        argv: tools.Argv = [
-            tools.require("ssh", f"reach {self.label}"),
-            "-T",
-            *options,
-            *self.destination,
-            *shell,
-        ]
+        ssh = tools.require("ssh", f"reach {self.label}")
+        argv: tools.Argv = [ssh, "-T", *options, *self.destination, *shell]
         pipe = subprocess.PIPE
         with (
             tempfile.TemporaryFile() as errors,
@@ -133,14 +126,14 @@ class SshHost(Kernel):
 
 
 def open_address(spec: str, *, sudo: bool) -> SshHost:
-    found = _ADDRESS.fullmatch(spec)
-    if not found or not 0 < int(found["port"] or 22) < 65536:
+    address = _ADDRESS.fullmatch(spec)
+    if not address or not 0 < int(address["port"] or 22) < 65536:
         raise BadInput(
             f"{spec} is not an SSH address",
             "Write it as ssh://host or ssh://user@host:port. Only a guest takes @ settings.",
         )
     options = [
-        *(["-l", found["user"]] if found["user"] else []),
-        *(["-p", found["port"]] if found["port"] else []),
+        *(["-l", address["user"]] if address["user"] else []),
+        *(["-p", address["port"]] if address["port"] else []),
     ]
-    return SshHost(spec, found["host"] or found["ipv6"], options, ["sudo", "-n"] if sudo else [])
+    return SshHost(spec, address["host"] or address["ipv6"], options, ["sudo", "-n"] if sudo else [])
