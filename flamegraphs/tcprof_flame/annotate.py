@@ -1,4 +1,4 @@
-"""The profiled instructions, each with its share of the samples."""
+"""List the profiled instructions, each with its share of the samples."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class SampledLine(msgspec.Struct, kw_only=True):
     text: str
     part: str
     samples: int
-    #: Of all the profile's samples of its first event.
+    #: The line's share of all the samples of the profile's first event.
     share: float
 
 
@@ -36,7 +36,7 @@ class SampledListing(msgspec.Struct, kw_only=True):
 
 
 class InstructionChange(msgspec.Struct, kw_only=True):
-    """The cost of one instruction in two profiles, in their unit. Like ones of all links are added up."""
+    """One instruction's cost in two profiles, in their unit. Its copies in all the links are added up."""
 
     frame: str
     part: str
@@ -47,15 +47,15 @@ class InstructionChange(msgspec.Struct, kw_only=True):
 
 
 def attribution_note(*profiles: Profile) -> str:
-    """Which attribution is shown. Nothing where no profile knows its instructions."""
-    notes = {each.kernel: _NOTES[each.attribution] for each in profiles if each.code}
+    """Say how samples are attributed to instructions, or nothing if no profile knows its instructions."""
+    notes = {profile.kernel: _NOTES[profile.attribution] for profile in profiles if profile.code}
     if len(set(notes.values())) > 1:
         return " ".join(f"{kernel}: {note}" for kernel, note in notes.items())
     return next(iter(notes.values()), "")
 
 
 def instruction_changes(a: Profile, b: Profile) -> list[InstructionChange]:
-    """The largest change comes first. Empty unless both know their instructions.
+    """Compare two profiles by instruction, largest change first. Both must know their instructions.
 
     What the JIT adds is matched by part and mnemonic, because its operands differ between kernels.
     """
@@ -79,11 +79,11 @@ def instruction_changes(a: Profile, b: Profile) -> list[InstructionChange]:
         InstructionChange(frame=key[0], part=key[1], text=texts[key][1], a=x, b=y, change=y - x)
         for key, (x, y) in costs.items()
     ]
-    return sorted(changes, key=lambda each: (-abs(each.change), each.frame, each.text))
+    return sorted(changes, key=lambda change: (-abs(change.change), change.frame, change.text))
 
 
 def largest_change(a: Profile, b: Profile) -> str:
-    """A sentence that names the instruction. Nothing where skid would name the wrong one."""
+    """Name the instruction that changed most in a sentence. Say nothing if skid would name the wrong one."""
     changes = instruction_changes(a, b)
     if not changes or Attribution.RAW in (a.attribution, b.attribution):
         return ""
@@ -93,7 +93,7 @@ def largest_change(a: Profile, b: Profile) -> str:
 
 
 def site_listings(profile: Profile) -> list[SampledListing]:
-    """A listing for each kind of function that was hit, the costliest first."""
+    """Make a listing for each kind of function that was sampled, the costliest first."""
     event = profile.events[0]
     total = stacks.sample_count(profile, event) or 1
     alike: dict[tuple[tuple[str, str], ...], list[Sequence[Location]]] = {}

@@ -1,4 +1,4 @@
-"""The fills of frames. All are light enough to carry black text."""
+"""Choose the colours of frames. All are light enough to carry black text."""
 
 import functools
 import zlib
@@ -33,18 +33,18 @@ def _mix(start: Rgb, end: Rgb, amount: float) -> str:
 
 @functools.lru_cache(maxsize=1 << 14)
 def by_name(name: str) -> str:
-    """A shade that a frame keeps from graph to graph."""
+    """Choose a shade from a frame's name, so that the frame keeps it from graph to graph."""
     shade = zlib.crc32(name.encode(errors="replace")) % 256 / 255
     return _mix(*(_GREEN if name.startswith(BPF_PREFIX) else _WARM), shade)
 
 
 def by_change(change: float) -> str:
-    """From blue at -1, for a cost that went, to red at +1, for one that came."""
+    """Colour a change, from blue at -1 for a cost that vanished to red at +1 for one that is new."""
     return _mix(_WHITE, _RED if change > 0 else _BLUE, abs(change))
 
 
 def by_ipc(ipc: float | None) -> str:
-    """Red where the core stalls, as it is for what costs more in a difference."""
+    """Colour a frame by its IPC. Stalls are red, as added cost is in a difference."""
     if ipc is None:
         return "#bdbdbd"
     low, middle, high = IPC_RANGE

@@ -1,4 +1,4 @@
-"""What each frame costs. Amounts are per run where the profile counts runs, and totals elsewhere."""
+"""Work out what each frame costs. Amounts are per run if the profile counts runs, and else totals."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,17 +15,17 @@ Frames = Sequence[str]
 
 
 class FrameCost(msgspec.Struct, kw_only=True):
-    """None is "unavailable"."""
+    """What one frame costs. A figure that is not available is None."""
 
-    #: A part of a program is "bpf:link7;prologue".
+    #: The frame's name. A part of a program is written as "bpf:link7;prologue".
     frame: str
-    #: Of the profile's first event.
+    #: The samples of the profile's first event.
     samples: int
     weight: float
     share: float
     ns: float | None
     cycles: float | None
-    #: Sampled if the profile has that event, else counted exactly.
+    #: Instructions are sampled if the profile has that event, and else counted exactly.
     instructions: float | None
     ipc: float | None
 
@@ -49,13 +49,15 @@ class FrameChange(msgspec.Struct, kw_only=True):
 
 
 def _counted(profile: Profile) -> list[str]:
-    """The events whose weights count them, on the same cores as the first."""
+    """List the events whose weights are true counts, and that ran on the same cores as the first event."""
     cores = events.pmu(profile.events[0])
-    return [each for each in profile.events if events.pmu(each) == cores and units.has_periods(profile, each)]
+    return [
+        event for event in profile.events if events.pmu(event) == cores and units.has_periods(profile, event)
+    ]
 
 
 def counter_events(profile: Profile) -> tuple[str, str] | None:
-    """The names of the cycles and instructions events, if their ratio is an IPC.
+    """Return the names of the cycles and instructions events, if their ratio is an IPC.
 
     It is not where periods are missing, or where one counts the kernel and the other does not.
     Beside exact instructions, a clock will do for the cycles.
@@ -70,14 +72,14 @@ def counter_events(profile: Profile) -> tuple[str, str] | None:
 
 
 def estimates_ipc(profile: Profile) -> bool:
-    """Whether its cycles are time, multiplied by the core clock."""
+    """Tell whether the cycles in the profile's IPC are time multiplied by the core clock."""
     return (counter_events(profile) or ("", ""))[0] in events.CLOCKS
 
 
 def ipc(
     profile: Profile, pair: Sequence[str], weights: Sequence[float], samples: Sequence[int]
 ) -> float | None:
-    """From a frame's weights and samples of the pair of `counter_events`."""
+    """Compute a frame's IPC from its weights and samples of the pair that `counter_events` returns."""
     cycles = weights[0] * ((profile.clock_ghz or 0) if pair[0] in events.CLOCKS else 1)
     fewest = samples[0] if profile.exact_instructions else min(samples)
     return weights[1] / cycles if cycles and fewest >= FEWEST_FOR_IPC else None
@@ -135,16 +137,16 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
             ipc=ratio,
         )
 
-    return sorted(map(cost, weights), key=lambda each: (-each.weight, each.frame))
+    return sorted(map(cost, weights), key=lambda row: (-row.weight, row.frame))
 
 
 def frame_table(profile: Profile, *, merge_links: bool = False) -> list[FrameCost]:
-    """Each frame's own cost, without what it calls. The costliest comes first."""
+    """List each frame's own cost, without what it calls. The costliest comes first."""
     return _table(stacks.innermost(stacks.with_links_merged(profile) if merge_links else profile), _leaf)
 
 
 def program_table(profile: Profile) -> list[FrameCost]:
-    """Each BPF function's cost with the helpers that it calls, and each thunk's."""
+    """List each BPF function's cost with the helpers that it calls, and each thunk's cost."""
     thunks = stacks.thunk_frames(profile)
     return _table(
         profile,
@@ -153,12 +155,12 @@ def program_table(profile: Profile) -> list[FrameCost]:
 
 
 def per_call(profile: Profile) -> CallCost | None:
-    """None unless the profile knows its runs and the calls in each."""
+    """Work out the cost of one call. Return None unless the profile knows its runs and their depth."""
     return _chain_cost(profile, profile.depth)
 
 
 def per_packet(profile: Profile) -> CallCost | None:
-    """For the user's object, all that its programs and their helpers cost in a run."""
+    """Work out what the programs of a user's object, with their helpers, cost in one run."""
     return _chain_cost(profile, 1) if profile.shape == "object" else None
 
 
@@ -183,7 +185,7 @@ def _chain_cost(profile: Profile, parts: int | None) -> CallCost | None:
 
 
 def difference_table(a: Profile, b: Profile, *, merge_links: bool = False) -> list[FrameChange]:
-    """Each frame's own cost in both profiles, in `units.common_unit`. The largest change comes first."""
+    """Compare each frame's own cost in two profiles, in `units.common_unit`, largest change first."""
     units.common_unit(a, b)
     before, after = (
         {row.frame: row.weight for row in frame_table(side, merge_links=merge_links) if row.weight}
@@ -191,4 +193,4 @@ def difference_table(a: Profile, b: Profile, *, merge_links: bool = False) -> li
     )
     pairs = {frame: (before.get(frame, 0), after.get(frame, 0)) for frame in before | after}
     changes = [FrameChange(frame=frame, a=x, b=y, change=y - x) for frame, (x, y) in pairs.items()]
-    return sorted(changes, key=lambda each: (-abs(each.change), each.frame))
+    return sorted(changes, key=lambda row: (-abs(row.change), row.frame))

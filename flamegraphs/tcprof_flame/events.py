@@ -1,4 +1,4 @@
-"""What perf's event names mean."""
+"""Interpret perf's event names."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ _ON_PMU = re.compile(r"(\w+)/([\w.-]+)(?::(\w+))?(?:,[^/]*)?/:?(\w*)")
 
 
 def base_name(event: str) -> str:
-    """`cycles:ppp`, `cpu_core/cycles/`, `cpu-cycles` and `cpu/event=0x3c,name=cycles/` are all `cycles`."""
+    """Strip PMU and modifiers: `cycles:ppp`, `cpu-cycles` and `cpu/event=0x3c,name=cycles/` give `cycles`."""
     name, _, inside = event.partition("/")
     terms = inside.partition("/")[0].split(",")
     if terms[0] and "=" not in terms[0]:
@@ -25,33 +25,33 @@ def base_name(event: str) -> str:
 
 
 def modes(event: str) -> set[str]:
-    """Whether it counts in user mode ("u") and in the kernel ("k")."""
+    """Return the modes that an event counts in: "u" for user mode, and "k" for the kernel."""
     suffix = re.search(r"[:/]([A-Za-z]*)$", event)
     return (set(suffix[1]) if suffix else set()) & {"u", "k"} or {"u", "k"}
 
 
 def is_precise(event: str) -> bool:
-    """Whether its samples have no skid, as with `cycles:pp`. A clock takes that modifier and ignores it."""
+    """Tell whether an event has no skid, as with `cycles:pp`. A clock takes that modifier but ignores it."""
     suffix = re.search(r"[:/]([A-Za-z]*)$", event)
     return bool(suffix and suffix[1].count("p") >= 2) and base_name(event) not in CLOCKS
 
 
 def pmu(event: str) -> str:
-    """The kind of core that it counts on, such as `cpu_atom`. Nothing if it counts on all."""
-    found = _ON_PMU.fullmatch(event)
-    return found[1] if found and found[1] != "cpu" else ""
+    """Return the kind of core that an event counts on, such as `cpu_atom`, or "" if it counts on all."""
+    match = _ON_PMU.fullmatch(event)
+    return match[1] if match and match[1] != "cpu" else ""
 
 
 def summed_names(events: Sequence[str], wanted: str | None = None) -> dict[str, str]:
-    """What each event counts towards. A hybrid CPU has an event for each kind of core, and they are one.
+    """Map each event to the name that it is summed under, to join a hybrid CPU's events for each core type.
 
     They stay apart if the user wants one of them.
     """
     whole = {}
     for event in events:
-        if pmu(event) and (found := _ON_PMU.fullmatch(event)):
-            modifiers = found[3] or found[4]
-            whole[event] = f"{found[2]}:{modifiers}" if modifiers else found[2]
+        if pmu(event) and (match := _ON_PMU.fullmatch(event)):
+            modifiers = match[3] or match[4]
+            whole[event] = f"{match[2]}:{modifiers}" if modifiers else match[2]
     parts = Counter(whole.values())
     apart = wanted in whole
     return {
@@ -65,8 +65,8 @@ def find(events: Sequence[str], *bases: str) -> str | None:
 
 
 def choose(events: Sequence[str], wanted: str, name: str) -> str:
-    """The event that the user means, who may leave out its modifiers."""
-    fits = [wanted] if wanted in events else [each for each in events if base_name(each) == wanted]
+    """Choose the event that the user named, perhaps without its modifiers."""
+    fits = [wanted] if wanted in events else [event for event in events if base_name(event) == wanted]
     if len(fits) == 1:
         return fits[0]
     if not any(events):

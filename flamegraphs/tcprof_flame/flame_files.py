@@ -1,4 +1,4 @@
-"""The files that `flame` writes."""
+"""Choose, check and write the files of `flame`."""
 
 import itertools
 import os
@@ -21,13 +21,13 @@ _WORTH_A_PROCESS = 20_000
 class Style:
     merge_links: bool = False
     color: graphs.Color = "kind"
-    #: None for tcprof's own SVG.
+    #: The outside tool that draws the graph, or None for tcprof's own SVG.
     renderer: renderers.Renderer | None = None
     #: Whether samples are drawn where they landed. The saved profile has both attributions either way.
     raw: bool = False
 
     def __post_init__(self) -> None:
-        """Refuse before the profile is taken what could not be drawn after it."""
+        """Refuse a style that cannot be drawn, before any time is spent on a profile."""
         if self.renderer:
             if self.color == "ipc":
                 raise BadInput(f"{self.renderer} cannot colour by IPC", "Leave out --renderer or --color.")
@@ -54,7 +54,7 @@ class FlameFiles:
         return self.stem.with_name(self.stem.name + mark + suffix)
 
     def paths(self) -> list[Path]:
-        """All that will be written. `flame x.folded -o x.svg` leaves its input alone."""
+        """List the files that will be written. `flame x.folded -o x.svg` leaves its input alone."""
         sides = range(len(self.inputs))
         drawn = [self.path(suffix, side) for side in (None, *sides) for suffix in (".svg", ".folded")]
         kept = [self.path(".json", side) for side in sides if self.inputs[side] is None]
@@ -101,14 +101,16 @@ class FlameFiles:
 def plan(
     specs: Sequence[str], kernels: Sequence[str], output: Path | None, *, overwrite: bool = False
 ) -> FlameFiles:
-    """Where to write, checked. `output` is a folder or one of the files; with none, a free name is found."""
+    """Choose and check where to write. `output` is a folder or one of the files; None picks a free name."""
     inputs = [None if spec in kernels else Path(spec) for spec in specs]
     labels = ("stdin" if spec == files.STDIN else Path(spec).name for spec in specs)
     name = "flame-" + "-".join(re.sub(r"[^\w.]+", "-", label, flags=re.ASCII)[:60] for label in labels)
     if output is None:
         stems = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
         choices = (FlameFiles(Path(stem), inputs, overwrite) for stem in stems)
-        outputs = next(each for each in choices if overwrite or not any(map(os.path.lexists, each.paths())))
+        outputs = next(
+            choice for choice in choices if overwrite or not any(map(os.path.lexists, choice.paths()))
+        )
     elif output.suffix in _SUFFIXES and not output.is_dir():
         outputs = FlameFiles(output.with_suffix(""), inputs, overwrite)
     elif output.suffix.lower() in (".png", ".pdf", ".html"):

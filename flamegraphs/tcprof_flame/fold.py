@@ -1,4 +1,4 @@
-"""From anyone's profile to folded stacks."""
+"""Read a profile from any supported tool, and fold its stacks."""
 
 import functools
 import gc
@@ -29,7 +29,7 @@ class ProfileKind(Enum):
 
 
 def kind_of(start: bytes) -> ProfileKind | None:
-    """What sort of profile begins with this text. A title or a prompt above it is outvoted."""
+    """Tell what kind of profile begins with this text. A title or a prompt above it is outvoted."""
     if tracers.BPFTRACE.search(start):
         return ProfileKind.BPFTRACE
     if saved.may_be_document(start.decode(errors="replace")):
@@ -65,7 +65,7 @@ def read_profile(
     mark_kernel: bool = False,
     rename: folded.Rename = str,
 ) -> Profile:
-    """The stacks of a perf.data, of perf's, bpftrace's or bcc's text, of a folded file or of a saved profile.
+    """Read a perf.data, the text of perf, bpftrace or bcc, a folded file, or a saved profile.
 
     `event` is put first among the profile's events. `name` is what errors and titles call the source.
     `rename` is applied while reading, which costs far less than a pass over the stacks.
@@ -91,13 +91,13 @@ def read_profile(
                 profile = _from_columns(name, stacks.FoldedStacks({"": weights}, {}), skipped)
             case ProfileKind.SAVED:
                 profile = stacks.renamed(_from_saved(blocks, name), rename)
-            case None if any(each.strip() and each[:1] != b"#" for each in start.split(b"\n")):
+            case None if any(line.strip() and line[:1] != b"#" for line in start.split(b"\n")):
                 raise BadInput(
                     f"{name} holds no samples: it is not a perf.data, `perf script` text, folded stacks, "
                     "or stacks that bpftrace or bcc counted",
                     "Record with `perf record -g`, and name perf.data or the output of plain `perf script`.",
                 )
-    if profile is None or not any(stacks.total(profile, each) for each in profile.events):
+    if profile is None or not any(stacks.total(profile, event) for event in profile.events):
         raise BadInput(
             f"{name} holds no samples",
             "Give each stack one whole number, as count() and sum() do, and hist() and stats() do not."
@@ -107,13 +107,13 @@ def read_profile(
         )
     if event is not None:
         chosen = events.choose(profile.events, event, name)
-        profile.events.sort(key=lambda each: each != chosen)
+        profile.events.sort(key=lambda other: other != chosen)
     return profile
 
 
 @contextmanager
 def _not_collecting() -> Iterator[None]:
-    """Counting makes no cycles, and looking for them would take a fifth of its time."""
+    """Pause the garbage collector: counting makes no cycles, and seeking them takes a fifth of its time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -124,7 +124,7 @@ def _not_collecting() -> Iterator[None]:
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The start of the text, past any long header of comments; and all of the text."""
+    """Return the start of the text, reaching past any long header of comments, and then the whole text."""
     start = b""
     for block in blocks:
         start += block
@@ -171,7 +171,7 @@ def _from_samples(parts: list[_CountedPart], name: str, wanted: str | None) -> P
     summed = events.summed_names([event for part in parts for event in part.columns], wanted)
     weights, samples = {}, {}
     for event in dict.fromkeys(summed.values()):
-        pairs = [pair for part in parts for each, pair in part.columns.items() if summed[each] == event]
+        pairs = [pair for part in parts for name, pair in part.columns.items() if summed[name] == event]
         weights[event], samples[event] = folded.added_up(
             [stack for pair in pairs for stack in pair[0].stacks],
             *([amount for pair in pairs for amount in pair[side].weights] for side in (0, 1)),
@@ -202,14 +202,14 @@ def _from_tracer(
         values.append(value)
     weights = {event: folded.added_up(*both)[0] for event, both in maps.items()}
     profile = _from_columns(name, stacks.FoldedStacks(weights, {}), skipped)
-    if mark_kernel and not any(names.KERNEL_MARK in stack for each in weights.values() for stack in each):
+    if mark_kernel and not any(names.KERNEL_MARK in stack for column in weights.values() for stack in column):
         profile.warnings.append("no frame is marked as the kernel's. This text tells them only by address.")
     return profile
 
 
-def _from_columns(name: str, found: stacks.FoldedStacks, skipped: sources.Skipped) -> Profile:
+def _from_columns(name: str, columns: stacks.FoldedStacks, skipped: sources.Skipped) -> Profile:
     return Profile(
-        kernel=name, method="file", events=[*found.weights], stacks=found, warnings=skipped.warnings()
+        kernel=name, method="file", events=[*columns.weights], stacks=columns, warnings=skipped.warnings()
     )
 
 

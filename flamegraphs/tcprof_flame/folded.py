@@ -13,7 +13,7 @@ from tcprof_core.errors import BadInput
 from tcprof_flame.perf_lines import decode
 from tcprof_flame.sources import Skipped, whole_lines
 
-#: By stack, whose frames are joined by semicolons.
+#: Weights by stack. A stack's frames are joined by semicolons.
 Weights = Mapping[str, float]
 #: Changes the names in a frame, a stack or many lines of stacks.
 Rename = Callable[[str], str]
@@ -33,7 +33,7 @@ _SENTENCE = re.compile(r"[^;]*[:=]|[^;<( ]+( [^;<( ]+){2,}|\S*[$>#] [^;]*")
 
 @dataclass(frozen=True)
 class SortedWeights(Mapping[str, float]):
-    """Weights as two lists, in order. Its stacks are never hashed, which is most of a dict's cost."""
+    """Weights held as two sorted lists. This avoids hashing the stacks, which is most of a dict's cost."""
 
     stacks: list[str]
     weights: list[float]
@@ -52,7 +52,7 @@ class SortedWeights(Mapping[str, float]):
 
 
 def added_up(stacks: list[str], *columns: list[float]) -> list[SortedWeights]:
-    """Each column's weights, which are in the order of `stacks`, with those of equal stacks as one."""
+    """Sort the stacks, and add up each column's weights over equal stacks."""
     if all(map(operator.lt, stacks, itertools.islice(stacks, 1, None))):
         return [SortedWeights(stacks, column) for column in columns]
     order = sorted(range(len(stacks)), key=stacks.__getitem__)
@@ -70,10 +70,10 @@ def added_up(stacks: list[str], *columns: list[float]) -> list[SortedWeights]:
 
 
 def aligned(columns: Sequence[Weights]) -> tuple[list[str], list[list[float]]]:
-    """The stacks of all the columns, sorted, and each column's weights in that order."""
-    ready = [each for each in columns if isinstance(each, SortedWeights)]
-    if len(ready) == len(columns) and all(each.stacks == ready[0].stacks for each in ready[1:]):
-        return ready[0].stacks, [each.weights for each in ready]
+    """Return the sorted stacks of all the columns, and each column's weights in that order."""
+    ready = [column for column in columns if isinstance(column, SortedWeights)]
+    if len(ready) == len(columns) and all(column.stacks == ready[0].stacks for column in ready[1:]):
+        return ready[0].stacks, [column.weights for column in ready]
     stacks = sorted(dict.fromkeys(itertools.chain(*columns)))
     tables = (
         dict(zip(c.stacks, c.weights, strict=True)) if isinstance(c, SortedWeights) else c for c in columns
@@ -93,7 +93,7 @@ def is_stack(line: bytes) -> bool:
 
 
 def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[str]]:
-    """Stacks that are made in order lie in memory in order, and every later pass is twice as fast."""
+    """Yield sorted batches of lines, since stacks that lie in order in memory are read twice as fast."""
     batch: list[str] = []
     size = 0
     for text in whole_lines(blocks):
@@ -102,7 +102,7 @@ def _sorted_batches(blocks: Iterable[bytes], rename: Rename) -> Iterator[list[st
         if max(map(len, lines)) >= MAX_FRAMES and max(line.count(";") for line in lines) >= MAX_FRAMES:
             raise BadInput(f"a stack has over {MAX_FRAMES} frames", "Check that it is a folded file.")
         if not batch and len(lines) > 2 and all(map(operator.le, lines, lines[1:])):
-            # Most tools write them in order, and these are still in the CPU's cache.
+            # Most tools write their stacks in order, and these lines are still in the CPU's cache.
             yield lines
             continue
         batch += lines
@@ -127,9 +127,9 @@ def read(blocks: Iterable[bytes], name: str, rename: Rename = str) -> tuple[Sort
                 weights.append(int(count))
             elif line.startswith("#") or not line.strip():
                 continue
-            elif found := _parse(line):
-                stacks.append(found[0])
-                weights.append(found[1])
+            elif parsed := _parse(line):
+                stacks.append(parsed[0])
+                weights.append(parsed[1])
             else:
                 skipped.add_all([line])
         if len(stacks) > room:
@@ -141,7 +141,7 @@ def read(blocks: Iterable[bytes], name: str, rename: Rename = str) -> tuple[Sort
 
 
 def _refuse_two_columns(weights: Weights, name: str) -> None:
-    """A frame's name may end in a number, but not that of nearly every stack's last frame."""
+    """Refuse a difference file. Some frames' names end in a number, but not nearly every stack's last."""
     spare = len(weights) // 10
     for stack in weights:
         words = stack.rsplit(None, 1)
@@ -165,7 +165,7 @@ def _raw(stack: str) -> bytes:
 
 
 def encoded(*columns: Weights) -> Iterator[bytes]:
-    """Sorted bytewise, as FlameGraph's are. Two columns make its format for a difference."""
+    """Yield folded text, sorted bytewise as FlameGraph's is. Two columns make its format for a difference."""
     ordered, by_column = aligned(columns)
     if not all(map(str.isascii, ordered)):
         ordered = sorted(ordered, key=_raw)

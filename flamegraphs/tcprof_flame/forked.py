@@ -1,4 +1,4 @@
-"""Runs pure Python on several cores, without the time that a pool of processes takes to start."""
+"""Run pure Python on several cores, without the time that a pool of processes takes to start."""
 
 import os
 import pickle
@@ -12,14 +12,14 @@ T = TypeVar("T")
 
 
 def cores() -> int:
-    """How many may be used. A process that has other threads is not safe to fork."""
+    """Count the cores that may be used. That is one if there are other threads, since forking is unsafe."""
     if threading.active_count() > 1 or not hasattr(os, "sched_getaffinity"):
         return 1
     return len(os.sched_getaffinity(0))
 
 
 def results(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """The first job runs here. So does any whose process failed, which then raises its own error."""
+    """Run the first job here and fork for the rest. Rerun a failed job here, so that it raises its error."""
     with ExitStack() as stack:
         pipes = [_start(job, stack) for job in jobs[1:]]
         done = [jobs[0]()]

@@ -1,4 +1,4 @@
-"""Flame graphs of one profile, and of the difference between two."""
+"""Draw the flame graph of one profile, or of the difference between two."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from tcprof_flame.svg import Box, Key
 from tcprof_flame.units import amount
 
 Color = Literal["kind", "ipc"]
-#: Before an event's name, the column that counts its samples.
+#: With an event's name after it, this names the column that counts that event's samples.
 _SAMPLES = "samples of "
 
 
@@ -20,17 +20,19 @@ def title_of(profile: Profile, *, with_shape: bool = True) -> str:
 
 
 def _order(*profiles: Profile) -> list[str]:
-    """Parts as a call goes through them, and programs as they were loaded: link2 before link10."""
-    loaded = (location.frame for each in profiles for location in each.code)
+    """Order parts as a call runs them, and programs as they were loaded: link2 before link10."""
+    loaded = (location.frame for profile in profiles for location in profile.code)
     return list(
-        dict.fromkeys([*PARTS, *loaded, *(BPF_PREFIX + name for each in profiles for name in each.path)])
+        dict.fromkeys(
+            [*PARTS, *loaded, *(BPF_PREFIX + name for profile in profiles for name in profile.path)]
+        )
     )
 
 
 def flame_graph(
     profile: Profile, *, merge_links: bool = False, color: Color = "kind", title: str | None = None
 ) -> str:
-    """An SVG whose widths are the profile's first event. Colouring by IPC needs cycles and instructions."""
+    """Draw an SVG whose widths are the first event. Colouring by IPC needs cycles and instructions."""
     pair = costs.counter_events(profile)
     if color == "ipc" and pair is None:
         raise BadInput(
@@ -48,7 +50,7 @@ def flame_graph(
             columns[_SAMPLES + event] = stacks.sorted_weights(
                 shown, event, in_samples=True, inner=INNER_SEMICOLON
             )
-    about = "~" * costs.estimates_ipc(profile)
+    about = "~" if costs.estimates_ipc(profile) else ""
     with_parts = {location.frame for location in shown.code}
 
     def box(place: tree.NodePosition) -> Box:
@@ -107,7 +109,7 @@ def _kind_keys(profile: Profile) -> list[Key]:
 
 
 def comparable(a: Profile, b: Profile, *, merge_links: bool = False) -> tuple[Profile, Profile]:
-    """Two profiles as their difference is drawn."""
+    """Check that two profiles can be subtracted, and reshape them as their difference is drawn."""
     units.common_unit(a, b)
     if merge_links:
         a, b = stacks.with_links_merged(a), stacks.with_links_merged(b)
@@ -117,7 +119,7 @@ def comparable(a: Profile, b: Profile, *, merge_links: bool = False) -> tuple[Pr
 
 
 def difference_graph(a: Profile, b: Profile, *, merge_links: bool = False, title: str | None = None) -> str:
-    """An SVG of b's cost less a's. Each stack is as wide as its larger cost, so none can vanish unseen."""
+    """Draw b's cost less a's. Each stack is as wide as its larger cost, so that none can vanish unseen."""
     unit = units.common_unit(a, b)
     a, b = comparable(a, b, merge_links=merge_links)
     before, after = (stacks.weights_per_run(side, INNER_SEMICOLON) for side in (a, b))

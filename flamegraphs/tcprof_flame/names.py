@@ -1,4 +1,4 @@
-"""What frames are called: as FlameGraph's stackcollapse-perf.pl calls them, and tcprof's clean-ups."""
+"""Name frames as FlameGraph's stackcollapse-perf.pl does, and tidy the names of BPF programs."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ KERNEL_MARK = "_[k]"
 INTERPRETER = "__bpf_prog_run"
 LINK = f"{BPF_PREFIX}link"
 
-# What divides a symbol. Java's perf-map-agent joins inlined methods with an arrow.
+# The punctuation that divides a symbol. Java's perf-map-agent joins inlined methods with an arrow.
 _PUNCTUATION = re.compile(r"\(anonymous namespace\)|\boperator ?(?:\(\)|->\*?|[<>=]{1,3})|->|[()<>{}]")
 _MOST_INLINED = 64
 _JAVA_CLASS = re.compile(r";L(?=[^;]*/)")
@@ -28,7 +28,7 @@ _INTERPRETER = re.compile(r"(?<![^;])_{2,3}bpf_prog_run(_args)?\d*(_\[k\])?(?![^
 
 
 def frame_name(frame: Frame, *, mark_kernel: bool = False) -> str:
-    """The frame's piece of a folded stack: several names if it has inlined ones, or none at all."""
+    """Name a frame for a folded stack. That is several names if it has inlined functions, or may be none."""
     symbol, module = frame.symbol, frame.module
     if symbol == UNKNOWN and module not in ("", UNKNOWN):
         outer, inlined = f"[{module.rpartition('/')[2]}]", []
@@ -48,25 +48,25 @@ def _in_kernel(frame: Frame) -> bool:
 
 
 def _functions(symbol: str) -> list[str]:
-    """A symbol's functions, the outermost first, each without its arguments.
+    """Split a symbol into its functions, the outermost first, each without its arguments.
 
     Other brackets are part of a name: Stage<int (long)>::run, run(int)::{lambda()#1}, net/http.(*Client).Do.
     """
     functions: list[str] = []
     start = depth = 0
     arguments: int | None = None
-    for found in _PUNCTUATION.finditer(symbol):
-        mark = found[0]
+    for match in _PUNCTUATION.finditer(symbol):
+        mark = match[0]
         if mark == "->" and not depth and len(functions) < _MOST_INLINED:
-            functions.append(symbol[start : found.start() if arguments is None else arguments])
-            start, arguments = found.end(), None
+            functions.append(symbol[start : match.start() if arguments is None else arguments])
+            start, arguments = match.end(), None
         elif mark in "(<{":
             if mark == "(" and not depth and arguments is None:
-                arguments = found.start()
+                arguments = match.start()
             depth += 1
         elif mark in ")>}" and depth:
             depth -= 1
-            if not depth and symbol.startswith(("::", ".", " const::"), found.end()):
+            if not depth and symbol.startswith(("::", ".", " const::"), match.end()):
                 arguments = None
     return [*functions, symbol[start:arguments]]
 
@@ -76,7 +76,7 @@ def command_name(command: str) -> str:
 
 
 def joined(command: str, pieces: Sequence[str]) -> str:
-    """A sample's folded stack, given `frame_name`s from the innermost."""
+    """Join a sample's command and its `frame_name`s, given innermost first, into a folded stack."""
     stack = ";".join([command_name(command), *pieces[::-1]])
     if command.startswith("java"):
         # A class is written Ljava/io/File; in a JVM's symbols.
@@ -95,14 +95,14 @@ def as_text(name: str) -> str:
 
 
 def strip_tag(name: str) -> str:
-    """`bpf_prog_42739117b29b7c7c_link0` is `bpf:link0`. A program without a name keeps its tag."""
-    return _TAGGED.sub(lambda found: BPF_PREFIX + (found[2] or found[1]), name)
+    """Turn `bpf_prog_42739117b29b7c7c_link0` into `bpf:link0`. A program without a name keeps its tag."""
+    return _TAGGED.sub(lambda match: BPF_PREFIX + (match[2] or match[1]), name)
 
 
 def merge_link(name: str) -> str:
-    """`bpf:link7` is `bpf:link`, and its subprogram, `bpf:link7.sub1` or `bpf:hop7`, loses the 7 too."""
-    found = _NUMBERED.fullmatch(name)
-    return found[1] + (found[2] or "") if found else name
+    """Drop the link's number from `bpf:link7`, and from its subprogram `bpf:link7.sub1` or `bpf:hop7`."""
+    match = _NUMBERED.fullmatch(name)
+    return match[1] + (match[2] or "") if match else name
 
 
 def holds_interpreter(stack: str) -> bool:

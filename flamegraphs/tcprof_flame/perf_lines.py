@@ -1,4 +1,4 @@
-"""The lines that `perf script` prints. `-F` can leave out any field, so each is known by its form."""
+"""Parse the lines of `perf script`. `-F` can leave out any field, so each is known by its form."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 _LARGEST_PID = 1 << 22
 #: The widths that perf gives these fields, with the space before them.
 _ID_WIDTH, _PERIOD_WIDTH, _ADDRESS_WIDTH = 6, 11, 17
-#: No line has more before its event.
+#: No line has more than this many bytes before its event.
 _HEAD = 200
 
 # java 12688/12764 [002] U 2026-01-02 15:55:10.648165 6544038.708352:     257597 cycles:uppp:
@@ -56,10 +56,10 @@ class Header(NamedTuple):
     command: bytes
     period: bytes
     event: bytes
-    #: What a sample without a call chain hit.
+    #: The frame that was hit, for a sample without a call chain.
     frame: Frame | None
     timed: bool
-    #: Whether it holds an id or a period, and whether it holds so much that it can be nothing else.
+    #: Whether the line holds an id or a period, and whether it holds so much that it must be a header.
     numbered: bool
     sure: bool
 
@@ -69,7 +69,7 @@ def decode(text: bytes) -> str:
 
 
 def _without_trailer(line: bytes) -> bytes:
-    return line[: found.start()] if (found := _TRAILER.search(line)) else line
+    return line[: match.start()] if (match := _TRAILER.search(line)) else line
 
 
 def is_addition(line: bytes) -> bool:
@@ -78,10 +78,10 @@ def is_addition(line: bytes) -> bool:
 
 
 def _frame(text: bytes) -> tuple[Frame, bool] | None:
-    """The frame, and whether a module or an offset shows that it is one."""
-    if not (found := _FRAME.fullmatch(text.rstrip())):
+    """Parse a frame, and tell whether a module or an offset proves that it is one."""
+    if not (match := _FRAME.fullmatch(text.rstrip())):
         return None
-    symbol, module = found[2] or b"", b""
+    symbol, module = match[2] or b"", b""
     if in_brackets := _MODULE.search(symbol):
         symbol, module = (
             symbol[: in_brackets.start()],
@@ -89,24 +89,24 @@ def _frame(text: bytes) -> tuple[Frame, bool] | None:
         )
     if offset := _OFFSET.search(symbol):
         symbol = symbol[: offset.start()]
-    frame = Frame(int(found[1], 16), decode(symbol.strip() or b"[unknown]"), decode(module))
+    frame = Frame(int(match[1], 16), decode(symbol.strip() or b"[unknown]"), decode(module))
     return frame, bool(module or offset)
 
 
 def parse_frame(line: bytes) -> Frame | None:
-    """A line of a call chain. Without its tab it takes more, because "add more" begins with a number too."""
+    """Parse a line of a call chain. Without its tab it needs more proof, as "add more" starts in hex too."""
     if line.startswith(b"\t"):
-        return found[0] if (found := _frame(line)) else None
+        return parsed[0] if (parsed := _frame(line)) else None
     line = _without_trailer(line)
-    if not (found := _frame(line)):
+    if not (parsed := _frame(line)):
         return None
     address, *symbol = line.split(None, 1)
-    return found[0] if found[1] or (symbol and (len(address) >= 12 or line.startswith(b"    "))) else None
+    return parsed[0] if parsed[1] or (symbol and (len(address) >= 12 or line.startswith(b"    "))) else None
 
 
 def _sampled_address(text: bytes) -> int | None:
-    """Where the sampled address starts. Of the fields that are padded as it is, it comes last."""
-    padded = [each.start() for each in _PADDED_ADDRESS.finditer(text) if len(each[0]) >= _ADDRESS_WIDTH]
+    """Find where the sampled address starts. It is the last of the fields that are padded to its width."""
+    padded = [match.start() for match in _PADDED_ADDRESS.finditer(text) if len(match[0]) >= _ADDRESS_WIDTH]
     return padded[-1] if padded else None
 
 
@@ -116,21 +116,21 @@ def _own_frame(rest: bytes) -> Frame | None:
     start = _sampled_address(rest)
     if start is None and (long := _LONG_ADDRESS.search(rest)):
         start = long.start()
-    if not (found := _frame(_PHYSICAL_ADDRESS.sub(b"", rest[start:]))):
+    if not (parsed := _frame(_PHYSICAL_ADDRESS.sub(b"", rest[start:]))):
         return None
     # Left over are a tracepoint's arguments, and a weight or a data address before an empty call chain.
-    frame, marked = found
+    frame, marked = parsed
     return frame if marked or frame.address >= 1 << 16 else None
 
 
 @functools.lru_cache(maxsize=4096)
 def _who(text: bytes) -> tuple[bytes, bytes, bytes] | None:
-    found = _WHO.fullmatch(text.replace(b"\t", b" "))
-    return (found["command"], found["id"] or b"", found["cpu"] or b"") if found else None
+    match = _WHO.fullmatch(text.replace(b"\t", b" "))
+    return (match["command"], match["id"] or b"", match["cpu"] or b"") if match else None
 
 
 def header(line: bytes) -> Header | None:
-    """The line's fields, if it may begin a sample."""
+    """Parse a line that may begin a sample. Return None for any other line."""
     if line.startswith((b"\t", b"#", b"|")):
         return None
     time = _TIME.search(line, 0, _HEAD)
@@ -142,13 +142,13 @@ def _timed(line: bytes, time: re.Match[bytes]) -> Header | None:
     if not who or not (who[1] or len(time[1]) >= 6):
         return None
     rest, period, event = _without_trailer(line[time.end() :]), b"", b""
-    if found := _PERIOD_AND_EVENT.match(rest):
-        period, event, rest = found[1] or b"", found[2], rest[found.end() :]
+    if match := _PERIOD_AND_EVENT.match(rest):
+        period, event, rest = match[1] or b"", match[2], rest[match.end() :]
     # An address may be all digits too.
-    elif (found := _PERIOD.match(rest)) and found.end() < _ADDRESS_WIDTH:
-        after = rest[found.end() :]
+    elif (match := _PERIOD.match(rest)) and match.end() < _ADDRESS_WIDTH:
+        after = rest[match.end() :]
         if not after.strip() or after.startswith(b"  ") or _own_frame(after):
-            period, rest = found[1], after
+            period, rest = match[1], after
     return Header(who[0], period, event, _own_frame(rest), timed=True, numbered=True, sure=True)
 
 
@@ -158,8 +158,8 @@ def _untimed(line: bytes) -> Header | None:
         # A call chain's line, whose tab became spaces.
         return None
     head, rest, event = line[:end], line[len(line[:end]) :], b""
-    if found := _EVENT_AFTER_NUMBER.search(head, 0, _HEAD) or _EVENT.search(head, 0, _HEAD):
-        head, event, rest = line[: found.start(1)], found[1], line[found.end() :]
+    if match := _EVENT_AFTER_NUMBER.search(head, 0, _HEAD) or _EVENT.search(head, 0, _HEAD):
+        head, event, rest = line[: match.start(1)], match[1], line[match.end() :]
     if len(head) > _HEAD:
         return None
     period = b""

@@ -1,4 +1,4 @@
-"""Counts the stacks in the text that `perf script` prints."""
+"""Count the stacks in the text that `perf script` prints."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -23,13 +23,13 @@ _NO_HEADER = Header(b"", b"", b"", None, timed=False, numbered=False, sure=False
 T = TypeVar("T", bound=Hashable)
 #: [sum of periods, samples]. A list, because the inner loop adds to it.
 Tally = list[int]
-#: By command and frames, the innermost first.
+#: Tallies by command and frames, with the innermost frame first.
 Stacks = dict[tuple[str, tuple[T, ...]], Tally]
 
 
 @dataclass
 class Samples(Generic[T]):
-    #: By event, in order of appearance.
+    #: The stacks of each event, in order of appearance.
     tallies: dict[str, Stacks[T]] = field(default_factory=dict)
     lost: int = 0
     skipped: Skipped = field(default_factory=Skipped)
@@ -47,7 +47,7 @@ class _ScriptReader(Generic[T]):
         self.seen_size = self.frames_size = 0
 
     def add_text(self, text: bytes) -> None:
-        """Most samples repeat an earlier one but for their time and period, and need no parsing."""
+        """Count whole samples. Most repeat an earlier one but for time and period, and need no parsing."""
         find = self.seen.get
         fields = iter(_SEAM.split(b"\n\n" + text)[1:])
         for head, who, period, rest in zip(fields, fields, fields, fields, strict=True):
@@ -60,7 +60,7 @@ class _ScriptReader(Generic[T]):
                 self.parse(rest, b"")
 
     def add_new(self, record: bytes, key: tuple[bytes, bytes], period: bytes) -> None:
-        """Most of the others are of a known process and event, and of known frames in a new order."""
+        """Count a sample that is not cached. Most have a known process and event, and known frames."""
         after_period, *lines = key[1].split(b"\n")
         line_key = key[0], after_period, bool(period)
         frames = tuple(map(self.frames.get, lines))
@@ -71,8 +71,8 @@ class _ScriptReader(Generic[T]):
             tally = stacks.setdefault((command, cast("tuple[T, ...]", frames)), [0, 0])
             tally[0] += int(period or 1)
             tally[1] += 1
-        elif found := self.parse(record, period):
-            start, tally = found
+        elif parsed := self.parse(record, period):
+            start, tally = parsed
             if lines:
                 self.starts[line_key] = decode(start.command), self.stacks_of(start)
         else:
@@ -85,13 +85,13 @@ class _ScriptReader(Generic[T]):
         self.seen[key] = tally
 
     def parse(self, record: bytes, period: bytes) -> tuple[Header, Tally] | None:
-        """Count a record's samples. Give the only one, if its key lacks just its time and period."""
+        """Count a record's samples. Return the sample if it is alone and can be cached by its key."""
         before = self.samples.skipped.count, self.samples.lost
-        found = [(start, self.add_sample(start, frames)) for start, frames in self.split(record)]
-        if len(found) != 1 or before != (self.samples.skipped.count, self.samples.lost):
+        counted = [(start, self.add_sample(start, frames)) for start, frames in self.split(record)]
+        if len(counted) != 1 or before != (self.samples.skipped.count, self.samples.lost):
             return None
-        start = found[0][0]
-        return found[0] if start.timed and start.period == period else None
+        start = counted[0][0]
+        return counted[0] if start.timed and start.period == period else None
 
     def frame_of(self, line: bytes) -> T | None:
         if line not in self.frames and line.startswith(b"\t") and (frame := parse_frame(line)):
@@ -99,7 +99,7 @@ class _ScriptReader(Generic[T]):
         return self.frames.get(line)
 
     def split(self, record: bytes) -> Iterator[tuple[Header, list[T]]]:
-        """Each sample's first line, and its frames."""
+        """Split a record into samples, and yield each one's first line and frames."""
         current: Header | None = None
         frames: list[T] = []
         known = self.frames
@@ -122,17 +122,17 @@ class _ScriptReader(Generic[T]):
             yield current, frames
 
     def start(self, line: bytes, following: list[bytes], current: Header | None) -> Header | None:
-        """A command's name alone could be any text, so it begins a sample only where frames go with it."""
-        found = header(line)
-        if found is None or found.sure:
-            return found
+        """Parse a sample's first line. A bare command could be any text, so it counts only with frames."""
+        first = header(line)
+        if first is None or first.sure:
+            return first
         if not self.sparse or (current and is_addition(line)):
             return None
         if current and not current.frame and parse_frame(line):
             return None
-        if found.frame or (following and parse_frame(following[0]) and not _is_whole_sample(following[0])):
-            return found
-        return found if found.numbered and not current and not any(map(bytes.strip, following)) else None
+        if first.frame or (following and parse_frame(following[0]) and not _is_whole_sample(following[0])):
+            return first
+        return first if first.numbered and not current and not any(map(bytes.strip, following)) else None
 
     def remember(self, line: bytes, frame: Frame) -> T:
         self.frames_size += len(line) + _ENTRY_COST
@@ -157,11 +157,11 @@ class _ScriptReader(Generic[T]):
 
 
 def _is_whole_sample(line: bytes) -> bool:
-    return bool((found := header(line)) and (found.sure or found.frame))
+    return bool((head := header(line)) and (head.sure or head.frame))
 
 
 def _with_seams(text: bytes) -> bytes:
-    """Text with no blank line. Without call chains, each line is a whole sample."""
+    """Put blank lines between samples that have no call chains, where each line is a whole sample."""
     if b"\n\t" in text or text.count(b": ") < text.count(b"\n"):
         return text
     is_flat = all(map(_is_whole_sample, text.split(b"\n", 20)[:-1]))
@@ -169,7 +169,7 @@ def _with_seams(text: bytes) -> bytes:
 
 
 def last_sample_start(text: bytes, searched: int = 0) -> int:
-    """0 if there is none among the lines that end after the first `searched` bytes."""
+    """Find where the last sample starts, or return 0 if no line that ends past `searched` starts one."""
     blank = text.rfind(b"\n\n")
     if blank >= 0:
         return blank + 2

@@ -1,4 +1,4 @@
-"""Handing folded stacks to FlameGraph's flamegraph.pl or to inferno."""
+"""Hand folded stacks to FlameGraph's flamegraph.pl or to inferno."""
 
 import html
 import re
@@ -17,14 +17,14 @@ Renderer = Literal["flamegraph.pl", "inferno"]
 _DEBIAN_SCRIPT = Path("/usr/share/perl5/Devel/NYTProf/flamegraph.pl")
 # Both tools would take the end of such a name for the first count of a difference.
 _LOOKS_LIKE_COUNT = re.compile(r"\s(?=\d+\.?\d*$)")
-#: Both round what they show to whole numbers, and a frame often costs under 1 ns a run.
+#: Weights are given for this many runs, as both tools round to whole numbers and frames cost under 1 ns.
 _RUNS = 1000
 
 
 def command(renderer: Renderer) -> list[str | Path]:
     if renderer == "inferno":
-        if found := tools.find("inferno-flamegraph"):
-            return [found]
+        if inferno := tools.find("inferno-flamegraph"):
+            return [inferno]
         raise CannotMeasure("inferno-flamegraph was not found", "Install it: cargo install inferno")
     if tools.find(renderer) is None and _DEBIAN_SCRIPT.is_file():
         return [tools.require("perl", "run flamegraph.pl"), _DEBIAN_SCRIPT]
@@ -40,7 +40,7 @@ def _column(profile: Profile) -> dict[str, float]:
 
 
 def render(renderer: Renderer, *profiles: Profile, title: str) -> bytes:
-    """The tool's SVG of one profile, or of the difference between two."""
+    """Have the tool draw an SVG of one profile, or of the difference between two."""
     unit = units.unit_of(profiles[0])
     count_name = f"{unit.name} per {_RUNS} runs" if unit.per_run else unit.name
     labels = {"title": title, "countname": count_name, "subtitle": " ".join(units.paths(*profiles))}

@@ -1,4 +1,4 @@
-"""Opens a profile in any wrapping (compressed, UTF-16, CRLF, perf.data) as blocks of plain text."""
+"""Open a profile in any wrapping (compressed, UTF-16, CRLF, perf.data) as blocks of plain text."""
 
 import codecs
 import io
@@ -19,7 +19,7 @@ from tcprof_core.errors import BadInput, last_lines
 
 #: Small enough to stay in the CPU's cache while it is split and hashed.
 BLOCK_SIZE = 128 * 1024
-#: For a line, and for a sample.
+#: The most bytes that one line, or one sample, may have.
 LINE_LIMIT = 8 * files.MIB
 #: Less text than this is not worth a process of its own.
 SMALLEST_PART = 8 * files.MIB
@@ -51,30 +51,32 @@ class Skipped:
         self.first = self.first or later.first
 
     def warnings(self) -> list[str]:
-        said = f"lines that were not understood and left out: {self.count:,}, the first being {self.first!r}"
-        return [said] * bool(self.count)
+        warning = (
+            f"lines that were not understood and left out: {self.count:,}, the first being {self.first!r}"
+        )
+        return [warning] if self.count else []
 
 
 @contextmanager
 def text_blocks(source: Path | IO[bytes], name: str) -> Iterator[Iterator[bytes]]:
-    """UTF-8 or raw bytes, with "\\n" line ends. `name` is what errors call the source."""
+    """Read the source as UTF-8 or raw bytes, with "\\n" line ends. `name` is what errors call it."""
     with files.reading(name), ExitStack() as stack:
         stream = stack.enter_context(pipes.streamed(source)) if isinstance(source, Path) else source
         start, stream = pipes.peek(stack.enter_context(compression.unpacked(stream, name)), _MAGIC_SIZE)
         if start.startswith(PERF_DATA_MAGIC):
-            data = _as_it_is(source, start) or stack.enter_context(_spooled(stream, name))
+            data = _unwrapped_file(source, start) or stack.enter_context(_spooled(stream, name))
             start, stream = pipes.peek(stack.enter_context(_perf_script(data, name)), _MAGIC_SIZE)
         if (encoding := json.detect_encoding(start)).startswith("utf-8"):
             # A symbol's name may be any bytes, which are handed on.
-            stream.read(len(codecs.BOM_UTF8) * (encoding == "utf-8-sig"))
+            stream.read(len(codecs.BOM_UTF8) if encoding == "utf-8-sig" else 0)
             yield _plain(iter(lambda: stream.read(BLOCK_SIZE), b""))
         else:
             text = io.TextIOWrapper(stream, encoding, "replace")
             yield _plain(iter(lambda: text.read(BLOCK_SIZE).encode(), b""))
 
 
-def _as_it_is(source: Path | IO[bytes], start: bytes) -> Path | None:
-    """The source, if it is a file on disk that itself begins so."""
+def _unwrapped_file(source: Path | IO[bytes], start: bytes) -> Path | None:
+    """Return the source if it is a file on disk that itself begins with `start`, and else None."""
     if isinstance(source, Path) and source.is_file() and files.head(source, len(start)) == start:
         return source
     return None
@@ -92,7 +94,7 @@ def _plain(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def parts(source: Path | IO[bytes], most: int, last_start: Callable[[bytes], int]) -> list[Iterator[bytes]]:
-    """A large file of plain text, cut where `last_start` finds that a record begins. Else nothing."""
+    """Cut a large plain file where `last_start` finds a record's start. Return no parts for any other."""
     if not (isinstance(source, Path) and source.is_file()):
         return []
     size, start = source.stat().st_size, files.head(source, _MAGIC_SIZE)
@@ -106,8 +108,8 @@ def parts(source: Path | IO[bytes], most: int, last_start: Callable[[bytes], int
             stream.seek(size * index // count)
             stream.readline(LINE_LIMIT)
             at = stream.tell()
-            if found := last_start(stream.read(BLOCK_SIZE)):
-                cuts.add(at + found)
+            if offset := last_start(stream.read(BLOCK_SIZE)):
+                cuts.add(at + offset)
     return [_plain(_stretch(source, *ends)) for ends in itertools.pairwise(sorted(cuts))]
 
 
@@ -119,7 +121,7 @@ def _stretch(path: Path, start: int, end: int) -> Iterator[bytes]:
 
 
 def whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same text in blocks of whole lines, each without its last line end."""
+    """Regroup the text into blocks of whole lines, each without its last line end."""
     pending = b""
     for block in blocks:
         text, ended, rest = block.rpartition(b"\n")
@@ -133,7 +135,7 @@ def whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def _spooled(stream: IO[bytes], name: str) -> Iterator[Path]:
-    """perf seeks in its data, so it needs a file."""
+    """Copy a stream to a temporary file, because perf seeks in its data."""
     with tempfile.NamedTemporaryFile(prefix="tcprof-", suffix=".data") as spool:
         room = min(PERF_DATA_LIMIT, shutil.disk_usage(spool.name).free // 2)
         while block := stream.read(BLOCK_SIZE):

@@ -1,4 +1,4 @@
-"""Reshaping a profile's stacks."""
+"""Reshape and sum a profile's stacks."""
 
 import functools
 import sys
@@ -26,7 +26,7 @@ class FoldedStacks(Sequence[Stack]):
     """
 
     weights: Mapping[str, SortedWeights]
-    #: Empty if the text does not count samples.
+    #: The sample counts. There are none if the text does not count samples.
     samples: Mapping[str, SortedWeights]
 
     def __iter__(self) -> Iterator[Stack]:
@@ -51,17 +51,17 @@ def renamed(profile: Profile, rename: Callable[[str], str]) -> Profile:
 
 
 def listed(profile: Profile) -> Profile:
-    """With its stacks as a plain list, which can be changed and saved."""
+    """Copy a profile with its stacks as a plain list, which can be changed and saved."""
     return msgspec.structs.replace(profile, stacks=list(profile.stacks))
 
 
 def as_text(profile: Profile) -> Profile:
-    """With bytes that are not UTF-8 replaced, which folded stacks can hold but JSON and SVG cannot."""
+    """Replace the bytes that are not UTF-8, which folded stacks can hold but JSON and SVG cannot."""
     return renamed(profile, names.as_text)
 
 
 def as_landed(profile: Profile) -> Profile:
-    """With each sample where it landed, and not on the instruction before."""
+    """Charge each sample to the instruction where it landed, and not to the one before."""
     if not profile.raw_stacks:
         return profile
     replace = msgspec.structs.replace
@@ -70,7 +70,7 @@ def as_landed(profile: Profile) -> Profile:
 
 
 def with_links_merged(profile: Profile) -> Profile:
-    """The links of the reference chain as one frame, so that the parts of a call add up."""
+    """Merge the links of the reference chain into one frame, so that the parts of a call add up."""
     # A thunk serves every link, and is part of the call.
     has_links = any(names.merge_link(location.frame) == names.LINK for location in profile.code)
     thunks = thunk_frames(profile) if has_links else set()
@@ -87,12 +87,12 @@ def with_links_merged(profile: Profile) -> Profile:
 
 
 def thunk_frames(profile: Profile) -> set[str]:
-    """The code outside the programs that their sites jump through."""
+    """Name the thunks: the code outside the programs that their sites jump through."""
     return {location.frame for location in profile.code if not location.frame.startswith(BPF_PREFIX)}
 
 
 def from_first_program(profile: Profile) -> Profile:
-    """Without the callers of the chain, which differ between kernels and would hide what is common."""
+    """Drop the callers of the chain, which differ between kernels and would hide what is common."""
     thunks = thunk_frames(profile)
     trimmed = []
     for stack in profile.stacks:
@@ -105,7 +105,7 @@ def from_first_program(profile: Profile) -> Profile:
 def sorted_weights(
     profile: Profile, event: str | None = None, *, in_samples: bool = False, inner: str = ";"
 ) -> SortedWeights:
-    """The folded stacks of one event, by default the first. `inner` stands for a semicolon in a name."""
+    """Fold the stacks of one event, by default the first. `inner` stands for a semicolon in a name."""
     event = profile.events[0] if event is None else event
     if isinstance(held := profile.stacks, FoldedStacks):
         return (held.samples if in_samples else held.weights).get(event, SortedWeights([], []))
@@ -126,8 +126,8 @@ def total(profile: Profile, event: str, *, in_samples: bool = False) -> float:
 
 
 def innermost(profile: Profile) -> Profile:
-    """With each stack cut down to its last frame, or to a program and its part."""
-    found = []
+    """Cut each stack down to its last frame, or to a program and its part."""
+    cut = []
     for event in profile.events:
         column = sorted_weights(profile, event, inner=INNER_SEMICOLON)
         leaves = [
@@ -137,7 +137,7 @@ def innermost(profile: Profile) -> Profile:
         samples = _sums(
             leaves, sorted_weights(profile, event, in_samples=True, inner=INNER_SEMICOLON).weights
         )
-        found += [
+        cut += [
             Stack(
                 frames=[name.replace(INNER_SEMICOLON, ";") for name in leaf.split(";")],
                 event=event,
@@ -146,7 +146,7 @@ def innermost(profile: Profile) -> Profile:
             )
             for leaf, weight in _sums(leaves, column.weights).items()
         ]
-    return msgspec.structs.replace(profile, stacks=found)
+    return msgspec.structs.replace(profile, stacks=cut)
 
 
 def _sums(keys: Sequence[str], amounts: Sequence[float]) -> dict[str, float]:
@@ -157,43 +157,44 @@ def _sums(keys: Sequence[str], amounts: Sequence[float]) -> dict[str, float]:
 
 
 def weights(profile: Profile, inner: str = ";") -> dict[str, float]:
-    """The folded stacks of the profile's first event."""
-    found = sorted_weights(profile, inner=inner)
-    return dict(zip(found.stacks, found.weights, strict=True))
+    """Fold the stacks of the profile's first event."""
+    column = sorted_weights(profile, inner=inner)
+    return dict(zip(column.stacks, column.weights, strict=True))
 
 
 def weights_per_run(profile: Profile, inner: str = ";") -> dict[str, float]:
-    """The same for one run, where the profile counts runs."""
+    """Fold the stacks of the first event, and divide by the runs if the profile counts them."""
     return {stack: weight / (profile.runs or 1) for stack, weight in weights(profile, inner).items()}
 
 
 def sample_count(profile: Profile, event: str | None = None) -> int:
-    """The samples of one event, or of all. A folded file does not say, and gives 0."""
-    return int(sum(total(profile, each, in_samples=True) for each in profile.events if event in (None, each)))
+    """Count the samples of one event, or of all. A folded file does not say, and gives 0."""
+    return int(sum(total(profile, name, in_samples=True) for name in profile.events if event in (None, name)))
 
 
 def doubts(profile: Profile) -> list[str]:
-    """All that a reader should know before trusting the profile, each with its remedy."""
+    """List all that a reader should know before trusting the profile, each with its remedy."""
     count = sample_count(profile)
-    found = list(profile.warnings)
+    warnings = list(profile.warnings)
     if profile.lost:
-        found.append(f"perf lost {profile.lost:,} samples and kept {count:,}. Sample at a lower frequency.")
+        warnings.append(
+            f"perf lost {profile.lost:,} samples and kept {count:,}. Sample at a lower frequency."
+        )
     if profile.empty > count * _NEGLIGIBLE:
-        found.append(
+        warnings.append(
             f"{profile.empty:,} of {count:,} samples have an empty call chain. "
             "Record with --kernel-callchains, or build the program with frame pointers."
         )
     if profile.unresolved > count * _NEGLIGIBLE:
-        found.append(
+        warnings.append(
             f"{profile.unresolved:,} of {count:,} samples hit code that has no symbol. For kernel and BPF "
             "code, use root, kernel.kptr_restrict below 2 and net.core.bpf_jit_kallsyms=1."
         )
     columns = (sorted_weights(profile, event).stacks for event in profile.events)
-    if any(
-        names.holds_interpreter(each) for column in columns for each in column if names.INTERPRETER in each
-    ):
-        found.append(
+    suspects = (stack for column in columns for stack in column if names.INTERPRETER in stack)
+    if any(map(names.holds_interpreter, suspects)):
+        warnings.append(
             "the BPF interpreter (___bpf_prog_run) is in the profile, so the JIT was off for some program. "
             "Set net.core.bpf_jit_enable=1, and load it again."
         )
-    return found
+    return warnings

@@ -1,4 +1,4 @@
-"""Writes boxes as an interactive SVG that works alone, or beside others inside an HTML page."""
+"""Write boxes as an interactive SVG that works alone, or beside others inside an HTML page."""
 
 import html
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Box:
     fill: str
     #: The tooltip, after the frame's name.
     detail: str
-    #: Shown after the name where there is room.
+    #: A figure to show after the name, where there is room.
     figure: str = ""
     vanished: bool = False
 
@@ -44,7 +44,7 @@ def _text(text: str) -> str:
 def _label(box: Box) -> str:
     room = int((box.place.width * _LIKELY_WIDTH - 5) / _CHARACTER)
     name = box.place.name
-    fitting = [each for each in (f"{name} {box.figure}".rstrip(), name) if len(each) <= room]
+    fitting = [label for label in (f"{name} {box.figure}".rstrip(), name) if len(label) <= room]
     return fitting[0] if fitting else name[: room - 1] + "\N{HORIZONTAL ELLIPSIS}" if room > 3 else ""
 
 
@@ -55,7 +55,7 @@ def _percent(share: float) -> str:
 def _frame(box: Box, levels: int) -> str:
     place = box.place
     return (
-        f'<svg class="frame{" vanished" * box.vanished}" x="{_percent(place.left)}" '
+        f'<svg class="frame{" vanished" if box.vanished else ""}" x="{_percent(place.left)}" '
         f'y="{(levels - 1 - place.level) * _ROW}" width="{_percent(place.width)}" height="{_ROW - 1}" '
         f'data-name="{_text(place.name)}" data-figure="{_text(box.figure)}" data-level="{place.level}">'
         f"<title>{_text(f'{place.name}: {box.detail}')}</title>"
@@ -68,7 +68,7 @@ def _legend(keys: Sequence[Key], below: int) -> str:
     entries, x = [], 0.0
     for key in keys:
         entries.append(
-            f'<g class="key{" vanished" * key.vanished}"><rect x="{x:.0f}" y="{47 + below}" '
+            f'<g class="key{" vanished" if key.vanished else ""}"><rect x="{x:.0f}" y="{47 + below}" '
             f'width="11" height="11" fill="{key.fill}"/>'
             f'<text x="{x + 15:.0f}" y="{57 + below}">{_text(key.meaning)}</text></g>'
         )
@@ -79,7 +79,7 @@ def _legend(keys: Sequence[Key], below: int) -> str:
 def render(
     boxes: Sequence[Box], *, title: str, subtitles: Sequence[str], keys: Sequence[Key], note: str
 ) -> str:
-    """`note` stands under the graph until a frame is pointed at."""
+    """Draw the boxes as an SVG. `note` stands under the graph until a frame is pointed at."""
     levels = 1 + max(box.place.level for box in boxes)
     below = _SUBTITLE * (len(subtitles) - 1)
     height = _TOP + below + levels * _ROW + _BOTTOM

@@ -1,4 +1,4 @@
-"""The stacks that bpftrace and bcc count in the kernel, and print with the innermost frame first."""
+"""Read the stacks that bpftrace and bcc count in the kernel and print with the innermost frame first."""
 
 import json
 import re
@@ -19,7 +19,7 @@ BPFTRACE = re.compile(
 )
 BCC = re.compile(rb"^ +\S.*\n +\d+ *(?:\n *$|\n?\Z)", re.MULTILINE)
 
-_CHATTER = re.compile(
+_STATUS_LINE = re.compile(
     r"(\^C)?\s*(Attach(ing|ed) \d+ probe|Sampling at|Tracing |Detaching|\[?\d\d:\d\d:\d\d|#|$)"
 )
 _TIMED_TOOL = re.compile(r"Tracing ([\w-]+) time \((\w+)\)")
@@ -47,19 +47,19 @@ def _folded(roots: Iterable[str], lines: Sequence[str], convert: Convert) -> str
     pieces = [
         convert(
             Frame(
-                int(found["address"] or "0", 16),
-                found["quoted"] or found["symbol"] or names.UNKNOWN,
-                found["module"] or found["file"] or "",
+                int(match["address"] or "0", 16),
+                match["quoted"] or match["symbol"] or names.UNKNOWN,
+                match["module"] or match["file"] or "",
             )
         )
         for line in reversed(lines)
-        if (found := _FRAME.fullmatch(line))
+        if (match := _FRAME.fullmatch(line))
     ]
     return ";".join(filter(None, [*map(names.command_name, roots), *pieces])) or names.UNKNOWN
 
 
 def _key(text: str, convert: Convert) -> str:
-    """A map's key, whose stacks have a line for each frame. Its other parts become the root."""
+    """Fold a map's key. Its stacks have a line for each frame, and its other parts become the root."""
     if text.startswith("(") and text.endswith(")"):
         text = text[1:-1]
     roots: list[str] = []
@@ -95,7 +95,7 @@ def _text_entries(lines: Iterable[bytes], skipped: Skipped) -> Iterator[tuple[st
             name, line, key = opening[1], opening[2], []
         elif not name:
             try:
-                yield from [] if _CHATTER.match(line) else list(_json_entries(line.removeprefix("^C")))
+                yield from [] if _STATUS_LINE.match(line) else list(_json_entries(line.removeprefix("^C")))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 skipped.add(raw)
             continue
@@ -116,7 +116,7 @@ def _text_entries(lines: Iterable[bytes], skipped: Skipped) -> Iterator[tuple[st
 #     tcf_classify+96
 # , ksoftirqd/1]: 3
 def bpftrace(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iterator[Counted]:
-    """Of text or of `-f json`. A map whose keys hold no stack is left out."""
+    """Read bpftrace's text or its `-f json`. A map whose keys hold no stack is left out."""
     entries = list(_text_entries(lines, skipped))
     with_stacks = {name for name, key, _ in entries if "\n" in key}
     for name, key, value in entries:
@@ -131,7 +131,7 @@ def bpftrace(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iter
 #     -                ksoftirqd/1 (23)
 #         2
 def bcc(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iterator[Counted]:
-    """Of profile, offcputime and stackcount."""
+    """Read the output of bcc's profile, offcputime and stackcount."""
     block: list[str] = []
     unit = ""
     for raw in lines:
@@ -143,12 +143,12 @@ def bcc(lines: Iterable[bytes], convert: Convert, skipped: Skipped) -> Iterator[
                 block = []
             elif timed := _TIMED_TOOL.match(line):
                 unit = f"{timed[2]} of {timed[1]} time"
-            elif not _CHATTER.match(line):
+            elif not _STATUS_LINE.match(line):
                 skipped.add(raw)
         elif not (text.isascii() and text.isdigit() and len(text) <= 20):
             # Two dashes stand between the kernel's frames and the user's.
-            block += [text] * (text != "--")
-        elif any(each.startswith(("waker:", "target:")) for each in block):
+            block += [] if text == "--" else [text]
+        elif any(entry.startswith(("waker:", "target:")) for entry in block):
             raise BadInput(
                 "these are the stacks of a waker and its target", "Let that tool fold them with -f."
             )

@@ -1,4 +1,4 @@
-"""Folded stacks laid out as boxes.
+"""Lay folded stacks out as boxes.
 
 Once sorted, the stacks under a frame stand together. So no tree is built, and the work is in proportion
 to the frames that are wide enough to draw.
@@ -23,7 +23,7 @@ class NodePosition(NamedTuple):
     #: Its caller's name. None for the root.
     parent: str | None
     level: int
-    #: As shares of the root's width.
+    #: The frame's left edge and width, as shares of the root's width.
     left: float
     width: float
     #: Each column's sum over the frame and all that it calls.
@@ -49,14 +49,14 @@ class _SortedStacks:
     def __init__(self, columns: Mapping[str, Weights]) -> None:
         self.stacks, weights = aligned(list(columns.values()))
         self.columns = dict(zip(columns, weights, strict=True))
-        self.sums = {key: [0, *itertools.accumulate(each)] for key, each in self.columns.items()}
+        self.sums = {key: [0, *itertools.accumulate(column)] for key, column in self.columns.items()}
         self.before = next(iter(self.sums.values()))
 
     def share(self, frame: _Frame) -> float:
         return _between(self.before, frame) / self.before[-1] if self.before[-1] else 0
 
     def amounts(self, frame: _Frame) -> dict[str, float]:
-        """Running sums are exact only for whole numbers."""
+        """Sum each column over a frame. Running sums are used only for whole numbers, being exact there."""
         return {
             key: _between(sums, frame)
             if isinstance(sums[-1], int)
@@ -65,25 +65,25 @@ class _SortedStacks:
         }
 
     def callees(self, frame: _Frame) -> Iterator[_Frame]:
-        """All the wide ones. Their own stack or their callees have half the width, which no step jumps."""
+        """Yield every callee wide enough to draw. Its own stack or its callees' are wider than one step."""
         stacks, before, (low, high) = self.stacks, self.before, (frame.callees.start, frame.callees.stop)
         step, at, skip = before[-1] * NARROWEST / 2.01, low, len(frame.prefix)
-        found = set()
+        seen = set()
         while at < high and (at := max(at, bisect_right(before, before[at] + step, at, high + 1) - 1)) < high:
             name, has_callees, _ = stacks[at][skip:].partition(";")
             path = frame.prefix + name
             own = bisect_left(stacks, path, low, high)
             first = bisect_left(stacks, path + ";", own, high)
             end = bisect_left(stacks, path + _AFTER_SEMICOLON, first, high)
-            if name not in found:
-                found.add(name)
+            if name not in seen:
+                seen.add(name)
                 shown = name.replace(INNER_SEMICOLON, ";")
                 yield _Frame(shown, path + ";", slice(own, own + (stacks[own] == path)), slice(first, end))
             at = end if has_callees else at + 1
 
 
 def lay_out(columns: Mapping[str, Weights], order: Sequence[str] = ()) -> Iterator[NodePosition]:
-    """Parents before their children. Those named in `order` come first, and the rest by name.
+    """Yield parents before their children. Siblings named in `order` come first, and the rest by name.
 
     The first column gives the widths.
     """
@@ -96,7 +96,7 @@ def lay_out(columns: Mapping[str, Weights], order: Sequence[str] = ()) -> Iterat
         yield place
         left = place.left
         for callee in sorted(
-            stacks.callees(frame), key=lambda each: (rank.get(each.name, len(rank)), each.name)
+            stacks.callees(frame), key=lambda callee: (rank.get(callee.name, len(rank)), callee.name)
         ):
             if (width := stacks.share(callee)) >= NARROWEST:
                 amounts = stacks.amounts(callee)

@@ -1,4 +1,4 @@
-"""What a profile's weights measure, and how it was taken, in words."""
+"""Say in words what a profile's weights measure, and how it was taken."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def has_periods(profile: Profile, event: str) -> bool:
 
 
 def check_emulation(emulated: Mapping[str, bool]) -> None:
-    """Refuse to set an emulated kernel against a real one. `emulated` is by kernel."""
+    """Refuse to compare an emulated kernel with a real one. `emulated` is by kernel."""
     if len(set(emulated.values())) > 1:
         real, *_, guest = sorted(emulated, key=emulated.__getitem__)
         raise BadInput(
@@ -50,7 +50,7 @@ def check_emulation(emulated: Mapping[str, bool]) -> None:
 
 
 def common_unit(a: Profile, b: Profile) -> Unit:
-    """The unit of two profiles that may be subtracted."""
+    """Return the unit that two profiles share, or raise if they may not be subtracted."""
     check_emulation({f"{a.kernel} (a)": a.emulated, f"{b.kernel} (b)": b.emulated})
     unit_a, unit_b = unit_of(a), unit_of(b)
     if unit_a != unit_b:
@@ -63,14 +63,14 @@ def common_unit(a: Profile, b: Profile) -> Unit:
 
 
 def amount(value: float, *, signed: bool = False) -> str:
-    """Three significant digits, or all of a whole number's."""
+    """Format an amount with three significant digits, or with all of a whole number's."""
     size = abs(value)
     decimals = 0 if size >= 100 or value == int(value) else 1 if size >= 10 else 2 if size >= 0.1 else 3
     return f"{value:{'+' if signed else ''}z,.{decimals}f}"
 
 
 def source(profile: Profile) -> str:
-    """Where the samples were taken."""
+    """Say where the samples were taken."""
     if profile.method == "file":
         return "read from a file"
     if profile.method == "trace":
@@ -84,27 +84,27 @@ def source(profile: Profile) -> str:
 
 
 def method(*profiles: Profile) -> str:
-    """A sentence on how the weights were obtained."""
+    """Say in a sentence how the weights were obtained."""
     sources = " and ".join(dict.fromkeys(map(source, profiles)))
-    sampled = [each for each in profiles if each.method != "trace"]
+    sampled = [profile for profile in profiles if profile.method != "trace"]
     return f"Sampled with {sampled_with(sampled[-1])}, {sources}." if sampled else f"{sources.capitalize()}."
 
 
 def path(profile: Profile, *, most: int | None = None) -> str:
-    """Where the packet went, and what it returned. Nothing unless the user's object was run."""
+    """Say where the packet went and what it returned, or nothing unless the user's object was run."""
     return packet_path.describe(profile.path, profile.returned, profile.program_type, most=most)
 
 
 def paths(*profiles: Profile) -> list[str]:
-    """The lines under a graph's title: one path, or each kernel's if they differ."""
-    said = [path(each, most=_MOST_PROGRAMS) for each in profiles]
+    """Write the lines under a graph's title: one path, or each kernel's if they differ."""
+    lines = [path(profile, most=_MOST_PROGRAMS) for profile in profiles]
     if len(set(map(path, profiles))) == 1:
-        return said[:1] if said[0] else []
-    return [f"{each.kernel}: {line}" for each, line in zip(profiles, said, strict=True) if line]
+        return lines[:1] if lines[0] else []
+    return [f"{profile.kernel}: {line}" for profile, line in zip(profiles, lines, strict=True) if line]
 
 
 def sampled_with(profile: Profile) -> str:
-    """Which events were sampled."""
+    """Say which events were sampled."""
     sampled = profile.events[: -1 if profile.exact_instructions else None]
     if len(sampled) == 1 and events.base_name(sampled[0]) in events.CLOCKS:
         return f"the software clock ({sampled[0]})"
