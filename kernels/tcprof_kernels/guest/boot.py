@@ -89,7 +89,7 @@ class GuestMachine(AgentMachine):
 
     @cached_property
     def _kernel_text(self) -> range:
-        """The physical range of kernel text. It is empty if the kernel moved, which nokaslr should prevent."""
+        """The physical range of kernel text. It is empty if the kernel moved, despite nokaslr."""
         listed = self.run(["cat", "/proc/iomem"], timeout=STALL_S).text
         span = re.search(r"([\da-f]+)-([\da-f]+) : Kernel code", listed)
         if not span or int(span[1], 16) != self._image.load_address:
