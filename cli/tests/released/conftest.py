@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from testkit.paths import JIT_SAMPLES
+
 HERE = Path(__file__).parent
 
 
@@ -36,3 +38,9 @@ def timed(tmp_path):
         return path
 
     return make
+
+
+@pytest.fixture
+def broken():
+    """A recording of a kernel whose JIT leaves out the bounds check."""
+    return JIT_SAMPLES / "patched/c-no-bounds.json"

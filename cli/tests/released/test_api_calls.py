@@ -1,6 +1,7 @@
 """Each released name of `tcprof.api`, used as a script would use it."""
 
 import ctypes
+import ipaddress
 import re
 import typing
 from pathlib import Path
@@ -9,6 +10,9 @@ from xml.etree import ElementTree
 import pytest
 
 from tcprof import api
+from testkit.paths import FORMATS
+
+TRACES = ["balancer-6.1", "balancer-6.12"]
 
 
 @pytest.fixture(autouse=True)
@@ -197,3 +201,66 @@ def test_egress(root):
     assert isinstance(result, api.EgressResult) and result.complete
     [series] = [each for each in result.runs[0].series if each.filter == "tc-lpm"]
     assert (series.cidrs, len(series.rounds)) == (10, 2) and series.blocked
+
+
+def test_trace_and_its_counts():
+    old, new = api.trace(TRACES)
+    assert isinstance(old, api.Trace) and (old.instructions, new.instructions) == (1374, 1157)
+    counts = api.trace_counts(new)
+    assert (counts.instructions, counts.path) == (1157, ["ingress", "filter", "balance", "forward"])
+    assert api.summarize(new) == [counts]
+    profile = api.trace_profile(new)
+    assert sum(stack.weight for stack in profile.stacks) == 1157
+    assert "trie_lookup_elem" in api.flame_graph(profile)
+
+
+def test_replay_of_traces():
+    results = api.summarize(api.replay(api.trace(TRACES), budget_s=0.05))
+    assert [result.kernel for result in results] == ["debian:bookworm", "debian:trixie"]
+    assert all(isinstance(result.ns_per_packet, api.Estimate) for result in results)
+
+
+def test_compare_and_check_of_traces():
+    assert api.compare(*TRACES).instructions.change == -217
+    assert api.check(*reversed(TRACES), "instructions").regression
+
+
+def test_packet_findings():
+    experiment = api.load(FORMATS / "tcprof-explanation-1-traces.json", api.Experiment)
+    explanation = api.packet_findings(experiment)
+    assert [packet.instructions for packet in explanation.packets] == [1374, 1157]
+    assert isinstance(explanation.gap.costs.gap_ns, api.Estimate)
+    assert "map blocked" in [part.name for part in explanation.parts]
+
+
+def test_verify(broken):
+    sound = api.verify("v5.10")
+    assert isinstance(sound, api.Verification) and not sound.broken
+    assert [fault.name for fault in api.verify(str(broken)).faults] == ["bounds"]
+    with pytest.raises(api.BrokenKernel) as refusal:
+        api.replay([str(broken)], budget_s=0.1)
+    assert refusal.value.verification.broken and isinstance(refusal.value, api.TcprofError)
+
+
+def test_validate(root):
+    measurement, [agreement] = api.validate(api.workloads(["indirect"]), depths=[1, 33], budget_s=0.1)
+    assert isinstance(measurement, api.Measurement) and agreement.shape == "indirect"
+
+
+def test_impact():
+    assert api.impact(4, 754e6, saving_ns=20).cores.value == pytest.approx(60.32)
+
+
+def test_unfinished_work_is_an_interrupt():
+    partial = api.Measurement(series=[], complete=False)
+    assert isinstance(api.Unfinished(partial), KeyboardInterrupt)
+    assert api.Unfinished(partial).result is partial
+
+
+def test_the_readers(tmp_path):
+    (tmp_path / "list").write_text("192.0.2.0/24\n")
+    assert api.read_cidrs(tmp_path / "list") == [ipaddress.IPv4Network("192.0.2.0/24")]
+    frame = bytes(12) + b"\x08\x00" + bytes(50)
+    header = bytes.fromhex("a1b2c3d4 00020004") + bytes(8) + bytes.fromhex("0000ffff 00000001")
+    (tmp_path / "capture").write_bytes(header + bytes(8) + len(frame).to_bytes(4) * 2 + frame)
+    assert api.read_packets(tmp_path / "capture") == [frame]

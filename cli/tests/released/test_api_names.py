@@ -5,6 +5,7 @@ through the annotation of the function or the member that gives it.
 """
 
 import ast
+import contextlib
 import enum
 import functools
 import inspect
@@ -15,7 +16,10 @@ import pytest
 
 from tcprof import api
 
-RELEASED = {node.name: node for node in ast.parse(Path(__file__).with_name("api.txt").read_text()).body}
+#: The descriptions of each name: one for each release that added to it.
+RELEASED = {}
+for description in ast.parse(Path(__file__).with_name("api.txt").read_text()).body:
+    RELEASED.setdefault(description.name, []).append(description)
 EXPORTED = [name for name in RELEASED if not name.startswith("_")]
 
 
@@ -31,7 +35,10 @@ def members(cls):
     for name in found:
         member = inspect.getattr_static(cls, name, None)
         if isinstance(member, property | functools.cached_property):
-            found[name] = typing.get_type_hints(getattr(member, "fget", None) or member.func).get("return")
+            getter = getattr(member, "fget", None) or member.func
+            # numpy's types may be imported for the type checker alone.
+            with contextlib.suppress(NameError):
+                found[name] = typing.get_type_hints(getter).get("return")
     if not issubclass(cls, enum.Enum):
         found |= typing.get_type_hints(cls)
     return found | dict.fromkeys(getattr(cls, "__members__", ()))
@@ -83,7 +90,7 @@ def lost_in_class(name, cls, seen):
         return seen[name, cls]
     lost = seen[name, cls] = []
     today = members(cls)
-    for node in RELEASED[name].body:
+    for node in (node for description in RELEASED[name] for node in description.body):
         match node:
             case ast.FunctionDef(name="__init__"):
                 lost += lost_parameters(node.args, cls, name)
@@ -105,14 +112,15 @@ def lost_in_class(name, cls, seen):
 @pytest.mark.parametrize("name", EXPORTED)
 def test_nothing_is_lost(name):
     assert name in api.__all__
-    released, today = RELEASED[name], getattr(api, name)
-    if isinstance(released, ast.ClassDef):
+    today = getattr(api, name)
+    if isinstance(RELEASED[name][0], ast.ClassDef):
         assert lost_in_class(name, today, {}) == []
     else:
-        assert list(lost_in_function(released, today, name, {})) == []
+        for released in RELEASED[name]:
+            assert list(lost_in_function(released, today, name, {})) == []
 
 
 def test_every_released_name_is_used_by_a_test():
     tree = ast.parse(Path(__file__).with_name("test_api_calls.py").read_text())
     used = {n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute) and ast.unparse(n.value) == "api"}
-    assert len(EXPORTED) == 46 and set(EXPORTED) - used == set()
+    assert len(EXPORTED) == 59 and set(EXPORTED) - used == set()

@@ -11,7 +11,12 @@ HERE = Path(__file__).parent
 
 
 def parse(text):
-    return {name: set(words.split()) for name, words in (line.split(":", 1) for line in text.splitlines())}
+    """The words of each parameter. A later release may give one a second line."""
+    parameters = {}
+    for line in text.splitlines():
+        name, words = line.split(":", 1)
+        parameters.setdefault(name, set()).update(words.split())
+    return parameters
 
 
 RELEASED = parse((HERE / "commands.txt").read_text())

@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 FORMATS = HERE.parent / "formats"
 QUICK = "--budget 0.1 --depths 1,33"
 TRAFFIC = "--rounds 2 --duration 0.01"
+TRACES = "balancer-6.1 balancer-6.12"
 TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 
 
@@ -165,3 +166,69 @@ def test_kernels(ask, tmp_path, kernel_package):
     assert_kept("kernels-fetch", ask("kernels fetch", kernel_package, env=own))
     assert_kept("kernels-list", ask("kernels list", env=own))
     assert_kept("kernels-remove", ask("kernels remove --all", env=own))
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "status"),
+    [
+        ("trace", f"trace {TRACES} --full", 0),
+        ("trace-saved", "trace @trace", 0),
+        ("flame-traces", f"flame {TRACES}", 0),
+        ("compare-traces", f"compare {TRACES}", 0),
+        ("check-traces", "check --baseline balancer-6.12 balancer-6.1 --measure instructions", 1),
+        ("bisect-traces", f"bisect {TRACES} --measure instructions", 0),
+    ],
+)
+def test_counts_of_traces(ask, name, line, status):
+    assert_kept(name, ask(line, status=status))
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "format"),
+    [
+        ("run-traces", "run", "measurement"),
+        ("compare-replayed-traces", "compare", "measurement"),
+        ("explain-traces", "explain", "explanation"),
+    ],
+)
+def test_saved_times_of_traces(ask, name, command, format):
+    assert_kept(name, ask(command, FORMATS / f"tcprof-{format}-1-traces.json"))
+
+
+def test_replay_of_traces(ask, tmp_path):
+    assert_kept("replay-traces", ask(f"replay {TRACES} --budget 0.05 --csv paths.csv"))
+    assert_columns_kept(tmp_path / "paths.csv")
+
+
+def test_check_of_traces_by_time(ask):
+    line = f"check --baseline {TRACES} --max-regression 900% --budget 0.05"
+    assert_kept("check-replayed-traces", ask(line))
+
+
+def test_investigate_and_report_of_traces(ask):
+    made = ask(f"investigate {TRACES} --budget 0.1 -o found", env={"TCPROF_PERF": "/nowhere"})
+    assert_kept("report", made)
+    assert_kept("report", ask("report found"))
+
+
+def test_verify(ask, broken):
+    documents = ask("verify v5.10"), ask("verify", broken, status=1)
+    assert [document["broken"] for document in documents] == [False, True]
+    assert_kept("verify", *documents)
+
+
+def test_check_of_a_broken_kernel(ask, broken):
+    document = ask("check --measure instructions --baseline v5.10", broken, status=1)
+    assert document["broken"] and document["regression"]
+    assert_kept("check-broken", document)
+
+
+def test_diff_jit_of_an_object(root, ask, own_object):
+    assert_kept("diff-jit-object", ask("diff-jit host host --entry first --object", own_object))
+
+
+def test_a_fleet_with_a_host_that_fails(root, ask, tmp_path):
+    # `false` stands in for ssh, so the second host is never contacted.
+    (tmp_path / "hosts.ini").write_text("here ansible_connection=local\ngone ansible_host=127.0.0.1\n")
+    line = f"run ansible:hosts.ini --shape indirect --method time {QUICK}"
+    assert_kept("run-fleet", ask(line, status=125, env={"TCPROF_SSH": "false"}))

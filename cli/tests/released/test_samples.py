@@ -1,5 +1,6 @@
 """The files that a release saved are unchanged, and open whole."""
 
+import base64
 import hashlib
 import json
 import typing
@@ -23,11 +24,13 @@ KINDS = {
     "tcprof-profile": api.Profile,
     "tcprof-recording": api.Recording,
     "tcprof-rulesets": api.RulesetsResult,
+    "tcprof-trace": api.Trace,
     "tcprof-xdp": api.XdpResult,
 }
 ABSENT = object()
-#: The one record that is saved as an array.
+#: The records that are saved as arrays.
 BATCH = ("depth", "repeats", "ns", "counters")
+FUNCTION_WORK = ("name", "instructions", "samples")
 
 
 def lost(saved, loaded, path=""):
@@ -41,6 +44,11 @@ def lost(saved, loaded, path=""):
             yield from lost(*pair, f"{path}[{index}]")
     elif isinstance(saved, list) and hasattr(loaded, "repeats"):
         yield from lost(dict(zip(BATCH, saved, strict=False)), loaded, path)
+    elif isinstance(saved, list) and hasattr(loaded, "samples"):
+        yield from lost(dict(zip(FUNCTION_WORK, saved, strict=False)), loaded, path)
+    elif ".packed_" in path and isinstance(loaded, bytes):
+        if base64.b64decode(saved) != loaded:
+            yield path
     elif isinstance(saved, str) and isinstance(loaded, bytes | int):
         if saved != (loaded.hex() if isinstance(loaded, bytes) else hex(loaded)):
             yield path

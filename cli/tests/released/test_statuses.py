@@ -55,3 +55,20 @@ def test_ctrl_c(tcprof, tmp_path, sigint, line):
 def test_a_bisection_that_had_to_skip_a_kernel(tcprof):
     done = tcprof("bisect", "v5.9", REMOTE, "v5.10", "--measure", "instructions", env={"TCPROF_SSH": "false"})
     assert done.status == 125, done.stderr
+
+
+@pytest.mark.parametrize("line", ["replay", "explain v5.10", "compare v5.10"])
+def test_a_broken_kernel(tcprof, tmp_path, broken, line):
+    done = tcprof(*line.split(), broken, cwd=tmp_path)
+    assert done.status == 1 and "bounds" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("command", ["trace", "verify"])
+def test_a_missing_file_to_trace_or_verify(tcprof, tmp_path, command):
+    done = tcprof(command, "missing.json", cwd=tmp_path)
+    assert (done.status, done.stdout) == (2, ""), done.stderr
+
+
+def test_the_kernel_configuration_is_printed(tcprof):
+    done = tcprof("kernels", "config")
+    assert done.status == 0 and "CONFIG_BPF_JIT=y" in done.stdout.splitlines()
