@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+import tomllib
 
 import pytest
 import typer
@@ -11,12 +12,33 @@ from tcprof import main
 from tcprof_core import tools
 from testkit.paths import ROOT
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[!.]*/README.md")])
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = sorted(
+    [ROOT / "README.md", *MANUAL, *ROOT.glob("[!.]*/README.md"), *ROOT.glob("cli/tests/*/README.md")]
+)
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_manual_stays_short():
+    """Words are counted as `wc -w` counts them."""
+    assert 0 < len(MANUAL) <= 16
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 30_000
+
+
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text())
+    assert {ROOT / name for name in linked} == set(MANUAL)
+
+
+def test_the_walk_through_shows_the_setup_file_that_it_runs():
+    (shown,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/your-programs.md").read_text(), re.DOTALL)
+    shipped = (ROOT / "bpf/tcprof_bpf/programs/balancer/balancer.toml").read_text()
+    assert tomllib.loads(shown) == tomllib.loads(shipped)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
