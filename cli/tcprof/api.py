@@ -22,6 +22,7 @@ from tcprof.engine.report import write as write_report
 from tcprof.engine.resolve import Access
 from tcprof.engine.rulesets import rulesets
 from tcprof.engine.run import RunSettings, run
+from tcprof.engine.show import show
 from tcprof.engine.summarize import summarize
 from tcprof.engine.trace import trace
 from tcprof.engine.validate import validate
@@ -102,6 +103,7 @@ __all__ = [
     "run",
     "save",
     "selector",
+    "show",
     "summarize",
     "trace",
     "trace_counts",

@@ -4,6 +4,7 @@ import gc
 import importlib
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ QUESTIONS = {
     "What does a packet run in my programs?": ("trace",),
     "Did it break or get slower, and since when?": ("verify", "compare", "check", "bisect"),
     "Why, and where does the time go?": ("explain", "flame", "fold"),
-    "Can I have all of that in one report?": ("investigate", "report"),
+    "Can I have all of that in one report?": ("investigate", "report", "show"),
     "What does it cost among real rules and traffic?": ("rulesets", "xdp", "egress"),
     "What works on this machine?": ("doctor", "kernels"),
 }
@@ -55,6 +56,15 @@ class _LazyCommands(MutableMapping[str, Any]):
         raise TypeError("commands are listed in COMMANDS")
 
 
+def _warn_of_repeats(command: Any, words: Sequence[str]) -> None:
+    """Name each option that takes one value and was given several, since the parser keeps only the last."""
+    parser = command.make_parser(command.context_class(command, resilient_parsing=True))
+    _, _, given = parser.parse_args(list(words))
+    for option, count in Counter(given).items():
+        if count > 1 and not (option.multiple or option.is_flag):
+            terminal.warn(f"{option.opts[-1]} was given {count} times, and only the last counts.")
+
+
 class _Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -67,6 +77,12 @@ class _Commands(TyperGroup):
             with formatter.indentation():
                 summaries = (self.commands[name].get_short_help_str(limit=200) for name in names)
                 formatter.write_dl(list(zip((name.ljust(width) for name in names), summaries, strict=True)))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _warn_of_repeats(command, words)
+        return name, command, words
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -101,7 +117,7 @@ def _root(
     """What an eBPF tail call costs, what changed between two kernels, and why.
 
     \b
-    A KERNEL is one of:
+    A KERNEL is one of these. A command that must run a kernel takes no saved file:
       v5.9                   a shipped recording (see `tcprof kernels`)
       balancer-6.12          a shipped trace of one packet
       host                   the running kernel
@@ -110,7 +126,7 @@ def _root(
       a vmlinuz, .deb or built source tree, booted under QEMU
       ssh://user@host:port   the kernel running there
       ansible:hosts.ini:lab  that of each host of an inventory, or of a group
-      a saved recording, trace or result, or a pasted listing of JIT code
+      a saved recording, trace or result of a chain, or a pasted listing of JIT code
 
     \b
     Examples:

@@ -8,7 +8,6 @@ from tcprof import inputs
 from tcprof.commands import dry_run, groups, options
 from tcprof.commands.replay import shapes_or_object
 from tcprof.finish import finish
-from tcprof_analyze.present.blocks import Presentation
 from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.errors import BadInput
 
@@ -44,16 +43,10 @@ def explain(
       tcprof explain balancer-6.1 balancer-6.12
     """
     from tcprof.engine import explain as workflow
-    from tcprof_analyze.explanation import findings, packets
-    from tcprof_analyze.present import explanation, packet_explanation
+    from tcprof_analyze.present.documents import present
     from tcprof_core.documents.experiment import Experiment
     from tcprof_core.documents.measurement import parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
-
-    def present(experiment: Experiment) -> Presentation:
-        if experiment.packets:
-            return packet_explanation.present(packets.explain(experiment))
-        return explanation.present(findings.explain(experiment))
 
     if b is None and not inputs.is_trace(a) and (choice == NO_OBJECT or inputs.saved_format(a)):
         if (shown := inputs.document(a, Experiment)) is None:

@@ -72,7 +72,7 @@ def _report(folder: Path, json: bool, format: Format) -> None:
     built = report.load(folder)
     paths = [folder / "report.html"]
     report.write(built, paths[0], overwrite=True)
-    if format == "md":
+    if format != "html":
         paths.append(folder / "report.md")
         report.write(built, paths[1], "md", overwrite=True)
     show_report(built, paths, json=json, format=format)

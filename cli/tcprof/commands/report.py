@@ -13,7 +13,7 @@ from tcprof_core import files, keeping
 app = options.new_app()
 
 Format = Annotated[
-    Literal["html", "md"],
+    Literal["html", "md", "markdown"],
     typer.Option("--format", help="md gives a summary for a mailing list or a pull request, and prints it."),
 ]
 
@@ -40,7 +40,7 @@ def report(
     if output:
         files.check_writable(output, overwrite=force)
     built = workflow.load(folder)
-    path = output or folder / f"report.{format}"
+    path = output or folder / ("report.html" if format == "html" else "report.md")
     workflow.write(built, path, format, overwrite=force or not output)
     show_report(built, [path], json=json, format=format)
 
@@ -49,5 +49,5 @@ def show_report(built: Report, paths: Sequence[Path], *, json: bool, format: str
     from tcprof_analyze.present.report.compose import present
 
     paths = list(map(keeping.where, paths))
-    show(present(built, paths, as_markdown=format == "md"), Outputs(json))
+    show(present(built, paths, as_markdown=format != "html"), Outputs(json))
     terminal.note(f"wrote {' and '.join(map(str, paths))}")

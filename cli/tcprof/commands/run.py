@@ -51,17 +51,20 @@ def run(
 ) -> None:
     """Time a tail call inside a running kernel, at each depth of a chain.
 
-    A saved result in place of a KERNEL is shown again. To resume an interrupted run, repeat its command.
+    A saved result in place of a KERNEL is shown beside the others. To resume an interrupted run, repeat its
+    command.
 
     \b
     Example:
       tcprof run host --shape direct,indirect -o host.json --plot host.svg
     """
+    from tcprof.engine import open, workloads
     from tcprof.engine import run as workflow
-    from tcprof.engine import workloads
 
     specs = kernels or ["host"]
     shown = {spec: found for spec in specs if (found := inputs.document(spec, Measurement))}
+    for spec, measurement in shown.items():
+        open.require_sound(measurement, spec)
     live = [spec for spec in specs if spec not in shown]
     if jit == "off":
         live = [workflow.without_jit(spec, access) for spec in live]

@@ -15,9 +15,10 @@ app = options.new_app()
 def verify(kernel: options.Kernel = "host", *, outputs: groups.Printed, access: groups.KernelAccess) -> None:
     """Check that a kernel's tail calls still mean what they should.
 
-    It tries the limit of 33 calls, alone and through subprograms, empty slots, out-of-range keys, and
-    that registers, the stack and the context survive. The checks run in the kernel where there is one,
-    and by replay of its code. Exits 1 if any fails, and 125 if none could be tried.
+    It tries the limit of 33 calls, alone and through subprograms, empty slots, out-of-range keys, and that
+    registers, the stack and the context survive. The checks run in the kernel where there is one, and by
+    replay of its code. A trace gives those of the boot that made it. Exits 1 if any fails, and 125 if none
+    could be tried.
 
     \b
     Examples:

@@ -13,6 +13,7 @@ from tcprof_analyze.regressions import barriers, code_gates, gates
 from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import Series
+from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.diff.calls import Allowed
@@ -55,6 +56,8 @@ class Gate:
                 raise broken_baseline(error) from error
             raise
         stale = [note for side in (a, b) if side.verification for note in side.verification.warnings]
+        if a.trace and b.trace and set(self.shapes) != {OBJECT}:
+            notes += open.idle_options("a trace is of your own programs", {"--shape": self.shapes})
         return checks, list(dict.fromkeys([*stale, *notes]))
 
     def _by_code(self, a: Side, b: Side) -> Judged:

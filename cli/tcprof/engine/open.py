@@ -12,6 +12,7 @@ from tcprof.engine import jit
 from tcprof.engine.sources import Source
 from tcprof.engine.subjects import ChainSubject, PacketSubject, Subject
 from tcprof_analyze.traces import changes
+from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
@@ -92,6 +93,11 @@ def verified(source: Source, evidence: Callable[[], Recording | Trace]) -> Verif
     except BrokenKernel as broken:
         source.verification = broken.verification
     return source.verification
+
+
+def require_sound(measurement: Measurement, spec: str) -> None:
+    """Raise BrokenKernel if saved times are of code that fails a check, as an older tcprof may have saved."""
+    verdict.require_sound(measurement.recording(spec, kernel) for kernel in measurement.recordings)
 
 
 def idle_options(reason: str, options: Mapping[str, object]) -> Iterator[str]:

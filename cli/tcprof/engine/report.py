@@ -16,7 +16,7 @@ def load(folder: Path) -> Report:
 
 
 def write(
-    report: Report, path: Path, format: Literal["html", "md"] = "html", *, overwrite: bool = False
+    report: Report, path: Path, format: Literal["html", "md", "markdown"] = "html", *, overwrite: bool = False
 ) -> None:
     text = html.render(report) if format == "html" else markdown.render(report)
     keeping.keep(path, text.encode(errors="replace"), overwrite=overwrite)
