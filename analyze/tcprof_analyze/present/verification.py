@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tcprof_analyze.present.blocks import Block, Gap, Presentation, Span, Table, Text, Tone, Words
 from tcprof_core.documents.verification import Behaviour, Observation, Verification
 
-_MEANINGS = {str(each): each.meaning for each in Behaviour}
+_MEANINGS = {str(behaviour): behaviour.meaning for behaviour in Behaviour}
 
 
 def present(result: Verification) -> Presentation:
@@ -17,40 +17,42 @@ def present(result: Verification) -> Presentation:
 
 
 def faults(results: Iterable[Verification]) -> Iterator[Block]:
-    """What any output starts with if a kernel is broken. Nothing otherwise."""
+    """List the faults of each broken kernel. Every command's output starts with these."""
     for result in results:
         if result.broken:
             yield Text([Span("BROKEN", Tone.BAD), f": {result.kernel} gets tail calls wrong."], Tone.STRONG)
-            yield from (Text(f"{each.name}: {each.found} ({each.how})", label="  ") for each in result.faults)
+            yield from (
+                Text(f"{fault.name}: {fault.found} ({fault.how})", label="  ") for fault in result.faults
+            )
             yield Gap()
 
 
 def led_by_faults(shown: Presentation, results: Sequence[Verification]) -> Presentation:
-    """For a command that shows code, which is worth seeing even if it is broken."""
+    """Put any faults before a command's output, since code is worth showing even if it is broken."""
 
     def json() -> object:
-        document, broken = shown.json(), [each for each in results if each.broken]
+        document, broken = shown.json(), [result for result in results if result.broken]
         return {**document, "broken": broken} if broken and isinstance(document, dict) else document
 
-    warnings = [*(warning for each in results for warning in each.warnings), *shown.warnings]
+    warnings = [*(warning for result in results for warning in result.warnings), *shown.warnings]
     return replace(shown, json=json, blocks=lambda: chain(faults(results), shown.blocks()), warnings=warnings)
 
 
 def in_brief(result: Verification) -> str:
-    """Such as "passes 8 of 10 checks by replay; not tried: shared-count, no-crash"."""
+    """Sum up the checks, as in "passes 8 of 10 checks by replay; not tried: shared-count, no-crash"."""
     if result.broken:
-        return f"BROKEN, fails {', '.join(each.name for each in result.faults)}"
+        return f"BROKEN, fails {', '.join(check.name for check in result.faults)}"
     if not result.tried:
         return f"not verified: {result.checks[0].found}"
-    passed = [each for each in result.checks if each.ok and not each.known]
+    passed = [check for check in result.checks if check.ok and not check.known]
     # The chain's recorded return values are the kernel's own, but are not what is meant by checks in it.
-    others = [each for each in passed if each.name != Behaviour.CHAIN] or passed
-    ways = dict.fromkeys(way for each in others for way in each.how.split(" and "))
+    others = [check for check in passed if check.name != Behaviour.CHAIN] or passed
+    ways = dict.fromkeys(way for check in others for way in check.how.split(" and "))
     count = "all" if len(passed) == len(result.checks) else f"{len(passed)} of"
     parts = [f"passes {count} {len(result.checks)} checks {' and '.join(ways)}"]
     for title, names in (
-        ("differs as its release does", [each.name for each in result.checks if each.known]),
-        ("not tried", [each.name for each in result.checks if each.ok is None]),
+        ("differs as its release does", [check.name for check in result.checks if check.known]),
+        ("not tried", [check.name for check in result.checks if check.ok is None]),
     ):
         parts += [f"{title}: {', '.join(names)}"] if names else []
     return "; ".join(parts)
@@ -65,16 +67,17 @@ def _word(check: Observation) -> Span:
 def _blocks(result: Verification) -> Iterator[Block]:
     yield from faults([result])
     rows: list[list[Words]] = [
-        [each.name, _MEANINGS.get(each.name, ""), _word(each), _short(each.how)] for each in result.checks
+        [check.name, _MEANINGS.get(check.name, ""), _word(check), _short(check.how)]
+        for check in result.checks
     ]
     release = f" ({result.release})" if result.release not in ("", "unknown") else ""
     yield Table(["check", "what must hold", "result", "by"], [], rows, f"{result.kernel}{release}")
     untried: dict[str, list[str]] = defaultdict(list)
-    for each in result.checks:
-        if each.known:
-            yield Text(f"Known fault, which fails no gate: {each.name}: {each.found}.")
-        elif each.ok is None:
-            untried[each.found].append(each.name)
+    for check in result.checks:
+        if check.known:
+            yield Text(f"Known fault, which fails no gate: {check.name}: {check.found}.")
+        elif check.ok is None:
+            untried[check.found].append(check.name)
     for reason, names in untried.items():
         which = ", ".join(names) if len(names) < len(result.checks) else "any check"
         yield Text(f"Could not try {which}: {reason}.")

@@ -12,7 +12,7 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 from tcprof_jit.verify import verdict
 
-#: Those that change the JIT's code, or what that code costs.
+#: The mitigations that change the JIT's code, or what that code costs.
 _MITIGATIONS = (
     "spectre_v2",
     "retbleed",
@@ -28,7 +28,7 @@ class KernelAccount(msgspec.Struct, kw_only=True):
     side: str
     kernel: str
     release: str = ""
-    #: With "-dirty" for uncommitted changes. These three are empty where they are not known.
+    #: The commit, with "-dirty" for uncommitted changes. These three are empty where they are not known.
     commit: str = ""
     config_sha256: str = ""
     image_sha256: str = ""
@@ -40,7 +40,6 @@ class KernelAccount(msgspec.Struct, kw_only=True):
     cpu: str = ""
     ssbd: bool | None = None
     rounds: int | None = None
-    #: By shape.
     instructions_per_call: dict[str, int] = {}
     verification: Verification
 
@@ -58,13 +57,13 @@ def account(
     series: Sequence[Series] = (),
     timed_on: KernelFacts | None = None,
 ) -> KernelAccount:
-    """`timed_on` is for a result that has no `series`."""
+    """Describe one side's kernel. `timed_on` names the machine for a result that has no `series`."""
     timed_on = series[0].machine if series else timed_on
     replayed = bool(series) and series[0].method == REPLAY
     facts = (
         recording.kernel if recording else timed_on if timed_on and not replayed else KernelFacts(release="")
     )
-    known = recording.provenance if recording else {}
+    provenance = recording.provenance if recording else {}
     mitigations = {
         name: facts.vulnerabilities[name] for name in _MITIGATIONS if name in facts.vulnerabilities
     }
@@ -74,14 +73,14 @@ def account(
         side=side,
         kernel=verification.kernel,
         release=facts.release or verification.release,
-        commit=known.get("commit", ""),
-        config_sha256=known.get("config_sha256", ""),
-        image_sha256=known.get("image_sha256", ""),
+        commit=provenance.get("commit", ""),
+        config_sha256=provenance.get("config_sha256", ""),
+        image_sha256=provenance.get("image_sha256", ""),
         mitigations=mitigations,
         guest_cpu=facts.guest_cpu,
         cpu=cpu_name(timed_on) if timed_on else "",
         ssbd=series[0].ssbd if series else None,
-        rounds=min((len(each.rounds) for each in series), default=None),
+        rounds=min((len(timed.rounds) for timed in series), default=None),
         instructions_per_call={s.shape: s.instructions_per_call for s in series if s.instructions_per_call},
         verification=verification,
     )
@@ -91,12 +90,14 @@ def of_saved(side: str, result: Measurement, kernel: str, spec: str) -> KernelAc
     recording = result.recording(spec, kernel) if kernel in result.recordings else None
     verification = verdict.verify(recording) if recording else verdict.untried(kernel, NO_CODE)
     verification.kernel = kernel
-    return account(side, verification, recording, [each for each in result.series if each.kernel == kernel])
+    return account(
+        side, verification, recording, [series for series in result.series if series.kernel == kernel]
+    )
 
 
 def joined(report: Comparisons | None, kernels: Sequence[KernelAccount]) -> VerifiedComparisons:
-    """`report` is None if a kernel is broken."""
-    warnings = [warning for each in kernels for warning in each.verification.warnings]
+    """Join a comparison with the accounts of its kernels. `report` is None if a kernel is broken."""
+    warnings = [warning for kernel in kernels for warning in kernel.verification.warnings]
     return VerifiedComparisons(
         comparisons=report.comparisons if report else [],
         warnings=list(dict.fromkeys([*warnings, *(report.warnings if report else ())])),
@@ -106,4 +107,4 @@ def joined(report: Comparisons | None, kernels: Sequence[KernelAccount]) -> Veri
 
 
 def any_broken(kernels: Sequence[KernelAccount]) -> bool:
-    return any(each.verification.broken for each in kernels)
+    return any(kernel.verification.broken for kernel in kernels)

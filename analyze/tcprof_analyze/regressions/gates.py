@@ -39,13 +39,13 @@ class How(StrEnum):
 
     IN_KERNEL = "in the kernel"
     REPLAY = "by replay"
-    #: Where two separate runs gave no verdict.
+    #: Replay is tried where two separate runs gave no verdict.
     SECOND = "by replay, as a second judgement"
     IMAGE = "from the JIT image"
     TRACE = "from exact traces"
 
 
-#: From the cheapest to the most expensive.
+#: The rank of each kind of site, from the cheapest to the most expensive.
 _RANKS = {
     Kind.DIRECT_JMP: 0,
     Kind.DIRECT_NOP: 0,
@@ -64,11 +64,11 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     how: How
     baseline: Estimate | float | str
     candidate: Estimate | float | str
-    #: As a share of the baseline. None for a kind, and for a time that cannot be told from zero.
+    #: The change as a share of the baseline. None for a kind, and for a time that cannot be told from zero.
     change: Estimate | None = None
     #: How much slower the machine itself was.
     drift: Estimate | None = None
-    #: Whether both sides were timed in the same rounds, so that it cancels.
+    #: Whether both sides were timed in the same rounds, so that the drift cancels.
     interleaved: bool = False
     verdict: Verdict
     #: Whether both sides ran the same JIT code. None unless their times left that worth asking.
@@ -85,7 +85,7 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         return self.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED, Verdict.BROKEN)
 
     def leaves_open(self, limit: float, *, either_way: bool) -> bool:
-        """Whether a regression, or with `either_way` any change, is neither shown nor ruled out."""
+        """Return whether a regression, or with `either_way` any change, is neither shown nor ruled out."""
         if either_way and self.verdict is Verdict.PASS and self.change and self.change.margin:
             return self.change.low < -limit
         return self.verdict is Verdict.INCONCLUSIVE
@@ -97,14 +97,14 @@ def by_fault(fault: Observation) -> Judgement:
 
 
 def by_time(comparison: Comparison, limit: float) -> Judgement:
-    """A regression only if `comparison` says slower, and its whole interval lies beyond the limit."""
+    """Judge a time. It is a regression only if it is slower, and its whole interval is beyond the limit."""
     change, verdict = comparison.change, Verdict.INCONCLUSIVE
     # With a baseline near zero, hold the difference against the most that the baseline could be.
     most = max(abs(comparison.a.low), abs(comparison.a.high))
-    found, bound = (change, limit) if change else (comparison.difference, limit * most)
-    if comparison.verdict is Outcome.SLOWER and found.low > bound:
+    gap, bound = (change, limit) if change else (comparison.difference, limit * most)
+    if comparison.verdict is Outcome.SLOWER and gap.low > bound:
         verdict = Verdict.REGRESSION
-    elif comparison.verdict is Outcome.FASTER and found.high < -bound:
+    elif comparison.verdict is Outcome.FASTER and gap.high < -bound:
         verdict = Verdict.IMPROVEMENT
     elif change and change.high <= limit:
         verdict = Verdict.PASS
@@ -121,7 +121,7 @@ def by_time(comparison: Comparison, limit: float) -> Judgement:
 
 
 def is_settled(comparison: Comparison, limit: float, *, either_way: bool) -> bool:
-    """Whether the rounds so far leave so little doubt of `by_time`'s verdict that no more are needed."""
+    """Return whether the verdict of `by_time` is so certain that no more rounds are needed."""
     if comparison.change is None:
         return False
     wide = comparison.change.widened(CERTAINTY)
@@ -143,7 +143,7 @@ def by_count(label: str, baseline: float, candidate: float, limit: float) -> Jud
 
 
 def by_kind(label: str, baseline: Sequence[Kind], candidate: Sequence[Kind]) -> Judgement:
-    """A regression if there are more sites of some kind or worse than there were."""
+    """Judge the kinds of sites. It is a regression if more sites than before are of some rank or worse."""
     before, after = census(baseline), census(candidate)
     verdict = Verdict.PASS
     if before != after:

@@ -64,7 +64,7 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
     #: A string instruction with a `rep` prefix is one instruction, as it is to a hardware counter.
     instructions: int
     gs_base: Address
-    #: Of each page that was read, written or executed, in the order of `packed_pages`.
+    #: The address of each page that was read, written or executed, in the order of `packed_pages`.
     page_addresses: list[Address]
     #: See `pack_registers` and `pack_pages`.
     packed_registers: bytes
@@ -90,9 +90,9 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
 
     @cached_property
     def addresses(self) -> list[int]:
-        """Of each instruction, in the order in which they ran."""
-        found: list[int] = self.registers[:-1, RIP].tolist()
-        return found
+        """The address of each instruction, in the order in which they ran."""
+        addresses: list[int] = self.registers[:-1, RIP].tolist()
+        return addresses
 
     @cached_property
     def pages(self) -> dict[int, bytes]:
@@ -103,7 +103,7 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
         }
 
     def read(self, address: int, size: int) -> bytes:
-        """Memory from before the run, as `read_pages` gives it."""
+        """Read memory as it was before the run, within the limits of `read_pages`."""
         return read_pages(self.pages, address, size)
 
 
@@ -120,7 +120,7 @@ class Trace(Document, kw_only=True, dict=True):
     program_type: str
     #: Whether each run is the first after loading, and not one of the steady state.
     first_packet: bool = False
-    #: One for each path, the most common first.
+    #: One run for each path, the most common first.
     runs: list[TracedRun]
     #: Both are sorted by address. An object without BTF has no places.
     functions: list[CodeRange]
@@ -149,11 +149,11 @@ class Trace(Document, kw_only=True, dict=True):
 
     @property
     def instructions(self) -> float:
-        """Per packet. With one run, a whole number."""
+        """The mean number of instructions per packet, which is a whole number if there is one run."""
         return self.per_packet(sum(run.instructions * run.weight for run in self.runs))
 
     def per_packet(self, total: int) -> float:
-        """Of a sum in which each run counts as often as its weight says."""
+        """Divide by the number of packets a total in which each run counts as often as its weight says."""
         packets = sum(run.weight for run in self.runs)
         return total / packets if total % packets else total // packets
 
@@ -167,19 +167,19 @@ class Trace(Document, kw_only=True, dict=True):
 
 
 def _holder(ranges: Sequence[CodeRange | CodePlace], address: int) -> int | None:
-    at = bisect.bisect_right(ranges, address, key=lambda each: each.address) - 1
+    at = bisect.bisect_right(ranges, address, key=lambda code: code.address) - 1
     return at if at >= 0 and address - ranges[at].address < ranges[at].size else None
 
 
 def read_pages(pages: Mapping[int, bytes], address: int, size: int) -> bytes:
-    """Up to a page of memory. It is cut short where a page is missing."""
+    """Read up to a page of memory. The result is cut short where a page is missing."""
     offset = address % PAGE_SIZE
     data = pages.get(address - offset, b"")[offset : offset + size]
     return data + pages.get(address - offset + PAGE_SIZE, b"")[: size - len(data)] if data else b""
 
 
 def pack_registers(rows: bytes | bytearray) -> bytes:
-    """From rows of little-endian `REGISTERS`: each register in turn, as the bits that each step changed."""
+    """Pack rows of little-endian `REGISTERS` one register at a time, as the bits that each step changed."""
     import numpy as np
 
     columns = np.frombuffer(rows, "<u8").reshape(-1, len(REGISTERS)).T
@@ -193,6 +193,6 @@ def pack_pages(pages: Mapping[int, bytes]) -> bytes:
 
 
 def _inflate(packed: bytes, size: int) -> None:
-    """Raises ValueError unless it unpacks to exactly that size."""
+    """Raise ValueError unless the data unpacks to exactly that size."""
     if (content := inflated(packed, size)) is None or len(content) != size:
         raise ValueError("a run's registers or pages are not of the size that it states")

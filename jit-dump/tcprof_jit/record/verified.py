@@ -19,16 +19,16 @@ def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
 
 
 def record(kernel: Kernel, machine: Machine, name: str, workloads: Sequence[Workload]) -> Recording:
-    """The machine needs `needs(workloads)`, and may not survive if the recording fails its checks."""
+    """Record and check a kernel that was started with `needs(workloads)`. A broken one may crash."""
     try:
-        made = recorder.record(machine, name, workloads)
+        recording = recorder.record(machine, name, workloads)
     except KernelPanic as panic:
-        if not all(each.shape in BUILT_IN for each in workloads):
+        if not all(workload.shape in BUILT_IN for workload in workloads):
             raise
         crash = behaviour.crash(panic, "the reference chain")
         raise BrokenKernel(verdict.summed_up(name, [crash], machine.facts.release)) from panic
-    made.provenance |= kernel.provenance()
+    recording.provenance |= kernel.provenance()
     # The checks can crash a broken kernel, which matters unless it is a guest of ours.
-    if machine.facts.accelerator or not verdict.verify(made).broken:
-        made.verification = behaviour.in_kernel(machine)
-    return made
+    if machine.facts.accelerator or not verdict.verify(recording).broken:
+        recording.verification = behaviour.in_kernel(machine)
+    return recording

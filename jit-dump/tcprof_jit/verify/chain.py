@@ -57,7 +57,7 @@ class Fault(Exception):
 
 
 @dataclass
-class Outcome:
+class ChainRun:
     """What one run did."""
 
     calls: int = 0
@@ -120,9 +120,9 @@ class RecordedChain:
             self._decoded[address, filled] = Decoder(64, bytes(code[:15]), ip=address).decode()
         return self._decoded[address, filled]
 
-    def run(self, entry: ChainLink, wiring: Wiring, mark: int = 0) -> Outcome:
+    def run(self, entry: ChainLink, wiring: Wiring, mark: int = 0) -> ChainRun:
         """Run with `mark` in each context field, or raise Unmodelled. A shape's first run must use key 1."""
-        run = _Run(self, entry, wiring, mark)
+        run = _Execution(self, entry, wiring, mark)
         try:
             run.finish()
         except Fault as fault:
@@ -142,10 +142,10 @@ def _is_whole(recording: Recording, name: str) -> bool:
     return filled == empty and names == sorted(f"link{n}" for n in range(LIMIT + 1))
 
 
-class _Run:
+class _Execution:
     def __init__(self, chain: RecordedChain, entry: ChainLink, wiring: Wiring, mark: int) -> None:
         self.chain, self.link, self.wiring = chain, entry, wiring
-        self.outcome = Outcome()
+        self.outcome = ChainRun()
         self.context = mark.to_bytes(4, "little") * (_PAGE // 4)
         self.stack = bytearray(b"\xa5" * _STACK_SIZE)
         self.initial = {r: 0x5A5A_0000_5A5A_0000 + r * 0x101 for r in range(Register.RAX, Register.R15 + 1)}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tcprof_core.documents.recording import SHAPES, Recording
 from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation, decisive
-from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, Outcome, RecordedChain, Wiring
+from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, ChainRun, RecordedChain, Wiring
 from tcprof_jit.x86.interpreter import Unmodelled
 
 _NEEDS = {
@@ -107,7 +107,7 @@ class _Trials:
 
     def _run(
         self, check: Behaviour, what: str, entry: ChainLink, wiring: Wiring, mark: int = 0
-    ) -> Outcome | None:
+    ) -> ChainRun | None:
         """Run a wiring, and check its stack and registers. Return None if `check` cannot judge the run."""
         try:
             outcome = self.chain.run(entry, wiring, mark)

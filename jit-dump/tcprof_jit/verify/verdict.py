@@ -37,55 +37,55 @@ def verify(document: Recording | Trace, *, replay: bool = True) -> Verification:
 
 
 def require_sound(recordings: Iterable[Recording]) -> None:
-    """Raises BrokenKernel for the first that fails a check."""
+    """Raise BrokenKernel for the first one that fails a check."""
     for recording in recordings:
         if (verification := verify(recording)).broken:
             raise BrokenKernel(verification)
 
 
 def untried(kernel: str, reason: str) -> Verification:
-    return summed_up(kernel, [Observation(name=each, ok=None, found=reason) for each in Behaviour])
+    return summed_up(kernel, [Observation(name=name, ok=None, found=reason) for name in Behaviour])
 
 
 def summed_up(
     kernel: str, observations: Sequence[Observation], release: str = "", warnings: Sequence[str] = ()
 ) -> Verification:
     checks = []
-    for name in dict.fromkeys((*Behaviour, *(each.name for each in observations))):
-        own = [each for each in observations if each.name == name]
+    for name in dict.fromkeys((*Behaviour, *(check.name for check in observations))):
+        own = [check for check in observations if check.name == name]
         one = decisive(own or [Observation(name=name, ok=None, found="the kernel crashed first")])
         if one.ok and not one.known:
-            ways = {way for each in own if each.ok for way in each.how.split(" and ")}
+            ways = {way for check in own if check.ok for way in check.how.split(" and ")}
             one = replace(one, how=" and ".join(way for way in (IN_KERNEL, BY_REPLAY) if way in ways))
         checks.append(replace(one, name=str(name)))
-    broken = any(each.ok is False for each in checks)
+    broken = any(check.ok is False for check in checks)
     return Verification(kernel=kernel, release=release, broken=broken, checks=checks, warnings=list(warnings))
 
 
 def _returned(recording: Recording, replayed: Sequence[Observation]) -> Iterator[Observation]:
-    """What the reference chain returned in the kernel: at each depth, that depth."""
+    """Check what the reference chain returned in the kernel. At each depth, it must return that depth."""
     # Wrong values beside code that passes every check come from an edit of the file, which replay reports.
-    credible = recording.verification or any(each.ok is False for each in replayed)
-    credible = credible or not any(each.ok for each in replayed)
+    credible = recording.verification or any(check.ok is False for check in replayed)
+    credible = credible or not any(check.ok for check in replayed)
     for name in BUILT_IN:
         values = recording.shapes[name].retvals if name in recording.shapes else []
         depth = next((depth for depth, value in enumerate(values) if value != depth), None)
         if depth is None and values:
             yield Observation(name=Behaviour.CHAIN, ok=True, how=IN_KERNEL)
         elif depth is not None and credible:
-            found = f"the {name} chain of {depth} calls returns {values[depth]}, not {depth}"
+            fault = f"the {name} chain of {depth} calls returns {values[depth]}, not {depth}"
             stops_early = depth > LIMIT // 2 and set(values[depth:]) == {depth - 1}
             limit = Behaviour.SUBPROGRAM_LIMIT if name == "subprog" else Behaviour.LIMIT
             yield Observation(
-                name=limit if stops_early else Behaviour.CHAIN, ok=False, how=IN_KERNEL, found=found
+                name=limit if stops_early else Behaviour.CHAIN, ok=False, how=IN_KERNEL, found=fault
             )
 
 
 def out_of_date(recordings: Iterable[Recording | Trace]) -> list[str]:
-    """A warning for each that came from a tree which was changed and not built again."""
+    """Warn of each recording or trace whose kernel tree was changed and not built again."""
     return [
-        f"the image of {each.name} is older than its source {each.provenance[_NEWER_SOURCE]}, so it may "
-        "lack the latest change. Run `make bzImage`."
-        for each in recordings
-        if _NEWER_SOURCE in each.provenance
+        f"the image of {document.name} is older than its source {document.provenance[_NEWER_SOURCE]}, "
+        "so it may lack the latest change. Run `make bzImage`."
+        for document in recordings
+        if _NEWER_SOURCE in document.provenance
     ]
