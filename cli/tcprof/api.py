@@ -1,6 +1,6 @@
 """The public Python API. What this module names keeps working in later releases; the rest may move.
 
-Workflows return data and never print. They raise `BadInput` or `CannotMeasure`. Ctrl-C is raised
+Its functions return data and never print. They raise `BadInput` or `CannotMeasure`. Ctrl-C is raised
 as a KeyboardInterrupt: an `Unfinished`, whose `result` holds the finished rounds, if there are any.
 """
 

@@ -59,7 +59,7 @@ def is_profile(spec: str) -> bool:
         return False
     if compression.is_compressed(start) or start.startswith(sources.PERF_DATA_MAGIC):
         return True
-    if found := saved_format(spec):
-        return found == Profile.FORMAT
+    if format_name := saved_format(spec):
+        return format_name == Profile.FORMAT
     text = files.decode_text(start)
     return fold.kind_of(text.encode()) is fold.ProfileKind.PERF or not ('"insns"' in text or lists_code(text))

@@ -67,7 +67,7 @@ def draw(blocks: Iterable[Block]) -> None:
             case Code():
                 _paragraph(Text(block.caption))
                 edited = (
-                    Span(_CODE_MARGIN + each, _EDIT_TONES.get(each[:1], Tone.PLAIN)) for each in block.lines
+                    Span(_CODE_MARGIN + line, _EDIT_TONES.get(line[:1], Tone.PLAIN)) for line in block.lines
                 )
                 sys.stdout.writelines(_lines(edited))
 

@@ -49,7 +49,7 @@ class _Outlet(io.FileIO):
 def _spelled(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     lacking = error.object[error.start : error.end]
-    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in lacking), error.end
+    return "".join(_IN_ASCII.get(character) or ascii(character)[1:-1] for character in lacking), error.end
 
 
 def _guarded(stream: io.TextIOWrapper | None, *, holds_results: bool) -> TextIO:

@@ -49,7 +49,7 @@ def print_json(document: object) -> None:
     """In ASCII, which any stream takes and no terminal obeys."""
     for text in map(bytes.decode, saved.json_pieces(document)):
         if not text.isascii() or "\x7f" in text:
-            text = re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text)
+            text = re.sub("[^\x00-\x7e]+", lambda match: json.dumps(match[0])[1:-1], text)
         sys.stdout.write(text)
 
 

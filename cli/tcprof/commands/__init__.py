@@ -1,1 +1,4 @@
-"""One thin module per command: parse the options, call a workflow, show a view."""
+"""One thin module for each command: it parses the options, calls the engine, and shows the result.
+
+`tcprof --help` imports every one of them, so each imports the engine only once it runs.
+"""

@@ -54,7 +54,7 @@ def audit(
       tcprof audit prog.o --kernel debian:bookworm --fail-on-indirect
       sudo tcprof audit --id 42 --duration 5
     """
-    from tcprof.engine import audit as workflow
+    from tcprof.engine import audit as engine
     from tcprof_analyze.present import call_graph
     from tcprof_analyze.present.audit import count, present
 
@@ -72,7 +72,7 @@ def audit(
 
     result = finish(
         outputs,
-        lambda: workflow.audit(
+        lambda: engine.audit(
             selector or choice,
             kernel,
             cost=not (no_cost or only_dot),

@@ -44,7 +44,7 @@ def bisect(
       tcprof bisect v5.5 v5.9 v5.10 debian:bookworm --measure instructions
       tcprof bisect debian:bullseye debian:bookworm debian:trixie --setup prog.toml
     """
-    from tcprof.engine import bisect as workflow
+    from tcprof.engine import bisect as engine
     from tcprof.engine import check, run, workloads
     from tcprof_analyze.present import gates
 
@@ -55,7 +55,7 @@ def bisect(
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     named = shape or choice != NO_OBJECT
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
-    result = workflow.bisect(kernels, measure, least, chosen, settings, access)
+    result = engine.bisect(kernels, measure, least, chosen, settings, access)
     show(Presentation(lambda: result, lambda: gates.bisection_blocks(result), result.warnings), outputs)
     if result.undecided:
         raise typer.Exit(CannotMeasure.exit_status)

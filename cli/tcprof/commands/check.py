@@ -62,11 +62,11 @@ def check(
       tcprof check --baseline v5.9 v5.10 --max-regression 5%
       tcprof check --baseline old.o --object new.o debian:trixie --measure kind
     """
-    from tcprof.engine import check as workflow
+    from tcprof.engine import check as engine
     from tcprof.engine import run, sides, workloads
     from tcprof_analyze.present import gates
 
-    limit = workflow.parse_share("--max-regression", max_regression)
+    limit = engine.parse_share("--max-regression", max_regression)
     is_build = inputs.is_object(baseline)
     if access.dry_run:
         dry_run.show([kernel] if is_build else [baseline, kernel], access, choice)
@@ -75,7 +75,7 @@ def check(
     chosen = workloads.choose(shape, choice, any_entry=measure == "kind") if named else None
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     before = sides.other_build(baseline, choice, any_entry=measure == "kind") if is_build else baseline
-    result = workflow.check(
+    result = engine.check(
         before,
         kernel,
         measure,

@@ -49,7 +49,7 @@ def compare(
       tcprof compare debian:bookworm debian:trixie --setup prog.toml
       tcprof compare old.o debian:trixie --object new.o
     """
-    from tcprof.engine import compare as workflow
+    from tcprof.engine import compare as engine
     from tcprof.engine import run, sides, workloads
     from tcprof_analyze.present import comparison, cover_letter
 
@@ -62,7 +62,7 @@ def compare(
     chosen = workloads.choose(shape, choice) if shape or choice != NO_OBJECT else None
     before = sides.other_build(a, choice) if is_build else a
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
-    report = workflow.compare(before, b, chosen, settings, access, every_shape=bool(format), choice=choice)
+    report = engine.compare(before, b, chosen, settings, access, every_shape=bool(format), choice=choice)
     if format:
         form: cover_letter.LetterFormat = "text" if format == "text" else "markdown"
         show(Presentation(lambda: report, lambda: cover_letter.blocks(report, form)), outputs)

@@ -10,7 +10,7 @@ import typer
 from tcprof import terminal
 from tcprof.commands import dry_run, groups, options, traffic_options
 from tcprof.commands.traffic_options import amount, listed
-from tcprof.engine import egress as workflow
+from tcprof.engine import egress as engine
 from tcprof.engine.egress import DEFAULTS
 from tcprof.finish import finish
 from tcprof_core import files
@@ -87,7 +87,7 @@ def egress(
         dry_run.show(specs, access)
         return
     folder = flame_dir or (Path("egress-flames") if flame else None)
-    settings = workflow.EgressSettings(
+    settings = engine.EgressSettings(
         filters=listed(filters) or FILTERS,
         cidrs=[amount(item, "--cidrs") for item in listed(cidrs)],
         cidr_file=cidr_file,
@@ -110,8 +110,8 @@ def egress(
         files.check_writable(path, overwrite=outputs.force)
     result = finish(
         outputs,
-        lambda: shown or workflow.egress(specs, settings, access, announce=terminal.note),
-        lambda found: present(found, graphs),
+        lambda: shown or engine.egress(specs, settings, access, announce=terminal.note),
+        lambda result: present(result, graphs),
     )
     if not shown:
         traffic_options.end_if_failed(result)
@@ -121,6 +121,10 @@ def _graph_paths(folder: Path, kernels: Sequence[str], filters: Sequence[str]) -
     """By kernel and filter. With several kernels, each has a folder of its own."""
     paths: dict[tuple[str, str], Path] = {}
     for number, kernel in enumerate(kernels, 1):
-        own = folder / f"{number}-{re.sub(r'[^A-Za-z0-9.=]+', '-', kernel)[-80:]}" if kernels[1:] else folder
+        own = (
+            folder / f"{number}-{re.sub(r'[^A-Za-z0-9.=]+', '-', kernel)[-80:]}"
+            if len(kernels) > 1
+            else folder
+        )
         paths |= {(kernel, name): own / f"{name}.svg" for name in filters if name in FILTERS}
     return paths

@@ -31,12 +31,12 @@ def impact(
     Example:
       tcprof impact --saving 20ns --calls 4 --rate 754Mpps
     """
-    from tcprof.engine import impact as workflow
+    from tcprof.engine import impact as engine
     from tcprof_analyze.calls.impact import parse_ns, parse_rate
     from tcprof_analyze.present import comparison
 
     ns = None if saving is None else parse_ns(saving)
-    result = workflow.impact(calls, parse_rate(rate), saving_ns=ns, results=results or (), shape=shape)
+    result = engine.impact(calls, parse_rate(rate), saving_ns=ns, results=results or (), shape=shape)
     show(
         Presentation(lambda: result, lambda: comparison.impact_blocks(result), result.warnings), Outputs(json)
     )

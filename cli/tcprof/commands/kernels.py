@@ -68,7 +68,7 @@ def fetch(
     outcomes = kernels.fetch(names, refresh=refresh)
     fetched = [outcome.value for outcome in outcomes if outcome.value]
     failed = [outcome for outcome in outcomes if outcome.error]
-    errors = {each.spec: str(each.error) for each in failed}
+    errors = {outcome.spec: str(outcome.error) for outcome in failed}
     _show(context, json, {"fetched": fetched, "failed": errors}, [_cached(fetched)])
     for outcome in failed[:-1]:
         assert outcome.error
@@ -116,14 +116,16 @@ def _show(context: typer.Context, json: bool, document: object, blocks: Iterable
 
 
 def _inventory(inventory: kernels.Inventory) -> Iterator[Block]:
-    rows = [(each.name, each.release, ", ".join(each.shapes)) for each in inventory.shipped]
+    rows = [
+        (recording.name, recording.release, ", ".join(recording.shapes)) for recording in inventory.shipped
+    ]
     yield Heading("Shipped recordings, which can be diffed and replayed but not booted")
     yield Table(("kernel", "release", "shapes"), (), rows)
     yield from (Text(f"Shipped traces of a load balancer: {', '.join(inventory.traces)}."), Gap())
     # A path is not wrapped, so that it can be copied.
     yield Preformatted(lambda width: [Span(f"Cached in {inventory.cache}", Tone.STRONG)])
     yield _cached(inventory.cached) if inventory.cached else Text("nothing yet")
-    cached = {each.name for each in inventory.cached}
+    cached = {entry.name for entry in inventory.cached}
     others = [name for name in resolve.DEBIAN_NAMES if name not in cached]
     yield Gap()
     yield Text(f"Fetched on first use: {', '.join([*others, 'mainline:vX.Y'])}.")

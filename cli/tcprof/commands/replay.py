@@ -48,7 +48,7 @@ def replay(
       tcprof replay balancer-6.1 balancer-6.12
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
-    from tcprof.engine import replay as workflow
+    from tcprof.engine import replay as engine
     from tcprof_core.documents.measurement import Measurement, parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
@@ -74,7 +74,7 @@ def replay(
 
     def work() -> Measurement:
         shapes, own = shapes_or_object(shape, choice)
-        return workflow.replay(
+        return engine.replay(
             specs, own, shapes=shapes, depths=chosen, budget_s=budget, ssbd=ssbd, cpu_id=cpu_id, access=access
         )
 

@@ -35,13 +35,13 @@ def report(
       tcprof report tcprof-v5.9-v5.10
       tcprof report tcprof-v5.9-v5.10 --format md
     """
-    from tcprof.engine import report as workflow
+    from tcprof.engine import report as engine
 
     if output:
         files.check_writable(output, overwrite=force)
-    built = workflow.load(folder)
+    built = engine.load(folder)
     path = output or folder / ("report.html" if format == "html" else "report.md")
-    workflow.write(built, path, format, overwrite=force or not output)
+    engine.write(built, path, format, overwrite=force or not output)
     show_report(built, [path], json=json, format=format)
 
 

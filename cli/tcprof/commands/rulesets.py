@@ -59,7 +59,7 @@ def rulesets(
       sudo tcprof rulesets --plot rulesets.svg
       sudo tcprof rulesets --rulesets 8 --rules 10 --keys indirect --pcap edge.pcap
     """
-    from tcprof.engine import rulesets as workflow
+    from tcprof.engine import rulesets as engine
     from tcprof_analyze.present.rulesets import failures, present
 
     specs = kernels or ["host"]
@@ -68,9 +68,9 @@ def rulesets(
         return
     shown = traffic_options.saved_result(context, specs, RulesetsResult)
     work = functools.partial(
-        workflow.rulesets,
+        engine.rulesets,
         specs,
-        workflow.cases_for(count, rules),
+        engine.cases_for(count, rules),
         keys=keys.value,
         seed=seed,
         pcap=pcap,

@@ -59,15 +59,15 @@ def run(
       tcprof run host --shape direct,indirect -o host.json --plot host.svg
     """
     from tcprof.engine import open, workloads
-    from tcprof.engine import run as workflow
+    from tcprof.engine import run as engine
 
     specs = kernels or ["host"]
-    shown = {spec: found for spec in specs if (found := inputs.document(spec, Measurement))}
+    shown = {spec: earlier for spec in specs if (earlier := inputs.document(spec, Measurement))}
     for spec, measurement in shown.items():
         open.require_sound(measurement, spec)
     live = [spec for spec in specs if spec not in shown]
     if jit == "off":
-        live = [workflow.without_jit(spec, access) for spec in live]
+        live = [engine.without_jit(spec, access) for spec in live]
     if access.dry_run:
         dry_run.show(live, access, choice)
         return
@@ -78,8 +78,8 @@ def run(
         _refuse(timing, f"{selector} only watches a program")
         if shown or len(live) != 1:
             raise BadInput(f"{selector} is a program of one running kernel", "Name host, or one ssh:// host.")
-        seconds = workflow.DEFAULT_DURATION_S if duration is None else duration
-        finish(outputs, lambda: workflow.watch(live[0], selector, seconds, method, access), outputs.present)
+        seconds = engine.DEFAULT_DURATION_S if duration is None else duration
+        finish(outputs, lambda: engine.watch(live[0], selector, seconds, method, access), outputs.present)
         return
 
     _refuse({"--duration": duration}, "no program is being watched: --budget sets how long a run takes")
@@ -87,7 +87,7 @@ def run(
         _refuse(timing, "a saved result is shown as it was measured")
         finish(outputs, lambda: merge(shown), outputs.present)
         return
-    settings = workflow.RunSettings(depths, method, budget, cpu_id)
+    settings = engine.RunSettings(depths, method, budget, cpu_id)
     _measure(live, workloads.choose(shape, choice), settings, access, outputs, shown)
 
 
@@ -105,9 +105,9 @@ def _measure(
     outputs: CostOutputs,
     earlier: Mapping[str, Measurement],
 ) -> None:
-    from tcprof.engine import run as workflow
+    from tcprof.engine import run as engine
 
-    asked = workflow.request(specs, workloads, settings, access)
+    asked = engine.request(specs, workloads, settings, access)
     outputs.check_depth(asked["depths"])
     resume = _resumable(outputs, asked)
     # A run that went on without some hosts has written its plot and its CSV before.
@@ -117,11 +117,11 @@ def _measure(
     def work() -> Measurement:
         if resume:
             terminal.note(f"resuming {outputs.output}, which holds {len(resume.series[-1].rounds)} rounds")
-        now = workflow.run(specs, workloads, settings, access, resume=resume, checkpoint=checkpoint.save)
+        now = engine.run(specs, workloads, settings, access, resume=resume, checkpoint=checkpoint.save)
         return merge({**earlier, "now": now})
 
     whole = finish(outputs, work, outputs.present, checkpoint=checkpoint)
-    if any(each.kernel in specs for each in whole.failures):
+    if any(failure.kernel in specs for failure in whole.failures):
         raise typer.Exit(CannotMeasure.exit_status)
 
 
@@ -129,12 +129,12 @@ def _resumable(outputs: Outputs, asked: dict[str, object]) -> Measurement | None
     """The interrupted run of this same request that -o names, if it names one."""
 
     path: Path | None = outputs.output
-    found = inputs.document(str(path.absolute()), Measurement) if path and not outputs.force else None
-    if found is None or found.complete or not found.series:
+    interrupted = inputs.document(str(path.absolute()), Measurement) if path and not outputs.force else None
+    if interrupted is None or interrupted.complete or not interrupted.series:
         return None
-    if changed := [key for key, value in asked.items() if found.request.get(key) != value]:
+    if changed := [key for key, value in asked.items() if interrupted.request.get(key) != value]:
         raise BadInput(
             f"{path} holds an interrupted run of another request: its {changed[0]!r} differs",
             "Repeat its own command to resume it, choose another path, or add --force to replace it.",
         )
-    return found
+    return interrupted

@@ -48,7 +48,7 @@ def trace(
       tcprof trace debian:bookworm debian:trixie --object prog.o --packet frame.hex
       tcprof trace debian:trixie --baseline old.o --object new.o
     """
-    from tcprof.engine import trace as workflow
+    from tcprof.engine import trace as engine
     from tcprof.engine.sources import Source
     from tcprof_analyze.present.trace import present
 
@@ -60,7 +60,7 @@ def trace(
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)
-    traces = workflow.from_options(kernels, choice, access, baseline=baseline, first_packet=first_packet)
+    traces = engine.from_options(kernels, choice, access, baseline=baseline, first_packet=first_packet)
     for path, made in zip(paths, traces, strict=False):
         outputs.write(path, saved.encode(made), "saved")
     show(present(traces, full=full), outputs)

@@ -33,8 +33,8 @@ _FACTORS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 def amount(text: str, option: str) -> int:
     """A whole number such as 2500, 2.5k or 1e6."""
-    found = _AMOUNT.fullmatch(text.strip())
-    value = Decimal(found[1].replace("_", "")) * _FACTORS[found[2].lower()] if found else None
+    match = _AMOUNT.fullmatch(text.strip())
+    value = Decimal(match[1].replace("_", "")) * _FACTORS[match[2].lower()] if match else None
     if value is None or value != int(value):
         raise BadInput(
             f"{option} cannot take {text!r}",

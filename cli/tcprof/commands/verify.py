@@ -25,13 +25,13 @@ def verify(kernel: options.Kernel = "host", *, outputs: groups.Printed, access: 
       tcprof verify ~/linux
       tcprof verify v5.10
     """
-    from tcprof.engine import verify as workflow
+    from tcprof.engine import verify as engine
     from tcprof_analyze.present import verification
 
     if access.dry_run:
         dry_run.show([kernel], access)
         return
-    result = workflow.verify(kernel, access)
+    result = engine.verify(kernel, access)
     show(verification.present(result), outputs)
     if result.broken:
         raise typer.Exit(BrokenKernel.exit_status)

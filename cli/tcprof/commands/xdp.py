@@ -6,7 +6,7 @@ import typer
 
 from tcprof import terminal
 from tcprof.commands import dry_run, groups, options, traffic_options
-from tcprof.engine import xdp as workflow
+from tcprof.engine import xdp as engine
 from tcprof.engine.xdp import DEFAULTS
 from tcprof.finish import finish
 from tcprof_core.documents.xdp import XdpResult
@@ -56,7 +56,7 @@ def xdp(
     if access.dry_run:
         dry_run.show(specs, access)
         return
-    settings = workflow.XdpSettings(
+    settings = engine.XdpSettings(
         rulesets=rulesets,
         rules=rules,
         keys=keys.lower(),
@@ -70,7 +70,7 @@ def xdp(
     )
     shown = traffic_options.saved_result(context, specs, XdpResult)
     result = finish(
-        outputs, lambda: shown or workflow.xdp(specs, settings, access, announce=terminal.note), present
+        outputs, lambda: shown or engine.xdp(specs, settings, access, announce=terminal.note), present
     )
     if not shown:
         traffic_options.end_if_failed(result)

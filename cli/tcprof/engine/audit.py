@@ -1,8 +1,12 @@
-"""`audit`: the tail calls of an object or a loaded program, as one kernel compiled them."""
+"""`audit`: the tail calls of an object or a loaded program, as one kernel compiled them.
+
+Replay and sampling are imported only when they are asked for, since they are slow to import.
+"""
 
 from collections.abc import Sequence
 
 from tcprof.engine import resolve, workloads
+from tcprof.engine.run import check_seconds
 from tcprof_analyze.calls import time_split
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.objects.loaded import Selector
@@ -32,8 +36,6 @@ def audit(
     `cost` replays the reference chain on this CPU. `duration` samples the chain with perf for that many
     seconds: a loaded one at its own work, and an object in test runs. `allow_indirect` marks known sites.
     """
-    from tcprof.engine.run import check_seconds
-
     check_seconds("--duration", duration)
     kernel = resolve.runnable(spec, access)
     target = subject if isinstance(subject, Selector) else _workload(subject, runs=duration is not None)

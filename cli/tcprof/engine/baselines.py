@@ -34,13 +34,13 @@ def workloads(
     first = series[0]
     if not first.kernel_build:
         raise CannotRepeat("it does not say which build of the kernel it timed")
-    found = [_own_object(saved, choice)] if first.shape == OBJECT else list(map(_reference_chain, series))
+    repeated = [_own_object(saved, choice)] if first.shape == OBJECT else list(map(_reference_chain, series))
     with kernel.start(Needs()) as machine:
         if fact := measure.changed_fact(first, machine, ("cmdline", "store_bypass")):
             raise CannotRepeat(f"the machine's {fact} has changed")
         if first.kernel_build != measure.kernel_build(machine):
             raise CannotRepeat("it is of another build of the kernel")
-    return found
+    return repeated
 
 
 def _reference_chain(series: Series) -> Workload:
@@ -61,10 +61,10 @@ def _own_object(saved: Measurement, choice: ObjectChoice) -> Workload:
     with tempfile.TemporaryDirectory(prefix="tcprof-baseline-") as folder:
         paths = []
         try:
-            for number, each in enumerate(saved.objects):
-                paths.append(Path(folder, str(number), each.name))
+            for number, kept in enumerate(saved.objects):
+                paths.append(Path(folder, str(number), kept.name))
                 paths[-1].parent.mkdir()
-                paths[-1].write_bytes(each.content())
+                paths[-1].write_bytes(kept.content())
             workload = from_object(dataclasses.replace(setup.resolve(choice), object=paths, setup=None))
         except BadInput as error:
             reason = re.sub(rf"{re.escape(folder)}/\d+/", "", error.message)

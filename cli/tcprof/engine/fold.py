@@ -67,6 +67,6 @@ def for_drawing(specs: Sequence[str], runs: Sequence[int], events: Sequence[str]
         if runs:
             profile.runs = runs[index]
         if profiles and profiles[0].events[0] in profile.events:
-            profile.events.sort(key=lambda each: each != profiles[0].events[0])
+            profile.events.sort(key=lambda event: event != profiles[0].events[0])
         profiles.append(profile)
     return profiles

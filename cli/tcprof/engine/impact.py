@@ -36,7 +36,9 @@ def impact(
         )
     report = compare.compare(results[0], results[1] if len(results) > 1 else None)
     if report.broken:
-        raise BrokenKernel(next(each.verification for each in report.kernels if each.verification.broken))
+        raise BrokenKernel(
+            next(kernel.verification for kernel in report.kernels if kernel.verification.broken)
+        )
     saving, source = saving_per_call(report, None if shape is None else chain.parse_shapes([shape])[0])
-    found = analysis.impact(saving, calls_per_packet, packets_per_s)
-    return replace(found, source=source, warnings=report.warnings)
+    cores = analysis.impact(saving, calls_per_packet, packets_per_s)
+    return replace(cores, source=source, warnings=report.warnings)

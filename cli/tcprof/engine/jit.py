@@ -65,24 +65,26 @@ def diff_jit(
     left, right = _recordings([a, b], workloads, access)
     is_long = left.is_large or right.is_large
     with progress.if_long(f"comparing {left.name} and {right.name}", is_long, total=2) as advance:
-        found = diff(left, right, shape=shape, site=site)
+        changes = diff(left, right, shape=shape, site=site)
         advance(1)
         if is_long:
             # Alignment waits until it is asked for, and must not wait until the bar is gone.
-            _ = [each.alike for each in found.shapes.values()]
-    return found
+            _ = [shape_diff.alike for shape_diff in changes.shapes.values()]
+    return changes
 
 
-def verified(found: Diff) -> list[Verification]:
-    """Quickly: shipped recordings are left out, and one that its kernel checked is not replayed."""
+def verified(changes: Diff) -> list[Verification]:
+    """Check both sides quickly: leave shipped recordings out, and replay none that its kernel checked."""
     own = [
-        each for each in (found.a, found.b) if each.name not in shipped.names() and each.source != "imported"
+        recording
+        for recording in (changes.a, changes.b)
+        if recording.name not in shipped.names() and recording.source != "imported"
     ]
     if not own:
         return []
     from tcprof_jit.verify.verdict import verify
 
-    return [verify(each, replay=not each.verification) for each in own]
+    return [verify(recording, replay=not recording.verification) for recording in own]
 
 
 def _recordings(

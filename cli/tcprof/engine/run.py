@@ -11,6 +11,7 @@ from tcprof_bpf.objects import loaded
 from tcprof_bpf.workload import State, Workload
 from tcprof_core.documents.measurement import Measurement, SavedObject, parse_depths
 from tcprof_core.errors import BadInput
+from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Kernel
 from tcprof_profile.in_kernel import watch as watching
 from tcprof_profile.in_kernel.measure import RunSettings as RunSettings
@@ -35,8 +36,6 @@ def runnable(specs: Sequence[str], access: resolve.Access) -> list[Kernel]:
 
 def without_jit(spec: str, access: resolve.Access = resolve.DEFAULT_ACCESS) -> str:
     """The KERNEL argument for the same guest with its JIT off."""
-    from tcprof_kernels.guest.boot import Guest
-
     if not isinstance(resolve.runnable(spec, access), Guest):
         raise BadInput(
             f"--jit off would change a setting of {spec} that all its programs share",
@@ -103,11 +102,11 @@ def run(
 
 
 def _to_keep(workloads: Sequence[Workload]) -> list[SavedObject]:
-    objects = [each for workload in workloads for each in workload.objects]
-    fit = sum(len(each.original) for each in objects) <= SavedObject.LIMIT
+    objects = [source for workload in workloads for source in workload.objects]
+    fit = sum(len(source.original) for source in objects) <= SavedObject.LIMIT
     # A name that is not UTF-8 cannot be saved as it is.
-    names = [each.path.name.encode(errors="replace").decode() for each in objects]
-    return [SavedObject.of(name, each.original) for name, each in zip(names, objects, strict=True) if fit]
+    names = [source.path.name.encode(errors="replace").decode() for source in objects]
+    return [SavedObject.of(name, source.original) for name, source in zip(names, objects, strict=True) if fit]
 
 
 def watch(
