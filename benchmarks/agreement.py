@@ -28,7 +28,7 @@ PAIR = "v5.9", "v6.12"
 
 @contextmanager
 def other_core_busy() -> Iterator[None]:
-    """Replay takes the second CPU, so this takes the first."""
+    """Keep the first CPU busy. Replay takes the second."""
     cpu = str(min(os.sched_getaffinity(0)))
     with tools.spawn(["taskset", "-c", cpu, "sha256sum", "/dev/zero"]) as process:
         try:
@@ -37,10 +37,15 @@ def other_core_busy() -> Iterator[None]:
             process.kill()
 
 
-def verdicts(found: Explanation) -> str:
-    causes = [f"{each.hazard}{' (the cause)' * is_most(each.recovered_share)}" for each in found.findings]
-    cleared, untested = (sorted(each.hazard for each in listed) for listed in (found.cleared, found.untested))
-    return f"slower: {found.slower}; causes: {causes}; ruled out: {cleared}; untested: {untested}"
+def verdicts(explanation: Explanation) -> str:
+    causes = [
+        f"{finding.hazard}{' (the cause)' if is_most(finding.recovered_share) else ''}"
+        for finding in explanation.findings
+    ]
+    cleared, untested = (
+        sorted(suspect.hazard for suspect in listed) for listed in (explanation.cleared, explanation.untested)
+    )
+    return f"slower: {explanation.slower}; causes: {causes}; ruled out: {cleared}; untested: {untested}"
 
 
 def overlapping(pairs: Sequence[tuple[Estimate, Estimate]]) -> float:
@@ -48,7 +53,7 @@ def overlapping(pairs: Sequence[tuple[Estimate, Estimate]]) -> float:
 
 
 def report_agreement(name: str, gaps: Sequence[tuple[Estimate, Estimate]]) -> None:
-    """Two 95% intervals of one quantity overlap about 99 times in 100."""
+    """Report how often runs agree. Two 95% intervals of one quantity overlap about 99 times in 100."""
     every = [gap for pair in gaps for gap in pair]
     values = [gap.value for gap in every]
     margin = statistics.median(gap.margin for gap in every)
@@ -69,11 +74,11 @@ def main(runs: int) -> None:
     for _ in range(runs):
         for name, load in ("quiet", nullcontext), ("busy", other_core_busy):
             with load():
-                found = api.findings(api.explain(*PAIR))
+                explanation = api.findings(api.explain(*PAIR))
                 [compared] = within(api.replay(PAIR), "the replay").comparisons
-            assert found.costs
-            gaps[name].append((found.costs.gap_ns, compared.difference))
-            seen[verdicts(found)] += 1
+            assert explanation.costs
+            gaps[name].append((explanation.costs.gap_ns, compared.difference))
+            seen[verdicts(explanation)] += 1
             explained, replayed = map(with_margin, gaps[name][-1])
             print(f"{name}: explain {explained}, replay {replayed}", flush=True)
     for name, pairs in (*gaps.items(), ("both", [*gaps["quiet"], *gaps["busy"]])):
@@ -82,12 +87,11 @@ def main(runs: int) -> None:
         print(f"{count} times: {said}")
     report("different sets of verdicts", len(seen), at_most=1)
 
-    named = [
-        text for each in api.findings(api.explain("v5.9", "v5.10")).findings[:1] for text in each.instructions
-    ]
+    findings = api.findings(api.explain("v5.9", "v5.10")).findings
+    named = findings[0].instructions if findings else []
     blamed = annotate.instruction_changes(flame.profile("v5.9"), flame.profile("v5.10"))[0].text
     report(f"flame blames `{blamed}`; explain names it too", blamed in named, at_least=1)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10)

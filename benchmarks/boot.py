@@ -1,4 +1,4 @@
-"""Recording a guest, against a bare boot and power-off of the same kernel.
+"""Time the recording of a guest against a bare boot and power-off of the same kernel.
 
 The plain bare boot has a usual kernel command line. The tuned one has tcprof's own, which boots sooner.
 """
@@ -23,7 +23,7 @@ PLAIN_COMMAND_LINE = "console=ttyS0 quiet panic=-1 rdinit=/bin/sh -- /init"
 
 
 def bare_command(spec: str, folder: Path, files: Mapping[str, Path] | None = None) -> list[str]:
-    """QEMU's command for a guest that only powers off, unless `files` has another /init."""
+    """Return QEMU's command for a guest that only powers off, unless `files` has another /init."""
     guest = resolve.runnable(spec)
     assert isinstance(guest, Guest)
     with (folder / "initramfs").open("wb") as stream:

@@ -1,4 +1,4 @@
-"""The main job against a bare Python start, and diff-jit's growth with the size of an image.
+"""Time the main job against a bare Python start, and diff-jit's growth with the size of an image.
 
 `--against TCPROF` also times another installation on the 275 kB images, and `--limit` takes the memory of the
 largest dumps that are accepted. Each adds about a minute.
@@ -17,7 +17,8 @@ BODY = bytes.fromhex("4883c701 48897df8 488b4df8 48c1e903")
 
 
 def image(kernel: str, sites: int, body: bytes = BODY * 60) -> bytes:
-    """That kernel's link1, with its site repeated between stretches of body."""
+    """Build an image from that kernel's link1, with its site repeated between stretches of body."""
+    # These come late, since the size of this process counts towards a child's peak memory.
     from tcprof_jit.image import shipped
     from tcprof_jit.image.path import call_path
 
@@ -28,7 +29,7 @@ def image(kernel: str, sites: int, body: bytes = BODY * 60) -> bytes:
 
 
 def diffed(folder: str, body: bytes, *options: str, tcprof: str = TCPROF) -> tuple[float, float]:
-    """The seconds and megabytes of a diff whose one path leads through all of `body`."""
+    """Measure the seconds and megabytes of a diff whose one path leads through all of `body`."""
     files = [Path(folder, kernel) for kernel in ("v5.9", "v5.10")]
     for file in files:
         file.write_bytes(image(file.name, 1, body))

@@ -1,4 +1,4 @@
-"""`tcprof flame` against inferno on 200,000 distinct stacks, and on a tenth of them.
+"""Time `tcprof flame` against inferno on 200,000 distinct stacks, and on a tenth of them.
 
 inferno comes from `cargo install inferno`. It only draws: tcprof also writes the folded stacks and a table.
 """
@@ -20,7 +20,7 @@ _NAMES = [f"{('tcp', 'ip', 'sk', 'dev')[n % 4]}_function_{n}" for n in range(300
 
 
 def stacks(count: int, *, spread: float) -> Iterator[list[str]]:
-    """Walks of 8 to 24 calls. A function has a few usual callees, and `spread` says how few."""
+    """Generate stacks of 8 to 24 calls. A function has a few usual callees, and `spread` says how few."""
     rng = random.Random(1)
     seen = set()
     while len(seen) < count:
@@ -29,7 +29,7 @@ def stacks(count: int, *, spread: float) -> Iterator[list[str]]:
             path.append((31 * path[-1] + 1 + int(rng.expovariate(1 / spread))) % len(_NAMES))
         if (key := hash(tuple(path))) not in seen:
             seen.add(key)
-            yield [_NAMES[each] for each in path]
+            yield [_NAMES[index] for index in path]
 
 
 def write_folded(path: Path, count: int, *, spread: float) -> Path:

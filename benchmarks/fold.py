@@ -1,4 +1,4 @@
-"""`tcprof fold` against inferno on a real profile of the chain, and its memory.
+"""Time `tcprof fold` against inferno on a real profile of the chain, and measure its memory.
 
 Needs root, and 1.5 GB in the temporary folder.
 inferno comes from `cargo install inferno`. FlameGraph's stackcollapse-perf.pl is timed too if it is on PATH.
@@ -64,7 +64,7 @@ def speed(text: Path) -> None:
 
 
 def unrepeated(count: int, *, distinct: int) -> Iterator[str]:
-    """Samples that all differ in an address, and fold to `distinct` stacks."""
+    """Generate samples that all differ in an address, and that fold to `distinct` stacks."""
     callers = "".join(f"\t{0x400000 + level:16x} caller_{level}+0x10 (/usr/bin/app)\n" for level in range(9))
     for n in range(count):
         leaf = f"\t{n:16x} leaf_{n % distinct}+0x{n:x} (/usr/bin/app)\n"

@@ -1,4 +1,4 @@
-"""What the benchmarks share. Each prints ratios measured in one run, because machines differ."""
+"""Helpers for the benchmarks. Each benchmark prints ratios measured in one run, because machines differ."""
 
 import os
 import statistics
@@ -16,7 +16,7 @@ Argv = Sequence[str | Path]
 
 
 def wall_time(argv: Argv, *, runs: int = 1) -> float:
-    """The median seconds that a command takes."""
+    """Run a command, and return the median of the seconds that it takes."""
     times = []
     for _ in range(runs):
         start = time.perf_counter()
@@ -26,7 +26,7 @@ def wall_time(argv: Argv, *, runs: int = 1) -> float:
 
 
 def peak_memory_mb(argv: Argv) -> float:
-    """The largest resident size of a command or any child that it waited for.
+    """Run a command, and return the largest resident size of it or of any child that it waited for.
 
     Linux counts the caller's own size at the moment of the fork too, so call this while that is small.
     """

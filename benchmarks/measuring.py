@@ -1,4 +1,4 @@
-"""A default `tcprof run` against the published method: its time, and its slope. Needs root."""
+"""Compare a default `tcprof run` with the published method, in time and in slope. Needs root."""
 
 import itertools
 import json
@@ -33,18 +33,18 @@ Curve = dict[int, float]
 
 
 def entry_id(pid: int) -> int:
-    """The id of link0, once the runner has loaded all the links."""
+    """Wait until the runner has loaded all the links, and return the id of link0."""
     ids: list[str] = []
     while len(ids) <= chain.MAX_DEPTH:
         time.sleep(0.05)
         with suppress(FileNotFoundError):
-            text = "".join(each.read_text() for each in Path(f"/proc/{pid}/fdinfo").iterdir())
+            text = "".join(info.read_text() for info in Path(f"/proc/{pid}/fdinfo").iterdir())
             ids = re.findall(r"prog_id:\s*(\d+)", text)
     return min(map(int, ids))
 
 
 class Sweeps(rounds.Instrument[Curve]):
-    """`bpftool prog run` at each depth of a fresh load, and tcprof's own timing just before or after it.
+    """Times each depth of a fresh load with `bpftool prog run`, and with tcprof just before or after.
 
     A sweep goes up through the depths, so any drift of the machine enters its slope. Only a curve that is
     timed in step with it has the same drift.
@@ -96,11 +96,10 @@ def main() -> None:
         sweeps = Sweeps(machine, direct, packet)
         rounds.measure([sweeps], BUDGET_S, "timing")
 
-    found = difference(*([estimates.slope(each) for each in curves] for curves in sweeps.kept), paired=True)
-    print(
-        f"{len(sweeps.ours)} sweeps: bpftool {with_margin(found.a)}, tcprof {with_margin(found.b)} ns a call"
-    )
-    gap = found.relative
+    slopes = difference(*(list(map(estimates.slope, curves)) for curves in sweeps.kept), paired=True)
+    theirs, ours = with_margin(slopes.a), with_margin(slopes.b)
+    print(f"{len(sweeps.ours)} sweeps: bpftool {theirs}, tcprof {ours} ns a call")
+    gap = slopes.relative
     report(f"gap between the slopes in step, {percent_range(gap)}, %", 100 * abs(gap.value), at_most=5)
 
     run_ns = statistics.fmean(ns for curve in sweeps.theirs for ns in curve.values())

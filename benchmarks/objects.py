@@ -1,7 +1,7 @@
-"""`audit` and `run` on an object of 100 sites, against a bare boot that loads it with libbpf.
+"""Time `audit` and `run` on an object of 100 sites, against a bare boot that loads it with libbpf.
 
-The boot has a usual kernel command line. The object is built twice: with programs that the verifier is
-through at once, and with programs of about 1,200 instructions, as a real datapath has.
+The boot has a usual kernel command line. The object is built twice: with programs that the verifier
+passes at once, and with programs of about 1,200 instructions, as a real datapath has.
 """
 
 import json
@@ -25,7 +25,7 @@ LOOKUPS = {"small programs": 1, "large programs": 100}
 
 
 def first_timing(argv: Argv) -> float:
-    """The seconds until `run` has timed every depth once, which it has when its pilot ends."""
+    """Measure the seconds until `run` has timed every depth once, which is when its pilot ends."""
     start = time.perf_counter()
     with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr

@@ -1,4 +1,4 @@
-"""The speed targets of `rulesets`, `audit` and reading captures. Needs root."""
+"""Check the speed targets of `rulesets`, `audit` and reading captures. Needs root."""
 
 import math
 import os
@@ -15,7 +15,7 @@ WIDE = Path(__file__).with_name("wide.bpf.c")
 
 
 def rulesets_against_run(folder: Path) -> None:
-    """Each starts with an empty cache, so that compiling is part of the time."""
+    """Time both commands from an empty cache, so that compiling is part of the time."""
     times = {}
     for command in ("run", "rulesets"):
         times[command] = wall_time(["env", f"TCPROF_CACHE={folder / command}", TCPROF, command, "host"])
@@ -23,7 +23,7 @@ def rulesets_against_run(folder: Path) -> None:
 
 
 def audit_growth() -> None:
-    """Noise only adds, so each size keeps its best time. Quadratic growth would give a ratio over 3."""
+    """Time `audit` by size, and keep the best as noise only adds. Quadratic growth gives a ratio over 3."""
     objects = {count: build.compile_bpf(WIDE, [f"-DPROGRAMS_{count}"]) for count in (10, 200, 500)}
     times = dict.fromkeys(objects, math.inf)
     for _ in range(7):
@@ -37,7 +37,7 @@ def audit_growth() -> None:
 
 def write_capture(path: Path, count: int) -> Path:
     packets = frames.traffic(1000, seed=1)
-    thousand = b"".join(struct.pack("<4I", 0, 0, len(each), len(each)) + each for each in packets)
+    thousand = b"".join(struct.pack("<4I", 0, 0, len(packet), len(packet)) + packet for packet in packets)
     with path.open("wb") as stream:
         stream.write(struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
         for _ in range(count // 1000):

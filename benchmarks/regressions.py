@@ -1,4 +1,4 @@
-"""How often `check` raises a false alarm, passes outright, and catches a slowdown of 15%. Needs root.
+"""Count how often `check` raises a false alarm, passes outright, and catches a 15% slowdown. Needs root.
 
 Usage: regressions.py [CHECKS]. That many of each kind, 20 by default, take about 3 minutes.
 """
@@ -19,9 +19,9 @@ from tcprof_analyze.regressions.gates import Judgement, Verdict
 from tcprof_bpf import build
 from tcprof_core import saved
 
-#: Lookups and salt. The unchanged build has other bytes than the old one, and does the same work.
+#: Each build's lookups and salt. The unchanged one has other bytes than the old, but the same work.
 BUILDS = {"old": (40, 1), "unchanged": (40, 2), "slower": (46, 1)}
-#: For results that are only compared as they were saved. More rounds would not remove their drift.
+#: Settings for results that are only compared as saved. More rounds would not remove their drift.
 SHORT = run.RunSettings(depths="2", budget_s=0.5)
 
 
@@ -29,11 +29,11 @@ def figures(name: str, judge: Callable[[str, int], Judgement], count: int, *, ta
     start = time.monotonic()
     same, slower = zip(*((judge("unchanged", n), judge("slower", n)) for n in range(count)), strict=True)
     each_s = (time.monotonic() - start) / (2 * count)
-    change = statistics.fmean(each.change.value for each in slower if each.change)
+    change = statistics.fmean(judged.change.value for judged in slower if judged.change)
     print(f"{name}: {count} checks of each kind, of {each_s:.1f} s; the slowdown measures {change:+.1%}")
 
-    def share(found: Sequence[Judgement], verdict: Verdict) -> float:
-        return 100 * statistics.fmean(each.verdict is verdict for each in found)
+    def share(judgements: Sequence[Judgement], verdict: Verdict) -> float:
+        return 100 * statistics.fmean(judged.verdict is verdict for judged in judgements)
 
     report("  false alarms, %", share(same, Verdict.REGRESSION), at_most=5)
     report(
@@ -71,10 +71,10 @@ def main(count: int, folder: Path) -> None:
         targets=False,
     )
     saved.save(folder / "host.json", run.run(["host"], settings=run.RunSettings(budget_s=1)))
-    found = Counter(str(check(str(folder / "host.json")).checks[0].verdict) for _ in range(1 + count // 5))
-    print(f"the host's reference chain against a saved run of it: {dict(found)}")
+    verdicts = Counter(str(check(str(folder / "host.json")).checks[0].verdict) for _ in range(1 + count // 5))
+    print(f"the host's reference chain against a saved run of it: {dict(verdicts)}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(int(sys.argv[1]) if sys.argv[1:] else 20, Path(scratch))
+        main(int(sys.argv[1]) if len(sys.argv) > 1 else 20, Path(scratch))

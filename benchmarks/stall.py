@@ -1,4 +1,4 @@
-"""Takes apart the edit that explain makes to v5.10, which both moves the counter and widens its store."""
+"""Take apart the edit that explain makes to v5.10, which both moves the counter and widens its store."""
 
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_core.estimates import drifting_mean
@@ -22,19 +22,22 @@ EDITS = {
 def main() -> None:
     original = series.prove(shipped.load("v5.10"), "direct")
     chain = original.chain
-    texts = {Place(each.index, op.label): text.text(op.line) for each in chain.routines for op in each.filled}
+    texts = {
+        Place(routine.index, op.label): text.text(op.line)
+        for routine in chain.routines
+        for op in routine.filled
+    }
     family = []
     for edit in EDITS.values():
         changes = {place: [new_op(new) for new in edit[old]] for place, old in texts.items() if old in edit}
         family.append(proof.prove_in(chain.edited(changes), original.surroundings))
         proof.trace_loop(family[-1])
     conditions = Conditions(subjects.choose_cpu(None))
-    timed = [subjects.Subject(each, range(1, chain.depth + 1), conditions) for each in family]
+    timed = [subjects.Subject(variant, range(1, chain.depth + 1), conditions) for variant in family]
     rounds.measure(timed, 5, "timing")
     for name, subject in zip(EDITS, timed, strict=True):
-        print(
-            f"{name:<40}{with_margin(drifting_mean([each.slope() for each in subject.rounds])):>14} ns a call"
-        )
+        per_call = drifting_mean([taken.slope() for taken in subject.rounds])
+        print(f"{name:<40}{with_margin(per_call):>14} ns a call")
 
 
 if __name__ == "__main__":

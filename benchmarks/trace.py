@@ -1,4 +1,4 @@
-"""What tracing 10,000 instructions adds to a trace of a few, against a bare boot, and ten times as many."""
+"""Time what 10,000 more instructions add to a trace, against a bare boot and against ten times as many."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from harness import TCPROF, Argv, peak_memory_mb, report, wall_time
 from tcprof_bpf import build
 
 SOURCE = Path(__file__).parents[1] / "bpf/tests/programs/traced.bpf.c"
-#: Of `lookups`, each about 145 instructions.
+#: The rounds of `lookups` to trace. Each is about 145 instructions.
 ROUNDS = 1, 70, 700
 
 
@@ -34,7 +34,7 @@ def main(kernel: str = "debian:bookworm") -> None:
         # While it traces, QEMU is the largest process, and its size does not depend on the trace.
         memory = [peak_memory_mb([TCPROF, "trace", path]) for path in paths]
         shown = subprocess.run([TCPROF, "trace", *paths, "--json"], capture_output=True, check=True).stdout
-        few, some, many = (each["instructions"] for each in json.loads(shown)["results"])
+        few, some, many = (result["instructions"] for result in json.loads(shown)["results"])
         size = paths[2].stat().st_size
         tuned = bare_command(kernel, Path(folder))
         plain_s, tuned_s = wall_time([*tuned[:-1], PLAIN_COMMAND_LINE]), wall_time(tuned)

@@ -1,4 +1,4 @@
-"""How well the replay of a trace agrees with the kernel, on the example balancer.
+"""Measure how well the replay of a trace agrees with the kernel, on the example balancer.
 
 Usage: trace_replay.py [KERNEL]. That kernel is traced, by default Debian's newest, and its replay is timed in
 the same rounds as test runs inside the host's kernel. The two are different builds, and may be different
@@ -40,13 +40,13 @@ def main(kernel: str = "debian:sid") -> None:
         bench = Bench(machine, [settled], {settled.shape: [settled.depth]}, "time", conditions.cpu_id)
         rounds.measure([bench, replayed], BUDGET_S, "timing both", least=16, answered=lambda: False)
         host = machine.facts
-    inside = [each.times()[settled.depth] for each in bench.kept[0]]
-    found = difference(inside, [each.slope() or 0 for each in replayed.rounds], paired=True)
-    assert found.relative
+    inside = [taken.times()[settled.depth] for taken in bench.kept[0]]
+    gap = difference(inside, [taken.slope() or 0 for taken in replayed.rounds], paired=True)
+    assert gap.relative
     print(f"{cpu_name(host)}, {len(inside)} rounds")
-    print(f"inside {host.release}: {with_margin(found.a)} ns")
-    print(f"replay of {trace.kernel.release}, {trace.kernel.guest_cpu}: {with_margin(found.b)} ns")
-    error = found.relative
+    print(f"inside {host.release}: {with_margin(gap.a)} ns")
+    print(f"replay of {trace.kernel.release}, {trace.kernel.guest_cpu}: {with_margin(gap.b)} ns")
+    error = gap.relative
     interval = f"{error.value:+.1%}, from {error.low:+.1%} to {error.high:+.1%}"
     report(f"replay against the kernel ({interval}), %", 100 * abs(error.value), at_most=20)
 

@@ -1,4 +1,4 @@
-"""How fast a million CIDRs load, in how much memory, and for how long the defaults send. Needs root."""
+"""Measure the time and memory to load a million CIDRs, and for how long the defaults send. Needs root."""
 
 import statistics
 import tempfile
@@ -14,7 +14,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "egress.json")
         options = ["--cidrs", "1M", "--rounds", "3", "--duration", "0.01", "-o", path]
-        # Before the imports below, which would count towards the child's size.
+        # Run this before the imports below, which would count towards the child's size.
         memory = peak_memory_mb([TCPROF, "egress", "--filters", ",".join(["ipset", *BPF_FILTERS]), *options])
 
         from tcprof.engine import egress, xdp
@@ -25,7 +25,10 @@ def main() -> None:
         (run,) = saved.load(path, EgressResult).runs
 
     # Each time runs from the list as text to the filter in force.
-    seconds = {each.filter: statistics.median(r.load_ns for r in each.rounds) / 1e9 for each in run.series}
+    seconds = {
+        series.filter: statistics.median(taken.load_ns for taken in series.rounds) / 1e9
+        for series in run.series
+    }
     report("ipset restore of 1,000,000 CIDRs, s", seconds["ipset"])
     for name in BPF_FILTERS:
         report(f"load into {name} / ipset restore", seconds[name] / seconds["ipset"], at_most=1)
