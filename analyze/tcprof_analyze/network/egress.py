@@ -1,4 +1,4 @@
-"""An `egress` result as estimates."""
+"""Summarize an `egress` result as estimates."""
 
 import re
 
@@ -9,7 +9,7 @@ from tcprof_core.documents.egress import METRICS, EgressResult, EgressRun, Egres
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.estimates import Estimate
 
-#: The three hooks, and then frames further in, for stacks that lost their outer part.
+#: The frames of a filter: the three hooks, and then inner frames for stacks that lost their outer part.
 _FILTER_FRAME = re.compile(
     r"(nf_hook_slow|tc_run|tcf_classify|__cgroup_bpf_run_filter_skb"
     r"|nft_do_chain|ipt_do_table|cls_bpf_classify|bpf:denylist)(\b|_)"
@@ -27,13 +27,13 @@ class FilterSummary(msgspec.Struct, kw_only=True):
     map_size: int | None
     map_fill: float | None
     rounds: int
-    #: UDP, as fast as the client can send.
+    #: The rate of UDP packets, sent as fast as the client can.
     packets_per_s: Estimate
     bits_per_s: Estimate
     #: The share of those packets that arrived, and that the iperf3 server was too slow to read.
     unread_share: float
     tcp_bits_per_s: Estimate
-    #: Of one CPU, at the fixed bandwidth. None if the client could not reach that, or spins.
+    #: The client's use of one CPU at the fixed bandwidth. None if it could not reach that, or spins.
     cpu_percent: Estimate | None
     paced_bits_per_s: Estimate
     round_trip_ns: Estimate
@@ -53,7 +53,7 @@ class RefusedList(msgspec.Struct, kw_only=True):
 
 
 def filter_share(profile: Profile) -> tuple[int, float | None]:
-    """How many samples a profile has, and the share that were inside the filter."""
+    """Return how many samples a profile has, and the share of them that were inside the filter."""
     drawn = [stack for stack in profile.stacks if stack.event == profile.events[0]]
     whole = sum(stack.weight for stack in drawn)
     inside = sum(stack.weight for stack in drawn if any(map(_FILTER_FRAME.match, stack.frames)))
@@ -61,9 +61,9 @@ def filter_share(profile: Profile) -> tuple[int, float | None]:
 
 
 def summarize_series(result: EgressResult, run: EgressRun, series: EgressSeries) -> FilterSummary:
-    """`series` must have a round."""
+    """Summarize one filter with one list. `series` must have at least one round."""
     rounds = series.rounds
-    means = {key: mean([metric.of(each) for each in rounds]) for key, metric in METRICS.items()}
+    means = {key: mean([metric.of(taken) for taken in rounds]) for key, metric in METRICS.items()}
     samples, share = filter_share(series.profile) if series.profile else (None, None)
     return FilterSummary(
         kernel=run.kernel,
@@ -75,13 +75,14 @@ def summarize_series(result: EgressResult, run: EgressRun, series: EgressSeries)
         map_fill=series.map_fill,
         rounds=len(rounds),
         packets_per_s=means["packets_per_s"],
-        bits_per_s=mean([each.udp.bits_per_s for each in rounds]),
-        unread_share=sum(each.udp.overflowed for each in rounds) / sum(each.udp.packets for each in rounds),
+        bits_per_s=mean([taken.udp.bits_per_s for taken in rounds]),
+        unread_share=sum(taken.udp.overflowed for taken in rounds)
+        / sum(taken.udp.packets for taken in rounds),
         tcp_bits_per_s=means["tcp_bits_per_s"],
         cpu_percent=means["cpu_percent"] if cpu_is_known(run, series, result.bandwidth) else None,
-        paced_bits_per_s=mean([each.paced.bits_per_s for each in rounds]),
+        paced_bits_per_s=mean([taken.paced.bits_per_s for taken in rounds]),
         round_trip_ns=means["round_trip_ns"],
-        load_s=mean([each.load_ns / 1e9 for each in rounds]),
+        load_s=mean([taken.load_ns / 1e9 for taken in rounds]),
         blocked=series.blocked,
         samples=samples,
         filter_share=share,
@@ -93,7 +94,7 @@ def summarize_run(result: EgressResult, run: EgressRun) -> list[FilterSummary]:
 
 
 def summarize(result: EgressResult) -> list[FilterSummary]:
-    return [each for run in result.runs for each in summarize_run(result, run)]
+    return [summary for run in result.runs for summary in summarize_run(result, run)]
 
 
 def not_loaded(result: EgressResult) -> list[RefusedList]:

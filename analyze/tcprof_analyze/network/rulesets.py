@@ -1,4 +1,4 @@
-"""A `rulesets` result as estimates."""
+"""Summarize a `rulesets` result as estimates."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from tcprof_core.estimates import Estimate, drifting_mean
 
 
 class Spread(msgspec.Struct, frozen=True):
-    """Of the ns per run of every packet that was timed."""
+    """The distribution of ns per run, over every packet that was timed."""
 
     mean: float
     p5: float
@@ -24,7 +24,7 @@ class Spread(msgspec.Struct, frozen=True):
 
 
 class RulesetsSummary(msgspec.Struct, kw_only=True):
-    """One entry of `results[]`."""
+    """One case on one kernel: an entry of `results[]`."""
 
     kernel: str
     release: str
@@ -39,7 +39,7 @@ class RulesetsSummary(msgspec.Struct, kw_only=True):
     rounds: int
     chained_ns: Estimate
     merged_ns: Estimate
-    #: None for a single ruleset, which makes no call.
+    #: The cost of one tail call. None for a single ruleset, which makes no call.
     ns_per_call: Estimate | None
     #: Whether the interval of `ns_per_call` lies above zero.
     call_visible: bool | None
@@ -58,14 +58,14 @@ class RulesetsSummary(msgspec.Struct, kw_only=True):
 
 
 def summarize(document: RulesetsResult) -> list[RulesetsSummary]:
-    """A result for each case that has two rounds or more."""
+    """Summarize each case that has two rounds or more."""
     return [_summarize(case) for case in document.cases if len(case.rounds) > 1]
 
 
 def _summarize(case: RulesetsCase) -> RulesetsSummary:
-    merged, chained = [each.merged_ns for each in case.rounds], [each.chained_ns for each in case.rounds]
-    found = difference(merged, chained, paired=True)
-    per_call = found.absolute.scaled(1 / (case.rulesets - 1)) if case.rulesets > 1 else None
+    merged, chained = [taken.merged_ns for taken in case.rounds], [taken.chained_ns for taken in case.rounds]
+    gap = difference(merged, chained, paired=True)
+    per_call = gap.absolute.scaled(1 / (case.rulesets - 1)) if case.rulesets > 1 else None
     all_rules = case.rulesets * case.rules
     return RulesetsSummary(
         kernel=case.kernel,
@@ -79,18 +79,18 @@ def _summarize(case: RulesetsCase) -> RulesetsSummary:
         kind=case.kind,
         seed=case.seed,
         rounds=len(case.rounds),
-        chained_ns=found.b,
-        merged_ns=found.a,
+        chained_ns=gap.b,
+        merged_ns=gap.a,
         ns_per_call=per_call,
         call_visible=per_call.low > 0 if per_call else None,
-        ns_per_rule=drifting_mean([(each.merged_ns - each.empty_ns) / all_rules for each in case.rounds]),
+        ns_per_rule=drifting_mean([(taken.merged_ns - taken.empty_ns) / all_rules for taken in case.rounds]),
         spread={
-            "chained": _spread([ns for each in case.rounds for ns in packet_times(each.chained)]),
-            "merged": _spread([ns for each in case.rounds for ns in packet_times(each.merged)]),
+            "chained": _spread([ns for taken in case.rounds for ns in packet_times(taken.chained)]),
+            "merged": _spread([ns for taken in case.rounds for ns in packet_times(taken.merged)]),
         },
         instructions=case.instructions,
         packets=case.packets,
-        timed_packets=len({number for each in case.rounds for number in each.packets}),
+        timed_packets=len({number for taken in case.rounds for number in taken.packets}),
         warnings=list(_warnings(case)),
     )
 

@@ -1,4 +1,4 @@
-"""What the summaries of `xdp` and `egress` share: estimates over rounds."""
+"""Estimate means over rounds, for the summaries of `xdp` and `egress`."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from tcprof_core.estimates import Estimate
 
 
 def mean(samples: Sequence[float]) -> Estimate:
-    """Of one or more rounds. One round, as Ctrl-C may leave, has no bounds: they are null in JSON."""
+    """Estimate the mean over rounds. One round, as Ctrl-C may leave, has no bounds: they are null in JSON."""
     if len(samples) == 1:
         return Estimate(samples[0], -math.inf, math.inf)
     return estimates.drifting_mean(samples)

@@ -1,4 +1,4 @@
-"""An `xdp` result as estimates."""
+"""Summarize an `xdp` result as estimates."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -21,7 +21,7 @@ class Bucket(msgspec.Struct):
 
 
 class PollTimes(msgspec.Struct, kw_only=True):
-    """Calls of veth_poll. A mean is None if no poll fell on its side of the threshold."""
+    """The durations of veth_poll's calls. A mean is None if no poll fell on its side of the threshold."""
 
     polls: int
     short_polls: int
@@ -42,10 +42,10 @@ class LayoutSummary(msgspec.Struct, kw_only=True):
     rounds: int
     packets_per_s: Estimate
     bits_per_s: Estimate
-    #: By method. None where it was unavailable.
+    #: The time of a packet by method, or None for a method that was unavailable.
     ns_per_packet: dict[str, Estimate | None]
     veth_poll: PollTimes | None
-    #: By the programs' own counters, over all of the timed runs.
+    #: Packets as the programs' own counters saw them, over all of the timed runs.
     entered: int
     passed: int
     dropped: int
@@ -57,10 +57,10 @@ class LayoutComparison(msgspec.Struct, kw_only=True):
 
     kernel: str
     emulated: bool
-    #: Chained less merged, and the p of a paired t-test.
+    #: Chained throughput less merged, and the p of a paired t-test.
     packets_per_s: Estimate
     p: float | None
-    #: The same as a share of merged. None if that cannot be told from zero.
+    #: That difference as a share of merged. None if merged cannot be told from zero.
     change: Estimate | None
     #: By method: chained less merged, over the calls in the chain.
     ns_per_call: dict[str, Estimate | None]
@@ -76,22 +76,22 @@ class LayoutComparison(msgspec.Struct, kw_only=True):
 
 
 def _layouts(run: XdpRun) -> dict[str, XdpSeries] | None:
-    """By name. None for a run that finished no round."""
-    found = {series.layout: series for series in run.series}
-    counts = {len(series.rounds) for series in found.values()}
-    return found if set(found) == set(LAYOUTS) and len(counts) == 1 and counts != {0} else None
+    """Index a run's series by layout. Return None for a run that finished no round."""
+    by_name = {series.layout: series for series in run.series}
+    counts = {len(series.rounds) for series in by_name.values()}
+    return by_name if set(by_name) == set(LAYOUTS) and len(counts) == 1 and counts != {0} else None
 
 
 def _summarize_series(run: XdpRun, series: XdpSeries) -> LayoutSummary:
-    trials = [trial for each in series.rounds for trial in each.trials.values()]
+    trials = [trial for taken in series.rounds for trial in taken.trials.values()]
     return LayoutSummary(
         kernel=run.kernel,
         release=run.machine.release,
         emulated=run.emulated,
         layout=series.layout,
         rounds=len(series.rounds),
-        packets_per_s=mean([each.flow.packets_per_s for each in series.rounds]),
-        bits_per_s=mean([each.flow.bits_per_s for each in series.rounds]),
+        packets_per_s=mean([taken.flow.packets_per_s for taken in series.rounds]),
+        bits_per_s=mean([taken.flow.bits_per_s for taken in series.rounds]),
         ns_per_packet={method: mean_or_none(series.ns_per_packet(method)) for method in METHODS},
         veth_poll=_poll_times(series),
         entered=sum(trial.entered for trial in trials),
@@ -102,8 +102,8 @@ def _summarize_series(run: XdpRun, series: XdpSeries) -> LayoutSummary:
 
 
 def _poll_times(series: XdpSeries) -> PollTimes | None:
-    trials = [each.trials["kprobes"] for each in series.rounds if "kprobes" in each.trials]
-    seen = [(t, t.polls, count) for t in trials if t.polls and (count := sum(t.polls.histogram))]
+    trials = [taken.trials["kprobes"] for taken in series.rounds if "kprobes" in taken.trials]
+    seen = [(trial, polls, n) for trial in trials if (polls := trial.polls) and (n := sum(polls.histogram))]
     if not seen:
         return None
     totals = [sum(column) for column in zip_longest(*(polls.histogram for _, polls, _ in seen), fillvalue=0)]
@@ -125,15 +125,15 @@ def _poll_times(series: XdpSeries) -> PollTimes | None:
 
 
 def _less(a: Sequence[float], b: Sequence[float]) -> list[float]:
-    """Round by round. Nothing, if a method missed a round on one side."""
+    """Subtract round by round. Return nothing if a method missed a round on one side."""
     return minus(a, b) if len(a) == len(b) else []
 
 
 def _slowdown(series: Sequence[XdpSeries], method: str) -> Estimate | None:
-    """An instrument costs the same with any layout, so each round takes the mean of all three."""
+    """Estimate what an instrument adds to a packet. That is alike for all layouts, so average the three."""
     added = []
-    for rounds in zip(*(each.rounds for each in series), strict=True):
-        if all(method in each.trials for each in rounds):
+    for rounds in zip(*(layout.rounds for layout in series), strict=True):
+        if all(method in taken.trials for taken in rounds):
             gaps = [1e9 / r.trials[method].flow.packets_per_s - 1e9 / r.flow.packets_per_s for r in rounds]
             added.append(sum(gaps) / len(gaps))
     return mean_or_none(added)
@@ -157,21 +157,21 @@ def _breakdown(chained: XdpSeries, merged: XdpSeries, empty: XdpSeries) -> dict[
 
 def _compare_layouts(result: XdpResult, run: XdpRun, series: dict[str, XdpSeries]) -> LayoutComparison:
     chained, merged, empty = series["chained"], series["merged"], series["empty"]
-    rates = [[each.flow.packets_per_s for each in side.rounds] for side in (merged, chained)]
-    found = difference(*rates, paired=True) if len(chained.rounds) > 1 else None
+    rates = [[taken.flow.packets_per_s for taken in side.rounds] for side in (merged, chained)]
+    gain = difference(*rates, paired=True) if len(chained.rounds) > 1 else None
     calls = result.rulesets - 1
     slowdown = {method: _slowdown([chained, merged, empty], method) for method in _INSTRUMENTS}
     added = {
         method: mean(samples)
         for method in _INSTRUMENTS
-        if (samples := [each.added_ns(method) for each in empty.rounds if method in each.instrumented])
+        if (samples := [taken.added_ns(method) for taken in empty.rounds if method in taken.instrumented])
     }
     return LayoutComparison(
         kernel=run.kernel,
         emulated=run.emulated,
-        packets_per_s=found.absolute if found else mean(minus(rates[1], rates[0])),
-        p=found.p if found else None,
-        change=found.relative if found else None,
+        packets_per_s=gain.absolute if gain else mean(minus(rates[1], rates[0])),
+        p=gain.p if gain else None,
+        change=gain.relative if gain else None,
         ns_per_call={
             method: mean_or_none(
                 [gap / calls for gap in _less(chained.ns_per_packet(method), merged.ns_per_packet(method))]
@@ -187,7 +187,7 @@ def _compare_layouts(result: XdpResult, run: XdpRun, series: dict[str, XdpSeries
 
 
 class Summary(msgspec.Struct):
-    """All that one kernel gave."""
+    """The summaries of one kernel's run."""
 
     run: XdpRun
     chained: LayoutSummary
@@ -196,7 +196,7 @@ class Summary(msgspec.Struct):
 
 
 def summarize(result: XdpResult) -> list[Summary]:
-    """One for each kernel that finished a round."""
+    """Summarize each kernel that finished a round."""
     return [
         Summary(
             run,

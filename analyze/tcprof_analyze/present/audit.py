@@ -1,4 +1,4 @@
-"""The graph, the sites and the time split of `audit`."""
+"""Present the graph, the sites and the time split of `audit`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,13 @@ from tcprof_analyze.present.numbers import UNAVAILABLE, with_margin
 from tcprof_jit.diff import calls
 from tcprof_jit.record.audit import Audit, AuditedSite, Target
 
-#: By whether a site is direct.
+#: The tone of a site, by whether it is direct.
 _TONES = {True: Tone.GOOD, False: Tone.DOUBT}
 _INDENT = "    "
 
 
 def present(audit: Audit, *, on_screen: bool = True) -> Presentation:
-    """Where stdout holds JSON or the graph instead of the screen, what did not load is a warning."""
+    """Present an audit. If stdout holds JSON or the graph, what did not load becomes a warning."""
     warnings = list(audit.warnings)
     if audit.not_loaded and not on_screen:
         warnings.append(f"{calls.not_loaded_summary(audit.not_loaded)}.")
@@ -50,7 +50,7 @@ def count(audit: Audit) -> str:
     sites, programs, indirect = len(audit.sites), len(audit.programs), len(audit.indirect)
     among = f"in {calls.counted(programs, 'program')}"
     allowed = sum(site.allowed for site in audit.sites)
-    kinds = f"{sites - indirect} direct, {indirect} indirect" + f" ({allowed} allowed)" * bool(allowed)
+    kinds = f"{sites - indirect} direct, {indirect} indirect" + (f" ({allowed} allowed)" if allowed else "")
     seen = f"{calls.counted(sites, 'site')} {among}: {kinds}." if sites else f"No tail calls {among}."
     if not audit.not_loaded:
         return seen
@@ -58,17 +58,17 @@ def count(audit: Audit) -> str:
 
 
 def _graph(audit: Audit) -> Iterator[Block]:
-    """Each program with the slots that it calls, and each array that is called by an unknown key."""
+    """Draw each program with the slots that it calls, and each array that is called by an unknown key."""
     branches: dict[str, list[list[str | Span]]] = defaultdict(list)
     edges: Counter[tuple[str, bool, str]] = Counter()
-    missing = {each.program for each in audit.not_loaded}
+    missing = {failed.program for failed in audit.not_loaded}
     for site in audit.sites:
         for target in site.targets:
-            edge = _edge(site, target) + " (did not load)" * (target.program in missing)
+            edge = _edge(site, target) + (" (did not load)" if target.program in missing else "")
             edges[site.program, site.direct, edge] += 1
     for (program, direct, edge), times in edges.items():
         how = Span(f"{'direct' if direct else 'indirect':9}", _TONES[direct])
-        branches[program].append([how, edge, f", from {times} sites" * (times > 1)])
+        branches[program].append([how, edge, f", from {times} sites" if times > 1 else ""])
     maps = set(open_maps(audit))
     for slot in audit.slots:
         if slot.map in maps:
@@ -100,7 +100,7 @@ def _site(site: AuditedSite) -> Iterator[Block]:
         where = site.source.place if site.source.exact else f"after {site.source.place}"
     function = f"{site.function}, called by {site.program}" if site.in_subprogram else site.program
     cost = f"; empty chain {with_margin(site.empty_chain_ns)} ns" if site.empty_chain_ns else ""
-    how = site.kind if site.direct else f"indirect ({site.kind})" + ", allowed" * site.allowed
+    how = site.kind if site.direct else f"indirect ({site.kind}){', allowed' if site.allowed else ''}"
     if site.direct and len(site.targets) == 1:
         how += f" to {site.targets[0].program or slot_name(site.targets[0])}"
     yield Text([Span(f"{where} in {function}", Tone.STRONG), ": ", Span(how, _TONES[site.direct]), cost])
@@ -110,7 +110,9 @@ def _site(site: AuditedSite) -> Iterator[Block]:
         yield Text(f"stands for {line.place}: {line.text}", Tone.NOTE, _INDENT)
     if not site.direct:
         if len(site.frames) > 1:
-            steps = [f"{each.function} ({PurePosixPath(each.file).name}:{each.line})" for each in site.frames]
+            steps = [
+                f"{frame.function} ({PurePosixPath(frame.file).name}:{frame.line})" for frame in site.frames
+            ]
             yield Text(f"inlined: {' ← '.join(steps)}", Tone.NOTE, _INDENT)
         yield Text(
             f"through: {', '.join(map(slot_name, site.targets)) or 'an unknown prog array'}", label=_INDENT
@@ -132,8 +134,8 @@ def _remedies(sites: Sequence[AuditedSite]) -> Iterator[Block]:
 def _time(audit: Audit) -> Iterator[Block]:
     unit = "emulated ns per run" if audit.machine.emulated else "ns per run"
     rows = []
-    for each in audit.time:
-        ns = UNAVAILABLE if each.ns_per_run is None else f"{each.ns_per_run:,.1f}"
-        rows.append([each.program, f"{each.samples:,}", f"{each.share:.1%}", ns])
+    for spent in audit.time:
+        ns = UNAVAILABLE if spent.ns_per_run is None else f"{spent.ns_per_run:,.1f}"
+        rows.append([spent.program, f"{spent.samples:,}", f"{spent.share:.1%}", ns])
     yield Table(["program"], ["samples", "share", unit], rows, "The chain's time, sampled by perf")
     yield Text("Samples skid, so a call's cost tends to fall on the program that it reaches.", Tone.NOTE)

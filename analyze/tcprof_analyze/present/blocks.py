@@ -1,4 +1,4 @@
-"""What every screen and report is made of. Text is plain, and each format escapes it in its own way."""
+"""The blocks that screens and reports are made of. Their text is plain, and each format escapes it."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -41,7 +41,7 @@ Words = str | Span | list[str | Span]
 
 
 def spans(words: Words, tone: Tone = Tone.PLAIN) -> list[Span]:
-    """`tone` is for the pieces that have none of their own."""
+    """Split words into spans. `tone` is given to the pieces that have none of their own."""
     pieces = words if isinstance(words, list) else [words]
     return [Span(piece, tone) if isinstance(piece, str) else piece for piece in pieces]
 
@@ -68,7 +68,7 @@ class Gap(msgspec.Struct, frozen=True):
 
 
 class Table(msgspec.Struct, frozen=True):
-    #: The headers of the columns of words, and then of those of numbers. With none but "", no row has them.
+    #: The headers of the columns of words, then of numbers. If all are empty, no header row is shown.
     names: Sequence[str]
     numbers: Sequence[str]
     rows: Sequence[Sequence[Words]]
@@ -86,13 +86,13 @@ class Preformatted(msgspec.Struct, frozen=True):
 
 
 class Picture(msgspec.Struct, frozen=True):
-    """Only a page shows pictures, so each is drawn when it is asked for."""
+    """A picture. Only a page shows pictures, so each is drawn when it is asked for."""
 
     svg: Callable[[], str]
 
 
 class Code(msgspec.Struct, frozen=True):
-    """A line that starts with "-" or "+" is one that an edit removes or adds."""
+    """Captioned code. A line that starts with "-" or "+" is one that an edit removes or adds."""
 
     caption: str
     lines: Sequence[str]
@@ -103,7 +103,7 @@ class ListedInstruction(msgspec.Struct):
     text: str
     #: The hazards that it is suspected of.
     marks: Sequence[str] = ()
-    #: Their places in the list of suspects, which a terminal shows because it has too little room.
+    #: The hazards' numbers in the list of suspects, which a terminal shows for lack of room for names.
     mark_numbers: Sequence[int] = ()
     #: Its bytes in hex, if they are to be shown.
     code: str = ""
@@ -135,7 +135,7 @@ class Bars(msgspec.Struct, frozen=True):
 
 
 class Details(msgspec.Struct, frozen=True):
-    """Folded away on a page, and left out of a summary and a terminal."""
+    """Blocks that are folded away on a page, and left out of a summary and a terminal."""
 
     summary: str
     blocks: Sequence["Block"]
@@ -156,18 +156,18 @@ class Presentation(msgspec.Struct, frozen=True):
     drawings: Mapping[Path, Callable[[], str]] = {}
 
     def on_page(self) -> list[Block]:
-        """What a terminal shows on its two streams, for a report."""
+        """Return what a terminal shows on both stdout and stderr, for use in a report."""
         return [*self.blocks(), *warned(self.warnings)]
 
 
 def warned(warnings: Iterable[str]) -> list[Text]:
-    return [Text(each, Tone.WARNING) for each in dict.fromkeys(warnings)]
+    return [Text(warning, Tone.WARNING) for warning in dict.fromkeys(warnings)]
 
 
 class Section(msgspec.Struct, frozen=True):
     title: str
     blocks: Sequence[Block]
-    #: Whether a summary has it too.
+    #: Whether the Markdown summary has this section too.
     in_summary: bool = True
 
 

@@ -1,4 +1,4 @@
-"""The tail-call graph of an audit, in Graphviz's DOT language."""
+"""Write the tail-call graph of an audit in Graphviz's DOT language."""
 
 from collections.abc import Iterator
 
@@ -12,14 +12,14 @@ def slot_name(target: Target) -> str:
 
 
 def open_maps(audit: Audit) -> list[str]:
-    """The prog arrays of which some site may use any slot."""
-    names = (t.map for site in audit.indirect for t in site.targets if t.index is None)
+    """Name the prog arrays of which some site may use any slot."""
+    names = (target.map for site in audit.indirect for target in site.targets if target.index is None)
     return list(dict.fromkeys(names))
 
 
 def dot(audit: Audit) -> str:
-    """A site with an unknown key leads to its map, and the map to its programs, to keep the edges few."""
-    shares = {each.program: f"\n{each.share:.1%} of the time" for each in audit.time}
+    """Write the graph. To keep edges few, an unknown key leads to its map, and the map to its programs."""
+    shares = {spent.program: f"\n{spent.share:.1%} of the time" for spent in audit.time}
     maps = open_maps(audit)
     lines = [
         "rankdir=LR",
@@ -56,5 +56,5 @@ def _map_node(name: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    plain = "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
+    plain = "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
     return '"' + plain.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -1,4 +1,4 @@
-"""Two recordings side by side."""
+"""Present two recordings side by side, for `diff-jit`."""
 
 import itertools
 import shlex
@@ -27,7 +27,7 @@ from tcprof_jit.diff.changes import Diff, FunctionDiff, ShapeDiff
 from tcprof_jit.diff.side import DiffSide
 from tcprof_jit.hazards.marks import ListingMark, in_diff
 
-#: Of the sites in a group. `--full` lists all.
+#: The most sites of one group that are listed. `--full` lists all.
 _MOST_LISTED = 2
 
 
@@ -104,7 +104,7 @@ def facts(diff: Diff, shape: ShapeDiff) -> Iterator[Block]:
     a, b = shape.a.aspects, shape.b.aspects
     for aspect in a or b:
         if not (a and b):
-            whose = ("A  " if a else "B  ") * shape.not_understood
+            whose = ("A  " if a else "B  ") if shape.not_understood else ""
             yield Text((a or b)[aspect], label=label(aspect) + whose)
         elif a[aspect] == b[aspect]:
             yield Text(f"{a[aspect]} (both)", Tone.NOTE, label(aspect))
@@ -142,7 +142,7 @@ def code(diff: Diff, shape: ShapeDiff, look: Look, suspects: Sequence[ListingMar
 
 
 def _functions_to_list(shape: ShapeDiff, full: bool) -> Sequence[FunctionDiff]:
-    """With --full, whole functions. Otherwise one, if the path alone would not show what changed."""
+    """Choose the functions to list: all with --full, and else one if the path would not show the change."""
     full = full or (shape.not_understood and not shape.path_rows)
     if not full and (shape.alike or any(row.differs for row in shape.path_rows)):
         return []
@@ -191,7 +191,7 @@ def _one_line(shape: ShapeDiff) -> str:
 
 
 def _where(shape: ShapeDiff) -> str:
-    """Where a shape changed, if neither its kind nor its count shows it."""
+    """Say where a shape changed, if neither its kind nor its count shows that."""
     a, b = shape.a.path, shape.b.path
     if shape.alike or not (a and b) or (a.kind, len(a.steps)) != (b.kind, len(b.steps)):
         return ""

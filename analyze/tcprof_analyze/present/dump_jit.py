@@ -1,4 +1,4 @@
-"""One recording: the path of a call, and its sites."""
+"""Present one recording for `dump-jit`: the path of a call, and its sites."""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -54,10 +54,10 @@ def path_title(side: DiffSide, path: CallPath) -> str:
 
 
 def shown_site(side: DiffSide) -> Iterator[Block]:
-    """Which of the user's calls the path goes through."""
+    """Say which of the user's calls the path goes through."""
     if side.image and side.image.name in OWN_PROGRAMS and (call := side.call):
         leads = " -> ".join(filter(None, (call.slot, call.target)))
-        yield Text(call.name + f": {leads}" * bool(leads), label=label("shown"))
+        yield Text(f"{call.name}: {leads}" if leads else call.name, label=label("shown"))
 
 
 def patching(side: DiffSide, look: Look, prefix: str) -> Iterator[Block]:
@@ -89,7 +89,7 @@ def _screen(recording: Recording, shape: str, look: Look) -> Iterator[Block]:
             yield from (Gap(), Preformatted(lambda width: sites))
         for name in _programs_to_list(side, side.image, look.full):
             for listing in side.image.functions(name):
-                plain = ", plain disassembly" * (name in side.not_understood)
+                plain = ", plain disassembly" if name in side.not_understood else ""
                 yield Heading(f"{listing.name}, {listing.size} bytes{plain}")
                 yield listings.single(listing.lines, look)
         if not side.path:
@@ -108,7 +108,7 @@ def _programs_to_list(side: DiffSide, image: Image, full: bool) -> Iterable[str]
 
 
 def stand_in(side: DiffSide, image: Image) -> str:
-    """The program that stands for all of the reference chain."""
+    """Choose the one program that is listed for the whole reference chain."""
     return side.path.listing.program if side.path else [*image.programs][:2][-1]
 
 

@@ -1,4 +1,4 @@
-"""The result of `egress`."""
+"""Present the result of `egress`."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.network import egress
 from tcprof_analyze.network.egress import FilterSummary
 from tcprof_analyze.present import traffic
-from tcprof_analyze.present.blocks import (
-    Block,
-    Presentation,
-    Table,
-    Text,
-)
+from tcprof_analyze.present.blocks import Block, Presentation, Table, Text
 from tcprof_analyze.present.traffic import cell
 from tcprof_core.documents.egress import EgressResult, EgressRun, EgressSeries
 from tcprof_core.documents.profiles import Profile
@@ -27,10 +22,10 @@ _BUSY = 90
 
 
 def present(result: EgressResult, flame_paths: Mapping[tuple[str, str], Path] | None = None) -> Presentation:
-    """`flame_paths` says where the flame graph of each kernel and filter goes."""
+    """Present a result. `flame_paths` says where the flame graph of each kernel and filter goes."""
 
     def plot() -> "Figure":
-        from tcprof_analyze.present.plots.network import egress_figure
+        from tcprof_analyze.present.plots.network import egress_figure  # matplotlib is slow to import.
 
         return egress_figure(result)
 
@@ -41,7 +36,7 @@ def present(result: EgressResult, flame_paths: Mapping[tuple[str, str], Path] | 
             **traffic.settings(result),
         },
         lambda: _blocks(result),
-        [*traffic.result_warnings(result), *(each for run in result.runs for each in _warnings(result, run))],
+        [*traffic.result_warnings(result), *(line for run in result.runs for line in _warnings(result, run))],
         plot=plot,
         drawings={
             path: functools.partial(flame_graph, run, series, profile)
@@ -56,7 +51,7 @@ def profiles(result: EgressResult) -> list[tuple[EgressRun, EgressSeries, Profil
 
 
 def flame_graph(run: EgressRun, series: EgressSeries, profile: Profile) -> str:
-    """The SVG of one of `profiles`."""
+    """Draw the flame graph of one of `profiles`."""
     _, share = egress.filter_share(profile)
     inside = f": {share:.1%} of the samples are in the filter" if share is not None else ""
     title = f"{traffic.title(run)}, {series.name}, {series.cidrs:,} CIDRs{inside}"
@@ -67,28 +62,28 @@ def _blocks(result: EgressResult) -> Iterator[Block]:
     for run in result.runs:
         results = egress.summarize_run(result, run)
         yield from _timings(result, run, results)
-        if sampled := [each for each in results if each.filter_share is not None]:
-            rows = [[*_names(each), f"{each.samples:,}", f"{each.filter_share:.1%}"] for each in sampled]
+        if sampled := [result for result in results if result.filter_share is not None]:
+            rows = [[*_names(row), f"{row.samples:,}", f"{row.filter_share:.1%}"] for row in sampled]
             title = f"{traffic.title(run)}: the client's samples under UDP traffic"
             yield Table(["CIDRs", "filter"], ["samples", "in the filter"], rows, title)
 
 
-def _names(each: FilterSummary) -> list[str]:
-    fill = f" {100 * each.map_fill:.3g}% full" if each.map_size and each.map_fill else ""
-    return [f"{each.cidrs:,}", each.filter + fill]
+def _names(summary: FilterSummary) -> list[str]:
+    fill = f" {100 * summary.map_fill:.3g}% full" if summary.map_size and summary.map_fill else ""
+    return [f"{summary.cidrs:,}", summary.filter + fill]
 
 
 def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary]) -> Iterator[Block]:
     rows = [
         [
-            *_names(each),
-            cell(each.packets_per_s, 1e-3),
-            cell(each.tcp_bits_per_s, 1e-9),
-            cell(each.cpu_percent, missing="unavailable" if run.iperf3_spins else "too slow"),
-            cell(each.round_trip_ns, 1e-3),
-            "" if each.filter == "none" else f"{each.load_s.value:.3f}",
+            *_names(result),
+            cell(result.packets_per_s, 1e-3),
+            cell(result.tcp_bits_per_s, 1e-9),
+            cell(result.cpu_percent, missing="unavailable" if run.iperf3_spins else "too slow"),
+            cell(result.round_trip_ns, 1e-3),
+            "" if result.filter == "none" else f"{result.load_s.value:.3f}",
         ]
-        for each in results
+        for result in results
     ]
     notes = [
         f"{series.name} did not load {series.cidrs:,} CIDRs"
@@ -96,12 +91,12 @@ def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary])
         for series in run.series
         if series.not_loaded
     ]
-    if any(each.blocked for each in results):
+    if any(result.blocked for result in results):
         notes.append(f"Before each timing, the filter blocked denied addresses and passed {result.allowed}.")
-    slow = ', which "too slow" did not reach' if any(each.cpu_percent is None for each in results) else ""
+    slow = ', which "too slow" did not reach' if any(result.cpu_percent is None for result in results) else ""
     if not run.iperf3_spins:
         notes.append(f"CPU is the client's use of one CPU at {result.bandwidth / 1e6:g} Mbit/s of UDP{slow}.")
-    notes.append(traffic.provenance(run, result, max((each.rounds for each in results), default=0)))
+    notes.append(traffic.provenance(run, result, max((result.rounds for result in results), default=0)))
     numbers = ["UDP\nkpackets/s", "TCP\nGbit/s", "CPU\n%", "round trip\nµs", "load\ns"]
     title = f"{traffic.title(run)}: egress filters, with the list of {result.denylist}"
     yield Table(["CIDRs", "filter"], numbers, rows, title)
@@ -110,12 +105,12 @@ def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary])
 
 def _warnings(result: EgressResult, run: EgressRun) -> Iterator[str]:
     results = egress.summarize_run(result, run)
-    flows = [each.udp for series in run.series for each in series.rounds]
-    yield from traffic.run_warnings(run, flows, [each.packets_per_s for each in results])
+    flows = [taken.udp for series in run.series for taken in series.rounds]
+    yield from traffic.run_warnings(run, flows, [result.packets_per_s for result in results])
     for series in run.series:
         doubts = stacks.doubts(series.profile) if series.profile else []
         yield from (f"{run.kernel}, {series.name}: {doubt}" for doubt in doubts)
-    unfiltered = [each.cpu_percent for each in results if each.filter == "none"]
+    unfiltered = [result.cpu_percent for result in results if result.filter == "none"]
     if run.iperf3_spins:
         yield (
             f"{run.kernel}: CPU use is unavailable, because this iperf3 spins between paced packets, as 3.16 "

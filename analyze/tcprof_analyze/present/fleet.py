@@ -1,4 +1,4 @@
-"""A fleet's costs in one table, by CPU and kernel."""
+"""Present a fleet's costs in one table, by CPU and kernel."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,31 +12,32 @@ from tcprof_core.documents.recording import OBJECT
 
 
 def is_one(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> bool:
-    return bool(failures) or any(each.host for each in results)
+    return bool(failures) or any(result.host for result in results)
 
 
 def in_order(results: Sequence[Result]) -> list[Result]:
-    """Only times on one model of CPU can be set against each other, so those stand together."""
-    return sorted(
-        results,
-        key=lambda each: (cpu_name(each, short=True), [int(n) for n in re.findall(r"\d+", each.release)]),
-    )
+    """Sort results by CPU and release, since only times on one model of CPU can be compared."""
+    return sorted(results, key=_cpu_and_release)
+
+
+def _cpu_and_release(result: Result) -> tuple[str, list[int]]:
+    return cpu_name(result, short=True), [int(number) for number in re.findall(r"\d+", result.release)]
 
 
 def table(results: Sequence[Result], failures: Sequence[FailedHost]) -> Iterator[Block]:
-    per_call = all(each.ns_per_call and each.shape != OBJECT for each in results)
+    per_call = all(result.ns_per_call and result.shape != OBJECT for result in results)
     numbers = ["ns per call", "instructions"] if per_call else ["calls", "ns per run"]
     rows: list[Sequence[Words]] = [
         [
-            cpu_name(each, short=True) if each.cpu else "not known",
-            each.release + (" (emulated)" if each.emulated else ""),
-            each.host or each.kernel,
-            each.shape,
-            *(_per_call(each) if per_call else [str(each.depths[-1].depth), with_margin(each.ns_per_run)]),
+            cpu_name(result, short=True) if result.cpu else "not known",
+            result.release + (" (emulated)" if result.emulated else ""),
+            result.host or result.kernel,
+            result.shape,
+            *_figures(result, per_call=per_call),
         ]
-        for each in in_order(results)
+        for result in in_order(results)
     ]
-    rows += [[Span("failed", Tone.BAD), "", each.host, "", "", ""] for each in failures]
+    rows += [[Span("failed", Tone.BAD), "", failure.host, "", "", ""] for failure in failures]
     yield Table(["CPU", "kernel", "host", "shape"], numbers, rows, "By CPU and kernel")
     yield Text(
         "± is a 95% interval over one host's rounds. It does not cover what differs between machines, such "
@@ -45,5 +46,7 @@ def table(results: Sequence[Result], failures: Sequence[FailedHost]) -> Iterator
     )
 
 
-def _per_call(result: Result) -> list[str]:
+def _figures(result: Result, *, per_call: bool) -> list[str]:
+    if not per_call:
+        return [str(result.depths[-1].depth), with_margin(result.ns_per_run)]
     return [with_margin(result.ns_per_call), mean_count(result.instructions_per_call)]

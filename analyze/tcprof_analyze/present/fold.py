@@ -1,11 +1,11 @@
-"""What `fold` says of a profile, beside its stacks."""
+"""Present what `fold` says of a profile beside its stacks."""
 
 from tcprof_core.documents.profiles import Profile
 from tcprof_flame import folded, names, stacks
 
 
 def other_events(profile: Profile) -> str:
-    """Empty, unless a file holds more than the event that is shown."""
+    """Name the events that a file holds besides the one that is shown, if it holds any."""
     if len(profile.events) < 2:
         return ""
     first, *others = (

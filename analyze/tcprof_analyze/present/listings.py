@@ -1,4 +1,4 @@
-"""Instructions as blocks, and their layout in columns of fixed width."""
+"""Turn instructions into blocks, and lay them out in columns of fixed width."""
 
 import functools
 import itertools
@@ -50,7 +50,7 @@ class Look(msgspec.Struct, frozen=True):
 
 def single(lines: Iterable[Line], look: Look) -> Preformatted:
     listed = [(line.role, _listed(line, look)) for line in lines]
-    return Preformatted(lambda width: (words for each in listed for words in _one_sided(" ", *each, width)))
+    return Preformatted(lambda width: (words for row in listed for words in _one_sided(" ", *row, width)))
 
 
 def pair(a: str, b: str, rows: Sequence[Row], look: Look, suspects: Sequence[ListingMark]) -> SideBySide:
@@ -74,7 +74,7 @@ def pair(a: str, b: str, rows: Sequence[Row], look: Look, suspects: Sequence[Lis
 
 
 def legend(look: Look) -> Preformatted:
-    """Of the signs that stand between two columns, if there are two."""
+    """Explain the signs that stand between two columns. Say nothing if only one column is shown."""
     return Preformatted(lambda width: [] if look.unified or _is_narrow(width) else [_LEGEND])
 
 
@@ -89,7 +89,7 @@ def _role(row: Row) -> str:
 
 
 def _runs(rows: Sequence[Row]) -> Iterator[tuple[bool, Sequence[Row]]]:
-    """Each with whether to list it. A long listing leaves out the program's own code that does not differ."""
+    """Split rows into runs, and say which to list. A long listing leaves out unchanged body code."""
     notable = (i for i, row in enumerate(rows) if len(rows) <= _LONG_LISTING or not row.is_shared_body)
     kept = bytearray(len(rows) + _CONTEXT)
     for index in notable:
@@ -102,13 +102,13 @@ def _runs(rows: Sequence[Row]) -> Iterator[tuple[bool, Sequence[Row]]]:
 
 
 def columns(listing: SideBySide, width: int) -> Iterator[Words]:
-    """For a terminal: side by side where there is room, or else with - and +."""
+    """Lay a diff out for a terminal: side by side where there is room, or else with - and +."""
     if listing.unified or _is_narrow(width):
         yield from (Span(f"--- A {listing.a}", Tone.BAD), Span(f"+++ B {listing.b}", Tone.GOOD))
         draw = functools.partial(_unified, width=width)
     else:
-        has_bytes = any(each and each.code for row in listing.rows for each in (row.a, row.b))
-        side = min(_half(width), _WIDEST_SIDE + _BYTES_WIDTH * has_bytes)
+        has_bytes = any(listed and listed.code for row in listing.rows for listed in (row.a, row.b))
+        side = min(_half(width), _WIDEST_SIDE + (_BYTES_WIDTH if has_bytes else 0))
         a, b = (
             name if len(name) <= side - 7 else "..." + name[10 - side :] for name in (listing.a, listing.b)
         )
@@ -122,12 +122,12 @@ def columns(listing: SideBySide, width: int) -> Iterator[Words]:
 
 
 def patch(listing: SideBySide) -> Iterator[str]:
-    """For Markdown: as a patch, with each role and suspect in a comment."""
+    """Lay a diff out as a patch for Markdown, with each role and suspect in a comment."""
     yield from (f"--- {listing.a}", f"+++ {listing.b}")
     for row in listing.rows:
-        for sign, each, _ in _signed(row):
-            suspect = f"; suspect: {', '.join(each.marks)}" if each.marks else ""
-            yield f"{sign} {each.text:<30} ; {row.role}{suspect}"
+        for sign, listed, _ in _signed(row):
+            suspect = f"; suspect: {', '.join(listed.marks)}" if listed.marks else ""
+            yield f"{sign} {listed.text:<30} ; {row.role}{suspect}"
 
 
 def _half(width: int) -> int:
@@ -138,17 +138,17 @@ def _is_narrow(width: int) -> bool:
     return _half(width) < _NARROWEST_SIDE
 
 
-def _cell(each: ListedInstruction | None, width: int) -> list[str]:
-    """One instruction, on as many lines as it takes."""
-    if each is None:
+def _cell(listed: ListedInstruction | None, width: int) -> list[str]:
+    """Format one instruction, on as many lines as it takes."""
+    if listed is None:
         return []
-    beside = each.code and width >= _BYTES_WIDTH + _BESIDE_BYTES
-    code = each.code.ljust(_BYTES_WIDTH) if beside else ""
-    words = f"{each.offset:4x}  {code}{each.text}"
-    if each.mark_numbers:
-        words += " " + "".join(f"!{number}" for number in each.mark_numbers)
+    beside = listed.code and width >= _BYTES_WIDTH + _BESIDE_BYTES
+    code = listed.code.ljust(_BYTES_WIDTH) if beside else ""
+    words = f"{listed.offset:4x}  {code}{listed.text}"
+    if listed.mark_numbers:
+        words += " " + "".join(f"!{number}" for number in listed.mark_numbers)
     lines = [words] if len(words) <= width else textwrap.wrap(words, width, subsequent_indent=" " * 8)
-    return [*lines, f"      {each.code}"] if each.code and not beside else lines
+    return [*lines, f"      {listed.code}"] if listed.code and not beside else lines
 
 
 @functools.cache
@@ -157,25 +157,25 @@ def _role_cell(role: str, index: int) -> Span:
 
 
 def _one_sided(
-    sign: str, role: str, each: ListedInstruction, width: int, tone: Tone = Tone.PLAIN
+    sign: str, role: str, listed: ListedInstruction, width: int, tone: Tone = Tone.PLAIN
 ) -> Iterator[Words]:
-    for index, words in enumerate(_cell(each, width - _ROLE_WIDTH - 2)):
+    for index, words in enumerate(_cell(listed, width - _ROLE_WIDTH - 2)):
         yield [Span(f"{sign} ", tone), _role_cell(role, index), Span(words, tone)]
 
 
 def _signed(row: DiffRow) -> list[tuple[str, ListedInstruction, Tone]]:
-    """A row in one column."""
+    """Turn a row into the signed lines of a one-column diff."""
     if row.status in _DIFFERING:
         sides = [("-", row.a, Tone.BAD), ("+", row.b, Tone.GOOD)]
     else:
         sign, tone, _ = _MARKERS[row.status]
         sides = [(sign, row.b or row.a, tone)]
-    return [(sign, each, tone) for sign, each, tone in sides if each]
+    return [(sign, listed, tone) for sign, listed, tone in sides if listed]
 
 
 def _unified(row: DiffRow, width: int) -> Iterator[Words]:
-    for sign, each, tone in _signed(row):
-        yield from _one_sided(sign, row.role, each, width, tone)
+    for sign, listed, tone in _signed(row):
+        yield from _one_sided(sign, row.role, listed, width, tone)
 
 
 def _side_by_side(row: DiffRow, width: int) -> Iterator[Words]:

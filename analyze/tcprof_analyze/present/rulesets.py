@@ -1,16 +1,10 @@
-"""The result of `rulesets`."""
+"""Present the result of `rulesets`."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tcprof_analyze.network.rulesets import RulesetsSummary, summarize
-from tcprof_analyze.present.blocks import (
-    Block,
-    Presentation,
-    Table,
-    Text,
-    Tone,
-)
+from tcprof_analyze.present.blocks import Block, Presentation, Table, Text, Tone
 from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, with_margin
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.rulesets import RulesetsResult
@@ -24,7 +18,7 @@ def present(document: RulesetsResult) -> Presentation:
     kernels = dict.fromkeys(result.kernel for result in results)
 
     def plot() -> "Figure":
-        from tcprof_analyze.present.plots.network import rulesets_figure
+        from tcprof_analyze.present.plots.network import rulesets_figure  # matplotlib is slow to import.
 
         return rulesets_figure(results)
 
@@ -32,7 +26,7 @@ def present(document: RulesetsResult) -> Presentation:
         lambda: {"results": results, "complete": document.complete, "failures": document.failures},
         lambda: (block for name in kernels for block in _blocks([r for r in results if r.kernel == name])),
         [
-            *(each for result in results for each in result.warnings),
+            *(warning for result in results for warning in result.warnings),
             *([] if document.complete else [INCOMPLETE]),
         ],
         plot=plot if results else None,
@@ -52,7 +46,10 @@ def _blocks(results: Sequence[RulesetsSummary]) -> Iterator[Block]:
     )
     numbers = ["mean", "5%", "25%", "median", "75%", "95%", "instructions", "work"]
     yield Table(
-        ["case", "layout"], numbers, [row for each in results for row in _spread(each)], "Over the packets"
+        ["case", "layout"],
+        numbers,
+        [row for result in results for row in _spread(result)],
+        "Over the packets",
     )
     yield from map(Text, findings(results))
     yield from (Text(line, Tone.NOTE) for line in provenance(first))
@@ -71,7 +68,7 @@ def _spread(result: RulesetsSummary) -> Iterator[list[str]]:
 
 
 def verdict(result: RulesetsSummary) -> str:
-    """Why a call's cost cannot be seen in this result, or nothing if it can."""
+    """Say why a call's cost cannot be seen in this result, or nothing if it can."""
     if result.ns_per_call is None or result.call_visible:
         return ""
     if result.ns_per_call.includes_zero:
@@ -91,7 +88,7 @@ def row(result: RulesetsSummary) -> list[str]:
 
 
 def findings(results: Sequence[RulesetsSummary]) -> Iterator[str]:
-    """Sentences on the results of one kernel."""
+    """Describe the results of one kernel in sentences."""
     yield from (f"{result.label}: {verdict(result)}." for result in results if verdict(result))
     packets = results[0].packets
     among = "generated packets" if packets.source == "generated" else f"packets of {packets.source}"

@@ -1,4 +1,4 @@
-"""What the screens of `xdp` and `egress` share."""
+"""The cells, notes and warnings that the screens of `xdp` and `egress` share."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,26 +10,25 @@ from tcprof_analyze.present.numbers import INCOMPLETE, UNAVAILABLE, with_margin
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.traffic import Flow, RigResult, RigRun
 from tcprof_core.estimates import Estimate
+from tcprof_jit.diff.calls import counted
 
 #: The relative half-width of a throughput's interval from which there is a warning.
 _WIDE = 0.15
-#: The same for the share of the time that the client waited for its CPU.
+#: The share of the time that the client may wait for its CPU before there is a warning.
 _CROWDED = 0.10
 
 
 def cell(estimate: Estimate | None, factor: float = 1, missing: str = UNAVAILABLE) -> str:
-    """The estimate in a column's unit."""
+    """Format an estimate in a column's unit."""
     if estimate is None:
         return missing
-    return (
-        with_margin(estimate.scaled(factor))
-        if is_bounded(estimate)
-        else f"{estimate.value * factor:,.1f} ± ?"
-    )
+    if not is_bounded(estimate):
+        return f"{estimate.value * factor:,.1f} ± ?"
+    return with_margin(estimate.scaled(factor))
 
 
 def settings(result: RigResult) -> dict[str, object]:
-    """For `--json`: all of the result but its raw rounds."""
+    """Return all of the result but its raw rounds, for `--json`."""
     return {key: value for key, value in msgspec.structs.asdict(result).items() if key != "runs"}
 
 
@@ -43,7 +42,7 @@ def provenance(run: RigRun, result: RigResult, rounds: int) -> str:
         where = "under emulation, so these times say nothing about hardware"
     return (
         f"Timed inside {run.machine.release} {where}. The client ran on CPU {run.client_cpu}. "
-        f"± is a 95% interval over {rounds} round{'s' * (rounds != 1)} of {result.duration_s:g} s."
+        f"± is a 95% interval over {counted(rounds, 'round')} of {result.duration_s:g} s."
     )
 
 
@@ -55,23 +54,23 @@ def result_warnings(result: RigResult) -> Iterator[str]:
 
 
 def run_warnings(run: RigRun, flows: Sequence[Flow], throughputs: Sequence[Estimate]) -> Iterator[str]:
-    found = advice.kernel_warnings(run.machine)
+    warnings = advice.kernel_warnings(run.machine)
     if run.jitted is False and run.machine.sysctls.get("net.core.bpf_jit_enable") != "0":
-        found.append("the JIT is off for these programs, so this is the interpreter's cost.")
+        warnings.append("the JIT is off for these programs, so this is the interpreter's cost.")
     if run.client_cpu is not None and run.client_cpu == run.server_cpu:
-        found.append(f"client and server had to share CPU {run.client_cpu}. Allow tcprof two CPUs.")
+        warnings.append(f"client and server had to share CPU {run.client_cpu}. Allow tcprof two CPUs.")
     waited = sum(flow.client_waited_ns for flow in flows) / max(sum(flow.ns for flow in flows), 1)
     if waited > _CROWDED:
-        found.append(
+        warnings.append(
             f"the client waited for its CPU {waited:.0%} of the time, so throughputs are too low. "
             "Stop other work, or choose an idle CPU with --cpu-id."
         )
-    wide = [each for each in throughputs if is_bounded(each) and each.margin > _WIDE * each.value]
+    wide = [rate for rate in throughputs if is_bounded(rate) and rate.margin > _WIDE * rate.value]
     if not run.emulated:
-        found += advice.governor_warnings(run.machine)
+        warnings += advice.governor_warnings(run.machine)
         if wide:
-            found.append(
+            warnings.append(
                 f"{len(wide)} of {len(throughputs)} throughputs are known to no better than ±{_WIDE:.0%}. "
                 "Stop other work on the machine, or raise --rounds."
             )
-    return (f"{run.kernel}: {warning}" for warning in found)
+    return (f"{run.kernel}: {warning}" for warning in warnings)

@@ -1,4 +1,4 @@
-"""The result of `xdp`."""
+"""Present the result of `xdp`."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -6,12 +6,7 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.network import xdp
 from tcprof_analyze.network.xdp import PollTimes, Summary
 from tcprof_analyze.present import traffic
-from tcprof_analyze.present.blocks import (
-    Block,
-    Presentation,
-    Table,
-    Text,
-)
+from tcprof_analyze.present.blocks import Block, Presentation, Table, Text
 from tcprof_analyze.present.numbers import p_value, percent_range, with_margin
 from tcprof_analyze.present.traffic import cell
 from tcprof_analyze.stats.significance import ALPHA
@@ -34,17 +29,17 @@ def present(result: XdpResult) -> Presentation:
     summaries = xdp.summarize(result)
 
     def plot() -> "Figure":
-        from tcprof_analyze.present.plots.network import xdp_figure
+        from tcprof_analyze.present.plots.network import xdp_figure  # matplotlib is slow to import.
 
         return xdp_figure(result)
 
     return Presentation(
         lambda: {
-            "results": [layout for each in summaries for layout in (each.chained, each.merged)],
-            "comparisons": [each.comparison for each in summaries],
+            "results": [layout for summary in summaries for layout in (summary.chained, summary.merged)],
+            "comparisons": [summary.comparison for summary in summaries],
             **traffic.settings(result),
         },
-        lambda: (block for each in summaries for block in _blocks(result, each)),
+        lambda: (block for summary in summaries for block in _blocks(result, summary)),
         _warnings(result, summaries),
         plot=plot,
     )
@@ -62,12 +57,12 @@ def _blocks(result: XdpResult, summary: Summary) -> Iterator[Block]:
 
 
 def _warnings(result: XdpResult, summaries: Sequence[Summary]) -> list[str]:
-    found = list(traffic.result_warnings(result))
-    for each in summaries:
-        flows = [one.flow for series in each.run.series for one in series.rounds]
-        throughputs = [each.chained.packets_per_s, each.merged.packets_per_s]
-        found += traffic.run_warnings(each.run, flows, throughputs)
-    return found
+    warnings = list(traffic.result_warnings(result))
+    for summary in summaries:
+        flows = [taken.flow for series in summary.run.series for taken in series.rounds]
+        throughputs = [summary.chained.packets_per_s, summary.merged.packets_per_s]
+        warnings += traffic.run_warnings(summary.run, flows, throughputs)
+    return warnings
 
 
 def verdict(summary: Summary) -> str:
@@ -85,12 +80,12 @@ def verdict(summary: Summary) -> str:
 def _throughput(result: XdpResult, summary: Summary) -> Iterator[Block]:
     rows = [
         [
-            each.layout,
-            cell(each.packets_per_s, 1e-3),
-            cell(each.bits_per_s, 1e-9),
-            *(f"{count:,}" for count in (each.entered, each.passed, each.dropped)),
+            layout.layout,
+            cell(layout.packets_per_s, 1e-3),
+            cell(layout.bits_per_s, 1e-9),
+            *(f"{count:,}" for count in (layout.entered, layout.passed, layout.dropped)),
         ]
-        for each in (summary.chained, summary.merged, summary.comparison.baseline)
+        for layout in (summary.chained, summary.merged, summary.comparison.baseline)
     ]
     notes = [verdict(summary)]
     if visited := summary.chained.rulesets_per_packet:
@@ -110,8 +105,8 @@ def _methods(result: XdpResult, summary: Summary) -> Iterator[Block]:
         [
             name,
             *(
-                cell(each.ns_per_packet[key])
-                for each in (summary.chained, summary.merged, comparison.baseline)
+                cell(layout.ns_per_packet[key])
+                for layout in (summary.chained, summary.merged, comparison.baseline)
             ),
             cell(comparison.ns_per_call[key]),
             cell(comparison.overhead_ns[key]) if key in comparison.overhead_ns else "",
@@ -146,11 +141,11 @@ def _polls(result: XdpResult, summary: Summary, polls: dict[str, PollTimes]) -> 
     rows = [
         [
             layout,
-            cell(each.packets_per_poll),
-            f"{each.short_polls / each.polls:.1%}",
-            *(cell(mean, 1e-3, "no polls") for mean in (each.below_ns, each.above_ns, each.overall_ns)),
+            cell(times.packets_per_poll),
+            f"{times.short_polls / times.polls:.1%}",
+            *(cell(mean, 1e-3, "no polls") for mean in (times.below_ns, times.above_ns, times.overall_ns)),
         ]
-        for layout, each in polls.items()
+        for layout, times in polls.items()
     ]
     numbers = [
         "packets\nper poll",
@@ -163,7 +158,7 @@ def _polls(result: XdpResult, summary: Summary, polls: dict[str, PollTimes]) -> 
 
 
 def _histogram(summary: Summary, polls: dict[str, PollTimes]) -> Table:
-    counts = [{bucket.from_ns: bucket.polls for bucket in each.histogram} for each in polls.values()]
+    counts = [{bucket.from_ns: bucket.polls for bucket in times.histogram} for times in polls.values()]
     most = max(count for column in counts for count in column.values())
     rows = []
     for start in sorted({start for column in counts for start in column}):

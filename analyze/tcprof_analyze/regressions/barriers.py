@@ -1,4 +1,4 @@
-"""Instructions that cost far more than one each, so that no allowance on a count may let one in."""
+"""Find added instructions that cost so much that no allowance on a count may let one in."""
 
 import itertools
 from collections import Counter
@@ -17,7 +17,7 @@ _FENCES = (Mnemonic.LFENCE, Mnemonic.MFENCE, Mnemonic.SFENCE, Mnemonic.SERIALIZE
 
 
 class Barrier(StrEnum):
-    """The values are those of the JSON."""
+    """A kind of costly instruction. The values are those of the JSON."""
 
     FENCE = "fence"
     LOCKED = "locked instruction"
@@ -25,8 +25,8 @@ class Barrier(StrEnum):
 
 
 def added(a: Image, b: Image) -> list[Judgement]:
-    """A regression for each kind of which a call on `b` runs more than any call on `a`."""
-    paths = [list(_paths(each)) for each in (a, b)]
+    """Report a regression for each kind of barrier that a call on `b` runs more often than any on `a`."""
+    paths = [list(_paths(image)) for image in (a, b)]
     before, after = Counter[Barrier](), Counter[Barrier]()
     for most, own in zip((before, after), paths, strict=True):
         for path in own:
@@ -50,7 +50,7 @@ def added(a: Image, b: Image) -> list[Judgement]:
 
 
 def _paths(image: Image) -> Iterator[CallPath]:
-    """Of an object, through the sites of the programs that its packet passes, or else of all."""
+    """Yield a chain's path, or an object's through each site that its packet passes (or else every site)."""
     if image.name in BUILT_IN:
         yield call_path(image.recording, image.name)
         return

@@ -13,50 +13,50 @@ _WORST_FIRST = (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED, Verdic
 
 
 def by_site(a: Image, b: Image, allowed: Allowed) -> list[Judgement]:
-    """The totals, with the worst verdict of any site, and then each site."""
-    missing = [{each.program: each.sites for each in image.shape.not_loaded} for image in (a, b)]
+    """Judge each site, and put the totals first with the worst verdict of any site."""
+    missing = [{failed.program: failed.sites for failed in image.shape.not_loaded} for image in (a, b)]
     pairs = calls.pair(a, b, pairing.pair_programs(a, b))
-    found = []
+    judgements = []
     for before, after in pairs:
         call = after or before
         if call is None or call.listing.program in missing[1]:
             continue
         known = not call.site.kind.direct and allowed.covers(call.listing.program, call.origin)
-        one = gates.by_kind(f"{b.name}, {call.name}", _kinds(before), _kinds(after))
+        judged = gates.by_kind(f"{b.name}, {call.name}", _kinds(before), _kinds(after))
         if call.listing.program in missing[0]:
-            one = msgspec.structs.replace(one, baseline="did not load")
-        if one.verdict is Verdict.REGRESSION and known:
-            one = msgspec.structs.replace(one, verdict=Verdict.ALLOWED)
+            judged = msgspec.structs.replace(judged, baseline="did not load")
+        if judged.verdict is Verdict.REGRESSION and known:
+            judged = msgspec.structs.replace(judged, verdict=Verdict.ALLOWED)
         elif call.listing.program in missing[0]:
             # A direct site is no worse than whatever it was.
-            one = msgspec.structs.replace(
-                one, verdict=Verdict.PASS if call.site.kind.direct else Verdict.UNSEEN
+            judged = msgspec.structs.replace(
+                judged, verdict=Verdict.PASS if call.site.kind.direct else Verdict.UNSEEN
             )
-        found.append(msgspec.structs.replace(one, site=call.name))
+        judgements.append(msgspec.structs.replace(judged, site=call.name))
     for program, sites in missing[1].items():
         if sites:
             kinds = [kind for x, _ in pairs if x and x.listing.program == program for kind in _kinds(x)]
             was = "did not load" if program in missing[0] else gates.census(kinds)
             name = f"{calls.counted(sites, 'site')} in {program}"
-            found.append(_judgement(f"{b.name}, {name}", was, "did not load", Verdict.UNSEEN, name))
-    verdicts = {each.verdict for each in found}
-    worst = next((each for each in _WORST_FIRST if each in verdicts), _WORST_FIRST[-1])
+            judgements.append(_judgement(f"{b.name}, {name}", was, "did not load", Verdict.UNSEEN, name))
+    verdicts = {judgement.verdict for judgement in judgements}
+    worst = next((verdict for verdict in _WORST_FIRST if verdict in verdicts), _WORST_FIRST[-1])
     totals = [gates.census([kind for pair in pairs for kind in _kinds(pair[side])]) for side in (0, 1)]
-    return [_judgement(b.name, totals[0], totals[1], worst, None), *found]
+    return [_judgement(b.name, totals[0], totals[1], worst, None), *judgements]
 
 
 def by_size(a: Image, b: Image, limit: float) -> list[Judgement]:
-    """The instructions in all the images, but for the programs that either side did not load."""
-    missing = dict.fromkeys(each.program for image in (a, b) for each in image.shape.not_loaded)
+    """Judge the instruction count of all the images, leaving out programs that either side did not load."""
+    missing = dict.fromkeys(failed.program for image in (a, b) for failed in image.shape.not_loaded)
     before, after = (
         sum(len(listing.lines) for listing in image.listings() if listing.program not in missing)
         for image in (a, b)
     )
-    found = [gates.by_count(f"{b.name}, in all its images", before, after, limit)]
+    judgements = [gates.by_count(f"{b.name}, in all its images", before, after, limit)]
     for program in missing:
         states = ["loaded" if program in image.programs else "did not load" for image in (a, b)]
-        found.append(_judgement(f"{b.name}, {program}", states[0], states[1], Verdict.UNSEEN, None))
-    return found
+        judgements.append(_judgement(f"{b.name}, {program}", states[0], states[1], Verdict.UNSEEN, None))
+    return judgements
 
 
 def _kinds(call: LocatedSite | None) -> list[Kind]:

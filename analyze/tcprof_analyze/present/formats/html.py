@@ -1,4 +1,4 @@
-"""A report as one HTML file that loads nothing."""
+"""Render a report as one HTML file that loads nothing."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A report as a summary that reads as well in a plain-text mail as in a pull request."""
+"""Render a report as a summary that reads as well in a plain-text mail as in a pull request."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ from tcprof_analyze.present.blocks import (
     Tone,
     plain,
 )
-from tcprof_analyze.present.formats.text import wrapped
+from tcprof_analyze.present.formats.text import is_labelled, wrapped
 from tcprof_core.escaping import printable
 
 _LISTING_WIDTH = 100
@@ -31,7 +31,7 @@ def render(report: Report) -> str:
     for section in (section for section in report.sections if section.in_summary):
         parts += [f"## {_escaped(section.title)}", *filter(None, _blocks(section.blocks))]
     if report.left_out:
-        parts += ["## What is missing", *(_finding(f"Left out: {each}") for each in report.left_out)]
+        parts += ["## What is missing", *(_finding(f"Left out: {part}") for part in report.left_out)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -44,7 +44,7 @@ def _plain(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(lambda found: "".join(f"\\{character}" for character in found[0]), _plain(text))
+    return _MARKUP.sub(lambda match: "".join(f"\\{character}" for character in match[0]), _plain(text))
 
 
 def _paragraph(text: str) -> str:
@@ -63,10 +63,10 @@ def _fenced(lines: Iterable[str], language: str = "") -> str:
 
 
 def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
-    """Labels line up only in a fixed width, so each run of labelled paragraphs is fenced."""
-    for labelled, run in itertools.groupby(blocks, lambda each: isinstance(each, Text) and bool(each.label)):
+    """Render blocks. Labels line up only in a fixed width, so each run of labelled paragraphs is fenced."""
+    for labelled, run in itertools.groupby(blocks, is_labelled):
         if labelled:
-            yield _fenced(line for each in run if isinstance(each, Text) for line in _hanging(each))
+            yield _fenced(line for block in run if isinstance(block, Text) for line in _hanging(block))
         else:
             yield from map(_block, run)
 
@@ -98,11 +98,10 @@ def _table(table: Table) -> str:
     cells = [[_escaped(plain(cell)) for cell in row] for row in (table.headers, *table.rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     left = len(table.names)
+    justify = [str.ljust] * left + [str.rjust] * len(table.numbers)
 
     def line(row: Sequence[str]) -> str:
-        padded = (
-            c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
-        )
+        padded = (pad(cell, width) for pad, cell, width in zip(justify, row, widths, strict=True))
         return f"| {' | '.join(padded)} |"
 
     rule = ["-" * width if index < left else "-" * (width - 1) + ":" for index, width in enumerate(widths)]

@@ -1,4 +1,4 @@
-"""Results as CSV."""
+"""Write results as CSV."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ _COLUMNS = (
 
 
 def encode_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
-    """None is an empty cell, and no text can be taken for a spreadsheet's formula."""
+    """Write CSV in which None is an empty cell, and no text can be taken for a spreadsheet's formula."""
     stream = io.StringIO()
     csv.writer(stream).writerows([header, *([_cell(value) for value in row] for row in rows)])
     return stream.getvalue().encode(errors="replace")
@@ -36,17 +36,17 @@ def _cell(value: Cell) -> str:
 
 
 def depths_csv(results: Iterable[Result]) -> bytes:
-    """A row for each depth of each result."""
+    """Write a row for each depth of each result."""
     rows = [
         (
             *(result.kernel, result.release, result.shape, result.method, result.emulated, result.cpu),
-            *(each.depth, *_bounds(each.ns), *_bounds(result.ns_per_call)),
+            *(depth.depth, *_bounds(depth.ns), *_bounds(result.ns_per_call)),
             *(_bounds(result.cycles_per_call)[0], result.cycles_source),
             *(result.instructions_per_call, result.rounds),
             *_identity(result.cpu_identity),
         )
         for result in results
-        for each in result.depths
+        for depth in result.depths
     ]
     return encode_csv(_COLUMNS, rows)
 

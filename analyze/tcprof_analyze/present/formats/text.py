@@ -1,4 +1,4 @@
-"""Blocks as the plain text of a mail."""
+"""Render blocks as the plain text of a mail."""
 
 import itertools
 import textwrap
@@ -7,16 +7,20 @@ from collections.abc import Iterable
 from tcprof_analyze.present.blocks import Block, Table, Text, Tone, plain
 from tcprof_core.escaping import printable
 
-#: What mailing lists expect.
+#: The width that mailing lists expect.
 WIDTH = 72
 
 
 def render_blocks(blocks: Iterable[Block]) -> str:
-    """Only paragraphs and tables. Labelled paragraphs follow each other closely."""
+    """Render the paragraphs and tables, and leave out other blocks. Labelled paragraphs stay together."""
     parts = []
-    for labelled, run in itertools.groupby(blocks, lambda each: isinstance(each, Text) and bool(each.label)):
+    for labelled, run in itertools.groupby(blocks, is_labelled):
         parts.append(("\n" if labelled else "\n\n").join(filter(None, map(_block, run))))
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def is_labelled(block: Block) -> bool:
+    return isinstance(block, Text) and bool(block.label)
 
 
 def wrapped(text: str, label: str = "", *, cut_words: bool = False) -> str:
@@ -33,7 +37,7 @@ def wrapped(text: str, label: str = "", *, cut_words: bool = False) -> str:
 def _block(block: Block) -> str:
     match block:
         case Text():
-            words = "Warning: " * (block.tone is Tone.WARNING) + printable(plain(block.text))
+            words = ("Warning: " if block.tone is Tone.WARNING else "") + printable(plain(block.text))
             return wrapped(words, block.label, cut_words=True)
         case Table():
             return "\n\n".join(filter(None, (wrapped(printable(block.title)), _table(block))))

@@ -1,5 +1,6 @@
-"""Plots of `rulesets`, `xdp` and `egress` results."""
+"""Plot the results of `rulesets`, `xdp` and `egress`."""
 
+import itertools
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ _PLAIN_NUMBER = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 @styled
 def egress_figure(result: EgressResult) -> Figure:
-    """Throughput, CPU use and latency against the size of the list."""
+    """Plot throughput, CPU use and latency against the size of the list."""
     figure, panels = new_figure(columns=2, rows=2 * max(len(result.runs), 1))
     views = (
         ("packets_per_s", 1e-3, "UDP throughput", "thousand packets/s"),
@@ -47,7 +48,7 @@ def _against_size(axes: Axes, result: EgressResult, run: EgressRun, key: str, fa
         if series.rounds and (value := getattr(egress.summarize_series(result, run, series), key)):
             curves.setdefault((series.filter, series.name), {})[series.cidrs] = value.scaled(factor)
     for index, ((kind, name), points) in enumerate(curves.items()):
-        # Side by side, so that the intervals of equal filters do not hide each other.
+        # Shift each curve a little, so that the intervals of equal filters do not hide each other.
         shift = 1.05 ** (index - (len(curves) - 1) / 2)
         earlier = sum(other == kind for other, _ in list(curves)[:index])
         axes.errorbar(
@@ -65,7 +66,8 @@ def _against_size(axes: Axes, result: EgressResult, run: EgressRun, key: str, fa
         _say_unavailable(axes)
         return
     drawn = [point for points in curves.values() for point in points.values()]
-    least, most = min(each.value for each in drawn), max(min(each.high, 2 * each.value) for each in drawn)
+    least = min(point.value for point in drawn)
+    most = max(min(point.high, 2 * point.value) for point in drawn)
     sizes = sorted({series.cidrs for series in run.series})
     axes.set(xscale="log", xlim=(sizes[0] / 1.6, sizes[-1] * 1.6))
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
@@ -80,18 +82,19 @@ def _against_size(axes: Axes, result: EgressResult, run: EgressRun, key: str, fa
 
 @styled
 def xdp_figure(result: XdpResult) -> Figure:
-    """Throughput, the rulesets' cost by each method, and with kprobes the durations of the polls."""
+    """Plot throughput, the rulesets' cost by each method, and with kprobes the durations of the polls."""
     summaries = xdp.summarize(result)
-    columns = 3 if any(each.chained.veth_poll for each in summaries) else 2
+    columns = 3 if any(summary.chained.veth_poll for summary in summaries) else 2
     figure, panels = new_figure(columns=columns, rows=max(len(summaries), 1))
-    for index, each in enumerate(summaries):
+    for index, summary in enumerate(summaries):
         throughput, cost, *polls = panels[columns * index : columns * (index + 1)]
-        name, layouts = label(traffic.title(each.run)), (each.chained, each.merged, each.comparison.baseline)
+        name = label(traffic.title(summary.run))
+        layouts = summary.chained, summary.merged, summary.comparison.baseline
         rates = {one.layout: [_drawable(one.packets_per_s.scaled(1e-3))] for one in layouts}
         grouped_bars(throughput, [f"{result.rulesets} x {result.rules} rules"], rates)
         throughput.set(title=f"{name}: {result.protocol.upper()} throughput", ylabel="thousand packets/s")
         # The other methods see the whole network stack, beside which these bars would vanish.
-        methods = [key for key in ("test_run", "timestamps", "stats") if each.chained.ns_per_packet[key]]
+        methods = [key for key in ("test_run", "timestamps", "stats") if summary.chained.ns_per_packet[key]]
         times = {one.layout: [_drawable(one.ns_per_packet[key]) for key in methods] for one in layouts}
         grouped_bars(cost, [METHODS[key] for key in methods], times)
         cost.set(title=f"{name}: time in the programs", ylabel="ns per packet")
@@ -115,7 +118,7 @@ def _drawable(estimate: Estimate | None) -> Estimate | None:
 
 
 def _poll_histogram(axes: Axes, layouts: Sequence[xdp.LayoutSummary], threshold_ns: int) -> None:
-    polled = {each.layout: each.veth_poll for each in layouts if each.veth_poll}
+    polled = {layout.layout: layout.veth_poll for layout in layouts if layout.veth_poll}
     if not polled:
         _say_unavailable(axes)
         return
@@ -131,19 +134,19 @@ def _poll_histogram(axes: Axes, layouts: Sequence[xdp.LayoutSummary], threshold_
 
 @styled
 def rulesets_figure(results: Sequence[RulesetsSummary]) -> Figure:
-    """A panel for each case, with a chained and a merged bar for each kernel."""
+    """Plot a panel for each case, with a chained and a merged bar for each kernel."""
     labels = list(dict.fromkeys(result.label for result in results))
     # Emulated times are no hardware cost, so they never share an axis with one.
     rows = sorted({result.emulated for result in results})
     figure, panels = new_figure(columns=len(labels), rows=len(rows))
     figure.set_size_inches(max(3.6 * len(labels), 6), 3.8 * len(rows))
-    for axes, (emulated, case) in zip(panels, ((e, each) for e in rows for each in labels), strict=True):
+    for axes, (emulated, case) in zip(panels, itertools.product(rows, labels), strict=True):
         shown = [result for result in results if (result.emulated, result.label) == (emulated, case)]
         if not shown:
             axes.set_visible(False)
             continue
-        bars = {"chained": [each.chained_ns for each in shown], "merged": [each.merged_ns for each in shown]}
-        grouped_bars(axes, [f"{each.kernel}\n{each.kind or ''}" for each in shown], bars)
+        bars = {"chained": [row.chained_ns for row in shown], "merged": [row.merged_ns for row in shown]}
+        grouped_bars(axes, [f"{row.kernel}\n{row.kind or ''}" for row in shown], bars)
         axes.set_title(f"{counted(shown[0].rulesets, 'ruleset')} of {counted(shown[0].rules, 'rule')}")
         axes.set_ylabel("emulated ns per packet (not a hardware cost)" if emulated else "ns per packet")
     return figure

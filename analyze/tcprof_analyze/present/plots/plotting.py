@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 def styled(draw: Callable[P, T]) -> Callable[P, T]:
-    """Decorates a function that draws, and leaves the caller's own matplotlib settings alone."""
+    """Make a function draw in tcprof's style, and leave the caller's own matplotlib settings alone."""
 
     @functools.wraps(draw)
     def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -51,19 +51,19 @@ def styled(draw: Callable[P, T]) -> Callable[P, T]:
 
 
 def new_figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    """A figure and its panels, row by row."""
+    """Make a figure, and return it with its panels, row by row."""
     figure = Figure(figsize=(8 if columns == 1 else 6 * columns, 4.4 * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
 def label(text: str, longest: int = 48) -> str:
-    """A name from a file, made fit for a legend, an axis and XML."""
+    """Make a name from a file fit for a legend, an axis and XML."""
     plain = "".join(character if character.isprintable() else "?" for character in text).lstrip("_")
     return plain if len(plain) <= longest else f"…{plain[1 - longest :]}"
 
 
 def grouped_bars(axes: Axes, groups: Sequence[str], bars: Mapping[str, Sequence[Estimate | None]]) -> None:
-    """For each group, a bar of each name, with its interval and its value."""
+    """Draw a bar of each name in each group, with its interval and its value."""
     width = 0.8 / len(bars)
     for index, (name, values) in enumerate(bars.items()):
         shift = (index - (len(bars) - 1) / 2) * width
@@ -97,7 +97,7 @@ def _number(value: float) -> str:
 
 @styled
 def render(figure: Figure, kind: str) -> bytes:
-    """The figure as "svg" or "png", the same each time."""
+    """Render the figure as "svg" or "png", with the same bytes each time."""
     stream = io.BytesIO()
     metadata: dict[str, Any] = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
     figure.savefig(stream, format=kind, metadata=metadata)
@@ -105,6 +105,6 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 def to_svg(figure: Figure) -> str:
-    """One <svg> element, for a page."""
+    """Render the figure as one <svg> element, for a page."""
     text = render(figure, "svg").decode()
     return text[text.index("<svg") :]
