@@ -1,4 +1,4 @@
-"""One job on several kernels, side by side where that is right. One failure does not lose the others."""
+"""Run one job on several kernels, side by side where that is right. One failure does not lose the others."""
 
 import os
 import queue
@@ -14,7 +14,7 @@ from tcprof_kernels.machine import Kernel
 T = TypeVar("T")
 K = TypeVar("K", bound=Kernel)
 
-#: Guests that boot at once, however many CPUs there are: each takes half a gigabyte or more.
+#: The most guests that boot at once, however many CPUs there are: each takes half a gigabyte or more.
 _MOST_GUESTS = 8
 
 
@@ -28,7 +28,7 @@ class JobOutcome(Generic[T]):
 
 
 def values(outcomes: Sequence[JobOutcome[T]]) -> list[T]:
-    """Every value, or else the first error."""
+    """Return every job's value, or raise the first error."""
     for outcome in outcomes:
         if outcome.error:
             raise outcome.error
@@ -36,7 +36,7 @@ def values(outcomes: Sequence[JobOutcome[T]]) -> list[T]:
 
 
 def on_each(kernels: Sequence[K], job: Callable[[K], T], *, timing: bool) -> list[JobOutcome[T]]:
-    """The outcomes, in the order of `kernels`.
+    """Run the job on each kernel, and return the outcomes in the order of `kernels`.
 
     Kernels of one computer take turns if the job is `timing` something. Different computers work at once,
     those of a fleet up to its limit.
@@ -68,7 +68,7 @@ def on_each(kernels: Sequence[K], job: Callable[[K], T], *, timing: bool) -> lis
             ended.set()
 
     own, others = _queues(kernels, timing)
-    # Events, because a Thread.join that Ctrl-C breaks into can take a running thread for ended.
+    # Wait on events, because a Thread.join that Ctrl-C breaks into can take a running thread for ended.
     threads: dict[threading.Thread, threading.Event] = {}
     try:
         for waiting in others:
@@ -89,7 +89,7 @@ def on_each(kernels: Sequence[K], job: Callable[[K], T], *, timing: bool) -> lis
 
 
 def _within_forks(kernels: Sequence[K], job: Callable[[K], T]) -> Callable[[K], T]:
-    forks = threading.Semaphore(min((each.member.forks for each in kernels if each.member), default=1))
+    forks = threading.Semaphore(min((kernel.member.forks for kernel in kernels if kernel.member), default=1))
 
     def limited(kernel: K) -> T:
         while not forks.acquire(timeout=cancel.POLL_S):
@@ -107,7 +107,7 @@ def _stop(threads: dict[threading.Thread, threading.Event]) -> None:
     for thread in threads:
         cancel.interrupt(thread)
     for thread, ended in threads.items():
-        # One that has not begun will find that it is to stop.
+        # A thread that has not begun will find that it is to stop.
         if thread.ident is not None:
             ended.wait()
 
@@ -115,7 +115,7 @@ def _stop(threads: dict[threading.Thread, threading.Event]) -> None:
 def _queues(
     kernels: Sequence[Kernel], timing: bool
 ) -> tuple[list["queue.SimpleQueue[int]"], list["queue.SimpleQueue[int]"]]:
-    """The queues that the calling thread serves in turn, and the one that each further thread serves.
+    """Make the queues that the calling thread serves in turn, and one for each further thread.
 
     The host stays with the calling thread, because only that one feels Ctrl-C in the middle of a command.
     """

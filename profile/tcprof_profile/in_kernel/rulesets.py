@@ -179,7 +179,8 @@ def _round(
             timed += [(build, f"drawn{number}.{n}") for n in range(PACKETS_PER_ROUND)]
     for number, (build, file) in enumerate(timed):
         script.append(timing.time_command(build.shape, build.entry, file, batch_ns=_BATCH_NS))
-        script += [requests.MeasureClock()] * (number % PACKETS_PER_ROUND == 0)
+        if number % PACKETS_PER_ROUND == 0:
+            script.append(requests.MeasureClock())
     replies = runner.execute(machine, script, timeout=_TIMEOUT_S)
     times: dict[str, Times] = {}
     for (build, _), result in zip(timed, timing.timings(replies), strict=True):
