@@ -123,9 +123,8 @@ def _table(profile: Profile, row_of: Callable[[Frames], str | None]) -> list[Fra
             ns = weights[row].get(cycles, 0) / runs / profile.clock_ghz
         ratio = None
         if pair:
-            ratio = ipc(
-                profile, pair, [weights[row].get(e, 0) for e in pair], [samples[row, e] for e in pair]
-            )
+            amounts = [weights[row].get(event, 0) for event in pair]
+            ratio = ipc(profile, pair, amounts, [samples[row, event] for event in pair])
         return FrameCost(
             frame=row,
             samples=samples[row, first],

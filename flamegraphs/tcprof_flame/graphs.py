@@ -82,10 +82,7 @@ def flame_graph(
     return svg.render(
         list(map(box, places)),
         title=title or title_of(profile),
-        subtitles=[
-            f"Width is {unit}. {units.method(profile)}",
-            *units.paths(profile),
-        ],
+        subtitles=[f"Width is {unit}. {units.method(profile)}", *units.paths(profile)],
         note=annotate.attribution_note(profile),
         keys=_ipc_keys() if color == "ipc" else _kind_keys(shown) if has_bpf else [],
     )

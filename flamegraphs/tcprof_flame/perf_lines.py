@@ -73,7 +73,7 @@ def _without_trailer(line: bytes) -> bytes:
 
 
 def is_addition(line: bytes) -> bool:
-    """Whether perf printed this line about a sample, though it holds no frame."""
+    """Tell whether perf printed this line about a sample, though it holds no frame."""
     return line.startswith((b" ", b"|")) and _ADDITION.match(_without_trailer(line)) is not None
 
 

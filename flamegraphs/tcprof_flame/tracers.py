@@ -41,20 +41,15 @@ _KERNEL_ROOT = re.compile(
 )
 
 
+def _frame(match: re.Match[str]) -> Frame:
+    symbol = match["quoted"] or match["symbol"] or names.UNKNOWN
+    return Frame(int(match["address"] or "0", 16), symbol, match["module"] or match["file"] or "")
+
+
 def _folded(roots: Iterable[str], lines: Sequence[str], convert: Convert) -> str:
     if len(lines) >= MAX_FRAMES:
         raise BadInput(f"a stack has over {MAX_FRAMES - 1} frames", "Check that the file is whole.")
-    pieces = [
-        convert(
-            Frame(
-                int(match["address"] or "0", 16),
-                match["quoted"] or match["symbol"] or names.UNKNOWN,
-                match["module"] or match["file"] or "",
-            )
-        )
-        for line in reversed(lines)
-        if (match := _FRAME.fullmatch(line))
-    ]
+    pieces = [convert(_frame(match)) for line in reversed(lines) if (match := _FRAME.fullmatch(line))]
     return ";".join(filter(None, [*map(names.command_name, roots), *pieces])) or names.UNKNOWN
 
 

@@ -35,7 +35,7 @@ def unit_of(profile: Profile) -> Unit:
 
 
 def has_periods(profile: Profile, event: str) -> bool:
-    """Whether weights count the event. Older perf prints no periods, and then they count samples."""
+    """Tell whether weights count the event. Older perf prints no periods, and then they count samples."""
     return bool(event) and stacks.total(profile, event) != stacks.sample_count(profile, event)
 
 

@@ -88,7 +88,7 @@ class SshMachine(agent.AgentMachine):
 
 class SshHost(Kernel):
     def __init__(self, label: str, host: str, options: Sequence[str], become: Sequence[str]) -> None:
-        """`options` are ssh's. `become` is the command, if any, that the far side's shell runs under."""
+        """Take ssh's `options`, and in `become` any command that the far side's shell runs under."""
         self.label = label
         self._host = host
         self.become = become

@@ -29,6 +29,6 @@ def spins_on_host() -> bool:
 
 
 def never_slept(flow: Flow) -> bool:
-    """Whether the client ran for longer than it slept. On a busy CPU, it may do little of either."""
+    """Tell whether the client ran for longer than it slept. On a busy CPU, it may do little of either."""
     slept_ns = flow.ns - flow.client_cpu_ns - flow.client_waited_ns
     return flow.client_cpu_ns > max(slept_ns, flow.ns / 20)
