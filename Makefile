@@ -18,7 +18,7 @@ quick: .venv/installed-dev
 # Tests start tcprof hundreds of times, which is slow without bytecode, as under PYTHONDONTWRITEBYTECODE.
 test: packages lint bpftool
 	$(BIN)/python -m compileall -q $(wildcard */tcprof*/)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # tcprof compiles all its C with -Wall -Wextra -Werror, so the tests check that.
 lint: .venv/installed-dev

@@ -19,17 +19,6 @@ FORMS = ["subprog-libbfd.txt", "subprog-llvm.txt", "subprog-libbfd.json", "subpr
 TEXT = (DUMPS / "subprog-llvm.txt").read_text()
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("import") / "dump"
-
-    def read(data):
-        path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_recording(path)
-
-    return read
-
-
 def code(recording):
     return [[bytes(f.code) for f in program.functions] for program in recording.shapes["imported"].filled]
 
@@ -69,21 +58,21 @@ def test_a_thunk_without_a_name_is_unknown_and_not_counted():
     ],
 )
 @pytest.mark.parametrize("form", FORMS[:4])
-def test_text_as_people_save_it(read, form, change):
-    assert code(read(change((DUMPS / form).read_text()))) == code(read(TEXT))
+def test_text_as_people_save_it(read_dump, form, change):
+    assert code(read_dump(change((DUMPS / form).read_text()))) == code(read_dump(TEXT))
 
 
-def test_several_dumps_in_one_file_are_several_programs(read):
+def test_several_dumps_in_one_file_are_several_programs(read_dump):
     indirect = (DUMPS / "indirect-llvm.txt").read_text()
-    recording = read(f"7: sched_cls  name link1  tag 0123456789abcdef  gpl\n{TEXT}{indirect}")
+    recording = read_dump(f"7: sched_cls  name link1  tag 0123456789abcdef  gpl\n{TEXT}{indirect}")
     assert [len(functions) for functions in code(recording)] == [2, 1]
 
 
 @pytest.mark.parametrize("name", ["v4.19", "v5.4", "v5.9", "v5.10"])
-def test_a_raw_image_finds_its_shape_and_its_link(read, name):
+def test_a_raw_image_finds_its_shape_and_its_link(read_dump, name):
     recording = shipped.load(name)
     for shape in recording.shapes:
-        result = diff(recording, read(raw(name, shape, link=7)))
+        result = diff(recording, read_dump(raw(name, shape, link=7)))
         assert (list(result.shapes), result.identical) == ([shape], True)
         assert (
             result.shapes[shape].b.path.instructions_per_call
@@ -91,53 +80,53 @@ def test_a_raw_image_finds_its_shape_and_its_link(read, name):
         )
 
 
-def test_an_empty_slot_is_compared_with_an_empty_slot(read):
-    shape = diff(shipped.load("v5.10"), read(raw("v5.10", "direct", state="empty"))).shapes["direct"]
+def test_an_empty_slot_is_compared_with_an_empty_slot(read_dump):
+    shape = diff(shipped.load("v5.10"), read_dump(raw("v5.10", "direct", state="empty"))).shapes["direct"]
     assert (shape.identical, shape.a.path.kind, shape.b.path.kind) == (True, "direct-nop", "direct-nop")
 
 
-def test_constants_that_look_like_addresses_still_differ(read):
+def test_constants_that_look_like_addresses_still_differ(read_dump):
     def with_constant(value):
         image = raw("v5.9", "direct")
-        return read(image[:0x19] + b"\x48\xb9" + value.to_bytes(8, "little") + image[0x19:])
+        return read_dump(image[:0x19] + b"\x48\xb9" + value.to_bytes(8, "little") + image[0x19:])
 
     assert not diff(with_constant(0xFFFFFFFF00000000), with_constant(0xFFFF000000000000)).identical
 
 
-def test_a_loop_that_counts_to_32_is_no_site(read):
+def test_a_loop_that_counts_to_32_is_no_site(read_dump):
     # mov eax, [rbp-4]; cmp eax, 32; ja out; add eax, 1; mov [rbp-4], eax; jmp back
     prologue = "0f1f440000 6690 55 4889e5 4881ec08000000"
     image = bytes.fromhex(f"{prologue} 8b45fc 83f820 770b 83c001 8945fc e9edffffff 31c0 c9 c3")
-    assert list(Image(read(image), "imported").sites()) == []
+    assert list(Image(read_dump(image), "imported").sites()) == []
 
 
 @pytest.mark.parametrize(
     ("name", "shape"), [("v4.19", "direct"), ("v5.9", "direct"), ("v5.10", "subprog"), ("v6.12", "indirect")]
 )
-def test_no_prefix_of_a_raw_image_is_accepted(read, name, shape):
+def test_no_prefix_of_a_raw_image_is_accepted(read_dump, name, shape):
     image = raw(name, shape)
     for length in range(len(image.rstrip(b"\xcc"))):
         with pytest.raises(BadInput):
-            read(image[:length])
+            read_dump(image[:length])
 
 
-def test_no_text_with_its_start_or_its_end_cut_off_is_accepted(read):
+def test_no_text_with_its_start_or_its_end_cut_off_is_accepted(read_dump):
     lines = TEXT.rstrip().split("\n")
     for cut in range(4, len(lines)):
         with pytest.raises(BadInput):
-            read("\n".join(lines[:cut]))
+            read_dump("\n".join(lines[:cut]))
     for cut in range(4, len(lines)):
         with pytest.raises(BadInput):
-            read("\n".join(lines[cut:]))
+            read_dump("\n".join(lines[cut:]))
 
 
 @given(st.data())
-def test_damaged_bytes_are_refused_or_read_but_never_crash(read, data):
+def test_damaged_bytes_are_refused_or_read_but_never_crash(read_dump, data):
     image = bytearray(raw(data.draw(st.sampled_from(["v5.4", "v5.10", "v6.12"])), "indirect"))
     for position in data.draw(st.lists(st.integers(0, len(image) - 1), min_size=1, max_size=4)):
         image[position] = data.draw(st.integers(0, 255))
     try:
-        recording = read(bytes(image))
+        recording = read_dump(bytes(image))
     except BadInput:
         return
     assert diff(recording, recording).identical
@@ -165,9 +154,9 @@ def test_damaged_bytes_are_refused_or_read_but_never_crash(read, data):
     ],
     ids=range(13),
 )
-def test_bad_input_is_named(read, data, message):
+def test_bad_input_is_named(read_dump, data, message):
     with pytest.raises(BadInput, match=message):
-        read(data)
+        read_dump(data)
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
@@ -186,22 +175,22 @@ def test_an_its_thunk_in_a_real_recording():
 
 
 @pytest.mark.parametrize("shape", ["indirect", "subprog"])
-def test_a_thunk_that_a_dump_cannot_show_is_no_difference(read, shape):
-    result = diff(shipped.load("v6.12"), read(raw("v6.12", shape, link=7))).shapes[shape]
+def test_a_thunk_that_a_dump_cannot_show_is_no_difference(read_dump, shape):
+    result = diff(shipped.load("v6.12"), read_dump(raw("v6.12", shape, link=7))).shapes[shape]
     assert result.identical
     assert {row.a.role for row in result.path_rows if row.status == "unknown"} == {"thunk"}
     assert any("is not compared" in note for note in result.notes) == (shape == "indirect")
 
 
-def test_a_change_shows_though_the_path_is_incomplete(read):
+def test_a_change_shows_though_the_path_is_incomplete(read_dump):
     other_limit = raw("v6.12", "indirect").replace(bytes.fromhex("48833821"), bytes.fromhex("48833820"))
-    result = diff(shipped.load("v6.12"), read(other_limit)).shapes["indirect"]
+    result = diff(shipped.load("v6.12"), read_dump(other_limit)).shapes["indirect"]
     assert [row.b.code.hex() for row in result.path_rows if row.differs] == ["48833820"]
 
 
-def test_the_prologue_is_described_though_the_way_into_the_subprogram_is_unknown(read):
+def test_the_prologue_is_described_though_the_way_into_the_subprogram_is_unknown(read_dump):
     functions = shipped.load("v6.12").shapes["subprog"].filled[1].functions
-    dump = read(b"".join(function.code for function in (*functions, functions[1])))
+    dump = read_dump(b"".join(function.code for function in (*functions, functions[1])))
     shape = diff(shipped.load("v6.12"), dump, shape="subprog", site=1).shapes["subprog"]
     assert not shape.b.path.complete
     assert shape.b.aspects["prologue"] == shape.a.aspects["prologue"]
@@ -241,7 +230,7 @@ def blinded_wide(value, random):
         pytest.param("4c8d1583fdffff", "4c8d1583fcffff", True, id="relative to rip"),
     ],
 )
-def test_addresses_and_random_numbers_in_the_body(read, a, b, identical):
+def test_addresses_and_random_numbers_in_the_body(read_dump, a, b, identical):
     image = raw("v5.9", "direct")
-    dumps = [read(image[:0x19] + bytes.fromhex(body) + image[0x19:]) for body in (a, b)]
+    dumps = [read_dump(image[:0x19] + bytes.fromhex(body) + image[0x19:]) for body in (a, b)]
     assert diff(*dumps).identical == identical

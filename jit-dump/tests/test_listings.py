@@ -36,17 +36,6 @@ OBJDUMP = (LISTINGS / "objdump-raw-image.txt").read_text()
 assembles = pytest.mark.system
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("listing") / "dump"
-
-    def read(data):
-        path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_recording(path)
-
-    return read
-
-
 def functions(recording):
     return [bytes(f.code) for program in recording.shapes["imported"].filled for f in program.functions]
 
@@ -120,37 +109,37 @@ def framed(text, margin, remark=""):
 
 
 @pytest.mark.parametrize("margin", MARGINS)
-def test_margins_and_remarks_change_nothing(read, margin):
+def test_margins_and_remarks_change_nothing(read_dump, margin):
     for remark in REMARKS:
-        assert b"".join(functions(read(framed(WITH_BYTES, margin, remark)))) == IMAGE
+        assert b"".join(functions(read_dump(framed(WITH_BYTES, margin, remark)))) == IMAGE
     for file in ("objdump-raw-image.txt", "dmesg-jit-enable-2.txt", "selftests-jited.txt"):
         text = (LISTINGS / file).read_text()
-        assert functions(read(framed(text, margin))) == functions(read(text))
+        assert functions(read_dump(framed(text, margin))) == functions(read_dump(text))
 
 
 @pytest.mark.parametrize("margin", ["> ", "+", "2025-03-04T09:12:41.10{n}Z "])
 @pytest.mark.parametrize("file", ["subprog-llvm.json", "subprog-libbfd.json"])
-def test_json_in_a_margin(read, margin, file):
-    assert b"".join(functions(read(framed((DUMPS / file).read_text(), margin)))) == IMAGE
+def test_json_in_a_margin(read_dump, margin, file):
+    assert b"".join(functions(read_dump(framed((DUMPS / file).read_text(), margin)))) == IMAGE
 
 
 @assembles
-def test_margins_and_remarks_change_nothing_without_bytes(read):
-    expected = functions(read(MAIL))
+def test_margins_and_remarks_change_nothing_without_bytes(read_dump):
+    expected = functions(read_dump(MAIL))
     for number, margin in enumerate(MARGINS):
-        assert functions(read(framed(MAIL, margin, REMARKS[number % len(REMARKS)]))) == expected
+        assert functions(read_dump(framed(MAIL, margin, REMARKS[number % len(REMARKS)]))) == expected
 
 
 @pytest.mark.parametrize("remark", [" 33 calls at most", "  be careful", " cc Alexei", "  c3 is ret"])
-def test_a_remark_that_starts_like_a_byte_is_none(read, remark):
+def test_a_remark_that_starts_like_a_byte_is_none(read_dump, remark):
     for text in DMESG, OBJDUMP:
-        assert functions(read(framed(text, "", remark))) == functions(read(text))
+        assert functions(read_dump(framed(text, "", remark))) == functions(read_dump(text))
 
 
 @pytest.mark.parametrize("width", [60, 72])
-def test_rows_of_bytes_that_a_mail_wrapped(read, width):
+def test_rows_of_bytes_that_a_mail_wrapped(read_dump, width):
     wrapped = "\n".join(textwrap.fill(line, width - 2) for line in DMESG.splitlines())
-    assert functions(read(framed(wrapped, "> "))) == functions(read(DMESG))
+    assert functions(read_dump(framed(wrapped, "> "))) == functions(read_dump(DMESG))
 
 
 @assembles
@@ -166,26 +155,26 @@ def test_rows_of_bytes_that_a_mail_wrapped(read, width):
     ],
     ids=["number after ret", "arrow", "comma", "backticks", "signature", "minus sign"],
 )
-def test_what_surrounds_a_listing_without_bytes(read, change):
-    assert functions(read(change(MAIL))) == functions(read(MAIL))
+def test_what_surrounds_a_listing_without_bytes(read_dump, change):
+    assert functions(read_dump(change(MAIL))) == functions(read_dump(MAIL))
 
 
-def test_a_reply_may_suggest_instructions_but_not_bring_part_of_a_listing(read):
+def test_a_reply_may_suggest_instructions_but_not_bring_part_of_a_listing(read_dump):
     quoted, reply = framed(WITH_BYTES, "> "), "\nI would use\n   5: inc %eax\n   7: pop %rax\n\n"
-    assert b"".join(functions(read(quoted.replace(">    9:", reply + ">    9:", 1)))) == IMAGE
+    assert b"".join(functions(read_dump(quoted.replace(">    9:", reply + ">    9:", 1)))) == IMAGE
     assert ">    9:" in quoted
     with pytest.raises(BadInput, match="cut off"):
-        read(quoted + reply)
+        read_dump(quoted + reply)
 
 
 @pytest.mark.parametrize(
     "text", [WITH_BYTES, DMESG, OBJDUMP, MAIL], ids=["bpftool", "dmesg", "objdump", "mail"]
 )
-def test_two_listings_in_one_are_refused_as_that(read, text):
+def test_two_listings_in_one_are_refused_as_that(read_dump, text):
     with pytest.raises(BadInput, match="two listings side by side"):
-        read("".join(f"{line.expandtabs():80} | {line}\n" for line in text.splitlines()))
+        read_dump("".join(f"{line.expandtabs():80} | {line}\n" for line in text.splitlines()))
     with pytest.raises(BadInput, match="a diff of two listings"):
-        read(framed(text, "> -") + framed(text, "> +"))
+        read_dump(framed(text, "> -") + framed(text, "> +"))
 
 
 @pytest.mark.parametrize(
@@ -219,17 +208,17 @@ def test_two_listings_in_one_are_refused_as_that(read, text):
         "rsyslog",
     ],
 )
-def test_what_surrounds_a_listing(read, change):
-    assert b"".join(functions(read(change(WITH_BYTES)))) == IMAGE
+def test_what_surrounds_a_listing(read_dump, change):
+    assert b"".join(functions(read_dump(change(WITH_BYTES)))) == IMAGE
 
 
 @assembles
-def test_bpftools_default_output_gives_the_kernels_bytes(read):
+def test_bpftools_default_output_gives_the_kernels_bytes(read_dump):
     expected = functions(read_recording(LISTINGS / "operations.bin"))
-    assert list(map(comparable, functions(read(OPERATIONS)))) == list(map(comparable, expected))
+    assert list(map(comparable, functions(read_dump(OPERATIONS)))) == list(map(comparable, expected))
     for file in ("subprog-libbfd.txt", "subprog-llvm.txt", "indirect-llvm.txt"):
         text = (DUMPS / file).read_text()
-        assert functions(read(without_bytes(text))) == functions(read(text))
+        assert functions(read_dump(without_bytes(text))) == functions(read_dump(text))
 
 
 @assembles
@@ -261,23 +250,23 @@ def test_every_disassembler_and_syntax_gives_back_every_byte(tmp_path, tool):
 
 
 @assembles
-def test_offsets_with_kernel_addresses_as_targets(read):
+def test_offsets_with_kernel_addresses_as_targets(read_dump):
     """With one branch, only the absence of dead code says where the function starts."""
 
     def moved(text):
         return re.sub(r"(j\w+ +)0x(\w+)", lambda m: f"{m[1]}{0xFFFFFFFFC0311A64 + int(m[2], 16):#x}", text)
 
-    recording = read(moved(MAIL))
-    assert functions(recording) == functions(read(MAIL))
+    recording = read_dump(moved(MAIL))
+    assert functions(recording) == functions(read_dump(MAIL))
     assert "a wrong branch offset might not show" in recording.reconstructed
     anywhere = "0: push %rbp\n1: mov %rsp,%rbp\n4: je 0x8\n6: xor %eax,%eax\n8: leave\n9: ret\n"
     with pytest.raises(BadInput, match="could lead to several places"):
-        read(moved(anywhere))
+        read_dump(moved(anywhere))
 
 
 @assembles
-def test_a_reconstruction_stays_marked(read):
-    recording = read(saved.encode(read(MAIL)))
+def test_a_reconstruction_stays_marked(read_dump):
+    recording = read_dump(saved.encode(read_dump(MAIL)))
     assert "reconstructed" in summary.origin(recording)
     assert summary.dump_document(recording)["kernel"]["reconstructed"] is True
     document = summary.diff_document(diff(shipped.load("v5.10"), recording))
@@ -307,27 +296,27 @@ def test_a_reconstruction_stays_marked(read):
         ),
     ],
 )
-def test_a_refusal_gives_the_true_reason(read, old, new, reason):
+def test_a_refusal_gives_the_true_reason(read_dump, old, new, reason):
     with pytest.raises(BadInput, match=re.escape(reason)):
-        read(MAIL.replace(old, new))
+        read_dump(MAIL.replace(old, new))
 
 
-def test_without_an_assembler(read, monkeypatch):
+def test_without_an_assembler(read_dump, monkeypatch):
     monkeypatch.setenv("TCPROF_AS", "/nowhere/as")
     with pytest.raises(CannotMeasure, match="apt install binutils"):
-        read(MAIL)
+        read_dump(MAIL)
 
 
 @settings(max_examples=60)
 @given(st.data())
-def test_a_listing_that_lost_or_repeats_a_line_is_never_misread(read, data):
+def test_a_listing_that_lost_or_repeats_a_line_is_never_misread(read_dump, data):
     file = data.draw(st.sampled_from(["mail-quoted.txt", "objdump-raw-image.txt", "dmesg-jit-enable-2.txt"]))
     lines = (LISTINGS / file).read_text().splitlines(keepends=True)
-    expected = functions(read("".join(lines)))
+    expected = functions(read_dump("".join(lines)))
     at = data.draw(st.integers(0, len(lines) - 1))
     lines[at] *= data.draw(st.sampled_from([0, 2]))
     try:
-        assert functions(read("".join(lines))) == expected
+        assert functions(read_dump("".join(lines))) == expected
     except BadInput as error:
         assert "cut off" in error.message or "does not start" in error.message
 

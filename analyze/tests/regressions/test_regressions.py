@@ -1,6 +1,5 @@
 """`compare`, `check`, `bisect` and `impact`."""
 
-import json
 import math
 
 import pytest
@@ -26,15 +25,9 @@ SHORT = ("--depths", "1,33", "--budget", "0.1")
 
 
 @pytest.fixture
-def ask(capsys):
-    """Runs a command with --json in this process. Gives its status, its document and stderr."""
-
-    def invoke(*words):
-        status = main.execute([*map(str, words), "--json"])
-        output, error = capsys.readouterr()
-        return status, json.loads(output) if output else None, error
-
-    return invoke
+def ask(ask):
+    """Every command of this file takes --json."""
+    return lambda *words: ask(*words, "--json")
 
 
 @pytest.fixture
@@ -84,8 +77,8 @@ def test_compare_gives_the_difference_and_both_tests(ask, result):
     assert (found["verdict"], report["warnings"]) == ("slower", [])
 
 
-def test_compare_says_when_there_is_no_difference(tcprof, result):
-    assert "no significant difference" in tcprof("compare", result(8), result(8.01)).stdout
+def test_compare_says_when_there_is_no_difference(command, result):
+    assert "no significant difference" in command("compare", result(8), result(8.01))[1]
 
 
 def test_compare_does_not_take_drift_for_a_difference(ask, result):
@@ -248,7 +241,7 @@ def test_an_interrupted_replay_gives_no_verdict(ask, monkeypatch, command):
         raise Unfinished(replace(saved.load(SAMPLE, Measurement), complete=False))
 
     monkeypatch.setattr(ChainSubject, "time", staticmethod(interrupted))
-    assert ask(*command, "v5.9", "v5.10")[:2] == (130, None)
+    assert ask(*command, "v5.9", "v5.10")[:2] == (130, "")
 
 
 @pytest.mark.parametrize(
@@ -370,9 +363,8 @@ def test_the_search_brackets_the_change_whatever_is_skipped(data, count):
     assert low < first <= high and set(range(low + 1, high)) <= skipped
 
 
-def test_impact(tcprof, ask, result):
+def test_impact(ask, result):
     traffic = "--calls", "4", "--rate", "754Mpps"
-    assert "= 60.3 CPU cores freed" in tcprof("impact", "--saving", "20ns", *traffic).stdout
     cores = ask("impact", result(25), result(5), *traffic)[1]["cores"]
     assert cores["low"] < cores["value"] == pytest.approx(60.32)
     emulated = result(25, machine={"accelerator": "tcg"})

@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from tcprof import api, main
+from tcprof import api
 from tcprof_analyze.present import trace as present
 from tcprof_analyze.traces import changes
 from tcprof_analyze.traces.counts import Counted
@@ -17,16 +17,6 @@ from testkit.paths import FORMATS
 
 OLD, NEW = "balancer-6.1", "balancer-6.12"
 SAMPLE = FORMATS / "tcprof-trace-1.json"
-
-
-@pytest.fixture
-def ask(capsys):
-    def run(*words):
-        status = main.execute(list(map(str, words)))
-        out, err = capsys.readouterr()
-        return status, json.loads(out) if "--json" in words and out else out, " ".join(err.split())
-
-    return run
 
 
 def edited(path, **run_fields):
@@ -46,12 +36,6 @@ def test_the_example_adds_up(ask):
     assert [each["tail_calls"]["instructions"] for each in shown["results"]] == [46, 59]
     [change] = shown["changes"]
     assert sum(row["change"] for row in change["lines"]) == change["change"] == -217
-
-
-def test_what_changed_comes_first(ask):
-    shown = " ".join(ask("trace", OLD, NEW)[1].split())
-    assert shown.startswith("A packet takes 1,157 instructions in debian:trixie: 217 fewer than in debian:b")
-    assert "By map: blocked -179" in shown
 
 
 def test_the_headline_names_what_accounts_for_the_change():
@@ -88,7 +72,6 @@ def test_bisect_takes_traces(ask, tmp_path):
     same = edited(tmp_path / "same.json")
     status, shown, _ = ask("bisect", NEW, same, OLD, "--measure", "instructions", "--json")
     assert (status, shown["last_unchanged"], shown["first_changed"]) == (0, str(same), OLD)
-    assert "By map: blocked -179" in " ".join(ask("bisect", OLD, NEW, "--measure", "instructions")[1].split())
 
 
 def test_the_sample_of_the_format_opens_whole():
@@ -129,7 +112,6 @@ def test_check_and_compare_name_what_grew(ask):
     assert judged["changes"]["lines"][0]["name"] == "balancer.bpf.c:129"
     assert ask("check", "--baseline", NEW, OLD, *words, "--max-regression", "20%")[0] == 0
     assert ask("compare", NEW, OLD, "--json")[1]["instructions"]["lines"] == judged["changes"]["lines"]
-    assert "longest_prefix_match" in ask("compare", NEW, OLD)[1]
 
 
 def test_a_gate_does_not_pass_other_work(ask, tmp_path):

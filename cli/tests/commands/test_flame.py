@@ -4,6 +4,7 @@ import sys
 import xml.etree.ElementTree as ET
 
 import pytest
+from msgspec.structs import replace
 
 from tcprof import inputs
 from tcprof.engine import flame
@@ -43,12 +44,15 @@ def test_two_recordings_are_replayed_and_subtracted(tcprof, tmp_path):
 
 
 def test_two_events_are_sampled_together():
-    """Two software clocks stand in for the counters, so every frame has an IPC near 1."""
-    clocks = ["cpu-clock/name=cycles/", "task-clock/name=instructions/"]
+    """Two software clocks stand in for the counters, so the IPC is near 1 whatever their periods."""
+    clocks = ["cpu-clock/name=cycles,period=100000/", "task-clock/name=instructions,period=310000/"]
     profile = flame.profile("v5.10", shape="subprog", sampling=flame.Sampling(0.3, events=clocks))
     assert profile.events == ["cycles", "instructions"]
     top = costs.frame_table(profile, merge_links=True)[0]
-    assert top.ipc == pytest.approx(top.instructions / top.cycles)
+    assert top.ipc == pytest.approx(1, rel=0.5)
+    tripled = [replace(s, weight=s.weight * 3) if s.event == "instructions" else s for s in profile.stacks]
+    faster = costs.frame_table(replace(profile, stacks=tripled), merge_links=True)[0]
+    assert faster.ipc == pytest.approx(3 * top.ipc)
     assert top.ns > 0
     assert not costs.per_call(profile).estimated
     assert any(re.match(r"replay;bpf:link(\d+);bpf:link\1.sub1;", stack) for stack in stacks.weights(profile))

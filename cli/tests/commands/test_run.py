@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -12,7 +13,6 @@ from pathlib import Path
 
 import pytest
 
-from tcprof import main
 from tcprof.engine import run
 from tcprof_bpf import build, chain
 from tcprof_bpf.runner import client as runner
@@ -27,10 +27,11 @@ FIREWALL = PROGRAMS / "firewall.bpf.c"
 SHORT = ("--depths", "0,1,33", "--budget", "0.1")
 
 
-@pytest.fixture
-def command(capsys):
-    """Runs a command in this process, which is quicker. Gives its status, stdout and stderr."""
-    return lambda *words: (main.execute([str(word) for word in words]), *capsys.readouterr())
+def fitted_slope(batches):
+    """Return a round's ns per call, worked out from its saved batches without tcprof."""
+    depths = sorted({depth for depth, *_ in batches if depth > 0})
+    times = [statistics.median(ns for at, _, ns, *_ in batches if at == depth) for depth in depths]
+    return statistics.linear_regression(depths, times).slope
 
 
 def test_a_run_gives_its_contract_and_its_files(root, tcprof, command, tmp_path):
@@ -41,8 +42,11 @@ def test_a_run_gives_its_contract_and_its_files(root, tcprof, command, tmp_path)
         ("host", "direct", False),
         ("host", "indirect", False),
     ]
-    for each in found:
-        assert each["ns_per_call"]["low"] <= each["ns_per_call"]["value"] <= each["ns_per_call"]["high"]
+    for each, series in zip(found, json.loads(result.read_text())["series"], strict=True):
+        cost, slopes = each["ns_per_call"], [fitted_slope(round_["batches"]) for round_ in series["rounds"]]
+        assert cost["value"] == pytest.approx(statistics.fmean(slopes))
+        least_margin = 1.96 * statistics.stdev(slopes) / len(slopes) ** 0.5
+        assert cost["low"] + least_margin < cost["value"] < cost["high"] - least_margin
         assert [depth["depth"] for depth in each["depths"]] == [0, 1, 33]
         assert (each["method"], each["cycles_source"]) in [("time", "estimated"), ("perf", "counted")]
     assert found[0]["instructions_per_call"] < found[1]["instructions_per_call"]

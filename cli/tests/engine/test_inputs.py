@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tcprof import api, inputs, main
+from tcprof import api, inputs
 from tcprof_bpf import chain
 from tcprof_core import files, pipes, saved
 from tcprof_core.errors import BadInput
@@ -38,12 +38,11 @@ def pipe():
 
 
 @pytest.fixture
-def ask(capsys, tmp_path, monkeypatch):
+def ask(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def invoke(*words):
-        status = main.execute([*map(str, words), "--json"])
-        output, error = capsys.readouterr()
+        status, output, error = command(*words, "--json")
         assert output, error
         return status, output
 

@@ -1,3 +1,5 @@
+import statistics
+
 import pytest
 
 from tcprof_analyze.present import call_graph
@@ -7,8 +9,10 @@ from tcprof_bpf.objects.loaded import Selector, find_id
 from tcprof_bpf.runner import requests
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core import saved
+from tcprof_core.documents.measurement import Series
 from tcprof_jit.record.audit import Audit
 from testkit.paths import FORMATS, PROGRAMS
+from testkit.samples import compiled
 
 MIXED = PROGRAMS / "mixed.bpf.c"
 
@@ -37,10 +41,6 @@ SITES = {
 }
 
 
-def compiled(name, *flags):
-    return build.compile_bpf(PROGRAMS / f"{name}.bpf.c", flags)
-
-
 def by_place(document):
     sites = {}
     for site in document["sites"]:
@@ -61,18 +61,24 @@ def check_mixed(document):
         assert sorted(f"{t['map']} {t['index']} {t['program']}" for t in site["targets"]) == targets
 
 
-def test_every_sort_of_site_with_its_cost(root, tcprof, tmp_path):
-    done = tcprof(
-        "audit", compiled("mixed"), "--json", "--dot", tmp_path / "calls.dot", "-o", tmp_path / "a.json"
-    )
-    check_mixed(done.json)
-    shapes = {place: site["shape"] for place, site in by_place(done.json).items()}
+def test_every_sort_of_site_with_its_cost(root, ask, tmp_path, monkeypatch):
+    slopes, replayed = Series.slopes, {}
+    monkeypatch.setattr(Series, "slopes", lambda series: slopes(replayed.setdefault(series.shape, series)))
+    files = "--dot", tmp_path / "calls.dot", "-o", tmp_path / "a.json"
+    status, document, error = ask("audit", compiled("mixed"), "--json", *files)
+    assert status == 0, error
+    check_mixed(document)
+    shapes = {place: site["shape"] for place, site in by_place(document).items()}
     assert (shapes["constant", 0], shapes["one_caller", 0], shapes["two_callers", 0]) == (
         "direct",
         "subprog",
         "indirect",
     )
-    assert all(site["empty_chain_ns"]["low"] <= site["empty_chain_ns"]["high"] for site in done.json["sites"])
+    for site in document["sites"]:
+        cost, rounds = site["empty_chain_ns"], slopes(replayed[site["shape"]])
+        assert cost["value"] == pytest.approx(statistics.fmean(rounds))
+        least_margin = 1.96 * statistics.stdev(rounds) / len(rounds) ** 0.5
+        assert cost["low"] + least_margin < cost["value"] < cost["high"] - least_margin
     graph = (tmp_path / "calls.dot").read_text()
     assert graph == call_graph.dot(saved.load(tmp_path / "a.json", Audit))
     assert '"constant" -> "ipv4" [label="jumps[1]\\nmixed.bpf.c:26"];' in graph
@@ -156,9 +162,9 @@ def test_a_rejection_shows_the_end_of_the_verifiers_log(root, tcprof):
         ([MIXED, "--json", "--dot", "-"], "same place"),
     ],
 )
-def test_bad_input(tcprof, arguments, message):
-    done = tcprof("audit", *arguments)
-    assert (done.status, message in done.stderr) == (2, True), done.stderr
+def test_bad_input(ask, arguments, message):
+    status, _, error = ask("audit", *arguments)
+    assert status == 2 and message in error
 
 
 def test_the_first_saved_format_still_loads_and_names_stay_text():

@@ -174,9 +174,7 @@ def test_dry_run_prints_commands_and_fetches_nothing(tcprof, tmp_path):
 
 def test_bare_kernels_is_kernels_list(tcprof, tmp_path):
     env = {"TCPROF_CACHE": str(tmp_path), "COLUMNS": "80"}
-    text = tcprof("kernels", env=env).stdout
-    assert text == tcprof("kernels", "list", env=env).stdout
-    assert "nothing yet" in text and "5.10.7" in text
+    assert tcprof("kernels", env=env).stdout == tcprof("kernels", "list", env=env).stdout
     listed = {each["name"]: each for each in tcprof("kernels", "list", "--json", env=env).json["shipped"]}
     assert list(listed) == shipped.names()
     for name in ("v6.1", "v6.12"):

@@ -1,7 +1,5 @@
 """Objects with many sites: their source lines, the gates that judge each, and programs that do not load."""
 
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,18 +28,6 @@ def place(mark):
     return f"wrapped.bpf.c:{line_of(mark)}"
 
 
-@pytest.fixture
-def ask(capsys):
-    """The status, the output (parsed, with --json) and the messages of a command."""
-
-    def run(*words):
-        status = main.execute([str(word) for word in words])
-        out, error = capsys.readouterr()
-        return status, json.loads(out) if "--json" in words and out else out, " ".join(error.split())
-
-    return run
-
-
 @pytest.fixture(scope="module")
 def recordings(root, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sites")
@@ -64,9 +50,9 @@ def test_a_site_is_named_by_its_caller_and_a_merged_one_by_its_calls(root, ask, 
     assert [line["line"] for line in merged["merged"]] == [line_of("one"), line_of("other")]
 
 
-def test_the_gate_passes_only_allowed_calls(root, ask):
+def test_the_gate_passes_only_allowed_calls(root, ask, command):
     gate = "audit", compiled(), "--no-cost", "--fail-on-indirect"
-    status, out, _ = ask(*gate, "--allow-indirect", place("one"))
+    status, out, _ = command(*gate, "--allow-indirect", place("one"))
     assert status == 1, "the indirect call of the optional program must count"
     assert out.splitlines()[1] == "6 sites in 4 programs: 4 direct, 2 indirect (1 allowed)."
     assert out.index("Indirect sites") < out.index("Calls") < out.index("Direct sites")

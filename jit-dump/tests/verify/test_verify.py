@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from tcprof import api, main
+from tcprof import api
 from tcprof.engine import resolve
 from tcprof_analyze.present import cover_letter
 from tcprof_bpf.runner import client as runner
@@ -51,16 +51,6 @@ def recorded(name):
     return JIT_SAMPLES / f"{name}.json"
 
 
-@pytest.fixture
-def say(capsys):
-    """Runs a command in this process. Gives its status, stdout and stderr."""
-
-    def invoke(*words):
-        return main.execute(list(map(str, words))), *capsys.readouterr()
-
-    return invoke
-
-
 def edited(old, new, shapes=("direct", "indirect", "framed", "subprog")):
     """The unpatched recording, as if its JIT had emitted other bytes of the same length."""
     recording = saved.load(BASE, Recording)
@@ -81,9 +71,11 @@ def outcomes(verification):
 
 
 @pytest.mark.parametrize("name", BROKEN)
-def test_a_broken_jit_fails_verify_and_check_with_its_fault_named(say, name):
+def test_a_broken_jit_fails_verify_and_check_with_its_fault_named(command, name):
     assert [each.name for each in api.verify(saved.load(recorded(name), Recording)).faults] == BROKEN[name]
-    status, output, error = say("check", "--baseline", "v6.12", recorded(name), "--max-regression", "900%")
+    status, output, error = command(
+        "check", "--baseline", "v6.12", recorded(name), "--max-regression", "900%"
+    )
     assert status == 1 and output.startswith("BROKEN") and f"  {BROKEN[name][0]}: " in output
     assert "corrupt" not in output + error
 
@@ -158,47 +150,42 @@ def test_wrong_return_values_of_a_kernel_are_its_fault_and_no_error():
     ]
 
 
-def test_verify_cannot_pass_what_it_could_not_try(say):
-    status, output, _ = say("verify", JIT_SAMPLES / "dumps/subprog-llvm.txt")
-    assert status == 125 and "not of the reference chain" in " ".join(output.split())
-
-
-def test_no_command_praises_a_broken_kernel(say, tmp_path):
+def test_no_command_praises_a_broken_kernel(command, tmp_path):
     broken = recorded("patched/c-no-restore")
-    status, output, _ = say("verify", broken, "--json")
+    status, output, _ = command("verify", broken, "--json")
     assert (status, [c["name"] for c in json.loads(output)["checks"] if c["ok"] is False]) == (
         1,
         ["registers"],
     )
     for words in ["compare"], ["compare", "--format", "text"], ["replay"], ["explain"]:
-        status, output, error = say(*words, "v6.12", broken)
+        status, output, error = command(*words, "v6.12", broken)
         assert status == 1 and "broken" in (output or error).lower()[:200], words
         assert "faster" not in output and "±" not in output and "registers: " in output + error
-    assert say("investigate", "v6.12", broken, "-o", tmp_path / "found")[0] == 1
-    assert say("diff-jit", "v6.12", broken)[1].startswith("BROKEN")
-    assert json.loads(say("diff-jit", "v6.12", broken, "--json")[1])["broken"][0]["kernel"] == str(broken)
+    assert command("investigate", "v6.12", broken, "-o", tmp_path / "found")[0] == 1
+    assert command("diff-jit", "v6.12", broken)[1].startswith("BROKEN")
+    assert json.loads(command("diff-jit", "v6.12", broken, "--json")[1])["broken"][0]["kernel"] == str(broken)
     for each in shipped.FOLDER / "v6.12.json", broken:
         (tmp_path / each.name).write_bytes(each.read_bytes())
-    assert "is broken" in json.loads(say("report", tmp_path, "--json")[1])["finding"]
+    assert "is broken" in json.loads(command("report", tmp_path, "--json")[1])["finding"]
 
 
-def test_saved_times_of_a_broken_kernel_are_not_compared(say, tmp_path):
+def test_saved_times_of_a_broken_kernel_are_not_compared(command, tmp_path):
     measurement = saved.load(SAMPLE, Measurement)
     code = saved.load(recorded("patched/c-no-bounds"), Recording)
     timed_code.keep_recording(measurement, replace(code, name=measurement.series[0].kernel))
     saved.save(after := tmp_path / "after.json", measurement)
-    status, output, _ = say("compare", SAMPLE, after, "--json")
+    status, output, _ = command("compare", SAMPLE, after, "--json")
     assert (status, json.loads(output)["broken"], json.loads(output)["comparisons"]) == (1, True, [])
-    assert say("check", "--baseline", SAMPLE, after)[0] == 1
-    assert say("impact", SAMPLE, after, "--calls", "4", "--rate", "1Mpps")[0] == 1
+    assert command("check", "--baseline", SAMPLE, after)[0] == 1
+    assert command("impact", SAMPLE, after, "--calls", "4", "--rate", "1Mpps")[0] == 1
 
 
-def test_a_bisection_finds_a_broken_kernel_and_refuses_a_broken_start(say):
+def test_a_bisection_finds_a_broken_kernel_and_refuses_a_broken_start(command):
     broken = recorded("patched/c-rbp-main")
-    status, output, _ = say("bisect", "v6.1", "v6.12", broken, "--measure", "kind", "--json")
+    status, output, _ = command("bisect", "v6.1", "v6.12", broken, "--measure", "kind", "--json")
     found = json.loads(output)
     assert (status, found["first_changed"], found["broken"][0]["kernel"]) == (0, str(broken), str(broken))
-    status, _, error = say("check", "--baseline", broken, "v6.12")
+    status, _, error = command("check", "--baseline", broken, "v6.12")
     assert status == 128 and "the baseline" in error and "subprogram-limit" in error
 
 
@@ -254,8 +241,8 @@ def test_a_tree_gives_its_commit_and_any_source_that_is_newer_than_its_image(tmp
     assert "older than its source arch/x86" in api.check("v6.12", str(stale), "kind").warnings[0]
 
 
-def test_the_config_fragment_has_what_a_guest_needs(say):
-    status, output, _ = say("kernels", "config")
+def test_the_config_fragment_has_what_a_guest_needs(command):
+    status, output, _ = command("kernels", "config")
     wanted = {*diagnosis.REQUIRED_OPTIONS, "INET", "BPF_JIT", "DEBUG_INFO_BTF", "MITIGATION_RETPOLINE"}
     assert status == 0 and wanted <= set(re.findall(r"^CONFIG_(\w+)=y$", output, re.M))
 

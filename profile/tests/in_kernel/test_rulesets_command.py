@@ -117,9 +117,9 @@ def test_builds_that_do_not_do_the_work_are_not_timed(root, fault):
         (["--plot", "bars.pdf"], "ends in .svg or .png"),
     ],
 )
-def test_bad_input(tcprof, arguments, message):
-    done = tcprof("rulesets", *arguments)
-    assert (done.status, message in done.stderr) == (2, True), done.stderr
+def test_bad_input(ask, arguments, message):
+    status, _, error = ask("rulesets", *arguments)
+    assert status == 2 and message in error
 
 
 def test_the_first_saved_format_still_loads():

@@ -93,13 +93,6 @@ def test_in_a_guest_without_the_jit(tcprof, tmp_path):
     assert outcome.json["results"][0]["emulated"] == (run["machine"]["accelerator"] == "tcg")
 
 
-def test_the_first_format_is_still_shown_and_compared(tcprof):
-    shown = tcprof("egress", SAMPLE, env={"COLUMNS": "80"})
-    assert shown.status == 0 and "passed 198.18.0.2" in shown.stdout
-    assert max(map(len, shown.stdout.splitlines())) <= 80
-    assert "tc-hash, 1,000 CIDRs, UDP" in json.dumps(tcprof("compare", SAMPLE, SAMPLE, "--json").json)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -111,9 +104,9 @@ def test_the_first_format_is_still_shown_and_compared(tcprof):
         (["-o", SAMPLE], "already exists"),
     ],
 )
-def test_bad_input_is_refused_before_any_traffic(tcprof, arguments, message):
-    outcome = tcprof("egress", *arguments)
-    assert outcome.status == 2 and message in outcome.stderr and "timing" not in outcome.stderr
+def test_bad_input_is_refused_before_any_traffic(ask, arguments, message):
+    status, _, error = ask("egress", *arguments)
+    assert status == 2 and message in error and "timing" not in error
 
 
 def test_a_cpu_that_is_not_there(root, tcprof):
