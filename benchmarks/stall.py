@@ -6,9 +6,11 @@ from tcprof_jit.image import shipped
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile import rounds
-from tcprof_profile.replay import series, subjects
 from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay.chain.replay import ChainReplay
+from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.timers import Timers
 
 LOAD, STORE = "mov eax, [rbp-4]", "mov [rbp-4], eax"
 EDITS = {
@@ -20,7 +22,8 @@ EDITS = {
 
 
 def main() -> None:
-    original = series.prove(shipped.load("v5.10"), "direct")
+    replay = ChainReplay(shipped.load("v5.10"), "direct", range(1, 34))
+    original = replay.proven
     chain = original.chain
     texts = {
         Place(routine.index, op.label): text.text(op.line)
@@ -32,11 +35,11 @@ def main() -> None:
         changes = {place: [new_op(new) for new in edit[old]] for place, old in texts.items() if old in edit}
         family.append(proof.prove_in(chain.edited(changes), original.surroundings))
         proof.trace_loop(family[-1])
-    conditions = Conditions(subjects.choose_cpu(None))
-    timed = [subjects.Subject(variant, range(1, chain.depth + 1), conditions) for variant in family]
-    rounds.measure(timed, 5, "timing")
-    for name, subject in zip(EDITS, timed, strict=True):
-        per_call = drifting_mean([taken.slope() for taken in subject.rounds])
+    timers = Timers(Conditions(choose_cpu(None)))
+    timed = [timers.add(replay, variant) for variant in family]
+    rounds.measure(list(timers), 5, "timing")
+    for name, kept in zip(EDITS, timed, strict=True):
+        per_call = drifting_mean([taken.slope() for taken in kept])
         print(f"{name:<40}{with_margin(per_call):>14} ns a call")
 
 

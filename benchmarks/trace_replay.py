@@ -21,9 +21,10 @@ from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile import rounds
 from tcprof_profile.in_kernel.test_runs import Bench
-from tcprof_profile.replay import subjects
-from tcprof_profile.replay.packet import timing
+from tcprof_profile.replay.host import choose_cpu
+from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.timers import Timers
 
 EXAMPLE = build.PROGRAMS / "balancer"
 BUDGET_S = 20
@@ -33,15 +34,16 @@ def main(kernel: str = "debian:sid") -> None:
     choice = api.ObjectChoice(build.compile_bpf(EXAMPLE / "balancer.bpf.c"), setup=EXAMPLE / "balancer.toml")
     workloads = api.workloads(None, choice)
     [trace] = api.trace([kernel], workloads)
-    conditions = Conditions(subjects.choose_cpu(None))
-    replayed = timing.PacketSubject(timing.prepare(trace)[0], conditions)
+    conditions = Conditions(choose_cpu(None))
+    replay, timers = PacketReplay(trace), Timers(conditions)
+    replayed = timers.add(replay, replay.runs[0])
     with Host().start(Needs(files=runner.files(workloads))) as machine:
         settled = path.settle(machine, workloads[0], "path")
         bench = Bench(machine, [settled], {settled.shape: [settled.depth]}, "time", conditions.cpu_id)
-        rounds.measure([bench, replayed], BUDGET_S, "timing both", least=16, answered=lambda: False)
+        rounds.measure([bench, *timers], BUDGET_S, "timing both", least=16, answered=lambda: False)
         host = machine.facts
     inside = [taken.times()[settled.depth] for taken in bench.kept[0]]
-    gap = difference(inside, [taken.slope() or 0 for taken in replayed.rounds], paired=True)
+    gap = difference(inside, [taken.slope() or 0 for taken in replayed], paired=True)
     assert gap.relative
     print(f"{cpu_name(host)}, {len(inside)} rounds")
     print(f"inside {host.release}: {with_margin(gap.a)} ns")

@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from tcprof_core import estimates, progress
 from tcprof_core.errors import TcprofError, Unfinished
+from tcprof_jit.record import sound
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel, Machine, Needs
 from tcprof_profile.awake import keep_awake
@@ -213,7 +214,7 @@ class Filling:
 
         def start(kernel: Kernel) -> None:
             try:
-                with kernel.start(needs) as machine:
+                with sound.start(kernel, needs) as (machine, _):
                     job(machine, kernel.label)
             except TcprofError as error:
                 failed(kernel.label, str(error))

@@ -19,7 +19,8 @@ from tcprof_jit.relink import building, vetting
 from tcprof_jit.x86.assembler import assemble
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
-from tcprof_profile.experiment.versions import ProvenCode, Versions
+from tcprof_profile.experiment.chain import ProvenChain
+from tcprof_profile.experiment.versions import Versions
 from tcprof_profile.replay.chain import proof
 from testkit.paths import JIT_SAMPLES
 
@@ -35,14 +36,14 @@ def patched(name):
 
 
 def proven(recording, shape):
-    return ProvenCode.of(proof.prove(building.from_recording(recording, shape)))
+    return ProvenChain(proof.prove(building.from_recording(recording, shape)))
 
 
 def check_counts(recording, shape):
     """The path that is read from the bytes must be the one that runs."""
     path, code = call_path(recording, shape), proven(recording, shape)
     assert path.exact
-    assert (path.instructions_per_call, path.taken_branches_per_call) == proof.count(code.proven)
+    assert (path.instructions_per_call, path.taken_branches_per_call) == code.run.counts
     return path
 
 

@@ -11,17 +11,21 @@ import pytest
 from iced_x86 import Mnemonic
 
 from tcprof_core import saved
+from tcprof_core.documents.experiment import Extent
+from tcprof_core.documents.measurement import Batch, Round
 from tcprof_core.documents.trace import REGISTERS, RIP, RSP, Trace, pack_pages, pack_registers
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import assemble
-from tcprof_profile.experiment import trace_trials
-from tcprof_profile.replay.packet import addresses, pointers, stepping, timing
-from tcprof_profile.replay.packet.layout import IDLE, PACKET
+from tcprof_profile.experiment.packet import PacketSide
+from tcprof_profile.replay import series
+from tcprof_profile.replay.packet import addresses, pointers, stepping
+from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.packet.shifts import Held
 from tcprof_profile.replay.packet.steps import GuestRun, NeedsKernel
 from tcprof_profile.replay.sandbox import harness, process
 from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.timers import Timer
 from tcprof_profile.rounds import Turn
 
 CONDITIONS = Conditions(min(os.sched_getaffinity(0)))
@@ -133,9 +137,9 @@ def test_a_pointer_is_followed_through_a_string_copy():
 def test_what_a_run_overwrites_is_put_back():
     native = prepared(made_up("48ff07", data=struct.pack("<Q", 41), rdi=DATA))  # inc qword ptr [rdi]
     with native.start(CONDITIONS) as box:
-        native.check_report(PACKET, box.ask(box.memory.request(3, 1000)))
+        native.check_report(Extent.PACKET, box.ask(box.memory.request(3, 1000)))
         assert box.memory.left_behind() == struct.pack("<Q", 42)
-        box.memory.set_depth(IDLE)
+        box.memory.select(Extent.PRELUDE)
         box.ask(box.memory.request(1, 1))
         assert box.memory.left_behind() == struct.pack("<Q", 41)
 
@@ -229,7 +233,7 @@ def smuggled(source, raw=b""):
 )
 def test_the_sandbox_alone_stops_system_calls(source):
     with smuggled(source) as (native, box), pytest.raises(NeedsKernel, match="tried to make a system call"):
-        native.check_report(PACKET, box.ask(box.memory.request(1, 1)))
+        native.check_report(Extent.PACKET, box.ask(box.memory.request(1, 1)))
 
 
 def test_the_sandbox_alone_ends_an_endless_loop(monkeypatch):
@@ -242,7 +246,7 @@ def test_a_forged_report_is_not_believed():
     report = harness.program()[1]["give_up"]
     source = f"mov rdi, SETUP_FAILED\nmov rax, {report}\njmp rax"
     with smuggled(source) as (native, box), pytest.raises(NeedsKernel, match="the sandbox stopped it"):
-        native.check_report(PACKET, box.ask(box.memory.request(1, 1)))
+        native.check_report(Extent.PACKET, box.ask(box.memory.request(1, 1)))
 
 
 def test_no_page_can_replace_the_harness():
@@ -290,7 +294,9 @@ def test_a_mutated_trace_is_proven_or_refused():
     for _ in range(60):
         trace = mutated(rng.choice(traces), rng)
         try:
-            timing.PacketSubject(prepared(trace), CONDITIONS).take(Turn(4, 0))
+            timer = Timer(list(Extent), CONDITIONS)
+            timer.add(prepared(trace))
+            timer.take(Turn(4, 0))
             outcomes.add("proven")
         except (BadInput, NeedsKernel) as error:
             outcomes.add(next((w for w in ("leaves", "stand-in", "corrupt") if w in error.message), "other"))
@@ -300,25 +306,25 @@ def test_a_mutated_trace_is_proven_or_refused():
 def test_paths_are_weighed_and_preparing_is_taken_out():
     trace, short = load("6.12"), made_up().runs[0]
     trace.runs = [msgspec.structs.replace(trace.runs[0], weight=3), msgspec.structs.replace(short, number=2)]
-    [series] = timing.measure([trace], CONDITIONS, 0.01).series
-    long, brief = series.traced.paths
-    assert (long.share, brief.share, series.traced.instructions) == (0.75, 0.25, (3 * 1157 + 2) / 4)
-    assert len(series.rounds) == len(long.ns) == len(brief.preparing_ns) >= 8
+    replay = PacketReplay(trace)
+    [timed] = series.measure([replay], CONDITIONS, 0.01).series
+    long, brief = timed.traced.paths
+    assert (long.share, brief.share, timed.traced.instructions) == (0.75, 0.25, (3 * 1157 + 2) / 4)
+    assert len(timed.rounds) == len(long.ns) == len(brief.preparing_ns) >= 8
 
     def taken(ns):
-        return timing.Round(batches=[timing.Batch(IDLE, 9, 10.0), timing.Batch(PACKET, 9, ns)])
+        return Round(batches=[Batch(Extent.PRELUDE, 9, 10.0), Batch(Extent.PACKET, 9, ns)])
 
-    mix = timing._Mix(trace, timing.prepare(trace), CONDITIONS)
-    assert mix._weighted([taken(110.0), taken(30.0)]).times() == {3: 0.75 * 100 + 0.25 * 20}
+    replay.extend(timed, [taken(110.0), taken(30.0)])
+    assert (timed.rounds[-1].times(), long.ns[-1], brief.ns[-1]) == ({3: 0.75 * 100 + 0.25 * 20}, 100, 20)
 
 
 @pytest.mark.parametrize(("version", "hazard"), [("6.1", "store-forwarding"), ("6.12", "aliased-store")])
 def test_edits_change_the_tail_calls_and_nothing_else(version, hazard):
-    proven = trace_trials.prepare([load(version)], CONDITIONS)
-    suspects = {each.hazard: each for each in proven.experiment.suspects}
-    assert suspects[hazard].trials and suspects["tail calls"].trials
-    names = [name for name in proven.experiment.trials if name != "b"]
-    ran = {name: each.prove(twice=False) for name, each in zip(names, proven.versions.natives, strict=True)}
+    side = PacketSide(PacketReplay(load(version)))
+    suspects, versions = side.edit("a", side)
+    assert {hazard, "tail calls"} <= {suspect.hazard for suspect in suspects if suspect.trials}
+    ran = {name: code.run.prove(twice=False) for name, code in versions.items()}
 
     def limit_checks(name):
         ops = [ran[name].memory.ops[row[-1]][1] for row in ran[name].rows if row[-1] in ran[name].memory.ops]

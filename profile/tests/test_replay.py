@@ -25,12 +25,11 @@ from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile import rounds
-from tcprof_profile.replay import subjects
-from tcprof_profile.replay.chain import proof, tracing
+from tcprof_profile.replay import host, standalone, timers
+from tcprof_profile.replay.chain import proof, symbols, tracing
 from tcprof_profile.replay.sandbox import confinement, harness, memory, placement, process
 from tcprof_profile.replay.sandbox.confinement import Conditions, Event
 from tcprof_profile.replay.sandbox.memory import Surroundings
-from tcprof_profile.replay.standalone import standalone
 from tcprof_profile.rounds import Turn
 
 CPU = min(os.sched_getaffinity(0))
@@ -72,7 +71,7 @@ def test_every_shape_returns_its_kernels_values_and_runs_its_static_path(name):
     for shape in recording.shapes:
         chain, path = proven(recording, shape), call_path(recording, shape)
         assert chain.trace[-1].call == proof.trace_loop(chain)[-1].call == 33
-        assert proof.count(chain) == (path.instructions_per_call, path.taken_branches_per_call)
+        assert chain.counts == (path.instructions_per_call, path.taken_branches_per_call)
 
 
 @pytest.mark.parametrize(
@@ -85,13 +84,13 @@ def test_every_shape_returns_its_kernels_values_and_runs_its_static_path(name):
     ],
 )
 def test_traced_counts_equal_an_emulators(name, shape, counts):
-    assert proof.count(proven(shipped.load(name), shape)) == counts
+    assert proven(shipped.load(name), shape).counts == counts
 
 
 def test_a_site_with_a_fence_or_an_its_thunk_replays():
     recording = shipped.load("v6.1")
     thunk = next(symbol for symbol in recording.symbols if symbol.name == "__x86_indirect_thunk_rcx")
-    through_retpoline = proof.count(proven(recording, "indirect"))
+    through_retpoline = proven(recording, "indirect").counts
     body = len(call_path(recording, "indirect").steps) - sum(
         step.function.startswith("link") for step in call_path(recording, "indirect").steps
     )
@@ -104,8 +103,8 @@ def test_a_site_with_a_fence_or_an_its_thunk_replays():
     thunk.name, thunk.code = "__x86_indirect_its_thunk_rcx", None
     its = proven(recording, "indirect")
     expected = through_retpoline.instructions_per_call - body + 1
-    assert (lfence.chain.kind, proof.count(lfence)) == ("lfence-jmp", (expected, 1))
-    assert (its.chain.kind, proof.count(its)) == ("its-thunk", (expected, 2))
+    assert (lfence.chain.kind, lfence.counts) == ("lfence-jmp", (expected, 1))
+    assert (its.chain.kind, its.counts) == ("its-thunk", (expected, 2))
 
 
 def test_a_return_thunk_that_cannot_run_becomes_a_return_and_a_note():
@@ -251,22 +250,28 @@ def test_the_process_is_confined_keeps_store_bypass_and_leaves_nothing():
 
 def test_ssbd_is_either_in_force_or_refused():
     chain = proven(shipped.load("v5.9"))
-    if subjects.store_bypass(chain, Conditions(CPU)).startswith("thread"):
-        assert subjects.store_bypass(chain, Conditions(CPU, ssbd=True)).endswith("mitigated")
+    if host.store_bypass(chain, Conditions(CPU)).startswith("thread"):
+        assert host.store_bypass(chain, Conditions(CPU, ssbd=True)).endswith("mitigated")
     else:
         with pytest.raises(process.SetupFailed, match="could not disable speculative store bypass"):
-            subjects.store_bypass(chain, Conditions(CPU, ssbd=True))
+            host.store_bypass(chain, Conditions(CPU, ssbd=True))
 
 
 def test_a_failed_call_of_the_set_up_is_named():
     with pytest.raises(process.SetupFailed, match=f"{confinement.PIN}: {os.strerror(errno.EINVAL)}"):
-        subjects.store_bypass(proven(shipped.load("v5.9")), Conditions(1023))
+        host.store_bypass(proven(shipped.load("v5.9")), Conditions(1023))
+
+
+def timer(chain, depths, conditions, kind=timers.Timer):
+    made = kind(depths, conditions)
+    made.add(chain)
+    return made
 
 
 def test_counters_are_read_around_each_batch(root):
     chain = proven(shipped.load("v5.9"))
     events = [Event("task_clock", 1, 1), Event("page_faults", 1, 2), Event("none", 1, 9999)]
-    subject = subjects.Subject(chain, [1, 33], subjects.with_counters(chain, Conditions(CPU), events))
+    subject = timer(chain, [1, 33], host.with_counters(chain, Conditions(CPU), events))
     [result] = subject.take(Turn(0, 1))
     assert len(result.batches) == 6
     assert all(batch.counters["task_clock"] > 0 == batch.counters["page_faults"] for batch in result.batches)
@@ -275,19 +280,17 @@ def test_counters_are_read_around_each_batch(root):
 
 def test_hardware_counts_the_traced_instructions(counters):
     chain = proven(shipped.load("v5.10"))
-    [result] = subjects.Subject(chain, [1, 32], subjects.with_counters(chain, Conditions(CPU))).take(
-        Turn(0, 1)
-    )
+    [result] = timer(chain, [1, 32], host.with_counters(chain, Conditions(CPU))).take(Turn(0, 1))
     counted = {batch.depth: batch.counters["instructions"] for batch in result.batches}
     assert (counted[32] - counted[1]) / 31 == pytest.approx(11, abs=0.5)
 
 
 def test_the_recorded_placement_is_timed_beside_the_estimate_where_it_is_known():
     unknown, known = (proven(shipped.load(name)) for name in ("v4.19", "v5.9"))
-    kinds = (subjects.Subject, known), (subjects.AsRecorded, known), (subjects.AsRecorded, unknown)
-    timed = [kind(code, [0, 2], Conditions(CPU)) for kind, code in kinds]
+    kinds = (timers.Timer, known), (timers.AsRecorded, known), (timers.AsRecorded, unknown)
+    timed = [timer(code, [0, 2], Conditions(CPU), kind) for kind, code in kinds]
     rounds.take(timed, 4, "timing")
-    assert [[taken.placement for taken in each.rounds] for each in timed] == [
+    assert [[taken.placement for taken in one.kept[0]] for one in timed] == [
         ["random"] * 4,
         ["recorded"],
         [],
@@ -321,19 +324,21 @@ def test_an_interrupted_batch_is_redone(monkeypatch):
         return report
 
     monkeypatch.setattr(process.Sandbox, "ask", once_interrupted)
-    [result] = subjects.Subject(proven(shipped.load("v5.9")), [5], Conditions(CPU)).take(Turn(0, 1))
+    [result] = timer(proven(shipped.load("v5.9")), [5], Conditions(CPU)).take(Turn(0, 1))
     assert result.discarded >= 3 and len(result.batches) == 3
     assert all(batch.ns * batch.repeats < 10**11 for batch in result.batches)
 
 
 def test_a_standalone_replay_reports_its_runs_and_counts():
-    with standalone(shipped.load("v5.10"), "direct", depth=4, runs=1000) as job:
+    chain = proven(shipped.load("v5.10"))
+    with standalone.command(chain, 0.001, as_recorded=True) as job:
         finished = job.check(tools.run(job.argv, timeout=60).stdout)
         with pytest.raises(CannotMeasure, match="without an answer"):
             job.check(b"")
-    link2 = next(symbol for symbol in job.symbols if symbol.name == "link2")
-    assert finished.runs == 1000 and finished.end_ns > finished.start_ns
-    assert sum(n for address, n in job.counts.items() if 0 <= address - link2.address < link2.size) == 11
+    assert finished.runs == job.runs and finished.end_ns > finished.start_ns
+    placed, executed = symbols.placed(job.memory), symbols.executed(chain)
+    assert sum(address in placed["link2"][0] for address in job.path) == 11
+    assert sorted(job.path[1:-1]) == sorted(placed[name][0][offset] for name, offset in executed.elements())
 
 
 @pytest.mark.system

@@ -9,7 +9,7 @@ from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
 from tcprof_core import tools, topology
 from tcprof_kernels.guest import qemu
-from tcprof_profile.replay import subjects
+from tcprof_profile.replay import host
 from tcprof_profile.replay.sandbox.confinement import Conditions
 
 SPLIT = {"cores": ["0,2", "1,3", "0,2", "1,3"]}
@@ -65,8 +65,8 @@ def test_the_runner_and_replay_choose_alike(lay_out, tmp_path, machine, allowed,
 
 def test_replay_opens_the_pmu_of_a_small_core(lay_out, monkeypatch):
     lay_out(**HYBRID)
-    monkeypatch.setattr(subjects, "store_bypass", lambda proven, conditions: "")
-    events = subjects.with_counters(None, Conditions(6)).events
+    monkeypatch.setattr(host, "store_bypass", lambda proven, conditions: "")
+    events = host.with_counters(None, Conditions(6)).events
     assert [divmod(each.config, 1 << 32) for each in events] == [(10, 0), (10, 1), (10, 4), (10, 5)]
 
 

@@ -15,9 +15,9 @@ from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import all_or_nothing
 from tcprof_profile.in_kernel.in_step import Contender, time_both
+from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox import process
 from tcprof_profile.replay.sandbox.confinement import Conditions
-from tcprof_profile.replay.subjects import choose_cpu
 
 
 @dataclass(frozen=True)

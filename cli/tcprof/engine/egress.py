@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tcprof.engine import resolve, run
-from tcprof.engine.subjects import analysed
+from tcprof.engine.flame import analysed
 from tcprof_core.documents.egress import EgressResult
 from tcprof_profile.rig import egress_job
 from tcprof_profile.rig.egress_job import EgressSettings as EgressSettings

@@ -5,13 +5,27 @@ from collections.abc import Sequence
 from tcprof.engine import open, resolve, run
 from tcprof.engine.sources import sources_of
 from tcprof.engine.subjects import Timing
+from tcprof_analyze.explanation import findings
+from tcprof_analyze.stats import siblings
 from tcprof_bpf.workload import Workload
-from tcprof_core.documents.experiment import Experiment
+from tcprof_core import estimates
+from tcprof_core.documents.experiment import SIDES, Experiment
+from tcprof_core.documents.measurement import Round
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
-from tcprof_core.errors import BadInput
+from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_profile import rounds
+from tcprof_profile.experiment import trials
+from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox.confinement import Conditions
-from tcprof_profile.replay.subjects import choose_cpu
+from tcprof_profile.replay.timers import Timers
+from tcprof_profile.sampling import replayed
+from tcprof_profile.sampling.perf_record import Sampling
+
+#: The part of a budget for which each subject is sampled, and the seconds if there is no budget.
+_SAMPLED_SHARE, _SAMPLED_S = 1 / 6, 1.0
+#: Twice the rate of `flame`, for as many samples in half the time. A prime keeps out of step with the tick.
+_SAMPLED_HZ = 7993
 
 
 def explain(
@@ -39,6 +53,46 @@ def explain(
     shapes = [workloads[0].shape] if workloads else [shape] if shape else []
     sources = sources_of([a] if b is None else [a, b], workloads, access)
     subjects = open.subjects(sources, "time", shapes=shapes, depths=depths)
-    return subjects[0].edit(
-        subjects, Timing(conditions=conditions, shapes=shapes, depths=depths, budget_s=budget_s)
+    first, timers = subjects[0], Timers(conditions)
+    if len(subjects) < 2 and not first.explained_alone:
+        raise BadInput(
+            f"only a trace is explained alone. {first.untraced_note}".rstrip(), "Name a second kernel."
+        )
+    taken, notes = [], []
+    if first.explained_alone:
+        replays = [subject.replay(subject.default_shape) for subject in subjects]
+        try:
+            with replayed.sampler(sampling_for(budget_s)) as sampler:
+                taken = [sampler.sample(replay) for replay in replays]
+        except CannotMeasure as error:
+            notes.append(f"functions have no times, as {error.message}. {error.remedy}".rstrip())
+    experiment = first.edit(
+        subjects, Timing(conditions=conditions, shapes=shapes, depths=depths), timers, taken
     )
+    experiment.notes += notes
+    if experiment.trials:
+        originals = [experiment.trials[side].rounds for side in SIDES]
+        with rounds.Filling(experiment, lambda: originals):
+            time_until_answered(timers, [experiment], originals, budget_s or first.experiment_budget_s)
+    return experiment
+
+
+def sampling_for(budget_s: float | None) -> Sampling:
+    return Sampling(min(budget_s * _SAMPLED_SHARE, 60) if budget_s else _SAMPLED_S, _SAMPLED_HZ)
+
+
+def time_until_answered(
+    timers: Timers, experiments: Sequence[Experiment], originals: Sequence[list[Round]], budget_s: float
+) -> None:
+    """Take rounds until more could change no verdict, and narrow no interval of the originals' times."""
+    trials.conduct(
+        timers, experiments, originals, budget_s, in_doubt=findings.in_doubt, is_settled=is_settled
+    )
+
+
+def is_settled(taken: Sequence[Round]) -> bool:
+    """Tell whether a time is precise, or has an interval that the SMT sibling sets and not the rounds."""
+    times = [one.slope() or 0 for one in taken]
+    mean = estimates.drifting_mean(times)
+    shown = siblings.for_any_mix(mean, times, [one.control_ns for one in taken])
+    return estimates.is_precise(times) or shown.margin > estimates.CERTAINTY * mean.margin

@@ -7,7 +7,7 @@ from tcprof import inputs
 from tcprof.engine import jit, open, resolve, trace, workloads
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof.engine.sources import sources_of
-from tcprof.engine.subjects import analysed
+from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.traces import graph
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
@@ -130,3 +130,13 @@ def watch(machine: Machine, label: str, selector: Selector, sampling: Sampling =
 
 def watch_needs() -> Needs:
     return perf_record.needs(Needs(files=runner.files()))
+
+
+def analysed(taken: sampled.Sampled) -> Profile:
+    """Turn what perf took in a kernel into a profile, with each sample placed in the JIT's code if known."""
+    code = None
+    if taken.recording:
+        code = attribution.CodeMap(
+            taken.recording, taken.profile.shape, executed=taken.executed, programs=taken.programs
+        )
+    return samples.fill(taken.profile, taken.capture.text, code, taken.path)

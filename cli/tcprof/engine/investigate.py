@@ -7,30 +7,34 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tcprof import __version__
-from tcprof.engine import explain, flame, open, packet_explain, replay, resolve, run
+from tcprof.engine import explain, flame, open, resolve, run
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof.engine.sources import sources_of
-from tcprof.engine.subjects import ChainSubject, PacketSubject
+from tcprof.engine.subjects import Subject, Timing
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools
+from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.investigation import Investigation
-from tcprof_core.documents.recording import OBJECT, Recording
-from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
-from tcprof_jit.diff.changes import diff
-from tcprof_profile.replay import series, subjects
-from tcprof_profile.replay.packet import timing
+from tcprof_kernels.machine import Kernel
+from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.series import Measuring
+from tcprof_profile.replay.timers import Timers
+from tcprof_profile.sampling import replayed
+from tcprof_profile.sampling.replayed import SampledReplay
 
 MANIFEST = "investigation.json"
 
 
 def fresh_folder(specs: Sequence[str]) -> Path:
-    """A name in the current folder that is not yet taken, such as tcprof-v5.9-v5.10."""
+    """Choose a name in the current folder that is not yet taken, such as tcprof-v5.9-v5.10."""
     stem = "-".join(["tcprof", *(re.sub(r"[^\w.]+", "_", Path(spec).name)[:24] for spec in specs[:4])])
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(Path(name) for name in names if not Path(name).exists())
@@ -60,31 +64,40 @@ def investigate(
         )
     run.check_seconds("--budget", budget_s)
     _check_folder(folder, overwrite)
-    outcomes = open.outcomes(sources_of(specs, workloads, access), "time", shapes=[shape] if shape else [])
+    sources = sources_of(specs, workloads, access)
+    outcomes = open.outcomes(sources, "time", shapes=[shape] if shape else [])
     resolve.values([outcome for outcome in outcomes if isinstance(outcome.error, BrokenKernel)])
-    opened = [outcome.value for outcome in outcomes if outcome.value]
-    if len(opened) < 2:
+    kernels = {
+        outcome.value: source.kernel
+        for source, outcome in zip(sources, outcomes, strict=True)
+        if outcome.value
+    }
+    if len(subjects := list(kernels)) < 2:
         resolve.values(outcomes)
-    if traces := [subject.trace for subject in opened if isinstance(subject, PacketSubject)]:
-        resolve.values(outcomes)
-        with _investigating(folder, specs, OBJECT, options) as job:
-            _measure_packets(job, traces, workloads, budget_s, access)
-        return job.manifest
-    chains = [subject for subject in opened if isinstance(subject, ChainSubject)]
-    recordings = [subject.recording for subject in chains]
-    shape = shape or next(iter(diff(*recordings[:2]).shapes))
-    for a, b in itertools.pairwise(recordings):
-        diff(a, b, shape=shape)
+    shape = subjects[0].common_shape(subjects, shape)
+    # The subjects whose kernel can be started, and can load the shape.
+    live = {subject: kernel for subject, kernel in kernels.items() if kernel and subject.holds(shape)}
 
     with _investigating(folder, specs, shape, options) as job:
         for outcome in outcomes:
             if outcome.error:
                 job.leave_out(f"{outcome.spec} altogether", outcome.error)
-        if chains[0].untraced:
-            job.manifest.left_out.append(f"the traces. A trace could be replayed, but {chains[0].untraced}")
-        for number, recording in enumerate(recordings, 1):
-            job.save(f"recording-{number}", recording)
-        _measure(job, recordings, workloads, budget_s, access)
+        if subjects[0].untraced_note:
+            job.manifest.left_out.append(f"the traces. {subjects[0].untraced_note}")
+        for number, subject in enumerate(subjects, 1):
+            job.save(f"{subject.saved_as}-{number}", subject.document)
+        replayable = [subject for subject in subjects if _can_replay(job, subject)]
+        workload = (workloads[0] if workloads else chain.workload(shape)) if live else None
+        taken = _sample(job, subjects, replayable, budget_s)
+        _time(job, subjects, replayable, taken, budget_s)
+        for subject in subjects:
+            if subject not in replayable:
+                _sample_inside(job, subjects.index(subject) + 1, subject, live.get(subject), workload, access)
+        labels = dict.fromkeys(kernel.label for kernel in live.values() if not kernel.emulated)
+        for number, label in enumerate(labels, 1):
+            settings = run.RunSettings(budget_s=budget_s)
+            inside = partial(run.run, [label], [workload] if workload else None, settings, access)
+            job.attempt(f"run-{number}", f"the time inside {label}", inside)
     return job.manifest
 
 
@@ -119,7 +132,7 @@ def _check_folder(folder: Path, overwrite: bool) -> None:
 
 
 def _forget_previous(folder: Path) -> None:
-    """Results of an earlier investigation must not pass for this one's. Other files stay."""
+    """Delete an earlier investigation's results, which must not pass for this one's. Other files stay."""
     if (folder / MANIFEST).exists():
         for name in (*saved.load(folder / MANIFEST, Investigation).files, "report.html", "report.md"):
             (folder / Path(name).name).unlink(missing_ok=True)
@@ -159,108 +172,114 @@ class _Investigator:
         self.save(name, document)
 
 
-def _measure(
-    job: _Investigator,
-    recordings: Sequence[Recording],
-    workloads: Sequence[Workload] | None,
-    budget_s: float | None,
-    access: Access,
-) -> None:
-    shape = job.manifest.shape
-    replayable = [each for each in recordings if _can_replay(job, each, shape)]
-    if replayable:
-        job.attempt(
-            "replay", "the replay", partial(replay.replay, replayable, shapes=[shape], budget_s=budget_s)
-        )
-
-    kernels = [resolve.kernel_or_none(each.name, access) for each in recordings if shape in each.shapes]
-    running = {kernel.label: kernel for kernel in kernels if kernel}
-    workload = (workloads[0] if workloads else chain.workload(shape)) if running else None
-    for number, spec in enumerate((spec for spec, kernel in running.items() if not kernel.emulated), 1):
-        _time_inside(job, number, spec, [workload] if workload else None, budget_s, access)
-
-    for number, (a, b) in enumerate(itertools.pairwise(recordings), 1):
-        what = f"the experiments on {a.name} and {b.name}"
-        if shape in a.shapes and shape in b.shapes:
-            testing = partial(explain.explain, a, b, shape=shape, budget_s=budget_s)
-            job.attempt(f"explanation-{number}", what, testing)
-        else:
-            job.manifest.left_out.append(f"{what}, which take a replay of both.")
-
-    # A replay where there can be one, so that all are profiled on this CPU in the same way.
-    sources: list[Recording | str] = [
-        each if each in replayable else each.name
-        for each in recordings
-        if each in replayable or each.name in running
-    ]
-    job.manifest.left_out += [
-        f"the flame graph of {each.name}, which can be neither replayed nor run."
-        for each in recordings
-        if each not in replayable and each.name not in running
-    ]
-    if sources and tools.find("perf") is None:
-        job.leave_out("the flame graphs", CannotMeasure("perf was not found", tools.install_hint("perf")))
-        return
-    for number, source in enumerate(sources, 1):
-        name, own = (source, workload) if isinstance(source, str) else (source.name, None)
-        sampling = partial(flame.profile, source, own, shape=shape, access=access)
-        job.attempt(f"profile-{number}", f"the flame graph of {name}", sampling)
-
-
-def _can_replay(job: _Investigator, recording: Recording, shape: str) -> bool:
+def _can_replay(job: _Investigator, subject: Subject) -> bool:
     try:
-        series.prove(recording, shape)
+        subject.replay(job.manifest.shape)
     except TcprofError as error:
-        job.leave_out(f"the replay of {recording.name}", error)
+        job.leave_out(f"the replay of {subject.name}", error)
         return False
     return True
 
 
-def _time_inside(
+def _sample(
+    job: _Investigator, subjects: Sequence[Subject], replayable: Sequence[Subject], budget_s: float | None
+) -> dict[Subject, SampledReplay[Any]]:
+    """Save a profile of each replay. Give the samples of all, or of none if perf failed."""
+    taken: dict[Subject, SampledReplay[Any]] = {}
+    if not replayable:
+        return taken
+    try:
+        if tools.find("perf") is None:
+            raise CannotMeasure("perf was not found", tools.install_hint("perf"))
+        with replayed.sampler(explain.sampling_for(budget_s)) as sampler:
+            taken = {subject: sampler.sample(subject.replay(job.manifest.shape)) for subject in replayable}
+    except TcprofError as error:
+        job.leave_out("the flame graphs", error)
+    for subject, samples in taken.items():
+        name = f"profile-{subjects.index(subject) + 1}"
+        job.attempt(name, f"the flame graph of {subject.name}", partial(subject.profile, samples))
+    return taken
+
+
+def _sample_inside(
     job: _Investigator,
     number: int,
-    spec: str,
-    workloads: Sequence[Workload] | None,
-    budget_s: float | None,
+    subject: Subject,
+    kernel: Kernel | None,
+    workload: Workload | None,
     access: Access,
 ) -> None:
-    inside = partial(run.run, [spec], workloads, run.RunSettings(budget_s=budget_s), access)
-    job.attempt(f"run-{number}", f"the time inside {spec}", inside)
+    """Save a profile of a subject that has no replay, taken in its kernel."""
+    what = f"the flame graph of {subject.name}"
+    if kernel:
+        job.attempt(f"profile-{number}", what, partial(flame.profile, kernel.label, workload, access=access))
+    else:
+        job.manifest.left_out.append(f"{what}, which can be neither replayed nor run.")
 
 
-def _measure_packets(
+def _time(
     job: _Investigator,
-    traces: Sequence[Trace],
-    workloads: Sequence[Workload] | None,
+    subjects: Sequence[Subject],
+    replayable: Sequence[Subject],
+    taken: dict[Subject, SampledReplay[Any]],
     budget_s: float | None,
-    access: Access,
 ) -> None:
-    for number, each in enumerate(traces, 1):
-        job.save(f"trace-{number}", each)
-    sound = []
-    for each in traces:
-        try:
-            timing.prepare(each)
-            sound.append(each)
-        except TcprofError as error:
-            job.leave_out(f"the replay of {each.name}", error)
-    if sound:
-        job.attempt("replay", "the replay", partial(replay.replay, sound, budget_s=budget_s))
-    if workloads and "host" in job.manifest.kernels:
-        _time_inside(job, 1, "host", workloads, budget_s, access)
-
+    """Time the replays and every experiment in one loop, so that each subject has one figure in all files."""
+    results: dict[str, Experiment | Measurement] = {}
     try:
-        samples = [packet_explain.sample(each, packet_explain.sampling_for(budget_s)) for each in sound]
-    except TcprofError as error:
-        samples = []
-        job.leave_out("the time of each function, and its flame graphs", error)
-    for number, (each, taken) in enumerate(zip(sound, samples, strict=False), 1):
-        drawn = partial(packet_explain.profile, each, taken)
-        job.attempt(f"profile-{number}", f"the flame graph of {each.name}'s time", drawn)
-    conditions = Conditions(subjects.choose_cpu(None))
-    for start in range(max(len(sound) - 1, bool(sound))):
-        pair = sound[start : start + 2]
-        testing = partial(packet_explain.explain, pair, conditions, budget_s, samples[start : start + 2])
-        job.attempt(
-            f"explanation-{start + 1}", f"the experiments on {' and '.join(e.name for e in pair)}", testing
+        timing = Timing(conditions=Conditions(choose_cpu(None)), shapes=[job.manifest.shape])
+        timers = Timers(timing.conditions)
+        measuring = Measuring(
+            [subject.replay(job.manifest.shape) for subject in replayable], timers, as_recorded=True
         )
+        for subject, series in zip(replayable, measuring.measurement.series, strict=True):
+            series.notes += subject.warnings
+        explained = replayable if subjects[0].explained_alone else subjects
+        experiments = dict(_experiments(job, explained, timing, timers, taken))
+    except TcprofError as error:
+        job.leave_out("the replay", error)
+        return
+    for name, experiment in experiments.items():
+        if experiment.trials:
+            results[name] = experiment
+        else:
+            job.save(name, experiment)
+    if not replayable:
+        return
+    timed = [experiment for experiment in experiments.values() if experiment.trials]
+    originals = [rounds for by_path in measuring.rounds for rounds in by_path]
+    budget_s = (budget_s or subjects[0].experiment_budget_s) * max(len(timed), 1)
+    results["replay"], complete = measuring.measurement, False
+    try:
+        explain.time_until_answered(timers, timed, originals, budget_s)
+        complete = True
+    except TcprofError as error:
+        job.leave_out("the replay and the experiments", error)
+        results = {}
+    finally:
+        measuring.catch_up()
+        # After Ctrl-C, the rounds so far are kept if they give an interval.
+        for name, result in results.items() if len(originals[0]) > 1 else ():
+            result.complete = complete
+            job.save(name, result)
+
+
+def _experiments(
+    job: _Investigator,
+    subjects: Sequence[Subject],
+    timing: Timing,
+    timers: Timers,
+    taken: dict[Subject, SampledReplay[Any]],
+) -> Iterator[tuple[str, Experiment]]:
+    """Prepare an experiment on each subject and the next, or on the only one, with its file's name."""
+    for start in range(max(len(subjects) - 1, min(len(subjects), 1))):
+        pair = subjects[start : start + 2]
+        what = f"the experiments on {' and '.join(subject.name for subject in pair)}"
+        if not all(subject.holds(job.manifest.shape) for subject in pair):
+            job.manifest.left_out.append(f"{what}, which take a replay of both.")
+            continue
+        try:
+            samples = [taken[subject] for subject in pair if subject in taken]
+            yield f"explanation-{start + 1}", pair[0].edit(pair, timing, timers, samples)
+        except TcprofError as error:
+            job.leave_out(what, error)

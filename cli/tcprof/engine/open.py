@@ -24,7 +24,6 @@ from tcprof_kernels import parallel
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.parallel import JobOutcome
-from tcprof_profile.replay import series
 from tcprof_profile.trace import tracer
 
 K = TypeVar("K", bound=Kernel)
@@ -221,7 +220,7 @@ def _replays_alone(outcome: JobOutcome[Subject]) -> bool:
     with suppress(TcprofError):
         try:
             if isinstance(outcome.value, ChainSubject):
-                series.prove(outcome.value.recording, OBJECT)
+                outcome.value.replay(OBJECT)
         except (NoPath, Unreplayable):
             return False
     return True

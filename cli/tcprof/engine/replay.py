@@ -9,8 +9,8 @@ from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
+from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox.confinement import Conditions
-from tcprof_profile.replay.subjects import choose_cpu
 
 
 def replay(

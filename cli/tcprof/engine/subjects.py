@@ -1,34 +1,42 @@
 """What is measured: a kernel's chain of tail calls, or the packets of a trace. `engine.open` makes them."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from tcprof.engine import packet_explain
 from tcprof_analyze.calls import attribution, samples
-from tcprof_analyze.explanation import findings
 from tcprof_analyze.regressions import code_gates, gates, site_gates, trace_gates
 from tcprof_analyze.regressions.gates import Judgement
-from tcprof_analyze.traces import changes, counts
-from tcprof_core import progress
+from tcprof_analyze.traces import changes, counts, sampled_time
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
-from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
+from tcprof_core.errors import CannotMeasure, TcprofError
+from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import traced
 from tcprof_jit.image.listing import Image
 from tcprof_jit.relink.portable import NoPath, Unreplayable
+from tcprof_profile.experiment import chain as chain_experiment
 from tcprof_profile.experiment import trials
+from tcprof_profile.experiment.chain import ChainSide
+from tcprof_profile.experiment.packet import PacketSide
 from tcprof_profile.replay import series
-from tcprof_profile.replay.packet import timing as packet_timing
+from tcprof_profile.replay.chain import symbols
+from tcprof_profile.replay.chain.replay import ChainReplay
+from tcprof_profile.replay.interface import Replay
+from tcprof_profile.replay.packet.layout import TraceMemory
+from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
-from tcprof_profile.sampling import sampled
+from tcprof_profile.replay.timers import Timers
+from tcprof_profile.sampling import replayed
 from tcprof_profile.sampling.perf_record import Sampling
+from tcprof_profile.sampling.replayed import SampledReplay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +59,16 @@ class Subject(ABC):
 
     #: What its figures are per.
     unit: ClassVar[Literal["call", "packet"]]
+    #: What a file of its document is called.
+    saved_as: ClassVar[str]
+    #: Whether an experiment on it tells something with no second subject, and divides its time by function.
+    explained_alone: ClassVar[bool]
+    #: The most seconds that an experiment is timed for. Half go only to verdicts that are in doubt.
+    experiment_budget_s: ClassVar[float]
+    #: The shape that is measured unless another is chosen.
+    default_shape: str
+    #: A sentence on why the user's programs were not traced, if that was tried.
+    untraced_note = ""
 
     def __init__(self, document: Recording | Trace, verification: Verification) -> None:
         #: What to save, so that it can be opened again.
@@ -73,31 +91,95 @@ class Subject(ABC):
     def count(self, baseline: Self, shape: str, limit: float) -> list[Judgement]:
         """Count its instructions and a baseline's, and judge the change."""
 
+    def holds(self, shape: str) -> bool:
+        """Tell whether its kernel loaded a shape."""
+        return True
+
     @classmethod
+    def common_shape(cls, subjects: Sequence[Self], asked: str | None) -> str:
+        """Choose the shape in which to compare the subjects. Raise BadInput if there is none."""
+        return subjects[0].default_shape
+
     @abstractmethod
+    def replay(self, shape: str, depths: Sequence[int] | None = None) -> Replay[Any]:
+        """Prove that it runs natively as it did in its kernel. The proof is made once."""
+
+    @abstractmethod
+    def profile(self, taken: SampledReplay[Any]) -> Profile:
+        """Attribute the samples of its replay to its code."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """What every figure of it should be read with."""
+        return list(self.verification.warnings)
+
+    @classmethod
     def time(cls, subjects: Sequence[Self], timing: Timing, answered: Answered = None) -> Measurement:
         """Replay the subjects on this CPU, all in the same rounds."""
+        replays, notes = [], []
+        for subject in subjects:
+            shapes = timing.shapes or [subject.default_shape]
+            # Among several, a shape that a kernel cannot load is left out. By itself, it is an error.
+            rejected = subject._rejected(shapes)
+            left_out = rejected if set(shapes) - set(rejected) else {}
+            replays += [subject.replay(shape, timing.depths) for shape in shapes if shape not in left_out]
+            notes += [f"{subject.name} has no {shape} shape: {reason}" for shape, reason in left_out.items()]
+        measurement = series.measure(replays, timing.conditions, timing.budget_s, answered)
+        measurement.series[0].notes += notes + [note for subject in subjects for note in subject.warnings]
+        return measurement
+
+    @classmethod
+    def edit(
+        cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
+    ) -> Experiment:
+        """Prove an edit and a control for each suspect, and add them to the timers, which fill the result.
+
+        `taken` is the samples of each subject, or empty.
+        """
+        shape = timing.shapes[0] if timing.shapes else subjects[0].default_shape
+        experiment = cls._experiment(subjects, shape, timing.depths, timers, taken)
+        experiment.notes += [note for subject in subjects for note in subject.warnings]
+        experiment.notes += filter(None, [subjects[0].untraced_note])
+        return experiment
+
+    def sample(self, shape: str, sampling: Sampling) -> Profile:
+        """Profile its replay with perf."""
+        with replayed.sampler(sampling) as sampler:
+            return self.profile(sampler.sample(self.replay(shape)))
+
+    def _rejected(self, shapes: Sequence[str]) -> dict[str, str]:
+        """Give the verifier's reason for each of these shapes that its kernel refused."""
+        return {}
 
     @classmethod
     @abstractmethod
-    def edit(cls, subjects: Sequence[Self], timing: Timing) -> Experiment:
-        """Replay the subjects beside an edit and a control for each suspect."""
-
-    @abstractmethod
-    def sample(self, shape: str, sampling: Sampling) -> Profile:
-        """Profile its replay with perf."""
+    def _experiment(
+        cls,
+        subjects: Sequence[Self],
+        shape: str,
+        depths: Sequence[int] | None,
+        timers: Timers,
+        taken: Sequence[SampledReplay[Any]],
+    ) -> Experiment:
+        """Do the part of `edit` that depends on the kind of subject."""
 
 
 class ChainSubject(Subject):
     """The JIT code of a recording, which runs without its kernel and at any depth."""
 
     unit = "call"
+    saved_as = "recording"
+    explained_alone = False
+    experiment_budget_s = 24.0
 
     def __init__(self, recording: Recording, verification: Verification, untraced: str = "") -> None:
         super().__init__(recording, verification)
         self.recording = recording
+        self.default_shape = recording.default_shape
         #: Why the user's programs were not traced, if that was tried.
         self.untraced = untraced
+        self.untraced_note = untraced and f"A trace could be replayed, but {untraced}"
+        self._replays: dict[tuple[object, ...], ChainReplay] = {}
 
     def image(self, shape: str) -> Image:
         return Image(self.recording, shape)
@@ -109,57 +191,71 @@ class ChainSubject(Subject):
         if shape in BUILT_IN:
             return [code_gates.by_call(baseline.recording, self.recording, shape, limit)]
         try:
-            before, after = (len(series.prove(side.recording, shape).trace) for side in (baseline, self))
+            before, after = (len(side.replay(shape).proven.trace) for side in (baseline, self))
         except TcprofError:
             # A helper hides which instructions the packet runs, so all are counted.
             return site_gates.by_size(baseline.image(shape), self.image(shape), limit)
         return [gates.by_count(f"{shape}, per run", before, after, limit)]
 
-    @classmethod
-    def time(cls, subjects: Sequence[Self], timing: Timing, answered: Answered = None) -> Measurement:
-        recordings = [subject.recording for subject in subjects]
-        with subjects[0]._saying_why_untraced():
-            measurement = series.measure(
-                recordings, timing.shapes, timing.depths, timing.conditions, timing.budget_s, answered
-            )
-        measurement.series[0].notes += [note for one in subjects for note in one.verification.warnings]
-        return measurement
+    def holds(self, shape: str) -> bool:
+        return shape in self.recording.shapes
 
     @classmethod
-    def edit(cls, subjects: Sequence[Self], timing: Timing) -> Experiment:
-        untraced = subjects[0]._untraced_note
-        if len(subjects) < 2:
-            raise BadInput(f"only a trace is explained alone. {untraced}".rstrip(), "Name a second kernel.")
+    def common_shape(cls, subjects: Sequence[Self], asked: str | None) -> str:
         recordings = [subject.recording for subject in subjects]
-        shape = timing.shapes[0] if timing.shapes else recordings[0].default_shape
-        experiment = trials.conduct(
-            recordings, shape, timing.depths, timing.conditions, timing.budget_s, findings.in_doubt
+        shape = asked or next(iter(diff(*recordings[:2]).shapes))
+        for a, b in itertools.pairwise(recordings):
+            diff(a, b, shape=shape)
+        return shape
+
+    def replay(self, shape: str, depths: Sequence[int] | None = None) -> ChainReplay:
+        if (key := (shape, *(depths or ()))) not in self._replays:
+            try:
+                self._replays[key] = ChainReplay(self.recording, shape, depths)
+            except (NoPath, Unreplayable) as error:
+                error.remedy = f"{error.remedy} {self.untraced_note}".rstrip()
+                raise
+        return self._replays[key]
+
+    def profile(self, taken: SampledReplay[Any]) -> Profile:
+        [path], shape = taken.paths, taken.profile.shape
+        proven = self.replay(shape).proven
+        taken.profile.depth = proven.whole or None
+        code = attribution.CodeMap(
+            self.recording, shape, placed=symbols.placed(path.memory), executed=symbols.executed(proven)
         )
-        experiment.notes += [note for one in subjects for note in one.verification.warnings]
-        experiment.notes += filter(None, [untraced])
-        return experiment
+        return samples.fill(taken.profile, path.text, code, path.addresses)
 
-    def sample(self, shape: str, sampling: Sampling) -> Profile:
-        with progress.task(f"profiling the replay of {self.name}"):
-            return analysed(sampled.replayed(self.recording, shape, sampling))
+    def _rejected(self, shapes: Sequence[str]) -> dict[str, str]:
+        return {shape: reason for shape, reason in self.recording.rejected.items() if shape in shapes}
 
-    @property
-    def _untraced_note(self) -> str:
-        return self.untraced and f"A trace could be replayed, but {self.untraced}"
-
-    @contextmanager
-    def _saying_why_untraced(self) -> Iterator[None]:
+    @classmethod
+    def _experiment(
+        cls,
+        subjects: Sequence[Self],
+        shape: str,
+        depths: Sequence[int] | None,
+        timers: Timers,
+        taken: Sequence[SampledReplay[Any]],
+    ) -> Experiment:
+        """The user's code gives its suspects and no timings if it cannot be replayed."""
         try:
-            yield
+            sides = [ChainSide(subject.replay(shape, depths)) for subject in subjects]
         except (NoPath, Unreplayable) as error:
-            error.remedy = f"{error.remedy} {self._untraced_note}".rstrip()
-            raise
+            if shape != OBJECT:
+                raise
+            return chain_experiment.untested([subject.recording for subject in subjects], error.message)
+        return trials.prepare(sides, timers)
 
 
 class PacketSubject(Subject):
     """The packets of a trace, each with its whole path through helpers and maps."""
 
     unit = "packet"
+    saved_as = "trace"
+    explained_alone = True
+    experiment_budget_s = 12.0
+    default_shape = OBJECT
 
     def __init__(self, trace: Trace, verification: Verification) -> None:
         super().__init__(trace, verification)
@@ -181,33 +277,48 @@ class PacketSubject(Subject):
     def count(self, baseline: Self, shape: str, limit: float) -> list[Judgement]:
         return [trace_gates.by_packet(baseline.trace, self.trace, limit)]
 
-    @classmethod
-    def time(cls, subjects: Sequence[Self], timing: Timing, answered: Answered = None) -> Measurement:
-        traces = [subject.trace for subject in subjects]
-        measurement = packet_timing.measure(traces, timing.conditions, timing.budget_s, answered)
-        for timed, trace in zip(measurement.series, traces, strict=True):
-            timed.notes += counts.failures(trace)
-        return measurement
+    @cached_property
+    def _replay(self) -> PacketReplay:
+        return PacketReplay(self.trace)
+
+    def replay(self, shape: str, depths: Sequence[int] | None = None) -> PacketReplay:
+        return self._replay
+
+    def profile(self, taken: SampledReplay[Any]) -> Profile:
+        taken.profile.warnings += self._replay.warnings()
+        return sampled_time.fill(taken.profile, self.trace, _by_step(taken))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*super().warnings, *counts.failures(self.trace)]
 
     @classmethod
-    def edit(cls, subjects: Sequence[Self], timing: Timing) -> Experiment:
-        return packet_explain.explain(
-            [subject.trace for subject in subjects], timing.conditions, timing.budget_s
-        )
+    def _experiment(
+        cls,
+        subjects: Sequence[Self],
+        shape: str,
+        depths: Sequence[int] | None,
+        timers: Timers,
+        taken: Sequence[SampledReplay[Any]],
+    ) -> Experiment:
+        experiment = trials.prepare([PacketSide(subject._replay) for subject in subjects], timers)
+        for a, b in itertools.pairwise(subjects):
+            experiment.notes += b.beside(a, ())[1]
+        for index, (subject, packet) in enumerate(zip(subjects, experiment.packets, strict=True)):
+            sampled_time.divide(packet, subject.trace, _by_step(taken[index])[0] if taken else None)
+        return experiment
 
-    def sample(self, shape: str, sampling: Sampling) -> Profile:
-        return packet_explain.profile(self.trace, packet_explain.sample(self.trace, sampling))
+
+class _PathSamples(NamedTuple):
+    text: bytes
+    runs: int
+    addresses: Sequence[int]
+    #: For each address, the number of the guest's step that it is or stands in for. None in the harness.
+    steps: Sequence[int | None]
 
 
-def analysed(taken: sampled.Sampled) -> Profile:
-    """Turn what perf took into a profile, with each sample placed in the JIT's code where that is known."""
-    code = None
-    if taken.recording:
-        code = attribution.CodeMap(
-            taken.recording,
-            taken.profile.shape,
-            placed=taken.placed,
-            executed=taken.executed,
-            programs=taken.programs,
-        )
-    return samples.fill(taken.profile, taken.capture.text, code, taken.path)
+def _by_step(taken: SampledReplay[TraceMemory]) -> list[_PathSamples]:
+    return [
+        _PathSamples(path.text, path.runs, path.addresses, path.memory.guest_steps(path.addresses))
+        for path in taken.paths
+    ]

@@ -20,7 +20,7 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_jit.image import shipped
-from tcprof_profile.replay.subjects import Subject
+from tcprof_profile.replay.timers import Timer
 from testkit.paths import FORMATS, PROGRAMS
 
 QUICK = ("--budget", "0.3")
@@ -52,6 +52,23 @@ def test_the_report_has_every_part_in_order(investigation):
     assert page.count('<svg xmlns="http://www.w3.org/2000/svg" class="tcprof-flame"') == 3
     assert 'pop rax <span class="suspect">store-forwarding?</span>' in page
     assert not re.search(r"""(src|href)=["'](?!#|data:)|url\((?!#)|@import""", page)
+
+
+def test_each_chain_is_timed_once(investigation):
+    replayed = saved.load(investigation / "replay.json", Measurement)
+    trials = saved.load(investigation / "explanation-1.json", Experiment).trials
+    assert [series.rounds for series in replayed.series] == [trials["a"].rounds, trials["b"].rounds]
+
+
+def test_each_packet_is_timed_once_even_if_it_is_in_two_experiments(tmp_path):
+    manifest = api.investigate(["balancer-6.1", "balancer-6.12", "balancer-6.1"], tmp_path, budget_s=0.05)
+    assert manifest.left_out == []
+    first, second = (saved.load(tmp_path / f"explanation-{n}.json", Experiment).trials for n in (1, 2))
+    assert first["b"].rounds == second["a"].rounds and first["a"].rounds != second["b"].rounds
+    replayed = saved.load(tmp_path / "replay.json", Measurement)
+    for series, trial in zip(replayed.series, (first["a"], first["b"], second["b"]), strict=True):
+        times = [time for taken in series.rounds for time in taken.times().values()]
+        assert times == pytest.approx([taken.slope() for taken in trial.rounds], abs=0.002)
 
 
 def test_report_rebuilds_the_same_page(tcprof, investigation, tmp_path):
@@ -88,9 +105,9 @@ def test_what_cannot_run_is_named_and_the_rest_is_delivered(tcprof, investigatio
     document = tcprof("investigate", *arguments, env={"TCPROF_PERF": "/nowhere"}).json
     assert [line.partition(":")[0] for line in document["left_out"]] == [
         "the replay of v5.9",
+        "the flame graphs",
         "the experiments on v5.9 and v5.10, which take a replay of both.",
         "the flame graph of v5.9, which can be neither replayed nor run.",
-        "the flame graphs",
     ]
     assert document["finding"].startswith("v5.9 cannot load the subprog shape.")
     page = (folder / "report.html").read_text()
@@ -251,14 +268,14 @@ def test_zoom_and_search_work_in_each_graph_alone(page):
 
 
 def test_ctrl_c_leaves_an_investigation_with_its_finished_rounds(monkeypatch, tmp_path):
-    take = Subject.take
+    take = Timer.take
 
     def interrupted(subject, turn):
         if turn.number == 3:
             raise KeyboardInterrupt
         return take(subject, turn)
 
-    monkeypatch.setattr(Subject, "take", interrupted)
+    monkeypatch.setattr(Timer, "take", interrupted)
     with pytest.raises(api.Unfinished) as caught:
         api.investigate(["v5.9", "v5.10"], tmp_path, budget_s=0.1)
     assert (caught.value.result.complete, caught.value.result.files[-1]) == (False, "replay.json")

@@ -1,5 +1,6 @@
 """The raw result of `explain`: two kernels' code, edits of it, and the rounds of each."""
 
+from enum import IntEnum
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -9,10 +10,22 @@ from tcprof_core.documents.measurement import Round
 from tcprof_core.saved import Document
 
 SideName = Literal["a", "b"]
-#: The `hazard` of the suspect that stands for a traced packet's tail calls as a whole.
+SIDES: tuple[SideName, SideName] = ("a", "b")
+#: Tail calls are no hazard, but the edit that removes a packet's is saved as a suspect of this name.
 TAIL_CALLS = "tail calls"
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+
+
+class Extent(IntEnum):
+    """How much of a traced packet's replay runs.
+
+    A trial saves it as a batch's `depth`, which makes the slope of a round the time of the packet alone.
+    """
+
+    #: Only what puts memory and registers back before each run.
+    PRELUDE = 0
+    PACKET = 1
 
 
 class ExperimentSide(msgspec.Struct, kw_only=True):
@@ -54,6 +67,11 @@ class Suspect(msgspec.Struct, kw_only=True):
     trials: tuple[str, str, str] | None = None
     #: The hazard that was removed first, because this edit would have removed it too.
     after: str = ""
+
+    @property
+    def removes_tail_calls(self) -> bool:
+        """Whether its edit is of a packet's tail calls as a whole, and not of a hazard."""
+        return self.hazard == TAIL_CALLS
 
 
 class FunctionWork(msgspec.Struct, array_like=True):

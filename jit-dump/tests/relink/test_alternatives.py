@@ -76,7 +76,7 @@ def test_a_kernel_with_gotox_runs_all_three(tcprof, tmp_path):
     recording = measurement.recording("r")
     for series in measurement.series:
         assert recording.shapes[series.shape].retvals == list(range(34))
-        traced = proof.count(proof.prove(building.from_recording(recording, series.shape)))
+        traced = proof.prove(building.from_recording(recording, series.shape)).counts
         assert traced.instructions_per_call == series.instructions_per_call
 
 

@@ -1,55 +1,58 @@
 """The versions of a side's code: as recorded, and an edit and a control for each suspect, all proven."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, ClassVar, Self
 
-from tcprof_core.documents.experiment import SideName, Suspect, all_edits
-from tcprof_core.documents.recording import ALTERNATIVES
+from tcprof_core.documents.experiment import Experiment, SideName, Suspect, all_edits
+from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.errors import TcprofError
 from tcprof_jit.hazards import editing, suspects
 from tcprof_jit.hazards.dataflow import Dataflow
 from tcprof_jit.hazards.editing import Evidence, NoEdit
 from tcprof_jit.hazards.hazard import Hazard
-from tcprof_jit.relink.portable import CALL_LIMIT, Chain
+from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.trace import Executed, Trace
-from tcprof_profile.replay.chain import proof
-from tcprof_profile.replay.chain.proof import Proven
+from tcprof_profile.replay.interface import Replay, Run
 
 _MOST_LISTED = 12
 
 
-@dataclass(frozen=True)
-class ProvenCode:
-    """Code that returns the right values, and that the call limit stops."""
+@dataclass(eq=False)
+class ProvenCode(ABC):
+    """One version of a side's code, and the steps of it in which hazards are looked for."""
 
-    proven: Proven
-    loop: Trace
+    run: Run[Any]
+    #: The last of them is the one that the other side's code is held against.
+    traces: Sequence[Trace]
 
-    @classmethod
-    def of(cls, proven: Proven) -> "ProvenCode":
-        return cls(proven, proof.trace_loop(proven))
+    @abstractmethod
+    def edited(self, chain: Chain) -> Self:
+        """Prove that an edit does the same work. Raise TcprofError if it does not."""
 
-    def edited(self, chain: Chain) -> "ProvenCode":
-        return self.of(proof.prove_in(chain, self.proven.surroundings))
+    @abstractmethod
+    def proofs(self) -> list[str]:
+        """Say what `edited` shows an edit to do."""
 
     @cached_property
     def flows(self) -> list[Dataflow]:
-        return [Dataflow(self.proven.trace), Dataflow(self.loop)]
+        return list(map(Dataflow, self.traces))
 
     def suspects(self, other: "ProvenCode") -> dict[Hazard, list[Executed]]:
-        found: dict[Hazard, list[Executed]] = {}
+        by_hazard: dict[Hazard, list[Executed]] = {}
         for flow in self.flows:
-            for hazard, steps in suspects.find(flow, other.loop).items():
-                found.setdefault(hazard, []).extend(flow.trace[index] for index in steps)
-        return found
+            for hazard, steps in suspects.find(flow, other.traces[-1]).items():
+                by_hazard.setdefault(hazard, []).extend(flow.trace[index] for index in steps)
+        return by_hazard
 
-    def without(self, hazard: Hazard, steps: Sequence[Executed]) -> tuple["ProvenCode", "ProvenCode"]:
-        """The first edit that passes its proofs, and its control. Raises NoEdit if there is none."""
+    def without(self, hazard: Hazard, steps: Sequence[Executed]) -> tuple[Self, Self]:
+        """Give the first edit that passes its proofs, and its control. Raise NoEdit if there is none."""
         failure = NoEdit()
-        for candidate in hazard.candidates(Evidence(self.proven.chain, self.flows, steps)):
+        for candidate in hazard.candidates(Evidence(self.run.chain, self.flows, steps)):
             if isinstance(candidate, NoEdit):
                 failure = candidate
                 continue
@@ -58,7 +61,7 @@ class ProvenCode:
             except TcprofError as error:
                 failure = NoEdit(f"the edit failed its proof: {error.message}")
                 continue
-            before, after, kept = (hazard.weight(each.flows) for each in (self, edited, control))
+            before, after, kept = (hazard.weight(code.flows) for code in (self, edited, control))
             if after < before and after < kept:
                 return edited, control
             failure = NoEdit("no edit that tcprof knows removes it")
@@ -97,21 +100,18 @@ class Versions:
         return f"{self.side}, no {hazard}"
 
     def _test(self, suspect: Suspect, hazard: Hazard) -> None:
-        suspect.after = next((each for each in hazard.after if self._without(each) in self.versions), "")
+        suspect.after = next((name for name in hazard.after if self._without(name) in self.versions), "")
         base = self._without(suspect.after) if suspect.after else self.side
         version = self.versions[base]
         edited, control = version.without(hazard, version.suspects(self.other).get(hazard, []))
         suspect.trials = base, self._without(hazard.name), f"{self.side}, {hazard.name} control"
         self.versions.update(zip(suspect.trials[1:], (edited, control), strict=True))
-        chain = version.proven.chain
-        suspect.edit, suspect.control = (editing.difference(chain, v.proven.chain) for v in (edited, control))
-        suspect.proofs = [
-            f"return what the kernel did at each depth from 0 to {chain.depth}",
-            f"stop after exactly {CALL_LIMIT} calls when looped",
-        ][: 1 if chain.shape in ALTERNATIVES else None]
+        chain = version.run.chain
+        suspect.edit, suspect.control = (editing.difference(chain, v.run.chain) for v in (edited, control))
+        suspect.proofs = version.proofs()
 
     def _combine(self, hazards: Sequence[Hazard]) -> None:
-        """Causes that overlap can hide one another, so the edits are also timed all at once."""
+        """Add a version with all the edits at once, since causes that overlap can hide one another."""
         if not hazards:
             return
         version = self.versions[self._without(hazards[0].name)]
@@ -124,13 +124,32 @@ class Versions:
         self.versions[all_edits(self.side)] = version
 
 
+class Side(ABC):
+    """A replay as one side of an experiment. `chain.py` and `packet.py` each implement it."""
+
+    #: Whether its trials are also timed with speculative store bypass disabled.
+    tries_ssbd: ClassVar[bool]
+
+    replay: Replay[Any]
+    original: ProvenCode
+
+    @abstractmethod
+    def edit(self, name: SideName, other: Self) -> tuple[list[Suspect], dict[str, ProvenCode]]:
+        """Give its suspects, and the versions of its code that test them, by the name of their trial."""
+
+    @classmethod
+    @abstractmethod
+    def experiment(cls, sides: Sequence[Self], machine: KernelFacts) -> Experiment:
+        """Describe the sides, in an experiment that has no suspects or trials yet."""
+
+
 def _kinds(steps: Sequence[Executed]) -> Counter[int]:
     return Counter(step.line.instruction.mnemonic for step in steps)
 
 
 def _typical(version: ProvenCode, steps: Sequence[Executed]) -> list[str]:
-    """The instructions of one program: the first that a call reaches, if it has any."""
-    chain = version.proven.chain
+    """List the instructions of one program: the first that a call reaches, if it has any."""
+    chain = version.run.chain
     calls = {step.call for step in steps}
     call = 1 if 1 in calls else min(calls)
     chosen = list({step.place: step for step in steps if step.call == call}.values())

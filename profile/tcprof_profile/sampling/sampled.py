@@ -1,7 +1,6 @@
-"""Sampling a chain with perf: run in a kernel, replayed, or run by someone else."""
+"""Sampling a chain with perf inside a kernel: in test runs, or while someone else runs it."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,11 +29,11 @@ from tcprof_core.errors import CannotMeasure, TcprofError
 from tcprof_jit.image.listing import Image
 from tcprof_jit.record import audit, kernel_text
 from tcprof_jit.record import recorder as record
-from tcprof_kernels.host import Host
-from tcprof_kernels.machine import Machine, Needs
+from tcprof_kernels.machine import Machine
 from tcprof_profile.in_kernel import timing
 from tcprof_profile.in_kernel.methods import stats_fallback
-from tcprof_profile.replay.standalone import StandaloneReplay, standalone
+from tcprof_profile.replay.chain import symbols
+from tcprof_profile.replay.chain.replay import ChainReplay
 from tcprof_profile.sampling import perf_record
 from tcprof_profile.sampling.perf_record import Capture, Sampler, Sampling
 
@@ -53,8 +52,6 @@ class Sampled:
     capture: Capture
     #: The images of the very load that was sampled. None where the JIT is off, or hides them.
     recording: Recording | None = None
-    #: For a replay, the addresses that the functions, the thunks and the harness were given, by name.
-    placed: Mapping[str, Sequence[range]] | None = None
     #: How often a run executes an instruction, by its function's or thunk's name and its offset.
     executed: Mapping[tuple[str, int], int] = field(default_factory=dict)
     #: The recording's programs that belong to the chain, if not all do.
@@ -64,7 +61,7 @@ class Sampled:
 
 
 def best_sampler(machine: Machine, sampling: Sampling, scope: perf_record.Scope = "kernel") -> Sampler:
-    """With precise events where they can be sampled, unless the user chose the events."""
+    """Make a sampler, with precise events where they can be sampled, unless the user chose the events."""
     if not (sampling.events or machine.facts.emulated) and (
         machine.run(["sh", "-c", _HAS_PRECISE_EVENTS], timeout=60).status == 0
     ):
@@ -99,8 +96,8 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
     ]
     replies = _execute(sampler, script, sampling)
     recording, notes = None, list(workload.notes)
-    for each in runner.not_loaded(workload, replies):
-        notes.append(f"{each.program} did not load, so its slots are empty: {each.reason}")
+    for rejected in runner.not_loaded(workload, replies):
+        notes.append(f"{rejected.program} did not load, so its slots are empty: {rejected.reason}")
     try:
         recording = record.from_replies(
             kernel_text.with_bodies(machine, replies), label, machine.facts, [workload]
@@ -134,33 +131,10 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
     # Code that cannot be replayed, as when it calls a helper, has no counts and no known path.
     with suppress(TcprofError):
         if recording:
-            with standalone(recording, workload.shape, runs=1) as job:
-                ran = [] if machine.facts.emulated else _in_kernel(job)
-                return Sampled(profile, capture, recording, executed=_executed(job), path=ran)
+            proven = ChainReplay(recording, workload.shape).proven
+            ran = [] if machine.facts.emulated else symbols.path_in_kernel(proven)
+            return Sampled(profile, capture, recording, executed=symbols.executed(proven), path=ran)
     return Sampled(profile, capture, recording)
-
-
-def replayed(recording: Recording, shape: str, sampling: Sampling) -> Sampled:
-    """Replay a recording on this host, which takes no privilege."""
-    with Host().start(perf_record.needs(Needs())) as machine:
-        sampler = best_sampler(machine, sampling, "user")
-        with standalone(recording, shape, seconds=sampling.duration) as job:
-            done = machine.run(sampler.wrap([str(word) for word in job.argv]), timeout=deadline(sampling))
-            finished = job.check(done.stdout)
-            capture = sampler.collect((finished.start_ns, finished.end_ns))
-            recorded = recording.shape(shape)
-            profile = replace(
-                blank(capture, recording.name, machine.facts, "replay"),
-                release=recording.kernel.release,
-                shape=shape,
-                runs=finished.runs,
-                depth=len(recorded.retvals) - 1 or None,
-                clock_ghz=_clock_ghz(machine),
-                path=list(recorded.path),
-                returned=recorded.returned,
-                program_type=recorded.program_type,
-            )
-            return Sampled(profile, capture, recording, _placed(job), _executed(job), path=job.path)
 
 
 def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sampling) -> Sampled:
@@ -171,8 +145,8 @@ def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sam
     runs, notes = None, []
     try:
         image = Image(recording, LOADED, lenient=True)
-        found = audit.audit(label, image, audit.loaded_sources(machine, image), has_direct_calls=True)
-        programs = set(found.reachable)
+        audited = audit.audit(label, image, audit.loaded_sources(machine, image), has_direct_calls=True)
+        programs = set(audited.reachable)
     except CannotMeasure as error:
         programs = None
         notes.append(f"every program in the chain's prog arrays is counted, because {error.message}.")
@@ -218,47 +192,3 @@ def _has_statistics(machine: Machine, program_id: int) -> bool:
     except CannotMeasure:
         return False
     return True
-
-
-def _clock_ghz(machine: Machine) -> float | None:
-    """None where the runner cannot be built, which a replay otherwise does not need."""
-    try:
-        machine.put(runner.files())
-    except CannotMeasure:
-        return None
-    return timing.clock_ghz(
-        runner.execute(machine, [requests.PinToCpu(), requests.MeasureClock()], timeout=60)
-    )
-
-
-def _placed(job: StandaloneReplay) -> dict[str, list[range]]:
-    placed: dict[str, list[range]] = {}
-    for each in job.symbols:
-        placed.setdefault(each.name, []).append(range(each.address, each.address + each.size))
-    return placed
-
-
-def _executed(job: StandaloneReplay) -> dict[tuple[str, int], int]:
-    executed: Counter[tuple[str, int]] = Counter()
-    for each in job.symbols:
-        for offset in range(each.size):
-            executed[each.name, offset] += job.counts.get(each.address + offset, 0)
-    return +executed
-
-
-def _in_kernel(job: StandaloneReplay) -> list[int]:
-    """A run's path as far as its last program's end, at the addresses that it had in the kernel.
-
-    Nothing if it goes through a subprogram, where a sample that went back would have the wrong callers, or
-    through a thunk, which the whole kernel shares.
-    """
-    programs = [each for each in job.symbols if each.program and not each.function]
-    path = [
-        next(
-            (p.recorded + at - p.address for p in programs if p.recorded and 0 <= at - p.address < p.size), 0
-        )
-        for at in job.path[1:]
-    ]
-    while path and not path[-1]:
-        path.pop()
-    return path if all(path) else []

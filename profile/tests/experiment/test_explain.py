@@ -15,8 +15,10 @@ from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.routines import Place, new_op
-from tcprof_profile.experiment import trials, versions
-from tcprof_profile.replay import series, subjects
+from tcprof_profile.experiment import trials
+from tcprof_profile.experiment.chain import ProvenChain
+from tcprof_profile.replay import host
+from tcprof_profile.replay.chain.replay import ChainReplay
 from tcprof_profile.replay.sandbox import confinement
 from tcprof_profile.trace import guests
 from testkit.paths import FORMATS, PROGRAMS
@@ -28,7 +30,7 @@ QUICK = ("--budget", "0.1", "--depths", "1,33")
 @pytest.fixture
 def suspects_of(monkeypatch):
     """The suspects of an experiment by side and hazard, all edited and proven, and nothing timed."""
-    monkeypatch.setattr(trials, "_time", lambda *arguments: None)
+    monkeypatch.setattr(trials, "conduct", lambda *arguments, **rules: None)
 
     def find(a, b, shape="direct"):
         return {(each.side, each.hazard): each for each in explain.explain(a, b, shape=shape).suspects}
@@ -135,7 +137,7 @@ def test_each_edit_is_laid_out_as_its_control_is(monkeypatch):
             yield each
 
     monkeypatch.setattr(Hazard, "candidates", noting)
-    monkeypatch.setattr(trials, "_time", lambda *arguments: None)
+    monkeypatch.setattr(trials, "conduct", lambda *arguments, **rules: None)
     explain.explain("v5.4", "v6.12", shape="framed")
     assert len({hazard for hazard, _ in pairs}) == 6
     for hazard, (edited, control) in pairs:
@@ -162,8 +164,9 @@ def test_the_same_instructions_give_no_finding_even_where_their_times_differ():
 
 def test_every_trial_is_timed_with_ssbd_too_where_that_can_be_had(monkeypatch):
     monkeypatch.setattr(confinement, "_PR_SET_SPECULATION_CTRL", 3)  # PR_GET_DUMPABLE, which any host allows.
+    monkeypatch.setattr(host, "with_counters", lambda _, conditions: conditions)
     monkeypatch.setattr(
-        subjects, "store_bypass", lambda _, asked: f"thread {'mitigated' if asked.ssbd else 'vulnerable'}"
+        host, "store_bypass", lambda _, asked: f"thread {'mitigated' if asked.ssbd else 'vulnerable'}"
     )
     experiment = explain.explain("v5.9", "v5.10", depths=[1, 33], budget_s=0.1)
     assert all(min(len(trial.ssbd_rounds), len(trial.rounds)) >= 8 for trial in experiment.trials.values())
@@ -223,7 +226,7 @@ def test_an_object_that_cannot_be_replayed_has_untested_suspects(root, monkeypat
 
 
 def test_a_stall_in_an_objects_own_code_is_merged_away(root):
-    version = versions.ProvenCode.of(series.prove(resolve.recording("host", own("stalls")), "object"))
+    version = ProvenChain(ChainReplay(resolve.recording("host", own("stalls")), "object").proven)
     stalls = version.suspects(version)[STORE_FORWARDING]
     edited, control = version.without(STORE_FORWARDING, stalls)
     assert STORE_FORWARDING in control.suspects(control).keys() - edited.suspects(edited).keys()

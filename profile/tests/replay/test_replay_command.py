@@ -9,8 +9,8 @@ from tcprof.engine import resolve, workloads
 from tcprof_bpf import build
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import Unreplayable
-from tcprof_profile.replay import series, subjects
-from tcprof_profile.replay.chain import proof
+from tcprof_profile.replay import timers
+from tcprof_profile.replay.chain.replay import ChainReplay
 from testkit.paths import JIT_SAMPLES, PROGRAMS
 
 QUICK = ("--budget", "0.1", "--depths", "0,1,17,33")
@@ -62,7 +62,7 @@ def test_bad_requests_get_one_message(tcprof, arguments, status, message):
     ],
 )
 def test_ctrl_c_reaches_the_caller_with_the_rounds_that_all_series_finished(monkeypatch, work, kept):
-    take, fifth = subjects.Subject.take, []
+    take, fifth = timers.Timer.take, []
 
     def interrupted(subject, turn):
         fifth.extend([subject] * (turn.number == 4))
@@ -70,7 +70,7 @@ def test_ctrl_c_reaches_the_caller_with_the_rounds_that_all_series_finished(monk
             raise KeyboardInterrupt
         return take(subject, turn)
 
-    monkeypatch.setattr(subjects.Subject, "take", interrupted)
+    monkeypatch.setattr(timers.Timer, "take", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         work(depths=[1, 2], budget_s=0.1)
     assert isinstance(caught.value, api.Unfinished) and not caught.value.result.complete
@@ -84,14 +84,14 @@ def test_validate_from_python(root):
 
 
 def test_a_verdict_does_not_pass_its_rounds_off_as_a_result(monkeypatch):
-    take = subjects.Subject.take
+    take = timers.Timer.take
 
     def interrupted(subject, turn):
         if turn.number == 3:
             raise KeyboardInterrupt
         return take(subject, turn)
 
-    monkeypatch.setattr(subjects.Subject, "take", interrupted)
+    monkeypatch.setattr(timers.Timer, "take", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         api.compare("v5.9", "v5.10", settings=api.RunSettings("1,2", budget_s=0.1))
     assert caught.type is KeyboardInterrupt
@@ -114,7 +114,7 @@ def test_a_kernel_that_was_not_shipped_replays_in_every_shape(root, spec):
     recording = resolve.recording(spec)
     for shape in recording.shapes:
         path = call_path(recording, shape)
-        assert proof.count(series.prove(recording, shape)) == (
+        assert ChainReplay(recording, shape).proven.counts == (
             path.instructions_per_call,
             path.taken_branches_per_call,
         )
@@ -126,13 +126,13 @@ def recorded(program, **choice):
 
 
 def test_an_object_with_two_prog_arrays_follows_its_packet(root):
-    proven = series.prove(recorded("firewall"), "object")
+    proven = ChainReplay(recorded("firewall"), "object").proven
     names = dict.fromkeys(proven.chain.routines[step.place.routine].program for step in proven.trace)
     assert [name for name in names if name] == ["ethernet", "ipv4", "udp", "accept"]
 
 
 def test_the_fields_of_a_context_are_derived(root):
-    proven = series.prove(recorded("context", entry="parses", slots=["jumps:0=leaf"]), "object")
+    proven = ChainReplay(recorded("context", entry="parses", slots=["jumps:0=leaf"]), "object").proven
     values = sorted(proven.surroundings.context.values())
     assert (values[:2], values[3] - values[2]) == ([0x0008, 64], 64)
 
@@ -147,4 +147,4 @@ def test_the_fields_of_a_context_are_derived(root):
 )
 def test_an_object_that_needs_its_kernel_is_refused(root, entry, message):
     with pytest.raises(Unreplayable, match=message):
-        series.prove(recorded("context", entry=entry, slots=["jumps:0=leaf"]), "object")
+        ChainReplay(recorded("context", entry=entry, slots=["jumps:0=leaf"]), "object")

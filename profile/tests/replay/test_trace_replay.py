@@ -13,10 +13,12 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_core.documents.experiment import FunctionWork
 from tcprof_core.documents.measurement import Batch, Round
-from tcprof_profile.experiment import trace_trials
-from tcprof_profile.replay import subjects
-from tcprof_profile.replay.packet import timing
+from tcprof_profile.experiment import trials
+from tcprof_profile.experiment.packet import PacketSide
+from tcprof_profile.replay import host
+from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
+from tcprof_profile.replay.timers import Timers
 from tcprof_profile.trace import guests, tracer
 from testkit.paths import PROGRAMS
 
@@ -86,27 +88,32 @@ def test_check_times_traces_of_the_same_work_only(ask, tmp_path):
     assert status == 125 and "not of the same work" in error
 
 
+def untimed(traces):
+    sides = [PacketSide(PacketReplay(trace)) for trace in traces]
+    return trials.prepare(sides, Timers(Conditions(host.choose_cpu(None))))
+
+
 @pytest.fixture(scope="module")
 def experiment():
     """Of two real traces, but not timed."""
-    return trace_trials.prepare(api.trace([OLD, NEW]), Conditions(subjects.choose_cpu(None))).experiment
+    return untimed(api.trace([OLD, NEW]))
 
 
 def with_times(experiment, times):
     """Each trial takes its side's time, unless it is named. All drift together, and each has some noise."""
-    trials = {}
+    timed = {}
     for number, (name, trial) in enumerate(experiment.trials.items()):
         ns = times.get(name, times[name[0]])
         each = [ns + turn % 5 + (turn * number % 7) / 10 for turn in range(40)]
         rounds = [Round(batches=[Batch(0, 1, 15.0), Batch(1, 1, 15.0 + value)]) for value in each]
-        trials[name] = msgspec.structs.replace(trial, rounds=rounds)
+        timed[name] = msgspec.structs.replace(trial, rounds=rounds)
     packets = [
         msgspec.structs.replace(
             packet, parts=[FunctionWork("map m", 9, count), FunctionWork("program p", 1, 1000)]
         )
         for packet, count in zip(experiment.packets, (1000, 2000), strict=True)
     ]
-    return msgspec.structs.replace(experiment, trials=trials, packets=packets)
+    return msgspec.structs.replace(experiment, trials=timed, packets=packets)
 
 
 def test_a_cost_takes_an_edit_that_beats_its_control(experiment):
@@ -182,7 +189,7 @@ def traced():
 def test_hard_paths_pass_their_proof(traced, entry, function, stand_ins):
     trace = traced(entry)
     assert function in {each.name for each in trace.functions}
-    [native] = timing.prepare(trace)
+    [native] = PacketReplay(trace).runs
     assert {each.instruction for each in native.relocated.replaced.listed} == stand_ins
 
 
@@ -194,7 +201,7 @@ def test_a_program_that_is_called_back_stays_in_place(traced):
 
 @pytest.mark.guest
 def test_indirect_calls_lose_their_retpolines(traced):
-    found = trace_trials.prepare([traced("first")], Conditions(subjects.choose_cpu(None))).experiment
+    found = untimed([traced("first")])
     tested = {each.hazard: each for each in found.suspects if each.trials}
     assert "+ jmp rcx" in tested["retpoline"].edit and "tail calls" in tested
 

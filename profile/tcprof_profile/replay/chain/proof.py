@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
@@ -13,26 +14,15 @@ from tcprof_core.errors import BadInput, TcprofError
 from tcprof_jit.relink.portable import CALL_LIMIT, Chain, Unreplayable
 from tcprof_jit.x86.trace import MemoryAccess, Trace
 from tcprof_profile.replay.chain import surroundings, tracing
+from tcprof_profile.replay.interface import Run
 from tcprof_profile.replay.sandbox import placement, process
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.sandbox.harness import HarnessReply, HarnessStatus
 from tcprof_profile.replay.sandbox.memory import Memory, Surroundings
+from tcprof_profile.replay.sandbox.placement import Placement
 from tcprof_profile.replay.sandbox.process import Sandbox
 
 _MOST_GUESSES = 64
-
-
-@dataclass(frozen=True)
-class Proven:
-    """A chain that returns, at every depth, what it returned in its kernel."""
-
-    chain: Chain
-    surroundings: Surroundings
-    #: One run at full depth.
-    trace: Trace
-
-    def start(self, conditions: Conditions) -> AbstractContextManager[Sandbox[Memory]]:
-        return _start(self.chain, self.surroundings, conditions)
 
 
 class Counts(NamedTuple):
@@ -40,12 +30,45 @@ class Counts(NamedTuple):
     taken_branches_per_call: int
 
 
-def _start(
-    chain: Chain, around: Surroundings, conditions: Conditions | None = None
-) -> AbstractContextManager[Sandbox[Memory]]:
+@dataclass(eq=False)
+class Proven(Run[Memory]):
+    """A chain that returns, at every depth, what it returned in its kernel."""
+
+    chain: Chain
+    surroundings: Surroundings
+    #: One run at full depth.
+    trace: Trace
+
+    @property
+    def whole(self) -> int:
+        return self.chain.depth
+
+    def memory(self, where: Placement) -> Memory:
+        return Memory(self.chain, self.surroundings, where)
+
+    def check_report(self, setting: int, report: HarnessReply) -> None:
+        if problem := _problem(self.chain, setting, report):
+            raise problem
+
+    def addresses(self, box: Sandbox[Memory]) -> list[int]:
+        steps = tracing.trace(box, self.whole).checked()
+        addresses = {place: address for address, (place, _) in box.memory.ops().items()}
+        return [addresses[step.place] for step in steps]
+
+    @cached_property
+    def counts(self) -> Counts:
+        """What one more call adds to a run. The deepest is left out, since the call limit ends it early."""
+        shallow, deep = (1, min(self.whole, CALL_LIMIT - 1)) if self.whole > 1 else (0, 1)
+        with _start(self.chain, self.surroundings) as box:
+            short, long = (tracing.trace(box, depth).checked() for depth in (shallow, deep))
+        taken = sum(step.taken for step in long) - sum(step.taken for step in short)
+        return Counts(round((len(long) - len(short)) / (deep - shallow)), round(taken / (deep - shallow)))
+
+
+def _start(chain: Chain, around: Surroundings) -> AbstractContextManager[Sandbox[Memory]]:
     anywhere = placement.shuffled(chain, random.Random(0))
     process.check_platform()
-    return process.start(chain, around, anywhere, conditions or Conditions(min(os.sched_getaffinity(0))))
+    return process.start(chain, around, anywhere, Conditions(min(os.sched_getaffinity(0))))
 
 
 def _problem(chain: Chain, depth: int, report: HarnessReply) -> TcprofError | None:
@@ -55,11 +78,6 @@ def _problem(chain: Chain, depth: int, report: HarnessReply) -> TcprofError | No
     if retval != expected:
         return _mismatch(chain, f"returns {retval} at depth {depth}, where its kernel gave {expected}")
     return None
-
-
-def check_report(chain: Chain, depth: int, report: HarnessReply) -> None:
-    if problem := _problem(chain, depth, report):
-        raise problem
 
 
 def _mismatch(chain: Chain, what: str) -> TcprofError:
@@ -76,7 +94,7 @@ def _attempt(chain: Chain, around: Surroundings) -> tuple[Trace, TcprofError | N
         if run.calls != chain.depth:
             return run.steps, _mismatch(chain, f"makes {run.calls} calls, not {chain.depth}")
         for depth in range(chain.depth + 1):
-            box.memory.set_depth(depth)
+            box.memory.select(depth)
             report = box.ask(box.memory.request(batches=1, repeats=1))
             if problem := _problem(chain, depth, report):
                 break
@@ -163,15 +181,3 @@ def trace_loop(proven: Proven) -> Trace:
 def _longest_pair(trace: Trace) -> int:
     """More instructions than either of the first two programs takes, with its return."""
     return 100 + sum(step.call < 2 for step in trace)
-
-
-def count(proven: Proven) -> Counts:
-    """What one more call adds to a run. The deepest is left out, since the call limit ends it early."""
-    chain = proven.chain
-    depths = (1, min(chain.depth, CALL_LIMIT - 1)) if chain.depth > 1 else (0, 1)
-    with _start(chain, proven.surroundings) as box:
-        traces = [tracing.trace(box, depth).checked() for depth in depths]
-    totals = [(len(steps), sum(step.taken for step in steps)) for steps in traces]
-    return Counts(
-        *(round((deep - shallow) / (depths[1] - depths[0])) for shallow, deep in zip(*totals, strict=True))
-    )

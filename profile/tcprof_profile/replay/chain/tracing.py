@@ -42,7 +42,7 @@ class Run:
 def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS) -> Run:
     """After a run with a problem, the sandbox is of no further use."""
     chain = box.memory.chain
-    box.memory.set_depth(depth)
+    box.memory.select(depth)
     most_steps = min(most_steps, memory.MOST_STEPS)
     log_end = memory.LOG.address + most_steps * harness.STEP.size
     report = box.ask(box.memory.request(batches=0)._replace(log_end=log_end))

@@ -2,11 +2,12 @@
 
 import itertools
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from iced_x86 import Register
 
+from tcprof_core.documents.experiment import Extent
 from tcprof_core.documents.trace import PAGE_SIZE
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.routines import Op, Place, Routine
@@ -20,8 +21,6 @@ from tcprof_profile.replay.sandbox.confinement import Region
 from tcprof_profile.replay.sandbox.memory import LOG, SharedMemory
 from tcprof_profile.replay.sandbox.placement import Placement
 
-#: What `set_depth` takes: a run that only prepares itself, and a whole one.
-IDLE, PACKET = 0, 1
 _LFENCE, _RETURN, _STORE_RAX = b"\x0f\xae\xe8", b"\xc3", b"\x48\xa3"
 _LOW_2_GIB = ~IMAGE & 0xFFFFFFFF
 #: Random placements lie within so many bytes.
@@ -109,8 +108,9 @@ class TraceMemory(SharedMemory):
             (address, offset), *rest = run
             yield Region(address, (1 + len(rest)) * PAGE_SIZE, protection, offset)
 
-    def set_depth(self, depth: int) -> None:
-        self._write(self.prelude[-1], jump(self.prelude[-1], self.entry if depth == PACKET else self._idle))
+    def select(self, extent: int) -> None:
+        target = self.entry if extent == Extent.PACKET else self._idle
+        self._write(self.prelude[-1], jump(self.prelude[-1], target))
 
     def request(self, batches: int, repeats: int = 0) -> harness.HarnessRequest:
         # The harness's call puts its return address where the guest had its own.
@@ -141,6 +141,18 @@ class TraceMemory(SharedMemory):
             },
             **dict.fromkeys(self.prelude),
         }
+
+    def guest_steps(self, path: Sequence[int]) -> list[int | None]:
+        """Give the guest's step that each address of a run is, or stands in for. The harness's have None.
+
+        The path goes from the harness's call to the instruction after it.
+        """
+        steps: list[int | None] = [None] * (1 + len(self.prelude))
+        step = -1
+        for address in path[len(steps) : -1]:
+            step += self.origins[address] is not None
+            steps.append(max(step, 0))
+        return [*steps, None]
 
     def left_behind(self) -> bytes:
         return bytes(self._map[self._offset(address)] for address in self.relocated.left)

@@ -2,22 +2,22 @@
 
 import itertools
 import os
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tcprof_core.documents.experiment import Extent
 from tcprof_core.documents.trace import Trace, TracedRun
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86.decode import instructions
 from tcprof_jit.x86.trace import MemoryAccess, Registers
+from tcprof_profile.replay.interface import Run
 from tcprof_profile.replay.packet import relocation, steps
 from tcprof_profile.replay.packet.addresses import moved
-from tcprof_profile.replay.packet.layout import PACKET, TraceMemory
+from tcprof_profile.replay.packet.layout import TraceMemory
 from tcprof_profile.replay.packet.relocation import Relocated
 from tcprof_profile.replay.packet.steps import GuestRun, NeedsKernel
-from tcprof_profile.replay.sandbox import harness, placement, process
+from tcprof_profile.replay.sandbox import harness, process
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.sandbox.harness import HarnessReply, HarnessStatus
 from tcprof_profile.replay.sandbox.placement import Placement
@@ -35,8 +35,8 @@ def registers(row: Row) -> Registers:
     return dict(zip(harness.LOGGED_REGISTERS, row, strict=False))
 
 
-@dataclass(frozen=True)
-class NativeRun:
+@dataclass(eq=False)
+class NativeRun(Run[TraceMemory]):
     """A traced run, as it is or with its programs edited."""
 
     relocated: Relocated
@@ -50,11 +50,24 @@ class NativeRun:
     def edited(self) -> bool:
         return self.chain is not self.relocated.programs.chain
 
-    def start(
-        self, conditions: Conditions, where: Placement | None = None
-    ) -> AbstractContextManager[Sandbox[TraceMemory]]:
-        where = where or placement.shuffled(self.chain, random.Random(0))
-        return process.serve(TraceMemory(self.relocated, self.chain, where), self.under(conditions))
+    @property
+    def whole(self) -> int:
+        return Extent.PACKET
+
+    def memory(self, where: Placement) -> TraceMemory:
+        return TraceMemory(self.relocated, self.chain, where)
+
+    def addresses(self, box: Sandbox[TraceMemory]) -> list[int]:
+        return [row[_ADDRESS] for row in self.step_through(box)]
+
+    def recheck(self, box: Sandbox[TraceMemory]) -> None:
+        # An edit leaves the same memory behind as its original, so it need not be checked too.
+        if not self.edited:
+            self.step_through(box)
+
+    def work(self, setting: int) -> Hashable:
+        """All edits of one run have the same prelude."""
+        return id(self.relocated) if setting == Extent.PRELUDE else self
 
     def under(self, conditions: Conditions) -> Conditions:
         return replace(conditions, gs_base=self.relocated.gs_base)
@@ -69,19 +82,19 @@ class NativeRun:
         """The numbers of the guest's steps that must."""
         return [number for number, at in enumerate(self.guest.run.addresses) if at not in self._free]
 
-    def check_report(self, depth: int, report: HarnessReply) -> None:
+    def check_report(self, setting: int, report: HarnessReply) -> None:
         if report.status != HarnessStatus.DONE:
             raise self.guest.refusal(
-                f"when repeated, it {process.mishap(report)}, and the sandbox stopped it"
+                f"when repeated, it {process.misbehaviour(report)}, and the sandbox stopped it"
             )
         returned, wanted = report.value & 0xFFFFFFFF, self.guest.run.returned & 0xFFFFFFFF
-        if depth == PACKET and returned != wanted:
+        if setting == Extent.PACKET and returned != wanted:
             raise self.guest.refusal(f"it returns {returned} natively, and {wanted} in the guest")
 
     def step_through(self, box: Sandbox[TraceMemory], *, with_memory: bool = False) -> list[Row]:
         """One run, which must take the guest's path, and `with_memory`, touch what the guest touched."""
         memory = box.memory
-        memory.set_depth(PACKET)
+        memory.select(Extent.PACKET)
         report = box.ask(memory.request(batches=0))
         size = min(max(report.cursor - memory.log.address, 0), memory.log.size)
         log = memory.read(MemoryAccess(memory.log.address, size - size % harness.STEP.size))
@@ -96,10 +109,10 @@ class NativeRun:
                 raise self._strayed("uses other memory than the guest did", number)
             last = number
         if report.status != HarnessStatus.DONE:
-            raise self._strayed(f"{process.mishap(report)}, and the sandbox stopped it", last)
+            raise self._strayed(f"{process.misbehaviour(report)}, and the sandbox stopped it", last)
         if len(bound) != len(self._expected):
             raise self._strayed("does not end where the guest did", last)
-        self.check_report(PACKET, report)
+        self.check_report(Extent.PACKET, report)
         return rows
 
     def _folded(self, memory: TraceMemory, rows: Iterator[Row]) -> Iterator[Row]:
@@ -124,23 +137,23 @@ class NativeRun:
         )
         return self.guest.refusal(f"the native run {what} {where}")
 
-    def prove(self, *, twice: bool = True) -> "Witnessed":
+    def prove(self, *, twice: bool = True) -> "VerifiedRun":
         """Steps through the first run, makes many more, and if `twice` steps through another."""
         with self.start(Conditions(min(os.sched_getaffinity(0)))) as box:
             rows = self.step_through(box, with_memory=True)
             first = box.memory.left_behind()
-            self.check_report(PACKET, box.ask(box.memory.request(1, _REPEATS)))
+            self.check_report(Extent.PACKET, box.ask(box.memory.request(1, _REPEATS)))
             # Only a stepped run compares with the first: the flags that a spin lock saves hold the trap flag.
             left = box.memory.left_behind()
             if twice:
                 self.step_through(box)
                 if box.memory.left_behind() != first:
                     raise self.guest.refusal("a later run leaves other values in memory than the first")
-            return Witnessed(box.memory, rows, left)
+            return VerifiedRun(box.memory, rows, left)
 
 
 @dataclass(frozen=True)
-class Witnessed:
+class VerifiedRun:
     """A run that passed its proof."""
 
     #: Closed, but it still tells where each instruction was.

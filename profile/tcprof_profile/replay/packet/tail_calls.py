@@ -17,18 +17,18 @@ from tcprof_jit.x86.trace import Executed, accesses
 from tcprof_profile.replay.packet import programs, stepping
 from tcprof_profile.replay.packet.addresses import IMAGE
 from tcprof_profile.replay.packet.stand_ins import jump
-from tcprof_profile.replay.packet.stepping import NativeRun, Witnessed
+from tcprof_profile.replay.packet.stepping import NativeRun, VerifiedRun
 
 _TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK)
 _OTHER_WORK = (*programs.WORK, Role.EPILOGUE, Role.RETURN)
 
 
-def steps_of(native: NativeRun, seen: Witnessed) -> list[Executed]:
+def steps_of(native: NativeRun, verified: VerifiedRun) -> list[Executed]:
     """The prologues, the sites and their thunks, without the work between them."""
-    ops, thunks = seen.memory.ops, _thunk_ops(native)
+    ops, thunks = verified.memory.ops, _thunk_ops(native)
     steps: list[Executed] = []
     call, in_thunk = 0, False
-    for row, following in itertools.zip_longest(seen.rows, [row[-1] for row in seen.rows[1:]]):
+    for row, following in itertools.zip_longest(verified.rows, [row[-1] for row in verified.rows[1:]]):
         if row[-1] in ops:
             place, op = ops[row[-1]]
             outside = op.target is not None and native.chain.routines[op.target.routine].program is None

@@ -36,7 +36,7 @@ _LONGEST_GAP = 16 * PAGE
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a recording does not say outright. `proof.prepare` works it out."""
+    """What a recording does not say outright. `proof.prove` works it out."""
 
     #: The address of each prog array, by name.
     arrays: Mapping[str, int] = field(default_factory=dict)
@@ -64,6 +64,8 @@ def _pages(areas: Iterable[MemoryAccess]) -> Iterator[MemoryAccess]:
 class SharedMemory(ABC):
     """What tcprof shares with a replay process. Its regions are sorted by address."""
 
+    placement: Placement
+
     def __init__(self, title: str, regions: Sequence[Region]) -> None:
         #: What errors call the code.
         self.title = title
@@ -90,7 +92,7 @@ class SharedMemory(ABC):
         return self._map[offset : offset + area.size]
 
     @abstractmethod
-    def set_depth(self, depth: int) -> None:
+    def select(self, setting: int, /) -> None:
         """Choose how much the next runs do."""
 
     @abstractmethod
@@ -169,7 +171,7 @@ class Memory(SharedMemory):
                 self._write_number(held + offsets.bpf_func, function)
             self._held.append(held)
 
-    def set_depth(self, depth: int) -> None:
+    def select(self, depth: int) -> None:
         """Fill the first `depth` slots of the path and no others, and renew the packet and its context."""
         chain = self.chain
         before, self._filled = self._filled, {chain.caller(call).program for call in range(depth)}

@@ -111,8 +111,8 @@ class Sandbox(Generic[M]):
         )
 
 
-def mishap(report: HarnessReply) -> str:
-    """What the code did, if a request ended in a signal, or ran on and on."""
+def misbehaviour(report: HarnessReply) -> str:
+    """Say what the code did, if a request ended in a signal, or ran on and on."""
     what: dict[int, str] = {
         HarnessStatus.LOG_FULL: "does not end: it was still running",
         signal.SIGSYS: "tried to make a system call",
@@ -123,7 +123,7 @@ def mishap(report: HarnessReply) -> str:
 
 
 def fault(chain: Chain, report: HarnessReply, where: str) -> BadInput:
-    return BadInput(f"{chain.title} {mishap(report)} {where}", UNTRUSTWORTHY)
+    return BadInput(f"{chain.title} {misbehaviour(report)} {where}", UNTRUSTWORTHY)
 
 
 def start(

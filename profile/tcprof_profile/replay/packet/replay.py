@@ -1,0 +1,120 @@
+"""The replay of a trace: one run for each of its paths, weighted into the time of a packet."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from tcprof_core import progress
+from tcprof_core.documents.experiment import Extent
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.measurement import REPLAY, Batch, Round, Series, medians, store_bypass_disabled
+from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.trace_timing import TimedPath, TraceTiming
+from tcprof_jit.relink.portable import CALL_LIMIT
+from tcprof_profile.replay.interface import Replay
+from tcprof_profile.replay.packet import stepping
+from tcprof_profile.replay.packet.layout import TraceMemory
+from tcprof_profile.replay.packet.pointers import WORD
+from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.trace import guests
+
+
+class PacketReplay(Replay[TraceMemory]):
+    """A trace whose every path was stepped through natively, and did what it did in the guest."""
+
+    # Versions of a packet can differ by a hundredth of its time.
+    side_by_side = True
+    has_recorded_placement = False
+    runs: Sequence[NativeRun]
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.name = trace, trace.name
+        with progress.task(f"proving the replay of {trace.name}"):
+            self.runs = [stepping.prepare(trace, run) for run in trace.runs]
+        self.shares, self.settings = trace.shares, list(Extent)
+
+    def warnings(self) -> Iterator[str]:
+        """Say where the replay is further than it need be from what this machine would run."""
+        traced_on = self.trace.kernel.guest_cpu
+        if traced_on != (like := guests.model_like()):
+            yield (
+                f"{self.name} was traced on the CPU model {traced_on or 'of an unknown name'}, and "
+                f"this CPU is more like {like}. A kernel chooses its mitigations by the model, which can "
+                f"move the time by a fifth. For this CPU's, trace it here, or with --cpu {like}."
+            )
+        if not all(run.relocated.programs.places for run in self.runs):
+            yield (
+                f"the programs of {self.name} could not be moved, so its interval does not cover other "
+                "placements of their code."
+            )
+
+    def series(self, machine: KernelFacts) -> Series:
+        trace, paths = self.trace, list(map(_timed_path, self.runs, self.shares))
+        return Series(
+            kernel=self.name,
+            release=trace.kernel.release,
+            shape=OBJECT,
+            method=REPLAY,
+            machine=machine,
+            rounds=[],
+            ssbd=store_bypass_disabled(machine),
+            bytecode_sha256=trace.bytecode_sha256,
+            path=trace.runs[0].path,
+            returned=trace.runs[0].returned,
+            program_type=trace.program_type,
+            notes=list(self.warnings()),
+            traced=TraceTiming(
+                guest_cpu=trace.kernel.guest_cpu, instructions=trace.instructions, paths=paths
+            ),
+        )
+
+    def extend(self, series: Series, taken: Sequence[Round]) -> None:
+        """Add each path's time, and a round that is the mean of the paths by their shares."""
+        assert series.traced
+        for path, times in zip(series.traced.paths, map(Round.times, taken), strict=True):
+            path.ns.append(round(times[Extent.PACKET] - times[Extent.PRELUDE], 3))
+            path.preparing_ns.append(times[Extent.PRELUDE])
+        batches = list(map(self._weighted, zip(*map(_without_prelude, taken), strict=True)))
+        discarded = sum(one.discarded for one in taken) // len(taken)
+        series.rounds.append(msgspec.structs.replace(taken[0], batches=batches, discarded=discarded))
+
+    def _weighted(self, by_path: Sequence[Batch]) -> Batch:
+        """Merge a batch of each path. A series saves the commonest path's calls as the batch's depth."""
+        calls = min(len(self.trace.runs[0].path) - 1, CALL_LIMIT)
+        counters = {
+            name: statistics.fmean([batch.counters[name] for batch in by_path], self.shares)
+            for name in by_path[0].counters
+            if all(name in batch.counters for batch in by_path)
+        }
+        ns = statistics.fmean([batch.ns for batch in by_path], self.shares)
+        return Batch(calls, by_path[0].repeats, round(ns, 3), counters)
+
+
+def _without_prelude(taken: Round) -> Iterator[Batch]:
+    """Give a round's batches of whole runs, less what preparing a run takes."""
+    prelude_ns = taken.times()[Extent.PRELUDE]
+    events = {name for batch in taken.batches for name in batch.counters}
+    prelude = {name: medians(taken.batches, name).get(Extent.PRELUDE) for name in events}
+    for batch in taken.batches:
+        if batch.depth == Extent.PACKET:
+            counters = {
+                name: count - less
+                for name, count in batch.counters.items()
+                if (less := prelude[name]) is not None
+            }
+            yield Batch(batch.depth, batch.repeats, batch.ns - prelude_ns, counters)
+
+
+def _timed_path(native: NativeRun, share: float) -> TimedPath:
+    run = native.guest.run
+    return TimedPath(
+        number=run.number,
+        share=share,
+        path=run.path,
+        returned=run.returned,
+        instructions=run.instructions,
+        stand_ins=native.relocated.replaced.listed,
+        restored_bytes=WORD * len(native.relocated.restored),
+    )
