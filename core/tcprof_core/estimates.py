@@ -46,7 +46,13 @@ class Estimate(msgspec.Struct, frozen=True):
         low, high = sorted((self.low * factor, self.high * factor))
         return Estimate(self.value * factor, low, high)
 
+    def spanning(self, other: "Estimate") -> "Estimate":
+        """The same value, with an interval that holds the other's too."""
+        return Estimate(self.value, min(self.low, other.low), max(self.high, other.high))
+
     def widened(self, factor: float) -> "Estimate":
+        if factor == 1:
+            return self
         low, high = (self.value + (end - self.value) * factor for end in (self.low, self.high))
         return Estimate(self.value, low, high)
 
@@ -61,7 +67,7 @@ def t_quantile(degrees_of_freedom: float) -> float:
 
 def _moment(samples: Sequence[float], power: int) -> float:
     mean = statistics.fmean(samples)
-    return statistics.fmean([(each - mean) ** power for each in samples])
+    return statistics.fmean([(sample - mean) ** power for sample in samples])
 
 
 def _variance_of_mean(samples: Sequence[float]) -> float:
@@ -80,7 +86,7 @@ def blocks(samples: Sequence[float], most: int = BLOCKS) -> list[float]:
 
 
 def _lingering_margin(samples: Sequence[float]) -> float:
-    """For rounds that each keep a share of the last one's luck, and so count as fewer."""
+    """The margin for rounds that each keep a share of the last one's luck, and so count as fewer."""
     count, mean, variance = len(samples), statistics.fmean(samples), _moment(samples, 2)
     if count < 2 * BLOCKS or not variance:
         return 0

@@ -1,11 +1,12 @@
 """What is wrong with the conditions of a measurement, with the numbers and a remedy."""
 
+import statistics
 from collections.abc import Iterator, Sequence
 
+from tcprof_analyze.calls import figures
 from tcprof_core import estimates
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import REPLAY, Series
-from tcprof_core.documents.recording import OBJECT
 
 #: From these on there is a warning: an interval's relative half-width, the share of batches that
 #: were interrupted, and the relative range of the core clock.
@@ -29,25 +30,25 @@ def warnings(series: Series, beside: Sequence[Series] = ()) -> list[str]:
 
 
 def kernel_warnings(facts: KernelFacts) -> list[str]:
-    """The settings that change what a BPF program costs."""
-    found = []
+    """Warn of the settings that change what a BPF program costs."""
+    warnings = []
     if facts.sysctls.get("net.core.bpf_jit_enable") == "0":
-        found.append(
+        warnings.append(
             "the JIT is off (net.core.bpf_jit_enable is 0), so this is the interpreter's cost. "
             "Set it to 1 to time compiled code."
         )
     if (harden := facts.sysctls.get("net.core.bpf_jit_harden")) == "2":
-        found.append(
+        warnings.append(
             f"hardening is on (net.core.bpf_jit_harden is {harden}): constants are blinded, and every call "
             "is indirect. Set it to 0, unless production runs this way."
         )
     if facts.sysctls.get("kernel.bpf_stats_enabled") == "1":
-        found.append(
+        warnings.append(
             "BPF statistics were left on (kernel.bpf_stats_enabled is 1). They read the clock twice in each "
             "run, for 20 ns or more, which the slope leaves out but each depth's time includes. "
             "Set it to 0."
         )
-    return found
+    return warnings
 
 
 def governor_warnings(facts: KernelFacts) -> list[str]:
@@ -75,33 +76,31 @@ def _unavailable_counters(series: Series) -> Iterator[str]:
 
 
 def _together(series: Series, beside: Sequence[Series]) -> Sequence[Series]:
-    """Those that were timed on its machine. They get one warning, which is the same text for each."""
+    """The series that were timed on the same machine as this one. They share one warning."""
     return [each for each in beside if _timed_on(each) == _timed_on(series)] or [series]
 
 
-def _spread(series: Series) -> str:
-    """Empty unless it is noisy."""
-    samples, unit = series.slopes(), "call"
-    if series.shape == OBJECT:
-        samples, unit = [times[max(times)] for each in series.rounds if (times := each.times())], "packet"
-    if len(samples) < 2 or (mean := estimates.drifting_mean(samples)).margin <= WIDE * abs(mean.value):
-        return ""
-    low, high, margin = (
-        f"{float(f'{value:.{digits}g}'):z,g}"
-        for value, digits in ((min(samples), 3), (max(samples), 3), (mean.margin, 2))
-    )
-    return (
-        f"{series.kernel}, {series.shape} is noisy: its {len(samples)} rounds range from {low} "
-        f"to {high} ns a {unit}, and the mean is known to ±{margin} ns."
-    )
+def _is_noisy(series: Series) -> bool:
+    """Whether more rounds would help. They cannot narrow what the SMT sibling adds to an interval."""
+    samples = figures.timings(series).values
+    return len(samples) > 1 and estimates.margin_of_mean(samples) > WIDE * abs(statistics.fmean(samples))
+
+
+def _name(series: Series) -> str:
+    return series.kernel if figures.per(series) == "packet" else f"{series.kernel} ({series.shape})"
 
 
 def _noise(series: Series, beside: Sequence[Series]) -> Iterator[str]:
-    if _spread(series):
-        (_, first), *others = [(each, said) for each in _together(series, beside) if (said := _spread(each))]
-        names = "; ".join(f"{each.kernel}, {each.shape}" for each, _ in others)
-        also = f" So {'are' if others[1:] else 'is'} {names}." if others else ""
-        yield f"{first}{also} Raise --budget, or choose an idle CPU with --cpu-id."
+    if not _is_noisy(series):
+        return
+    first, *others = filter(_is_noisy, _together(series, beside))
+    samples = figures.timings(first).values
+    low, high = (f"{float(f'{value:.3g}'):z,g}" for value in (min(samples), max(samples)))
+    also = f" So is that of {' and of '.join(map(_name, others))}." if others else ""
+    yield (
+        f"The timing of {_name(first)} is noisy: its {len(samples)} rounds range from {low} to {high} ns "
+        f"a {figures.per(first)}.{also} Raise --budget, or choose an idle CPU with --cpu-id."
+    )
 
 
 def _interruptions(series: Series, beside: Sequence[Series]) -> Iterator[str]:

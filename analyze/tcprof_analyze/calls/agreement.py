@@ -2,8 +2,8 @@
 
 import msgspec
 
-from tcprof_analyze.stats.significance import difference
-from tcprof_core.documents.measurement import Measurement, Series
+from tcprof_analyze.stats.timings import Timings, change
+from tcprof_core.documents.measurement import Measurement, Round, Series
 from tcprof_core.estimates import Estimate
 
 
@@ -16,11 +16,13 @@ class Agreement(msgspec.Struct, kw_only=True):
 
 
 def agreement(in_kernel: Series, replayed: Series) -> Agreement:
-    """Of two series whose rounds were taken turn about."""
-    found = difference(in_kernel.slopes(), replayed.slopes(), paired=True)
-    return Agreement(shape=replayed.shape, kernel_ns=found.a, replay_ns=found.b, error=found.relative)
+    """Compare two series whose rounds were taken turn about."""
+    compared = change(*(Timings.of(side.rounds, Round.slope) for side in (in_kernel, replayed)), paired=True)
+    return Agreement(
+        shape=replayed.shape, kernel_ns=compared.a, replay_ns=compared.b, error=compared.relative
+    )
 
 
 def agreements(validated: Measurement) -> list[Agreement]:
-    """Of a measurement in which each series from the kernel is followed by its replay."""
+    """Compare each series from the kernel with its replay, which follows it in the measurement."""
     return list(map(agreement, validated.series[::2], validated.series[1::2]))

@@ -1,11 +1,13 @@
-"""The quantities that a series of `run` or `replay` offers for comparison."""
+"""Which figure stands for a series of `run` or `replay`: its time per call, per packet or per run."""
 
 from collections.abc import Collection, Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
+from tcprof_analyze.stats.timings import Timings
 from tcprof_core import packet_path
-from tcprof_core.documents.measurement import REPLAY, Measurement, Series
+from tcprof_core.documents.measurement import REPLAY, Measurement, Round, Series
 from tcprof_core.documents.quantities import Quantity
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
@@ -13,24 +15,45 @@ from tcprof_core.errors import BadInput
 _SYSCTLS = ("net.core.bpf_jit_enable", "net.core.bpf_jit_harden", "kernel.bpf_stats_enabled")
 
 
+Per = Literal["call", "packet", "run"]
+
+
+def finished(measurement: Measurement) -> list[Series]:
+    """The series that have a figure. Those of an interrupted run need two rounds."""
+    return [series for series in measurement.series if measurement.complete or len(series.rounds) > 1]
+
+
+def per(series: Series) -> Per:
+    """What the figure of a series is the time of."""
+    if series.shape == OBJECT:
+        return "packet"
+    return "call" if series.rounds[0].slope() is not None else "run"
+
+
+def whole_run(sample: Round) -> float | None:
+    """The time of a round's longest run, which for the user's programs is that of a packet."""
+    times = sample.times()
+    return times[max(times)] if times else None
+
+
+def timings(series: Series) -> Timings:
+    """The figure of a series in each of its rounds."""
+    return Timings.of(series.rounds, Round.slope if per(series) == "call" else whole_run)
+
+
 def quantities(measurement: Measurement) -> list[Quantity]:
-    return [
-        quantity(series) for series in measurement.series if measurement.complete or len(series.rounds) > 1
-    ]
+    return [quantity(series) for series in finished(measurement)]
 
 
 def quantity(series: Series) -> Quantity:
-    """The time per call. For a user's own programs, or a single depth, the time of the whole run."""
-    curves = series.curves()
-    depths = list(curves[0])
-    per_call = series.shape != OBJECT and len(depths) > 1
+    """The figure of a series, with the conditions that a comparison must check."""
+    depths = list(series.curves()[0])
+    per_call, samples = per(series) == "call", list(timings(series).values)
     if per_call:
-        label, samples = f"{series.shape}, per call", series.slopes()
         conditions = [
             ("depths", _ranges([depth for depth in depths if depth] if len(depths) > 2 else depths))
         ]
     else:
-        label, samples = f"{series.shape}, per run", [curve[depths[-1]] for curve in curves]
         conditions = [] if series.shape == OBJECT else [("depths", str(depths[-1]))]
     if series.path and series.returned is not None:
         ended = packet_path.action(series.returned, series.program_type)
@@ -42,7 +65,7 @@ def quantity(series: Series) -> Quantity:
     reference = [each.control_ns for each in series.rounds if each.control_ns]
     return Quantity(
         kernel=series.kernel,
-        label=label,
+        label=f"{series.shape}, per {'call' if per_call else 'run'}",
         unit="ns",
         shape=series.shape,
         per_call=per_call,
@@ -55,7 +78,7 @@ def quantity(series: Series) -> Quantity:
 
 
 def common_depths(series: Sequence[Series], among: Collection[int] | None = None) -> list[int]:
-    """Those that all timed. The curve is no line, so slopes over different depths cannot be compared."""
+    """The depths that all series timed. The curve is no line, so slopes over others do not compare."""
     timed = [set(each.curves()[0]) for each in series] + ([set(among)] if among else [])
     return sorted(set.intersection(*timed)) if timed else []
 

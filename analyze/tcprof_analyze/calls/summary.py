@@ -1,18 +1,23 @@
 """From the raw batches of a series to its estimates: an entry of `results[]`."""
 
+import itertools
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import msgspec
 
-from tcprof_analyze.calls import advice, sharing
-from tcprof_analyze.stats import modes, regimes, siblings
+from tcprof_analyze.calls import advice, figures
+from tcprof_analyze.stats import modes, regimes
 from tcprof_analyze.stats.modes import Mode
+from tcprof_analyze.stats.timings import Timings, change
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
-from tcprof_core.documents.measurement import Measurement, Round, Series, medians
+from tcprof_core.documents.measurement import MERGED, Measurement, Round, Series, medians
 from tcprof_core.documents.recording import OBJECT
+from tcprof_core.documents.trace_timing import StandIn, TimedPath, TraceTiming
+from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 
 
@@ -20,6 +25,41 @@ class Depth(msgspec.Struct, frozen=True):
     depth: int
     #: The time of one whole run, the timing loop's own cost included.
     ns: Estimate
+
+
+class SharedCore(msgspec.Struct, frozen=True):
+    """The figure with the SMT sibling idle, and with it busy. Rounds of neither kind are left out."""
+
+    alone_ns: Estimate
+    shared_ns: Estimate
+    alone_rounds: int
+    shared_rounds: int
+
+
+class PathTime(msgspec.Struct, kw_only=True):
+    """The time of one path through a trace."""
+
+    #: The number of its packet in the capture, and its part of the packets.
+    packet: int
+    share: float
+    path: list[str]
+    returned: int
+    instructions: int
+    ns: Estimate
+    #: What putting memory back and starting a run took. It is not in `ns`.
+    preparing_ns: Estimate
+    restored_bytes: int
+    stand_ins: list[StandIn]
+
+
+class TimeChange(msgspec.Struct, kw_only=True):
+    """B minus a, for two traces that were timed in the same rounds."""
+
+    a: str
+    b: str
+    ns: Estimate
+    relative: Estimate | None
+    instructions: int | float
 
 
 class Result(msgspec.Struct, kw_only=True):
@@ -38,6 +78,8 @@ class Result(msgspec.Struct, kw_only=True):
     ssbd: bool | None
     retpoline: bool | None
     kind: str | None
+    #: What the main figure is the time of.
+    per: figures.Per = "call"
     #: For the user's object: the programs that the packet went through, and what it returned.
     path: list[str] = []
     returned: int | None = None
@@ -73,27 +115,52 @@ class Result(msgspec.Struct, kw_only=True):
     #: The time per call in the fastest round and in the slowest.
     round_range: tuple[float, float] | None
     #: Where some rounds had the core to themselves and others did not.
-    shared_core: sharing.SharedCore | None
+    shared_core: SharedCore | None
     rounds: int
     batches: int
     discarded: int
     warnings: list[str]
+    #: The rest is of a trace, per packet, and so is its `ipc`.
+    guest_cpu: str = ""
+    instructions: int | float | None = None
+    cycles: Estimate | None = None
+    #: Whether those cycles were counted, and not estimated from the time and the core clock.
+    cycles_counted: bool = False
+    paths: list[PathTime] = []
+    #: From the trace before it.
+    change: TimeChange | None = None
+
+    @property
+    def ns(self) -> Estimate:
+        """The main figure."""
+        return self.ns_per_call if self.per == "call" and self.ns_per_call else self.ns_per_run
 
 
 def summarize_all(measurement: Measurement) -> list[Result]:
-    """A result for each series. Of an interrupted run, for each that got far enough."""
-    finished = [each for each in measurement.series if measurement.complete or len(each.rounds) > 1]
-    return [summarize(each, finished) for each in finished]
+    """Summarize each series that has a figure."""
+    finished = figures.finished(measurement)
+    results = [summarize(series, finished) for series in finished]
+    # The rounds of merged results were not taken together.
+    pairs = itertools.pairwise(() if MERGED in measurement.request else finished)
+    for (a, b), result in zip(pairs, results[1:], strict=False):
+        if a.traced and b.traced and len(a.rounds) == len(b.rounds):
+            timed = change(figures.timings(a), figures.timings(b), paired=True)
+            grown = b.traced.instructions - a.traced.instructions
+            result.change = TimeChange(
+                a=a.kernel, b=b.kernel, ns=timed.absolute, relative=timed.relative, instructions=grown
+            )
+    return results
 
 
 def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
-    """`beside` are the other series of its run, with which it shares what is said of the machine."""
+    """Estimate the figures of a series. It shares warnings of the machine with those `beside` it."""
     curves = series.curves()
     depths = list(curves[0])
-    slopes = series.slopes()
-    call, loop = _mean(slopes), [each.control_ns for each in series.rounds]
-    by_depth = [Depth(depth, estimates.drifting_mean([each[depth] for each in curves])) for depth in depths]
-    curve = regimes.fit(curves)
+    slopes, loop = series.slopes(), [sample.control_ns for sample in series.rounds]
+    by_depth = [
+        Depth(depth, Timings([times[depth] for times in curves], [loop]).estimate()) for depth in depths
+    ]
+    curve = regimes.fit(curves, loop)
     per_call, per_run = _counters(series.rounds)
     cycles, cycles_source = _cycles(series, per_call)
     instructions, instructions_source = _instructions(series, per_call)
@@ -101,9 +168,9 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
     if series.shape == OBJECT and (executed or 0) < 0:
         # Falling through an empty slot can take more instructions than the call and the next program.
         instructions = executed = instructions_source = None
-    clocks = [each.clock_ghz for each in series.rounds if each.clock_ghz and not series.emulated]
+    clocks = [sample.clock_ghz for sample in series.rounds if sample.clock_ghz and not series.emulated]
     whole_path = depths[-1] == len(series.path) - 1
-    return Result(
+    result = Result(
         kernel=series.kernel,
         release=series.release,
         host=series.host,
@@ -115,12 +182,13 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         ssbd=series.ssbd,
         retpoline=series.retpoline,
         kind=series.kind,
+        per=figures.per(series),
         path=series.path,
         returned=series.returned,
         returned_name=packet_path.action_name(series.returned, series.program_type),
         program_type=series.program_type,
         ns_per_packet=by_depth[-1].ns if whole_path else None,
-        ns_per_call=call and siblings.for_any_mix(call, slopes, loop),
+        ns_per_call=_mean(series.rounds, Round.slope),
         ns_per_run=by_depth[-1].ns,
         cycles_per_call=cycles,
         cycles_source=cycles_source,
@@ -131,38 +199,83 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         clock_ghz=statistics.fmean(clocks) if clocks else None,
         counters_per_call=per_call,
         counters_per_run=per_run,
-        overhead_ns=_mean(map(_overhead, series.rounds)),
+        overhead_ns=_mean(series.rounds, _overhead),
         depths=by_depth,
         linear=curve.linear,
         knees=curve.knees,
         regimes=curve.regimes,
         placements=_placements([*series.rounds, *series.recorded_rounds]),
-        modes=modes.find(
-            slopes if series.shape != OBJECT and slopes else [each[depths[-1]] for each in curves]
-        ),
+        modes=modes.find(figures.timings(series).values),
         round_range=(min(slopes), max(slopes)) if slopes else None,
-        shared_core=sharing.split(series),
+        shared_core=_shared_core(series),
         rounds=len(series.rounds),
-        batches=sum(len(each.batches) for each in series.rounds),
-        discarded=sum(each.discarded for each in series.rounds),
+        batches=sum(len(sample.batches) for sample in series.rounds),
+        discarded=sum(sample.discarded for sample in series.rounds),
         warnings=advice.warnings(series, beside),
     )
+    if series.traced:
+        _add_trace(result, series.traced, loop, clocks)
+    return result
 
 
-def _mean(values: Iterable[float | None]) -> Estimate | None:
-    known = [value for value in values if value is not None]
-    return estimates.drifting_mean(known) if len(known) > 1 else None
+def _add_trace(result: Result, traced: TraceTiming, loop: Sequence[float | None], ghz: list[float]) -> None:
+    def path_time(timed: TimedPath) -> PathTime:
+        if min(len(timed.ns), len(timed.preparing_ns)) < 2:
+            raise BadInput(f"a path of {result.kernel} does not hold two rounds", "Measure it again.")
+        return PathTime(
+            packet=timed.number,
+            share=timed.share,
+            path=timed.path,
+            returned=timed.returned,
+            instructions=timed.instructions,
+            ns=Timings(timed.ns, [loop]).estimate(),
+            preparing_ns=Timings(timed.preparing_ns, [loop]).estimate(),
+            restored_bytes=timed.restored_bytes,
+            stand_ins=timed.stand_ins,
+        )
+
+    counted = result.counters_per_run.get("cycles")
+    cycles = counted or (result.ns_per_run.scaled(statistics.median(ghz)) if ghz else None)
+    result.guest_cpu, result.instructions = traced.guest_cpu, traced.instructions
+    result.cycles, result.cycles_counted = cycles, counted is not None
+    result.ipc = traced.instructions / cycles.value if cycles and cycles.low > 0 else None
+    result.paths = list(map(path_time, traced.paths))
+
+
+def _mean(rounds: Sequence[Round], figure: Callable[[Round], float | None]) -> Estimate | None:
+    """Estimate a figure from the rounds that have it. None if fewer than two do."""
+    timings = Timings.of(rounds, figure)
+    return timings.estimate() if len(timings) > 1 else None
+
+
+def _shared_core(series: Series) -> SharedCore | None:
+    """None unless there were rounds of both kinds, and they differ. The reference loop alone sorts them."""
+    cycles = [(sample.control_ns or 0) * (sample.clock_ghz or 0) for sample in series.rounds]
+    kinds = None if series.emulated else Timings(series.slopes(), [cycles]).by_sibling()
+    if not kinds:
+        return None
+    alone, shared = (Timings(values, []).estimate() for values in kinds)
+    return SharedCore(alone, shared, *map(len, kinds)) if shared.low > alone.high else None
 
 
 def _counters(rounds: Sequence[Round]) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-    batches = [[*each.batches, *each.instrumented] for each in rounds]
+    """Estimate each counted event per call, and per run at the greatest depth."""
+
+    def counts(sample: Round, name: str) -> dict[int, float]:
+        return medians([*sample.batches, *sample.instrumented], name)
+
+    def slope(name: str, sample: Round) -> float | None:
+        return estimates.slope(counts(sample, name))
+
+    def at_depth(name: str, depth: int, sample: Round) -> float | None:
+        return counts(sample, name).get(depth)
+
+    batches = [batch for sample in rounds for batch in (*sample.batches, *sample.instrumented)]
     per_call, per_run = {}, {}
-    for name in dict.fromkeys(name for each in batches for batch in each for name in batch.counts()):
-        curves = [medians(each, name) for each in batches]
-        deepest = max(depth for curve in curves for depth in curve)
-        if slope := _mean(map(estimates.slope, curves)):
-            per_call[name] = slope
-        if count := _mean(curve.get(deepest) for curve in curves):
+    for name in dict.fromkeys(name for batch in batches for name in batch.counts()):
+        if count := _mean(rounds, partial(slope, name)):
+            per_call[name] = count
+        if count := _mean(rounds, partial(at_depth, name, max(medians(batches, name)))):
             per_run[name] = count
     return per_call, per_run
 
@@ -174,9 +287,13 @@ def _cycles(
         return None, None
     if "cycles" in per_call:
         return per_call["cycles"], "counted"
-    slopes = [(each.slope(), each.clock_ghz) for each in series.rounds]
-    estimate = _mean(slope * clock for slope, clock in slopes if slope is not None and clock)
+    estimate = _mean(series.rounds, _estimated_cycles)
     return estimate, "estimated" if estimate else None
+
+
+def _estimated_cycles(sample: Round) -> float | None:
+    ns = sample.slope()
+    return ns * sample.clock_ghz if ns is not None and sample.clock_ghz else None
 
 
 def _instructions(
@@ -196,6 +313,8 @@ def _overhead(sample: Round) -> float | None:
 
 
 def _placements(rounds: Sequence[Round]) -> dict[str, Estimate]:
-    names = dict.fromkeys(each.placement for each in rounds if each.placement)
-    means = {name: _mean(each.slope() for each in rounds if each.placement == name) for name in names}
+    names = dict.fromkeys(sample.placement for sample in rounds if sample.placement)
+    means = {
+        name: _mean([sample for sample in rounds if sample.placement == name], Round.slope) for name in names
+    }
     return {name: mean for name, mean in means.items() if mean}

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from tcprof_analyze.explanation.reasons import Shares
-from tcprof_analyze.stats.significance import difference, minus, ratio
+from tcprof_analyze.explanation.reasons import Saving, Shares
+from tcprof_analyze.stats.timings import Timings, change
 from tcprof_core.documents.experiment import SideName, Suspect
-from tcprof_core.estimates import Estimate, drifting_mean
+from tcprof_core.estimates import Estimate
 
 #: Less than this share of the slower side's cost, or than this many ns, is not called a gap.
 LEAST_GAP_SHARE, LEAST_GAP_NS = 0.03, 0.1
@@ -34,12 +34,15 @@ class Effect(msgspec.Struct, kw_only=True):
 
 
 class Costs(msgspec.Struct, kw_only=True):
-    """Times per call."""
+    """The time of a call, or of a packet, on both sides."""
 
     a_ns: Estimate
     b_ns: Estimate
     #: The slower side's minus the other's. Where neither is slower, b's minus a's.
     gap_ns: Estimate
+    #: B's minus a's, and that as a share of a's.
+    change_ns: Estimate
+    relative: Estimate | None
 
 
 def is_gap(costs: Costs) -> bool:
@@ -54,55 +57,60 @@ def hides_a_gap(costs: Costs) -> bool:
 
 
 class TrialTimes:
-    """Each trial's time per call in each round, in one state of store bypass.
+    """Each trial's time in each round, in one state of store bypass.
 
     Trials end at different rounds, so each figure is of the rounds that all of its trials took.
     """
 
-    def __init__(self, slopes: Mapping[str, Sequence[float]], slower: SideName) -> None:
-        self.slopes, self.slower = slopes, slower
-        found = difference(*self._paired("a", "b"), paired=True)
-        gap_ns = found.absolute.scaled(1 if slower == "b" else -1)
-        self.costs = Costs(a_ns=found.a, b_ns=found.b, gap_ns=gap_ns)
-
-    def _paired(self, *names: str) -> list[Sequence[float]]:
-        count = min(len(self.slopes[name]) for name in names)
-        return [self.slopes[name][:count] for name in names]
-
-    def gaps(self, *versions: Replaced) -> list[list[float]]:
-        """The gap of each, in the same rounds."""
-        order: tuple[SideName, ...] = ("b", "a") if self.slower == "b" else ("a", "b")
-        columns = self._paired(*(each.get(side, side) for each in versions for side in order))
-        return list(map(minus, columns[::2], columns[1::2]))
-
-    def share(self, part: Sequence[float]) -> Estimate | None:
-        """Of the gap in the rounds that it covers."""
-        whole = self.gaps({})[0]
-        return ratio(part[: len(whole)], whole[: len(part)]) if is_gap(self.costs) else None
-
-    def _stages(self, suspects: Sequence[Suspect]) -> list[list[float]]:
-        """The gap before their edits, with them, and with their controls."""
-        return self.gaps(
-            *({each.side: each.trials[stage] for each in suspects if each.trials} for stage in range(3))
+    def __init__(self, trials: Mapping[str, Timings], slower: SideName) -> None:
+        self.trials, self.slower = trials, slower
+        timed = change(trials["a"], trials["b"], paired=True)
+        self.costs = Costs(
+            a_ns=timed.a,
+            b_ns=timed.b,
+            gap_ns=timed.absolute.scaled(1 if slower == "b" else -1),
+            change_ns=timed.absolute,
+            relative=timed.relative,
         )
 
+    def gap(self, replaced: Replaced) -> Timings:
+        """The slower side's time minus the other's, with some trials in place of the originals."""
+        a, b = self.trials[replaced.get("a", "a")], self.trials[replaced.get("b", "b")]
+        return b - a if self.slower == "b" else a - b
+
+    def share(self, part: Timings) -> Estimate | None:
+        """A part as a share of the gap. None where there is no gap."""
+        return part.share_of(self.gap({})) if is_gap(self.costs) else None
+
+    def on_its_side(self, trials: Sequence[str]) -> Saving:
+        """What one edit saves, given the names of the original, the edit and the control."""
+        return Saving.between(*(self.trials[name] for name in trials))
+
+    def of_gap(self, suspects: Sequence[Suspect]) -> Saving:
+        """How far the gap shrinks when the suspects' edits are made together."""
+        trials = {suspect.side: suspect.trials for suspect in suspects if suspect.trials}
+        stages = ({side: names[stage] for side, names in trials.items()} for stage in range(3))
+        return Saving.between(*map(self.gap, stages))
+
     def effect(self, suspects: Sequence[Suspect]) -> Effect:
-        before, edited, control = self._stages(suspects)
+        saving = self.of_gap(suspects)
         return Effect(
-            recovered_ns=drifting_mean(minus(before, edited)),
-            recovered_share=self.share(minus(before, edited)),
-            control_ns=drifting_mean(minus(before, control)),
-            beyond_control_ns=drifting_mean(minus(control, edited)),
+            recovered_ns=saving.recovered.estimate(),
+            recovered_share=self.share(saving.recovered),
+            control_ns=saving.control.estimate(),
+            beyond_control_ns=saving.beyond_control.estimate(),
         )
 
     def shares(self, suspects: Sequence[Suspect]) -> Shares | None:
-        """None if the rounds that their trials took do not show the gap."""
-        before, edited, control = self._stages(suspects)
-        recovered, beyond = self.share(minus(before, edited)), self.share(minus(control, edited))
+        """What the edits do, as shares of the gap. None if the rounds of their trials do not show the gap."""
+        saving = self.of_gap(suspects)
+        recovered, beyond = self.share(saving.recovered), self.share(saving.beyond_control)
         saved = {
-            each.side: share
-            for each in suspects
-            if each.trials and (share := self.share(minus(*self._paired(*each.trials)[:2])))
+            suspect.side: share
+            for suspect in suspects
+            if suspect.trials and (share := self.share(self.on_its_side(suspect.trials).recovered))
         }
         known = len(saved) == len(suspects)
-        return Shares(recovered, beyond, saved, self.slower) if recovered and beyond and known else None
+        return (
+            Shares(recovered, beyond, saved, self.slower, saving) if recovered and beyond and known else None
+        )

@@ -1,31 +1,56 @@
-"""From the timings of an experiment to findings: how much of the gap each suspect accounts for."""
+"""From the timings of an experiment to findings: how much of the gap each suspect accounts for.
+
+Where the sides are traces, the findings also say what each edit saves a packet, and where its time goes.
+"""
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Literal
 
 import msgspec
 
 from tcprof_analyze.explanation.effects import Costs, Effect, TrialTimes, hides_a_gap, is_gap
-from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason
-from tcprof_analyze.stats import modes, siblings
+from tcprof_analyze.explanation.parts import Part, divide
+from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason, Saving
+from tcprof_analyze.stats import modes
 from tcprof_analyze.stats.modes import Mode
-from tcprof_analyze.stats.significance import minus
-from tcprof_core.documents.experiment import Experiment, ExperimentSide, SideName, Suspect, all_edits
+from tcprof_analyze.stats.timings import Timings
+from tcprof_core.documents.experiment import (
+    TAIL_CALLS,
+    Experiment,
+    ExperimentSide,
+    SideName,
+    Suspect,
+    all_edits,
+)
 from tcprof_core.documents.facts import CpuIdentity
-from tcprof_core.documents.measurement import REPLAY, store_bypass_disabled
+from tcprof_core.documents.measurement import REPLAY, Round, store_bypass_disabled
 from tcprof_core.errors import BadInput
-from tcprof_core.estimates import CERTAINTY, Estimate, drifting_mean
+from tcprof_core.estimates import CERTAINTY, Estimate
 from tcprof_jit.hazards.suspects import HAZARDS
 
+#: An edit that saves a packet at most this share of its time is not worth more rounds.
+_NEGLIGIBLE = 0.02
 _SIDES: tuple[SideName, SideName] = ("a", "b")
 
 
+class EditOutcome(StrEnum):
+    COSTS = "costs time"
+    #: Both the edit and the control may have changed nothing, or the control did as much.
+    NOT_SHOWN = "no cost shown"
+    UNTESTED = "untested"
+
+
 class Finding(msgspec.Struct, kw_only=True):
-    """A suspect and its verdict. The figures are None if it was not timed."""
+    """An edit and its verdict. The figures are None if it was not timed.
+
+    They say how far the gap shrinks. In a `PacketCost`, they say what that one packet saves.
+    """
 
     hazard: str
     #: The side whose instructions and edit are shown: the slower one, if it has the hazard.
     kernel: str
-    on_both_sides: bool
+    on_both_sides: bool = False
     why: str
     instructions: list[str]
     edit: list[str]
@@ -34,6 +59,7 @@ class Finding(msgspec.Struct, kw_only=True):
     proofs: list[str]
     #: The hazard that was removed before this one was tested.
     after: str
+    verdict: EditOutcome = EditOutcome.UNTESTED
     #: Why it is ruled out or untested. Plain text says what kept it from being timed.
     reason: Reason | str = ""
     recovered_ns: Estimate | None = None
@@ -43,6 +69,25 @@ class Finding(msgspec.Struct, kw_only=True):
     ssbd: Effect | None = None
     #: How many rounds its figures rest on.
     rounds: int = 0
+
+    def add_figures(self, saving: Saving, share: Estimate | None) -> None:
+        self.recovered_ns, self.recovered_share = saving.recovered.estimate(), share
+        self.control_ns, self.beyond_control_ns = saving.control.estimate(), saving.beyond_control.estimate()
+        self.rounds = len(saving.recovered)
+
+
+class PacketCost(msgspec.Struct, kw_only=True):
+    """What one traced packet takes, and what it saves without its tail calls or one of their hazards."""
+
+    kernel: str
+    release: str
+    path: list[str]
+    returned: int
+    program_type: str
+    instructions: int
+    ns: Estimate
+    tail_calls: Finding | None
+    hazards: list[Finding]
 
 
 class Remainder(msgspec.Struct, kw_only=True):
@@ -56,6 +101,8 @@ class Remainder(msgspec.Struct, kw_only=True):
 
 class Explanation(msgspec.Struct, kw_only=True):
     shape: str
+    #: What every time is of.
+    per: Literal["call", "packet"] = "call"
     a: ExperimentSide
     b: ExperimentSide
     method: str = REPLAY
@@ -78,62 +125,81 @@ class Explanation(msgspec.Struct, kw_only=True):
     same_instructions: bool
     notes: list[str]
     complete: bool
+    #: One for each side that is a trace.
+    packets: list[PacketCost] = []
+    #: How far the gap shrinks when both packets lose their tail calls.
+    tail_calls_gap_ns: Estimate | None = None
+    functions: list[Part] = []
+    #: The same by map, helper and program.
+    parts: list[Part] = []
+
+    @property
+    def gap(self) -> "Explanation":
+        """The explanation itself, where callers of `api.packet_findings` look for the gap."""
+        return self
 
     def side(self, name: SideName) -> ExperimentSide:
         return self.a if name == "a" else self.b
 
 
-def _slopes(experiment: Experiment, *, ssbd: bool) -> dict[str, list[float]]:
-    """Empty if nothing was timed in that state."""
-    slopes = {
-        name: [
-            slope
-            for each in (trial.ssbd_rounds if ssbd else trial.rounds)
-            if (slope := each.slope()) is not None
-        ]
+def _trials(experiment: Experiment, *, ssbd: bool) -> dict[str, Timings]:
+    """Each trial's time of a call or a packet, which is saved as a slope. Empty if none was timed."""
+    trials = {
+        name: Timings.of(trial.ssbd_rounds if ssbd else trial.rounds, Round.slope)
         for name, trial in experiment.trials.items()
     }
-    counts = {len(each) for each in slopes.values()}
+    counts = set(map(len, trials.values()))
     named = {name for suspect in experiment.suspects for name in suspect.trials or ()}
-    if counts <= {0} and (ssbd or not named):
+    if counts <= {0} and (ssbd or not (named or experiment.packets)):
         return {}
-    if min(counts, default=0) < 2 or not {"a", "b", *named} <= slopes.keys():
+    if min(counts, default=0) < 2 or not {"a", "b", *named} <= trials.keys():
         raise BadInput(
             "the explanation is corrupt: a trial is missing, or has under two rounds", "Explain it again."
         )
-    return slopes
+    return trials
 
 
-def _from_slower(slopes: Mapping[str, Sequence[float]]) -> TrialTimes:
-    times = TrialTimes(slopes, "b")
-    return TrialTimes(slopes, "a") if is_gap(times.costs) and times.costs.gap_ns.value < 0 else times
+def _from_slower(trials: Mapping[str, Timings]) -> TrialTimes:
+    times = TrialTimes(trials, "b")
+    return TrialTimes(trials, "a") if is_gap(times.costs) and times.costs.gap_ns.value < 0 else times
 
 
 def _by_hazard(experiment: Experiment, first: SideName) -> dict[str, list[Suspect]]:
-    found: dict[str, list[Suspect]] = {}
-    for suspect in sorted(experiment.suspects, key=lambda each: each.side != first):
-        found.setdefault(suspect.hazard, []).append(suspect)
-    return found
+    """The suspects of the gap. The file lists a packet's tail calls among them, and one trace has no gap."""
+    by_hazard: dict[str, list[Suspect]] = {}
+    for suspect in sorted(experiment.suspects, key=lambda suspect: suspect.side != first):
+        if suspect.hazard != TAIL_CALLS and len(experiment.packets) != 1:
+            by_hazard.setdefault(suspect.hazard, []).append(suspect)
+    return by_hazard
 
 
 def in_doubt(experiment: Experiment) -> set[str]:
-    """The trials behind each verdict that more rounds could still change."""
-    times = _from_slower(_slopes(experiment, ssbd=False))
-    wide = msgspec.structs.replace(times.costs, gap_ns=times.costs.gap_ns.widened(CERTAINTY))
-    if hides_a_gap(wide) or is_gap(wide) != is_gap(times.costs):
+    """Name the trials behind each verdict that more rounds could still change."""
+    times = _from_slower(_trials(experiment, ssbd=False))
+    wide = msgspec.structs.replace(times.costs, gap_ns=times.gap({}).estimate(CERTAINTY))
+    if len(experiment.packets) != 1 and (hides_a_gap(wide) or is_gap(wide) != is_gap(times.costs)):
         return set(experiment.trials)
     names: set[str] = set()
     for suspects in _by_hazard(experiment, times.slower).values() if is_gap(wide) else ():
-        if suspects[0].side == times.slower and all(each.trials for each in suspects):
+        if suspects[0].side == times.slower and all(suspect.trials for suspect in suspects):
             shares = times.shares(suspects)
             if not (shares and shares.is_settled(CERTAINTY)):
-                names.update(name for each in suspects for name in each.trials or ())
+                names.update(name for suspect in suspects for name in suspect.trials or ())
+    for trials in (
+        suspect.trials for suspect in experiment.suspects if experiment.packets and suspect.trials
+    ):
+        saving = times.on_its_side(trials)
+        share = saving.recovered.share_of(times.trials[trials[0]])
+        if not (saving.is_shown() or (share and share.high < _NEGLIGIBLE)):
+            names.update(trials)
     return names
 
 
 def explain(experiment: Experiment) -> Explanation:
+    """Judge an experiment on chains or on traces."""
     result = Explanation(
         shape=experiment.shape,
+        per="packet" if experiment.packets else "call",
         a=experiment.a,
         b=experiment.b,
         cpu=experiment.machine.cpu,
@@ -144,69 +210,107 @@ def explain(experiment: Experiment) -> Explanation:
         complete=experiment.complete,
     )
     times = with_ssbd = None
-    if slopes := _slopes(experiment, ssbd=False):
-        times = _from_slower(slopes)
+    if trials := _trials(experiment, ssbd=False):
+        times = _from_slower(trials)
         result.slower = times.slower if is_gap(times.costs) else None
-        result.costs, result.rounds = _for_any_mix(experiment, times), len(slopes["a"])
-        result.modes = {side: found for side in _SIDES if (found := modes.find(slopes[side]))}
-    if slopes := _slopes(experiment, ssbd=True):
-        with_ssbd = TrialTimes(slopes, result.slower or "b")
+        result.costs, result.rounds = times.costs, len(trials["a"])
+        result.modes = {side: groups for side in _SIDES if (groups := modes.find(trials[side].values))}
+    if trials := _trials(experiment, ssbd=True):
+        with_ssbd = TrialTimes(trials, result.slower or "b")
         result.ssbd_costs = with_ssbd.costs
 
     by_hazard = _by_hazard(experiment, result.slower or "b")
     for suspects in by_hazard.values():
         _judge(result, suspects, times, with_ssbd)
     for verdicts in (result.findings, result.cleared):
-        verdicts.sort(key=lambda each: -each.recovered_ns.value if each.recovered_ns else 0)
+        verdicts.sort(key=lambda finding: -finding.recovered_ns.value if finding.recovered_ns else 0)
     if times and result.slower:
         result.unexplained = _remainder(result, by_hazard, times)
+    if times and experiment.packets:
+        _add_packets(result, experiment, times)
     return result
 
 
-def _for_any_mix(experiment: Experiment, times: TrialTimes) -> Costs:
-    """The costs as they are shown. The verdicts rest on shares of the gap, which the mix hardly moves."""
-    loops = [[each.control_ns for each in experiment.trials[side].rounds] for side in _SIDES]
-    return Costs(
-        a_ns=siblings.for_any_mix(times.costs.a_ns, times.slopes["a"], loops[0]),
-        b_ns=siblings.for_any_mix(times.costs.b_ns, times.slopes["b"], loops[1]),
-        gap_ns=siblings.for_any_mix(times.costs.gap_ns, times.gaps({})[0], *loops),
+def explain_packets(experiment: Experiment) -> Explanation:
+    """Judge an experiment as `explain` does, but refuse one that is not of traces."""
+    if not experiment.packets:
+        raise BadInput("the experiment is not of traces", "Use `findings`.")
+    return explain(experiment)
+
+
+def _untested(result: Explanation, suspect: Suspect) -> Finding:
+    return Finding(
+        hazard=suspect.hazard,
+        kernel=result.side(suspect.side).kernel,
+        why=HAZARDS[suspect.hazard].why if suspect.hazard in HAZARDS else "",
+        instructions=suspect.instructions,
+        edit=suspect.edit,
+        control=suspect.control,
+        proofs=suspect.proofs,
+        after=suspect.after,
+        reason=suspect.reason,
     )
 
 
 def _judge(
     result: Explanation, suspects: Sequence[Suspect], times: TrialTimes | None, with_ssbd: TrialTimes | None
 ) -> None:
-    """Adds one hazard to the findings, or to those that are ruled out or untested."""
-    shown = suspects[0]
-    finding = Finding(
-        hazard=shown.hazard,
-        kernel=result.side(shown.side).kernel,
-        on_both_sides=len(suspects) > 1,
-        why=HAZARDS[shown.hazard].why if shown.hazard in HAZARDS else "",
-        instructions=shown.instructions,
-        edit=shown.edit,
-        control=shown.control,
-        proofs=shown.proofs,
-        after=shown.after,
-    )
-    if shown.shared:
+    """Add one hazard to the findings, or to those that are ruled out or untested."""
+    finding = _untested(result, suspects[0])
+    finding.on_both_sides = len(suspects) > 1
+    if suspects[0].shared:
         finding.reason = Reason.SHARED
-        result.cleared.append(finding)
-    elif times is None or not all(each.trials for each in suspects):
+    elif times is None or not all(suspect.trials for suspect in suspects):
         # With one side's edit alone, a cost that both sides pay would pass for the cause.
-        finding.reason = next((each.reason for each in suspects if each.reason), "")
-        result.untested.append(finding)
+        finding.reason = next((suspect.reason for suspect in suspects if suspect.reason), "")
     else:
-        effect = times.effect(suspects)
-        finding.recovered_ns, finding.recovered_share = effect.recovered_ns, effect.recovered_share
-        finding.control_ns, finding.beyond_control_ns = effect.control_ns, effect.beyond_control_ns
+        saving = times.of_gap(suspects)
+        finding.add_figures(saving, times.share(saving.recovered))
         finding.ssbd = with_ssbd.effect(suspects) if with_ssbd else None
-        finding.rounds = min(len(times.slopes[name]) for each in suspects for name in each.trials or ())
-        reason = _objection(times, suspects)
-        finding.reason = reason or ""
-        (result.findings if not reason else result.cleared if reason.rules_out else result.untested).append(
-            finding
+        finding.reason = _objection(times, suspects) or ""
+    if finding.rounds and not finding.reason:
+        finding.verdict = EditOutcome.COSTS
+        result.findings.append(finding)
+    elif isinstance(finding.reason, Reason) and finding.reason.rules_out:
+        finding.verdict = EditOutcome.NOT_SHOWN
+        result.cleared.append(finding)
+    else:
+        result.untested.append(finding)
+
+
+def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes) -> None:
+    """Add what each edit saves its own packet, and where each packet's time goes."""
+
+    def judged(suspect: Suspect) -> Finding:
+        finding = _untested(result, suspect)
+        if suspect.trials:
+            saving = times.on_its_side(suspect.trials)
+            finding.add_figures(saving, saving.recovered.share_of(times.trials[suspect.trials[0]]))
+            finding.verdict = EditOutcome.COSTS if saving.is_shown() else EditOutcome.NOT_SHOWN
+        return finding
+
+    for side, packet in zip(_SIDES, experiment.packets, strict=False):
+        edits = {suspect.hazard: judged(suspect) for suspect in experiment.suspects if suspect.side == side}
+        result.packets.append(
+            PacketCost(
+                kernel=result.side(side).kernel,
+                release=result.side(side).release,
+                path=packet.path,
+                returned=packet.returned,
+                program_type=packet.program_type,
+                instructions=packet.instructions,
+                ns=times.trials[side].estimate(),
+                tail_calls=edits.pop(TAIL_CALLS, None),
+                hazards=list(edits.values()),
+            )
         )
+    removed = [suspect for suspect in experiment.suspects if suspect.hazard == TAIL_CALLS and suspect.trials]
+    # With one side's edit alone, a cost that both sides pay would pass for part of the gap.
+    if result.slower and len(removed) == 2 and removed[0].instructions == removed[1].instructions:
+        result.tail_calls_gap_ns = times.of_gap(removed).recovered.estimate()
+    packet_ns = [packet.ns.value for packet in result.packets]
+    result.functions = divide([packet.functions for packet in experiment.packets], packet_ns)
+    result.parts = divide([packet.parts for packet in experiment.packets], packet_ns)
 
 
 def _objection(times: TrialTimes, suspects: Sequence[Suspect]) -> Reason | None:
@@ -224,12 +328,14 @@ def _remainder(
 ) -> Remainder:
     """The gap after the largest finding's edit, or after all edits if they leave clearly less."""
     first = by_hazard[result.findings[0].hazard] if result.findings else []
-    without = [name for each in first[:1] for name in (each.after, each.hazard) if name]
-    chosen = {each.side: each.trials[1] for each in first if each.trials}
-    everything = {side: all_edits(side) for side in _SIDES if all_edits(side) in times.slopes}
-    gain = times.share(minus(*times.gaps(chosen, everything)))
+    without = [name for suspect in first[:1] for name in (suspect.after, suspect.hazard) if name]
+    chosen = {suspect.side: suspect.trials[1] for suspect in first if suspect.trials}
+    everything = {side: all_edits(side) for side in _SIDES if all_edits(side) in times.trials}
+    gain = times.share(times.gap(chosen) - times.gap(everything))
     if gain and gain.low > 0 and gain.value >= LEAST_SHARE:
         chosen = everything
-        without = [hazard for hazard, suspects in by_hazard.items() if any(each.trials for each in suspects)]
-    [left] = times.gaps(chosen)
-    return Remainder(without=without, ns=drifting_mean(left), share=times.share(left))
+        without = [
+            hazard for hazard, suspects in by_hazard.items() if any(suspect.trials for suspect in suspects)
+        ]
+    left = times.gap(chosen)
+    return Remainder(without=without, ns=left.estimate(), share=times.share(left))

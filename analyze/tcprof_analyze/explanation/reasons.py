@@ -1,9 +1,10 @@
-"""Whether what an edit recovers makes its suspect a cause, rules it out, or leaves it untested."""
+"""The verdict on an edit, of a chain or of a packet: whether what it removes costs time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from tcprof_analyze.stats.timings import Timings
 from tcprof_core.documents.experiment import SideName
 from tcprof_core.estimates import CERTAINTY, Estimate
 
@@ -43,6 +44,34 @@ def is_most(share: Estimate | None) -> bool:
 
 
 @dataclass(frozen=True)
+class Saving:
+    """What an edit saves in each round, in ns."""
+
+    recovered: Timings
+    #: What its control saves, and what the edit saves beyond that.
+    control: Timings
+    beyond_control: Timings
+
+    @classmethod
+    def between(cls, before: Timings, edited: Timings, control: Timings) -> "Saving":
+        """Compare three versions of the code, over the rounds that all took."""
+        count = min(len(before), len(edited), len(control))
+        before, edited = before.first(count), edited.first(count)
+        return cls(before - edited, before - control, control - edited)
+
+    def is_shown(self, certainty: float = 1) -> bool:
+        """Whether the edit surely saves time, and not just as its control does. No cost passes without it.
+
+        Both intervals, as they are printed, must lie above zero. Several edits each get a chance to pass,
+        so for the saving itself a 95% interval is not enough.
+        """
+        recovered = self.recovered.estimate(certainty * CERTAINTY)
+        beyond = self.beyond_control.estimate(certainty)
+        beats_control = beyond.low > 0 and beyond.value >= _LEAST_BEYOND_CONTROL * recovered.value
+        return recovered.low > 0 and beats_control
+
+
+@dataclass(frozen=True)
 class Shares:
     """What was measured of one hazard that the slower side has, each as a share of the gap."""
 
@@ -51,26 +80,29 @@ class Shares:
     #: What each side's edit saves on that side.
     saved: Mapping[SideName, Estimate]
     slower: SideName
+    saving: Saving
+    #: How much the intervals have been widened.
+    certainty: float = 1
 
     def widened(self, factor: float) -> "Shares":
-        saved = {side: each.widened(factor) for side, each in self.saved.items()}
-        return Shares(self.recovered.widened(factor), self.beyond_control.widened(factor), saved, self.slower)
+        saved = {side: own.widened(factor) for side, own in self.saved.items()}
+        recovered, beyond = self.recovered.widened(factor), self.beyond_control.widened(factor)
+        return Shares(recovered, beyond, saved, self.slower, self.saving, factor)
 
     def objection(self) -> Reason | None:
         """Why this does not make a finding. None if it does."""
         share, beyond = self.recovered, self.beyond_control
         # An edit with a cost of its own hides what the hazard costs, or on the faster side, closes the gap.
-        if any(each.high < 0 and each.value < -SMALL_SHARE for each in self.saved.values()):
-            sure = any(each.high < -LEAST_SHARE for each in self.saved.values())
+        if any(own.high < 0 and own.value < -SMALL_SHARE for own in self.saved.values()):
+            sure = any(own.high < -LEAST_SHARE for own in self.saved.values())
             return Reason.FAILED if sure else Reason.TOO_NOISY
-        on_faster = [each for side, each in self.saved.items() if side != self.slower]
-        if share.high < 0 and any(each.low > 0 for each in on_faster) and share.value <= -LEAST_SHARE:
+        on_faster = [own for side, own in self.saved.items() if side != self.slower]
+        if share.high < 0 and any(own.low > 0 for own in on_faster) and share.value <= -LEAST_SHARE:
             return Reason.WIDENS
         if share.low > -SMALL_SHARE and share.high < SMALL_SHARE:
             if share.low <= 0:
                 return Reason.NO_EFFECT
             return Reason.TOO_SMALL if share.high < LEAST_SHARE else Reason.SMALL
-        # Several suspects each get a chance to pass for a cause, so a 95% interval is not enough.
         if share.widened(CERTAINTY).low < LEAST_SHARE:
             return Reason.TOO_NOISY
         if (
@@ -78,9 +110,7 @@ class Shares:
             and beyond.value < share.value / 2
         ):
             return Reason.CONTROL
-        if beyond.low > 0 and beyond.value >= _LEAST_BEYOND_CONTROL * share.value:
-            return None
-        return Reason.TOO_NOISY
+        return None if self.saving.is_shown(self.certainty) else Reason.TOO_NOISY
 
     def is_settled(self, factor: float) -> bool:
         """Whether its verdict, and its place in the headline, would be the same with wider intervals."""

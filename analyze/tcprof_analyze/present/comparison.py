@@ -20,40 +20,54 @@ from tcprof_core.estimates import Estimate
 
 
 def of_report(report: VerifiedComparisons) -> Iterator[Block]:
-    yield from verification.faults(each.verification for each in report.kernels)
+    yield from verification.faults(kernel.verification for kernel in report.kernels)
     if report.broken:
         yield Text("Nothing is compared, because broken code looks fast.", Tone.STRONG)
         return
     yield from blocks(report.comparisons)
     if isinstance(report, TraceComparisons):
         yield from trace.difference(report.instructions)
-    if checked := [each for each in report.kernels if each.verification.tried]:
+    if checked := [kernel for kernel in report.kernels if kernel.verification.tried]:
         yield Gap()
-    for each in checked:
-        yield Text(f"{each.kernel} {verification.in_brief(each.verification)}.", Tone.NOTE)
+    for kernel in checked:
+        yield Text(f"{kernel.kernel} {verification.in_brief(kernel.verification)}.", Tone.NOTE)
 
 
 def blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
-    for each in comparisons:
-        how = "EMULATED" if each.emulated else "by replay" if each.method == REPLAY else "in the kernel"
-        yield Table(["", ""], [], list(_rows(each)), f"{each.label} ({each.unit}, {how})")
-        yield from (Text(modes_of(*side)) for side in (("A", each.a_modes), ("B", each.b_modes)) if side[1])
-        yield Text(f"B is {each.verdict}" if each.significant else each.verdict, Tone.STRONG)
+    for comparison in comparisons:
+        how = (
+            "EMULATED"
+            if comparison.emulated
+            else "by replay"
+            if comparison.method == REPLAY
+            else "in the kernel"
+        )
+        yield Table(["", ""], [], list(_rows(comparison)), f"{comparison.label} ({comparison.unit}, {how})")
+        yield from (
+            Text(modes_of(*side))
+            for side in (("A", comparison.a_modes), ("B", comparison.b_modes))
+            if side[1]
+        )
+        yield Text(
+            f"B is {comparison.verdict}" if comparison.significant else comparison.verdict, Tone.STRONG
+        )
 
 
-def _rows(each: Comparison) -> Iterator[tuple[str, str]]:
-    share = f"  {percent_range(each.relative)}" if each.relative else ""
-    yield f"A: {each.a_kernel}", with_margin(each.a)
-    yield f"B: {each.b_kernel}", with_margin(each.b)
-    yield "B - A", with_margin(each.difference, sign=True) + share
-    if each.paired_p is None:
-        yield "Welch's t-test", p_value(each.welch_p)
-        yield "Mann-Whitney", p_value(each.mann_whitney_p)
+def _rows(comparison: Comparison) -> Iterator[tuple[str, str]]:
+    share = f"  {percent_range(comparison.relative)}" if comparison.relative else ""
+    yield f"A: {comparison.a_kernel}", with_margin(comparison.a)
+    yield f"B: {comparison.b_kernel}", with_margin(comparison.b)
+    yield "B - A", with_margin(comparison.difference, sign=True) + share
+    if comparison.paired_p is None:
+        yield "Welch's t-test", p_value(comparison.welch_p)
+        yield "Mann-Whitney", p_value(comparison.mann_whitney_p)
     else:
-        yield "paired t-test", p_value(each.paired_p)
-    if each.drift and each.change:
-        yield "machine's drift", percent_range(each.drift)
-        yield "allowing for it", f"{each.change.low:+z.1%} to {each.change.high:+z.1%}"
+        yield "paired t-test", p_value(comparison.paired_p)
+    if comparison.drift and comparison.change:
+        yield "machine's drift", percent_range(comparison.drift)
+        yield "allowing for it", percent_range(comparison.change)
+    elif comparison.change and comparison.change != comparison.relative:
+        yield "by both tests", percent_range(comparison.change)
 
 
 def impact_blocks(impact: Impact) -> Iterator[Block]:
@@ -65,9 +79,9 @@ def impact_blocks(impact: Impact) -> Iterator[Block]:
         f"{amount(impact.saving_ns.scaled(sign))} ns {verb} per call x {impact.calls_per_packet:g} calls per "
         f"packet x {impact.packets_per_s / 1e6:,g} Mpps"
     )
-    doubt = ", which cannot be told from none" if impact.source and impact.cores.includes_zero else ""
+    caveat = ", which cannot be told from none" if impact.source and impact.cores.includes_zero else ""
     yield Text(
-        f"= {amount(impact.cores.scaled(sign))} CPU cores {'freed' if sign > 0 else 'more'}{doubt}",
+        f"= {amount(impact.cores.scaled(sign))} CPU cores {'freed' if sign > 0 else 'more'}{caveat}",
         Tone.STRONG,
     )
     if impact.source:

@@ -1,13 +1,12 @@
 """A comparison as one table of 72 columns with its conditions, to paste into a mail or a pull request."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from tcprof_analyze.present import verification
 from tcprof_analyze.present.blocks import Block, Preformatted, Table, Text, warned
 from tcprof_analyze.present.formats import markdown, text
-from tcprof_analyze.present.numbers import with_margin
+from tcprof_analyze.present.numbers import percent_margin, with_margin
 from tcprof_analyze.regressions.accounts import KernelAccount, VerifiedComparisons
 from tcprof_analyze.regressions.comparison import Comparison
 from tcprof_core.documents.measurement import REPLAY
@@ -21,29 +20,29 @@ _LABEL = 15
 
 
 def blocks(report: VerifiedComparisons, form: LetterFormat) -> list[Block]:
-    """What it says of warnings is part of the text, so that they are pasted with the figures."""
+    """Lay out the letter. Its warnings are part of the text, so that they are pasted with the figures."""
     letter = [*_letter(report), *warned(report.warnings)]
     lines = (text if form == "text" else markdown).render_blocks(letter).splitlines()
     return [Preformatted(lambda width: lines)]
 
 
 def _letter(report: VerifiedComparisons) -> Iterator[Block]:
-    yield from verification.faults(each.verification for each in report.kernels)
+    yield from verification.faults(kernel.verification for kernel in report.kernels)
     if report.comparisons:
         yield from _table(report)
     else:
         yield Text("Nothing is compared, because broken code looks fast.")
-    for each in report.kernels:
+    for kernel in report.kernels:
         yield Text(
-            " ".join(filter(None, (each.kernel, each.release and f"({each.release})"))),
-            label=f"{each.side}: ",
+            " ".join(filter(None, (kernel.kernel, kernel.release and f"({kernel.release})"))),
+            label=f"{kernel.side}: ",
         )
-        yield from _labelled("   ", _build(each))
-        yield from _labelled("   ", [("verify", verification.in_brief(each.verification))])
-    conditions = [(each, _conditions(each)) for each in report.kernels]
+        yield from _labelled("   ", _build(kernel))
+        yield from _labelled("   ", [("verify", verification.in_brief(kernel.verification))])
+    conditions = [(kernel, _conditions(kernel)) for kernel in report.kernels]
     shared = [line for line in conditions[0][1] if all(line in own for _, own in conditions)]
-    for each, own in conditions:
-        yield from _labelled(f"{each.side}: ", [line for line in own if line not in shared])
+    for kernel, own in conditions:
+        yield from _labelled(f"{kernel.side}: ", [line for line in own if line not in shared])
     yield from _labelled("", shared)
 
 
@@ -72,32 +71,46 @@ def _conditions(kernel: KernelAccount) -> list[tuple[str, str]]:
 
 
 def _table(report: VerifiedComparisons) -> Iterator[Block]:
-    found = report.comparisons
-    units = {(each.unit, each.per_call) for each in found}
-    several = len({(each.a_kernel, each.b_kernel) for each in found}) > 1
-    counted = any(_instructions(report, each) for each in found)
+    comparisons = report.comparisons
+    units = {(comparison.unit, comparison.per) for comparison in comparisons}
+    several = len({(comparison.a_kernel, comparison.b_kernel) for comparison in comparisons}) > 1
+    counted = any(_instructions(report, comparison) for comparison in comparisons)
     rows = []
     notes: list[str] = []
-    for each in found:
-        name = each.shape if each.shape and each.per_call and len(units) == 1 else each.label
-        name += (f" ({each.unit})" if len(units) > 1 else "") + (f" on {each.b_kernel}" if several else "")
+    for comparison in comparisons:
+        name = (
+            comparison.shape
+            if comparison.shape and comparison.per_call and len(units) == 1
+            else comparison.label
+        )
+        name += (f" ({comparison.unit})" if len(units) > 1 else "") + (
+            f" on {comparison.b_kernel}" if several else ""
+        )
         if len(name) > _LONGEST_NAME:
             notes.append(f"({len(notes) + 1}) {name}")
             name = f"({len(notes)})"
-        counts = [_instructions(report, each)] if counted else []
-        rows.append([name, with_margin(each.a), with_margin(each.b), _change(each), *counts])
-    unit, per_call = min(units)
-    what = f"{unit} per call" if per_call else unit
-    how = "EMULATED" if found[0].emulated else "by replay" if found[0].method == REPLAY else "in the kernel"
+        counts = [_instructions(report, comparison)] if counted else []
+        rows.append(
+            [name, with_margin(comparison.a), with_margin(comparison.b), _change(comparison), *counts]
+        )
+    unit, per = min(units)
+    what = f"{unit} per {per}" if per else unit
+    how = (
+        "EMULATED"
+        if comparisons[0].emulated
+        else "by replay"
+        if comparisons[0].method == REPLAY
+        else "in the kernel"
+    )
     title = f"{what}, {how}" if len(units) == 1 else how
-    first = "shape" if all(each.shape for each in found) else "figure"
+    first = "shape" if all(comparison.shape for comparison in comparisons) else "figure"
     yield Table([first], ["A", "B", "B against A", *["insns"] * counted], rows, f"Tail calls: {title}")
     yield from map(Text, notes)
-    rounds = min((each.rounds for each in report.kernels if each.rounds), default=None)
+    rounds = min((kernel.rounds for kernel in report.kernels if kernel.rounds), default=None)
     legend = [f"± is a 95% interval{f' over at least {rounds} rounds' if rounds else ''}."]
-    if not all(each.significant for each in found):
+    if not all(comparison.significant for comparison in comparisons):
         legend.append("n.s. marks no significant difference.")
-    if any(each.drift for each in found):
+    if any(comparison.drift for comparison in comparisons):
         legend.append("The change allows for the machine's drift between the two runs.")
     if counted:
         legend.append("insns is the instructions per call, A/B.")
@@ -106,22 +119,15 @@ def _table(report: VerifiedComparisons) -> Iterator[Block]:
 
 def _change(comparison: Comparison) -> str:
     change = comparison.change
-    if change is None:
-        words = with_margin(comparison.difference, sign=True)
-    else:
-        # The wider half, so that an uneven interval never looks narrower than it is.
-        margin = max(change.high - change.value, change.value - change.low)
-        digits = 1 if max(abs(change.value), margin * 10) < 1 else 0
-        points = math.ceil(round(margin * 100 * 10**digits, 6)) / 10**digits
-        words = f"{change.value:+z.{digits}%} ± {points:.{digits}f}"
+    words = percent_margin(change) if change else with_margin(comparison.difference, sign=True)
     return words if comparison.significant else f"n.s. {words}"
 
 
 def _instructions(report: VerifiedComparisons, comparison: Comparison) -> str:
     counts = [
-        each.instructions_per_call.get(comparison.shape or "")
+        kernel.instructions_per_call.get(comparison.shape or "")
         for side, name in (("A", comparison.a_kernel), ("B", comparison.b_kernel))
-        for each in report.kernels
-        if (each.side, each.kernel) == (side, name)
+        for kernel in report.kernels
+        if (kernel.side, kernel.kernel) == (side, name)
     ]
     return "/".join(map(str, counts)) if len(counts) == 2 and all(counts) else ""

@@ -1,29 +1,30 @@
-"""The result of `explain`."""
+"""The result of `explain`, for chains and for packets."""
 
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from tcprof_analyze.explanation.effects import hides_a_gap
-from tcprof_analyze.explanation.findings import Explanation, Finding
-from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason, is_most
+from tcprof_analyze.explanation.findings import EditOutcome, Explanation, Finding
+from tcprof_analyze.explanation.parts import Part
+from tcprof_analyze.explanation.reasons import LEAST_SHARE
+from tcprof_analyze.present import basis
 from tcprof_analyze.present.blocks import (
     Block,
     Code,
+    Details,
     Gap,
     Presentation,
+    Span,
     Table,
     Text,
     Tone,
+    Words,
 )
-from tcprof_analyze.present.numbers import UNAVAILABLE, count, modes_of, with_margin
+from tcprof_analyze.present.conclusion import conclusion
+from tcprof_analyze.present.numbers import count, modes_of, share_range, with_margin
 from tcprof_core.documents.facts import cpu_name
-from tcprof_core.documents.recording import OWN_PROGRAMS
-from tcprof_core.estimates import Estimate
 
-#: A control that recovers more of the gap weakens the claim, so the conclusion names it.
-_NOTABLE_CONTROL = 0.1
-_MOST_NAMED = 3
+_ROWS = 10
 _NOT_A_PATCH = (
     "An edit is an experiment, not a patch: it is proven only on this chain. "
     "Run `tcprof verify` on a kernel that has it."
@@ -47,29 +48,68 @@ def present(explanation: Explanation) -> Presentation:
 
 def _blocks(explanation: Explanation) -> Iterator[Block]:
     yield Text(conclusion(explanation), Tone.STRONG)
-    numbers = ["ns", "instructions", "taken branches"]
-    yield Table(["kernel", "site"], numbers, side_rows(explanation), f"Per call, {explanation.shape} shape")
+    yield _sides(explanation)
     yield from (
-        Text(modes_of(explanation.side(name).kernel, each)) for name, each in explanation.modes.items()
+        Text(modes_of(explanation.side(side).kernel, groups)) for side, groups in explanation.modes.items()
     )
-    if rows := suspect_rows(explanation):
+    yield from _packets(explanation) if explanation.packets else _suspects(explanation)
+    yield from (Text(line, Tone.NOTE) for line in provenance(explanation))
+
+
+def _sides(explanation: Explanation) -> Table:
+    """Tabulate what a call or a packet costs and does on each side."""
+    if explanation.packets:
+        rows = [
+            [
+                letter,
+                packet.kernel,
+                str(len(packet.path) - 1),
+                f"{packet.instructions:,}",
+                with_margin(packet.ns),
+            ]
+            for letter, packet in zip("AB", explanation.packets, strict=False)
+        ]
+        return Table(["", "kernel"], ["tail calls", "instructions", "ns"], rows, "Per packet")
+    times = (explanation.costs.a_ns, explanation.costs.b_ns) if explanation.costs else (None, None)
+    rows = [
+        [
+            side.kernel,
+            side.kind,
+            with_margin(ns),
+            *map(count, (side.instructions_per_call, side.taken_branches_per_call)),
+        ]
+        for side, ns in zip((explanation.a, explanation.b), times, strict=True)
+    ]
+    numbers = ["ns", "instructions", "taken branches"]
+    return Table(["kernel", "site"], numbers, rows, f"Per call, {explanation.shape} shape")
+
+
+def _suspects(explanation: Explanation) -> Iterator[Block]:
+    """Show how much of the gap finding edit recovers."""
+    verdicts = {
+        "cause": explanation.findings,
+        "ruled out": explanation.cleared,
+        "untested": explanation.untested,
+    }
+    if rows := [
+        _edit_row(finding, verdict) for verdict, findings in verdicts.items() for finding in findings
+    ]:
         yield Table(
             ["suspect", "in", "verdict"], ["recovers, ns", "of the gap", "control, ns"], rows, "Suspects"
         )
-    for number, each in enumerate(explanation.findings, 1):
-        yield from _suspect(f"{number}. {each.hazard} in {each.kernel}", each)
-        yield Code("The edit, which removes it:", each.edit)
-        yield Code("The control, an edit of the same size that leaves it in:", each.control)
-        yield from (Text(line) for line in evidence(each))
-    for each in explanation.untested:
-        yield from _suspect(f"Untested: {each.hazard} in {each.kernel}, as {each.reason}", each)
+    for number, finding in enumerate(explanation.findings, 1):
+        yield from _suspect(f"{number}. {finding.hazard} in {finding.kernel}", finding)
+        yield Code("The edit, which removes it:", finding.edit)
+        yield Code("The control, an edit of the same size that leaves it in:", finding.control)
+        yield from (Text(line) for line in evidence(finding))
+    for finding in explanation.untested:
+        yield from _suspect(f"Untested: {finding.hazard} in {finding.kernel}, as {finding.reason}", finding)
     yield Gap()
-    yield from (Text(f"Ruled out: {each.hazard}, as {each.reason}.") for each in explanation.cleared)
+    yield from (Text(f"Ruled out: {finding.hazard}, as {finding.reason}.") for finding in explanation.cleared)
     if left := remainder(explanation):
         yield Text(left)
     if explanation.findings:
         yield Text(_NOT_A_PATCH)
-    yield from (Text(line, Tone.NOTE) for line in provenance(explanation))
 
 
 def _suspect(title: str, finding: Finding) -> Iterator[Block]:
@@ -80,128 +120,70 @@ def _suspect(title: str, finding: Finding) -> Iterator[Block]:
         yield Code("", finding.instructions)
 
 
-def headline(explanation: Explanation) -> str:
-    """The conclusion for the top of a report, which has no table beside it to give both costs."""
-    costs = explanation.costs
-    if not (costs and explanation.slower and explanation.findings):
-        return conclusion(explanation)
-    sides = [(explanation.a.kernel, costs.a_ns), (explanation.b.kernel, costs.b_ns)]
-    (faster, less), (slower, more) = sides if explanation.slower == "b" else sides[::-1]
-    named = explanation.findings[0].instructions
-    where = f" (`{'; '.join(named)}`)" if 0 < len(named) <= _MOST_NAMED else ""
-    what = (
-        "A tail call, with the work of the program that it reaches,"
-        if explanation.shape in OWN_PROGRAMS
-        else f"A tail call ({explanation.shape} shape)"
-    )
-    return (
-        f"{what} costs {with_margin(more)} ns with {slower}'s code and "
-        f"{with_margin(less)} ns with {faster}'s, both replayed on {cpu_name(explanation, short=True)}. "
-        + _cause(explanation.findings, costs.gap_ns, where)
-    )
-
-
-def _cause(findings: Sequence[Finding], gap: Estimate, where: str = "") -> str:
-    first, *others = findings
-    if is_most(first.recovered_share):
-        also = f" Also found: {' and '.join(each.hazard for each in others)}." if others else ""
-        after = f"once {first.after} is gone, " if first.after else ""
-        recovers = f"removing it recovers {share(first.recovered_share)} of the gap"
-        return f"The cause is {first.hazard}{where}: {after}{recovers}{_against(first, gap)}.{also}"
-    parts = [
-        f"{each.hazard}{where if each is first else ''} accounts for {share(each.recovered_share)}"
-        f"{f' once {each.after} is gone' if each.after else ''}{_against(each, gap)}"
-        for each in findings
-    ]
-    lead = "The gap has several parts" if others else "Only a part of the gap is explained"
-    return f"{lead}: {'; '.join(parts)}."
-
-
-def _against(finding: Finding, gap: Estimate) -> str:
-    control = finding.control_ns
-    notable = control and control.low > _NOTABLE_CONTROL * gap.value
-    return f", against {control.value / gap.value:.0%} for its control" if control and notable else ""
-
-
-def share(estimate: Estimate | None) -> str:
-    """Such as "98% (95% to 101%)"."""
-    if estimate is None:
-        return UNAVAILABLE
-    value, low, high = (round(100 * each) for each in (estimate.value, estimate.low, estimate.high))
-    return f"{value}% ({low}% to {high}%)"
-
-
-def conclusion(explanation: Explanation) -> str:
-    """The answer, in two or three plain sentences."""
-    a, b, costs = explanation.a.kernel, explanation.b.kernel, explanation.costs
-    if costs is None:
-        return (
-            f"The code of {a} and {b} cannot be replayed, so nothing was timed and its suspects are untested."
-        )
-    if explanation.slower is None:
-        same = " They run the same instructions." if explanation.same_instructions else ""
-        gap = with_margin(costs.gap_ns, sign=True)
-        if hides_a_gap(costs):
-            doubt = f"The timings are too noisy to tell whether {a} and {b} differ ({gap} ns a call)"
-            return f"{doubt}: raise --budget.{same}"
-        differ = "do not differ measurably" if costs.gap_ns.includes_zero else "differ too little to matter"
-        return f"There is nothing to explain: {a} and {b} {differ} ({gap} ns a call).{same}"
-    slower, faster = (a, b) if explanation.slower == "a" else (b, a)
-    gap = f"{slower} is {with_margin(costs.gap_ns)} ns a call slower than {faster}."
-    if explanation.findings:
-        return f"{gap} {_cause(explanation.findings, costs.gap_ns)}"
-    if explanation.same_instructions:
-        return f"{gap} That is unexplained: they run the same instructions, and differ only in layout."
-    if any(each.reason is Reason.TOO_NOISY for each in explanation.untested):
-        return f"{gap} The timings are too noisy to say why: raise --budget."
-    if explanation.unexplained and explanation.unexplained.without:
-        return f"{gap} No suspect accounts for it alone, but the edits recover some of it when made together."
-    return f"{gap} That is unexplained: no suspect that could be tested accounts for it."
-
-
-def side_rows(explanation: Explanation) -> list[list[str]]:
-    """What a call costs and does on each side."""
-    costs = explanation.costs
+def _edit_row(finding: Finding, verdict: str) -> list[str]:
     return [
-        [
-            side.kernel,
-            side.kind,
-            with_margin(ns),
-            count(side.instructions_per_call),
-            count(side.taken_branches_per_call),
-        ]
-        for side, ns in (
-            (explanation.a, costs.a_ns if costs else None),
-            (explanation.b, costs.b_ns if costs else None),
-        )
+        finding.hazard,
+        "both" if finding.on_both_sides else finding.kernel,
+        verdict,
+        with_margin(finding.recovered_ns) if finding.recovered_ns else "-",
+        f"{finding.recovered_share.value:z.0%}" if finding.recovered_share else "-",
+        with_margin(finding.control_ns) if finding.control_ns else "-",
     ]
 
 
-def suspect_rows(explanation: Explanation) -> list[list[str]]:
-    verdicts = {
-        "cause": explanation.findings,
-        "ruled out": explanation.cleared,
-        "untested": explanation.untested,
-    }
-    return [
-        [
-            each.hazard,
-            "both" if each.on_both_sides else each.kernel,
-            verdict,
-            with_margin(each.recovered_ns) if each.recovered_ns else "-",
-            f"{round(100 * each.recovered_share.value)}%" if each.recovered_share else "-",
-            with_margin(each.control_ns) if each.control_ns else "-",
-        ]
-        for verdict, findings in verdicts.items()
-        for each in findings
-    ]
+def _packet_edits(explanation: Explanation) -> list[Finding]:
+    return [edit for packet in explanation.packets for edit in (packet.tail_calls, *packet.hazards) if edit]
+
+
+def _packets(explanation: Explanation) -> Iterator[Block]:
+    """Show where the time of each packet goes, and what each edit saves it."""
+    sides = [" A", " B"] if len(explanation.packets) > 1 else [""]
+    yield _parts(explanation.parts, "map, helper or program", sides)
+    yield _parts(explanation.functions, "function, without what it calls", sides)
+    edits = _packet_edits(explanation)
+    if rows := [_edit_row(edit, edit.verdict) for edit in edits if edit.recovered_ns]:
+        numbers = ["saves, ns", "of a packet", "control, ns"]
+        yield Table(["without", "in", "verdict"], numbers, rows, "Edits of the tail calls")
+    for edit in edits:
+        name = f"{edit.hazard} in {edit.kernel}"
+        if edit.after and edit.recovered_ns:
+            yield Text(f"The edit without {name} was tested with {edit.after} already removed.")
+        if edit.verdict is EditOutcome.UNTESTED:
+            yield Text(f"Untested: {name}, as {edit.reason}.")
+        elif edit.verdict is EditOutcome.COSTS and edit.why:
+            yield Code(f"{name}. {edit.why} The edit:", edit.edit)
+        else:
+            yield Details(f"The edit without {name}", [Code("", edit.edit)])
+
+
+def _parts(parts: Sequence[Part], by: str, sides: Sequence[str]) -> Table:
+    timed = any(part.ns for part in parts)
+
+    def figures(some: Sequence[Part]) -> list[str]:
+        counts = [sum(column) for column in zip(*(part.instructions for part in some), strict=True)]
+        cells = [f"{total:,}" if total else "-" for total in counts]
+        times = [sum(column) for column in zip(*(part.ns for part in some if part.ns), strict=True)]
+        cells += [f"{ns:.1f}" if total else "-" for ns, total in zip(times, counts, strict=False)]
+        if len(sides) == 1:
+            return cells
+        if len(some) == 1 and some[0].change_ns:
+            return [*cells, with_margin(some[0].change_ns, sign=True)]
+        return [*cells, f"{times[1] - times[0]:+z.1f}" if timed else f"{counts[1] - counts[0]:+,}"]
+
+    shown = len(parts) if len(parts) <= _ROWS + 1 else _ROWS
+    rows: list[list[Words]] = [[part.name, *figures([part])] for part in parts[:shown]]
+    if rest := parts[shown:]:
+        rows.append([Span(cell, Tone.NOTE) for cell in (f"{len(rest)} more", *figures(rest))])
+    units = ["insns", "ns"] if timed else ["instructions"]
+    change = [f"B - A, {units[-1]}"] if len(sides) > 1 else []
+    return Table([by], [*(unit + side for unit in units for side in sides), *change], rows)
 
 
 def evidence(finding: Finding) -> list[str]:
-    """What was measured and proven of a finding."""
+    """Say what was measured and proven of a finding."""
     lines = [
         f"The edit recovers {with_margin(finding.recovered_ns)} ns a call, "
-        f"{share(finding.recovered_share)} of the gap."
+        f"{share_range(finding.recovered_share)} of the gap in the {finding.rounds} rounds that timed it."
     ]
     if finding.recovered_share and finding.recovered_share.low > 1:
         lines.append("That is more than the whole gap: the edited code is faster than the other side's.")
@@ -217,7 +199,7 @@ def evidence(finding: Finding) -> list[str]:
     if finding.ssbd:
         lines.append(
             f"With SSBD, the edit recovers {with_margin(finding.ssbd.recovered_ns)} ns, "
-            f"{share(finding.ssbd.recovered_share)} of the gap in that state."
+            f"{share_range(finding.ssbd.recovered_share)} of the gap in that state."
         )
     if finding.on_both_sides:
         lines.append("Both sides have it, so both were edited: these figures are how far the gap shrinks.")
@@ -240,25 +222,52 @@ def remainder(explanation: Explanation) -> str:
     )
     if left.ns.high < 0:
         return f"Unexplained: nothing. With {edits} removed, the gap is reversed: {with_margin(left.ns)} ns."
-    return f"Unexplained: {with_margin(left.ns)} ns, or {share(left.share)} of the gap, with {edits} removed."
+    return f"Unexplained: {with_margin(left.ns)} ns, or {share_range(left.share)} of the gap, with {edits} removed."
 
 
-def provenance(explanation: Explanation) -> list[str]:
-    """How the figures were obtained."""
+def provenance(explanation: Explanation) -> Iterator[str]:
+    """Say how the figures were obtained."""
     if explanation.costs is None:
-        return ["The suspects come from the static path of one call."]
-    if explanation.ssbd_always:
-        ssbd = "All figures are with SSBD: this host disables speculative store bypass for every process."
+        yield "The suspects come from the static path of one call."
+        return
+    edits = _packet_edits(explanation) or (*explanation.findings, *explanation.cleared, *explanation.untested)
+    counts = sorted({edit.rounds for edit in edits} - {0, explanation.rounds})
+    span = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
+    how = f"Replayed on {cpu_name(explanation)}. ± is a 95% interval over {explanation.rounds} rounds"
+    yield f"{how} of each side, and {span} of an edit." if span else f"{how}."
+    if any(edit.rounds for edit in edits):
+        yield (
+            "An edit counts only if it beats its control, and its saving holds at about 99.5%, since several "
+            "edits each get a chance to pass."
+        )
+    yield basis.why_per(explanation.per, explanation.shape, traced=bool(explanation.packets))
+    if explanation.packets:
+        yield from _packet_method(explanation)
+    elif explanation.ssbd_always:
+        yield "All figures are with SSBD: this host disables speculative store bypass for every process."
     elif costs := explanation.ssbd_costs:
-        ssbd = (
+        yield (
             f"With speculative store bypass disabled (SSBD), a call costs {with_margin(costs.a_ns)} ns on "
             f"{explanation.a.kernel} and {with_margin(costs.b_ns)} ns on {explanation.b.kernel}."
         )
     else:
-        ssbd = "Figures with SSBD are unavailable: this CPU or kernel lets no process disable store bypass."
-    judged = (*explanation.findings, *explanation.cleared, *explanation.untested)
-    counts = sorted({each.rounds for each in judged} - {0, explanation.rounds})
-    edits = f" of each side, and {' to '.join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))} of an edit"
-    how = f"Replayed on {cpu_name(explanation)}. ± is a 95% interval over {explanation.rounds} rounds"
-    how += f"{edits}." if counts else "."
-    return [how, ssbd]
+        yield "Figures with SSBD are unavailable: this CPU or kernel lets no process disable store bypass."
+
+
+def _packet_method(explanation: Explanation) -> Iterator[str]:
+    removals = [packet.tail_calls for packet in explanation.packets]
+    for lost in dict.fromkeys(
+        what for edit in removals if edit and edit.rounds for what in edit.instructions
+    ):
+        yield f"Without tail calls, each call is a plain jump, and has lost {lost}."
+    if proofs := next((edit.proofs for edit in _packet_edits(explanation) if edit.proofs), None):
+        yield (
+            "A control is an edit of the same size that leaves the cause in. "
+            f"Every edit and control was shown to {', and to '.join(proofs)}."
+        )
+    if any(part.ns for part in explanation.functions):
+        yield (
+            "Instructions are exact. A function's ns are its share of perf's samples, and their ± covers the "
+            "sampling alone. A stall is charged to the instruction that waits, perhaps in a later function."
+        )
+    yield basis.BLIND_SPOTS

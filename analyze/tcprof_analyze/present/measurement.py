@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
-from tcprof_analyze.calls.summary import Result, summarize_all
-from tcprof_analyze.present import fleet, packet_times
+from tcprof_analyze.calls.summary import Result, TimeChange, summarize_all
+from tcprof_analyze.present import basis, fleet
 from tcprof_analyze.present.blocks import (
     Block,
     Presentation,
@@ -22,12 +22,12 @@ from tcprof_analyze.present.numbers import (
     mean_count,
     modes_of,
     percent_range,
-    store_bypass,
+    time_change,
     with_margin,
 )
+from tcprof_analyze.present.trace import number, route
 from tcprof_core import packet_path
-from tcprof_core.documents.facts import cpu_name
-from tcprof_core.documents.measurement import REPLAY, FailedHost, Measurement
+from tcprof_core.documents.measurement import FailedHost, Measurement
 from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
 from tcprof_core.errors import BadInput
 
@@ -45,27 +45,27 @@ def present(
     plot_depth: int | None = None,
     validated: bool = False,
 ) -> Presentation:
-    """In a `validated` measurement, each series from the kernel is followed by its replay."""
+    """Show a measurement. In a `validated` one, each series from the kernel is followed by its replay."""
     results = summarize_all(measurement)
     if not results:
         raise BadInput("the result holds no series with two finished rounds", "Resume it, or measure again.")
-    if packet_times.is_of_traces(measurement):
-        return _of_traces(measurement, results)
     compared = agreements(measurement) if validated else []
 
     def document() -> dict[str, object]:
-        found: dict[str, object] = {"results": results, "complete": measurement.complete}
+        keys: dict[str, object] = {"results": results, "complete": measurement.complete}
         if measurement.failures:
-            found["failures"] = measurement.failures
+            keys["failures"] = measurement.failures
+        if any(result.paths for result in results):
+            keys["changes"] = [result.change for result in results if result.change]
         if compared:
-            found["validation"] = compared
+            keys["validation"] = compared
         if published:
-            found["published"] = {
+            keys["published"] = {
                 "credit": literature.CREDIT,
                 "cpu": literature.CPU,
                 "curves": literature.curves(),
             }
-        return found
+        return keys
 
     def blocks() -> Iterator[Block]:
         curves = [] if fleet.is_one(results, measurement.failures) else list(by_depth(results))
@@ -76,7 +76,7 @@ def present(
         yield from _validation(compared) if compared else ()
 
     def plot() -> "Figure":
-        from tcprof_analyze.present.plots.costs import overview
+        from tcprof_analyze.present.plots.costs import overview  # matplotlib is slow to import.
 
         return overview(results, plot_depth, published)
 
@@ -85,30 +85,19 @@ def present(
     )
 
 
-def _of_traces(measurement: Measurement, results: Sequence[Result]) -> Presentation:
-    times = packet_times.PacketTimes(measurement)
-    return Presentation(
-        lambda: {**times.json(), "complete": measurement.complete},
-        times.blocks,
-        warnings(measurement, results),
-        lambda: spreadsheet.depths_csv(results),
-        times.plot,
-    )
-
-
 def warnings(measurement: Measurement, results: Sequence[Result]) -> list[str]:
     return [
         *([] if measurement.complete or measurement.failures else [INCOMPLETE]),
-        *(f"{each.host} failed: {each.reason}" for each in measurement.failures),
-        *(each for result in results for each in result.warnings),
+        *(f"{failure.host} failed: {failure.reason}" for failure in measurement.failures),
+        *(warning for result in results for warning in result.warnings),
     ]
 
 
 def by_depth(results: Sequence[Result]) -> Iterator[Table]:
     if not any(result.ns_per_call for result in results) or len(results) > _MOST_COLUMNS:
         return
-    path = results[0].path if all(each.path == results[0].path for each in results) else []
-    columns = [{each.depth: with_margin(each.ns) for each in result.depths} for result in results]
+    path = results[0].path if all(result.path == results[0].path for result in results) else []
+    columns = [{run.depth: with_margin(run.ns) for run in result.depths} for result in results]
     rows = [
         [
             *(["".join(path[depth : depth + 1])] if path else []),
@@ -117,7 +106,7 @@ def by_depth(results: Sequence[Result]) -> Iterator[Table]:
         ]
         for depth in sorted({depth for column in columns for depth in column})
     ]
-    headers = ["depth", *(f"{kernel_name(each)}\n{each.shape}" for each in results)]
+    headers = ["depth", *(f"{kernel_name(result)}\n{result.shape}" for result in results)]
     yield Table(["as far as"] if path else [], headers, rows, "ns per run")
 
 
@@ -129,18 +118,62 @@ def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Ite
         return
     if objects := [result for result in results if is_object(result)]:
         yield from map(Text, paths(objects))
-        yield Table(["kernel"], ["calls", "ns"], list(map(per_packet_row, objects)), "Per packet")
-    if chains := [result for result in results if has_call_cost(result)]:
+        yield from _per_packet(objects)
+    if chains := [result for result in results if result.per == "call"]:
         yield _per_call(chains)
-    if whole := [result for result in results if not (result.ns_per_call or is_object(result))]:
+    if whole := [result for result in results if result.per == "run"]:
         yield Table(
             ["kernel", "shape"], ["calls", "ns"], list(map(_per_run_row, whole)), "Per run of the whole chain"
         )
     yield from (_counters(result) for result in results if result.counters_per_run)
     yield from (block for result in results for block in findings(result))
-    yield from (
-        Text(line, Tone.NOTE) for line in dict.fromkeys(line for r in results for line in provenance(r))
+    yield from (Text(line, Tone.NOTE) for line in basis.of_results(results))
+
+
+def _per_packet(results: Sequence[Result]) -> Iterator[Block]:
+    """A trace tells more of its packet than the time."""
+    if not all(result.paths for result in results):
+        yield Table(["kernel"], ["calls", "ns"], list(map(per_packet_row, results)), "Per packet")
+        return
+    rows = list(map(_traced_row, results))
+    yield Table(["kernel"], ["instructions", "ns", "cycles", "IPC"], rows, "Per packet")
+    yield from (Text(change_sentence(result.change), Tone.STRONG) for result in results if result.change)
+    yield from (_by_path(result) for result in results if len(result.paths) > 1)
+
+
+def _traced_row(result: Result) -> list[str]:
+    about = "" if result.cycles_counted else "~"
+    return [
+        result.kernel,
+        number(result.instructions or 0),
+        with_margin(result.ns),
+        about + with_margin(result.cycles) if result.cycles else UNAVAILABLE,
+        f"{about}{result.ipc:.2f}" if result.ipc else UNAVAILABLE,
+    ]
+
+
+def change_sentence(change: TimeChange) -> str:
+    grown = change.instructions
+    work = f"{number(abs(grown))} {'more' if grown > 0 else 'fewer'}" if grown else "as many"
+    return (
+        f"{time_change(change.a, change.b, change.ns, change.relative, 'packet')}, with {work} instructions."
     )
+
+
+def _by_path(result: Result) -> Table:
+    rows = [
+        [
+            route(timed.path),
+            packet_path.action(timed.returned, result.program_type),
+            str(timed.packet),
+            f"{timed.share:.0%}",
+            number(timed.instructions),
+            with_margin(timed.ns),
+        ]
+        for timed in result.paths
+    ]
+    numbers = ["packet", "share", "instructions", "ns"]
+    return Table(["path", "returned"], numbers, rows, f"{result.kernel}, by path")
 
 
 def _per_call(results: Sequence[Result]) -> Table:
@@ -176,12 +209,12 @@ def _published() -> Iterator[Block]:
 def _validation(compared: Sequence[Agreement]) -> Iterator[Block]:
     rows = [
         [
-            each.shape,
-            with_margin(each.kernel_ns),
-            with_margin(each.replay_ns),
-            percent_range(each.error) if each.error else UNAVAILABLE,
+            agreement.shape,
+            with_margin(agreement.kernel_ns),
+            with_margin(agreement.replay_ns),
+            percent_range(agreement.error) if agreement.error else UNAVAILABLE,
         ]
-        for each in compared
+        for agreement in compared
     ]
     yield Table(
         ["shape"], ["in the kernel", "replay", "error"], rows, "Replay against the kernel, ns per call"
@@ -206,11 +239,6 @@ def is_object(result: Result) -> bool:
     return result.shape == OBJECT
 
 
-def has_call_cost(result: Result) -> bool:
-    """In the user's programs a further call brings a program's work too, so the slope is no call's cost."""
-    return result.ns_per_call is not None and not is_object(result)
-
-
 def per_packet_row(result: Result) -> list[str]:
     calls = str(result.depths[-1].depth)
     if result.path and result.ns_per_packet is None:
@@ -219,12 +247,12 @@ def per_packet_row(result: Result) -> list[str]:
 
 
 def paths(results: Sequence[Result]) -> list[str]:
-    """Where the packet went: once, or for each kernel if they differ."""
-    objects = [result for result in results if is_object(result)]
-    said = [packet_path.describe(each.path, each.returned, each.program_type) for each in objects]
-    if len(set(said)) == 1:
+    """Say where the packet went: once, or for result kernel if they differ."""
+    objects = [result for result in results if is_object(result) and len(result.paths) < 2]
+    said = [packet_path.describe(result.path, result.returned, result.program_type) for result in objects]
+    if len(set(said)) == 1 and not any(len(result.paths) > 1 for result in results):
         return said[:1] if said[0] else []
-    return [f"{each.kernel}: {line}" for each, line in zip(objects, said, strict=True) if line]
+    return [f"{result.kernel}: {line}" for result, line in zip(objects, said, strict=True) if line]
 
 
 def per_call_row(result: Result) -> list[str]:
@@ -240,10 +268,15 @@ def per_call_row(result: Result) -> list[str]:
 
 
 def findings(result: Result) -> Iterator[Text]:
-    """What the per-call figure alone would hide."""
-    name = f"{kernel_name(result)}, {result.shape}"
+    """Say what the main figure alone would hide."""
+    name = kernel_name(result) if is_object(result) else f"{kernel_name(result)}, {result.shape}"
     if not is_object(result):
         yield from _spread(result, name)
+    by_form: dict[str, dict[str, None]] = {}
+    for stand_in in (stand_in for timed in result.paths for stand_in in timed.stand_ins):
+        by_form.setdefault(stand_in.runs_as, {})[stand_in.instruction] = None
+    if listed := "; ".join(f"for {' and '.join(names)}, {form}" for form, names in by_form.items()):
+        yield Text(f"Stand-ins in {result.kernel}: {listed}.")
     if result.modes:
         yield Text(modes_of(name, result.modes))
     if result.overhead_ns:
@@ -278,34 +311,3 @@ def _knees(result: Result) -> str:
     if above.first_depth <= below.last_depth:
         return f"its knee moves from round to round, between {above.first_depth} and {below.last_depth + 1}"
     return "no knee reproduces from round to round"
-
-
-def provenance(result: Result) -> Iterator[str]:
-    """How the figures were obtained."""
-    cpu = cpu_name(result)
-    if result.emulated:
-        yield (
-            f"{result.kernel} ({result.release}) ran under emulation: its times say nothing about hardware. "
-            f"To time its code on this CPU, use `tcprof replay` with the same kernel and programs."
-        )
-    elif result.method == REPLAY:
-        yield f"Replayed on {cpu}, with {store_bypass(result.ssbd)}."
-    else:
-        yield f"Timed inside {result.release} on {cpu}, with {store_bypass(result.ssbd)}."
-    if result.shape == "loaded":
-        yield (
-            f"± is a 95% interval for the mean of {result.rounds} windows of time. The kernel bills the "
-            "whole chain to its entry program, and its figure includes some of the statistics' own cost."
-        )
-        return
-    if is_object(result) and result.ns_per_call:
-        yield (
-            "At each depth the next slot is empty, so a step between depths is a call and the next program's "
-            "work, less the work of falling through. It is not the cost of a call."
-        )
-    if result.cycles_source == "estimated" and not is_object(result):
-        yield "~ marks an estimate from the time and the measured core clock: no cycles were counted."
-    yield (
-        f"± is a 95% interval over {result.rounds} rounds. It is the spread of batch means, "
-        "not of single runs."
-    )

@@ -15,19 +15,19 @@ from tcprof_core.documents.trace import Trace
 _ROWS, _NAMED = 8, 3
 _LONGEST_TEXT = 46
 _LONGEST_HEADER = 20
-_LONGEST_PATH = 12
+_LONGEST_PATH, _LONGEST_ROUTE = 12, 8
 _TABLES: dict[str, Callable[[TraceCounts], Sequence[Counted]]] = {
-    "program, with its helpers": lambda each: each.programs,
-    "map": lambda each: each.maps,
-    "helper": lambda each: each.helpers,
-    "source line, with its helpers": lambda each: each.lines,
-    "function, without what it calls": lambda each: each.functions,
+    "program, with its helpers": lambda counted: counted.programs,
+    "map": lambda counted: counted.maps,
+    "helper": lambda counted: counted.helpers,
+    "source line, with its helpers": lambda counted: counted.lines,
+    "function, without what it calls": lambda counted: counted.functions,
 }
 
 
 def present(traces: Sequence[Trace], *, full: bool = False) -> Presentation:
-    """`full` lists every row of each table."""
-    results = [counts.count(each) for each in traces]
+    """Show traces. `full` lists every row of each table."""
+    results = [counts.count(trace) for trace in traces]
     steps = [changes.between(a, b) for a, b in itertools.pairwise(results)]
     return Presentation(
         lambda: {"results": results, "changes": steps, "warnings": warnings(traces)},
@@ -37,29 +37,33 @@ def present(traces: Sequence[Trace], *, full: bool = False) -> Presentation:
 
 
 def warnings(traces: Sequence[Trace]) -> list[str]:
-    return list(dict.fromkeys(each for a, b in itertools.pairwise(traces) for each in changes.doubts(a, b)))
+    return list(
+        dict.fromkeys(warning for a, b in itertools.pairwise(traces) for warning in changes.doubts(a, b))
+    )
 
 
 def headlines(results: Sequence[TraceCounts]) -> list[str]:
-    """From each to the next, unless they start in different programs."""
+    """Word the change from each trace to the next, unless they start in different programs."""
     pairs = itertools.pairwise(results)
     return [headline(changes.between(a, b)) for a, b in pairs if a.path[0] == b.path[0]]
 
 
 def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Block]:
-    yield from (Text(each, Tone.STRONG) for each in headlines(results))
-    names = [each.kernel for each in results]
-    for each, header in zip(results, _headers(names), strict=True):
-        yield from _summary(each, each.kernel if header == each.kernel else f"{header}, {each.kernel}")
+    yield from (Text(line, Tone.STRONG) for line in headlines(results))
+    names = [result.kernel for result in results]
+    for result, header in zip(results, _headers(names), strict=True):
+        yield from _summary(
+            result, result.kernel if header == result.kernel else f"{header}, {result.kernel}"
+        )
     tables = [
         _alone(results[0], title, full) if len(results) == 1 else _beside(results, title, full)
         for title in _TABLES
     ]
     yield from (table for table in tables if table.rows)
-    for note in dict.fromkeys(note for each in results for note in each.notes):
-        having = [each.kernel for each in results if note in each.notes]
+    for note in dict.fromkeys(note for result in results for note in result.notes):
+        having = [result.kernel for result in results if note in result.notes]
         yield Text(note if len(having) == len(results) else f"{', '.join(having)}: {note}", Tone.NOTE)
-    if not all(each.lines for each in results):
+    if not all(result.lines for result in results):
         yield Text("The object has no BTF, so there are no source lines. Compile it with -g.", Tone.NOTE)
     yield Text("Exact instructions per packet, which are not time: `tcprof replay` times a trace.", Tone.NOTE)
 
@@ -69,47 +73,55 @@ def number(value: float, *, signed: bool = False) -> str:
     return f"{value:{'+' if signed and value else ''},.{0 if value == int(value) else 1}f}"
 
 
-def headline(found: TraceChanges) -> str:
-    a, b = found.a_kernel, found.b_kernel
-    if not found.change:
-        total = f"A packet takes {number(found.a)} instructions in both {a} and {b}"
-        return f"{total}{', but not in the same functions' if found.functions else ''}."
-    direction = "more" if found.change > 0 else "fewer"
+def route(path: Sequence[str]) -> str:
+    """Write a path for a table, without the middle of a long one."""
+    return " → ".join(path if len(path) <= _LONGEST_ROUTE else [path[0], f"({len(path) - 2} more)", path[-1]])
+
+
+def headline(changed: TraceChanges) -> str:
+    a, b = changed.a_kernel, changed.b_kernel
+    if not changed.change:
+        total = f"A packet takes {number(changed.a)} instructions in both {a} and {b}"
+        return f"{total}{', but not in the same functions' if changed.functions else ''}."
+    direction = "more" if changed.change > 0 else "fewer"
     total = (
-        f"A packet takes {number(found.b)} instructions in {b}: {number(abs(found.change))} {direction} "
-        f"than in {a} ({found.change / found.a:+z.1%})."
+        f"A packet takes {number(changed.b)} instructions in {b}: {number(abs(changed.change))} {direction} "
+        f"than in {a} ({changed.change / changed.a:+z.1%})."
     )
-    kind, rows = _telling(found)
-    largest = ", ".join(f"{name} {number(change, signed=True)}" for name, change in rows[:_NAMED])
+    kind, rows = _telling(changed)
+    largest = ", ".join(
+        f"{name} {number(change, signed=True)} instructions" for name, change in rows[:_NAMED]
+    )
     rest = f", and {len(rows) - _NAMED} more" if rows[_NAMED:] else ""
     return f"{total} By {kind}: {largest}{rest}."
 
 
-def _telling(found: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
+def _telling(changed: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
     """The table that accounts for the change. Inlining in the kernel moves no map's or helper's count."""
     maps, helpers, functions = (
-        [(each.name, each.change) for each in rows] for rows in (found.maps, found.helpers, found.functions)
+        [(row.name, row.change) for row in rows]
+        for rows in (changed.maps, changed.helpers, changed.functions)
     )
-    if abs(sum(change for _, change in maps) - found.change) < abs(found.change) / 2:
+    if abs(sum(change for _, change in maps) - changed.change) < abs(changed.change) / 2:
         return "map", maps
     if not helpers:
         return "function", functions
-    if own := round(found.change - sum(change for _, change in helpers), 1):
+    if own := round(changed.change - sum(change for _, change in helpers), 1):
         helpers.append(("the programs' own code", own))
     return "helper", sorted(helpers, key=lambda row: -abs(row[1]))
 
 
-def difference(found: TraceChanges) -> Iterator[Block]:
-    yield Text(headline(found), Tone.STRONG)
-    names = found.a_kernel, found.b_kernel
-    yield from _changes("functions that changed", found.functions, names)
-    yield from _changes("lines that changed", found.lines, names)
+def difference(changed: TraceChanges) -> Iterator[Block]:
+    yield Text(headline(changed), Tone.STRONG)
+    names = changed.a_kernel, changed.b_kernel
+    yield from _changes("functions that changed", changed.functions, names)
+    yield from _changes("lines that changed", changed.lines, names)
 
 
-def growth(found: TraceChanges) -> Iterator[Block]:
-    """For a gate."""
-    for title, rows in ("functions that grew", found.functions), ("lines that grew", found.lines):
-        yield from _changes(title, [each for each in rows if each.change > 0], ("baseline", "now"))
+def growth(changed: TraceChanges) -> Iterator[Block]:
+    """Tabulate what grew, for a gate that failed."""
+    for title, rows in ("functions that grew", changed.functions), ("lines that grew", changed.lines):
+        yield from _changes(title, [row for row in rows if row.change > 0], ("baseline", "now"))
 
 
 def _changes(title: str, rows: Sequence[CountChange], sides: Sequence[str]) -> Iterator[Table]:
@@ -118,7 +130,7 @@ def _changes(title: str, rows: Sequence[CountChange], sides: Sequence[str]) -> I
 
 
 def _headers(names: Sequence[str]) -> Sequence[str]:
-    """Of the sides' columns: letters, where the names would leave the rows no room."""
+    """Head the sides' columns, with letters where the names would leave the rows no room."""
     is_long = 1 < len(names) <= len(string.ascii_uppercase) and max(map(len, names)) > _LONGEST_HEADER
     return list(string.ascii_uppercase[: len(names)]) if is_long else names
 
@@ -132,7 +144,7 @@ def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
         )
     else:
         yield _paths(result)
-    in_kernel = sum(each.in_kernel or 0 for each in result.programs)
+    in_kernel = sum(program.in_kernel or 0 for program in result.programs)
     mean = " per packet" if result.paths[1:] else ""
     yield Text(
         f"{number(result.instructions)} instructions{mean}: {number(result.instructions - in_kernel)} in BPF "
@@ -143,11 +155,11 @@ def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
 def _paths(result: TraceCounts) -> Table:
     rows = [
         [
-            " → ".join(each.path),
-            each.returned_name or str(each.returned),
-            *(str(each.packet), str(each.packets), f"{each.share:.1%}", number(each.instructions)),
+            " → ".join(taken.path),
+            taken.returned_name or str(taken.returned),
+            *(str(taken.packet), str(taken.packets), f"{taken.share:.1%}", number(taken.instructions)),
         ]
-        for each in result.paths
+        for taken in result.paths
     ]
     return Table(["path", "returned"], ["traced packet", "packets", "share", "instructions"], rows)
 
@@ -179,7 +191,7 @@ def _change(change: float) -> Words:
 
 
 def _shown(count: int, full: bool) -> int:
-    """The row that sums up the rest never stands for a single one."""
+    """How many rows to show. The row that sums up the rest never stands for a single one."""
     return count if full or count <= _ROWS + 1 else _ROWS
 
 
@@ -199,9 +211,9 @@ def _alone(result: TraceCounts, title: str, full: bool) -> Table:
 
 
 def _beside(results: Sequence[TraceCounts], title: str, full: bool) -> Table:
-    rows = changes.aligned([_TABLES[title](each) for each in results])
+    rows = changes.aligned([_TABLES[title](result) for result in results])
     rows.sort(key=lambda row: (min(row[1]) - max(row[1]), -row[1][-1], row[0].name))
-    return _columns(title, _headers([each.kernel for each in results]), rows, full=full)
+    return _columns(title, _headers([result.kernel for result in results]), rows, full=full)
 
 
 def _columns(
@@ -211,7 +223,7 @@ def _columns(
     *,
     full: bool,
 ) -> Table:
-    """Its change is from the first side to the last."""
+    """Tabulate sides beside each other, with the change from the first to the last."""
     shown = _shown(len(rows), full)
     cells: list[list[Words]] = [
         [_name(row), *(number(value) if value else "-" for value in values), _change(values[-1] - values[0])]

@@ -5,13 +5,17 @@ from enum import StrEnum
 
 import msgspec
 
-from tcprof_analyze.stats import modes, siblings
-from tcprof_analyze.stats.significance import ALPHA, Difference, difference, mann_whitney
+from tcprof_analyze.stats import modes, timings
+from tcprof_analyze.stats.significance import ALPHA, difference, mann_whitney
+from tcprof_analyze.stats.timings import Timings
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.documents.quantities import Quantity
+from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
+
+_ZERO = Estimate(0, 0, 0)
 
 
 class Outcome(StrEnum):
@@ -22,6 +26,7 @@ class Outcome(StrEnum):
     SAME = "no significant difference"
     DRIFT = "no significant difference: the machine's own drift could account for it"
     TESTS_DISAGREE = "no significant difference: the two tests disagree"
+    SIBLING = "no significant difference: it depends on whether the SMT sibling is busy"
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,10 +53,16 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     paired_p: float | None
     #: How much longer a fixed piece of work took during b than during a.
     drift: Estimate | None
-    #: `relative`, with its interval widened to whatever the drift could account for.
+    #: `relative`, with its interval widened to all that the drift or the rank test leaves possible.
+    #: The verdict is whether this holds zero, or where it is None, whether `difference` does.
     change: Estimate | None
     significant: bool
     verdict: Outcome
+
+    @property
+    def per(self) -> str:
+        """What a time is of: "call", "packet", or nothing where the label says it."""
+        return "call" if self.per_call else "packet" if self.shape == OBJECT else ""
 
 
 class Comparisons(msgspec.Struct, kw_only=True):
@@ -60,7 +71,7 @@ class Comparisons(msgspec.Struct, kw_only=True):
 
 
 def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool = False) -> Comparisons:
-    """Each quantity of `b` against its partner in `a`. Drift cannot come between `interleaved` rounds."""
+    """Compare each quantity of `b` with its partner in `a`. No drift comes between `interleaved` rounds."""
     # An interrupted run may have left a figure with one round.
     pairs = pair(*([each for each in side if len(each.samples) > 1] for side in (a, b)))
     paired = {id(each) for both in pairs for each in both}
@@ -73,7 +84,7 @@ def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool =
 
 
 def pair(a: Sequence[Quantity], b: Sequence[Quantity]) -> list[tuple[Quantity, Quantity]]:
-    """By label, and where both sides hold several kernels, by kernel too. Lone figures always pair."""
+    """Pair quantities by label, and by kernel if both sides hold several. Lone figures always pair."""
     by_kernel = all(len({each.kernel for each in side}) > 1 for side in (a, b))
     pairs = [
         (one, other)
@@ -99,22 +110,30 @@ def pair(a: Sequence[Quantity], b: Sequence[Quantity]) -> list[tuple[Quantity, Q
 def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Comparison:
     _check_alike(a, b)
     paired = interleaved and len(a.samples) == len(b.samples)
-    apart, rank_p = difference(a.samples, b.samples), mann_whitney(a.samples, b.samples)
-    measured = difference(a.samples, b.samples, paired=True) if paired else apart
-    verdict = _outcome(measured, None if paired else rank_p, a.higher_is_better)
-    if paired and a.reference_ns and b.reference_ns:
-        measured = siblings.paired_for_any_mix(measured, a.samples, b.samples, a.reference_ns, b.reference_ns)
-    change, drift = measured.relative, None
+    welch_p, rank_p = difference(a.samples, b.samples).p, mann_whitney(a.samples, b.samples)
+    measured = timings.change(_timings(a), _timings(b), paired=paired)
+    absolute, relative, change, drift = measured.absolute, measured.relative, measured.relative, None
+    objection = None
+    if absolute.includes_zero:
+        objection = Outcome.SIBLING if measured.p < ALPHA else Outcome.SAME
+    elif not paired and _rejects_nothing(rank_p):
+        objection = Outcome.TESTS_DISAGREE
     if not interleaved and a.reference_ns and b.reference_ns and same_cpu(a.machine, b.machine):
         drift = difference(a.reference_ns, b.reference_ns).relative
         # A busy machine slows a chain down, but by less than it does the reference loop.
         # So the true change lies between the measured one and the one in units of that loop.
         scaled = _in_loops(a, a.reference_ns), _in_loops(b, b.reference_ns)
         adjusted = difference(*scaled)
-        change = _envelope(change, adjusted.relative)
-        holds = _outcome(adjusted, mann_whitney(*scaled), a.higher_is_better) is verdict
-        if verdict in (Outcome.SLOWER, Outcome.FASTER) and not holds:
-            verdict = Outcome.DRIFT
+        change = change and adjusted.relative and change.spanning(adjusted.relative)
+        if absolute.spanning(adjusted.absolute).includes_zero or _rejects_nothing(mann_whitney(*scaled)):
+            objection = objection or Outcome.DRIFT
+    # An objection widens the interval that decides, so the verdict can be read from that interval alone.
+    if objection and change:
+        change = change.spanning(_ZERO)
+    elif objection:
+        absolute, relative = absolute.spanning(_ZERO), relative and relative.spanning(_ZERO)
+    significant = not (change or absolute).includes_zero
+    way = Outcome.FASTER if (absolute.value > 0) == a.higher_is_better else Outcome.SLOWER
     return Comparison(
         label=a.label if a.label == b.label else f"{a.label} / {b.label}",
         unit=a.unit,
@@ -128,15 +147,15 @@ def compare_one(a: Quantity, b: Quantity, *, interleaved: bool = False) -> Compa
         b=measured.b,
         a_modes=modes.find(a.samples) if a.unit == "ns" else [],
         b_modes=modes.find(b.samples) if b.unit == "ns" else [],
-        difference=measured.absolute,
-        relative=measured.relative,
-        welch_p=apart.p,
+        difference=absolute,
+        relative=relative,
+        welch_p=welch_p,
         mann_whitney_p=rank_p,
         paired_p=measured.p if paired else None,
         drift=drift,
         change=change,
-        significant=verdict in (Outcome.SLOWER, Outcome.FASTER),
-        verdict=verdict,
+        significant=significant,
+        verdict=way if significant else objection or Outcome.SAME,
     )
 
 
@@ -160,18 +179,13 @@ def _in_loops(quantity: Quantity, reference_ns: Sequence[float]) -> list[float]:
     return [value * ns if quantity.higher_is_better else value / ns for value, ns in pairs]
 
 
-def _envelope(measured: Estimate | None, adjusted: Estimate | None) -> Estimate | None:
-    if measured is None or adjusted is None:
-        return None
-    return Estimate(measured.value, min(measured.low, adjusted.low), max(measured.high, adjusted.high))
+def _timings(quantity: Quantity) -> Timings:
+    return Timings(quantity.samples, [quantity.reference_ns] if quantity.reference_ns else [])
 
 
-def _outcome(measured: Difference, rank_p: float | None, higher_is_better: bool) -> Outcome:
-    if not measured.significant:
-        return Outcome.SAME
-    if rank_p is not None and rank_p >= ALPHA:
-        return Outcome.TESTS_DISAGREE
-    return Outcome.FASTER if (measured.absolute.value > 0) == higher_is_better else Outcome.SLOWER
+def _rejects_nothing(rank_p: float | None) -> bool:
+    """Whether the rank test could run, and found no difference."""
+    return rank_p is not None and rank_p >= ALPHA
 
 
 def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:

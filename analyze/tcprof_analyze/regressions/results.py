@@ -31,13 +31,13 @@ def quantities(result: Comparable) -> list[Quantity]:
 
 
 def narrowed(result: Measurement, shapes: Sequence[str], depths: Sequence[int] | None) -> Measurement:
-    """As if only these had been timed. With none, all."""
+    """Keep only these shapes and depths of a result. Where none is named, keep all."""
     series = [each for each in result.series if not shapes or each.shape in shapes]
     return replace(result, series=[figures.at_depths(each, depths) if depths else each for each in series])
 
 
 def between(a: Comparable, b: Comparable) -> Comparisons:
-    """A time per call is taken over the depths that both sides timed, as `check` takes it."""
+    """Compare two results. A time per call is taken over the depths that both timed, as in `check`."""
     notes = []
     if isinstance(a, Measurement) and isinstance(b, Measurement):
         series = [each for each in (*a.series, *b.series) if len(each.rounds) > 1]
@@ -54,28 +54,28 @@ def between(a: Comparable, b: Comparable) -> Comparisons:
 
 
 def within(result: Comparable | None, spec: str) -> Comparisons:
-    """A result's other kernels against its first. Replays were interleaved, unless they were merged."""
-    found = quantities(result) if result else []
-    first = [each for each in found if each.kernel == found[0].kernel]
-    others = [each for each in found if each.kernel != found[0].kernel]
+    """Compare a result's other kernels with its first. Replays were interleaved, unless merged."""
+    held = quantities(result) if result else []
+    first = [each for each in held if each.kernel == held[0].kernel]
+    others = [each for each in held if each.kernel != held[0].kernel]
     if not others:
         raise BadInput(
             f"{spec} alone gives nothing to compare",
             "Name a second side, or a saved result of several kernels.",
         )
     merged = isinstance(result, Measurement) and MERGED in result.request
-    return comparison.compare(first, others, interleaved=found[0].method == REPLAY and not merged)
+    return comparison.compare(first, others, interleaved=held[0].method == REPLAY and not merged)
 
 
 def saving_per_call(report: Comparisons, shape: str | None) -> tuple[Estimate, str]:
     """What a call saves from one side to the other, and where that comes from."""
-    found = [each for each in report.comparisons if each.per_call and shape in (None, each.shape)]
-    if len(found) != 1:
+    per_call = [each for each in report.comparisons if each.per_call and shape in (None, each.shape)]
+    if len(per_call) != 1:
         raise BadInput(
-            f"the results give {len(found)} savings per call, not one",
+            f"the results give {len(per_call)} savings per call, not one",
             "Choose a shape with --shape, and give results of one kernel each, timed at two or more depths.",
         )
-    [one] = found
+    [one] = per_call
     if one.emulated:
         raise BadInput(
             "these results were timed under emulation", "Time the kernels' code with `tcprof replay`."

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from tcprof_core import estimates
+from tcprof_analyze.stats.timings import Loop, Timings
 from tcprof_core.estimates import Estimate
 
 Floats = NDArray[np.float64]
@@ -43,13 +43,13 @@ class Curve(msgspec.Struct, frozen=True, kw_only=True):
     regimes: list[Regime] = []
 
 
-def fit(rounds: Sequence[Mapping[int, float]]) -> Curve:
-    """The curve through each round's time by depth. Depth 0 takes no call, and is left out."""
-    depths = sorted(depth for depth in rounds[0] if depth and all(depth in each for each in rounds))
+def fit(rounds: Sequence[Mapping[int, float]], loop: Loop = ()) -> Curve:
+    """Fit the curve through each round's time by depth. Depth 0 takes no call, and is left out."""
+    depths = sorted(depth for depth in rounds[0] if depth and all(depth in times for times in rounds))
     if len(depths) < 2 * SHORTEST + 2 or len(rounds) < 3:
         return Curve(linear=None)
     x = np.array(depths, dtype=float)
-    curves = np.array([[each[depth] for depth in depths] for each in rounds])
+    curves = np.array([[times[depth] for depth in depths] for times in rounds])
     material = MATERIAL * float(np.ptp(curves.mean(axis=0)))
     if not material:
         return Curve(linear=True)
@@ -68,9 +68,12 @@ def fit(rounds: Sequence[Mapping[int, float]]) -> Curve:
         if _reproduces(x[start:end], curves[:, start:end], weights[start:end], depths[cut])
     ]
     if most_bend and not knees:
-        return Curve(linear=False, regimes=_moving_regimes(x, curves, own_cuts))
+        bent = {index: cut for index, cut in enumerate(own_cuts) if cut is not None}
+        below = {index: slice(0, cut) for index, cut in bent.items()}
+        above = {index: slice(cut, len(x)) for index, cut in bent.items()}
+        return Curve(linear=False, regimes=[_regime(x, curves, loop, spans) for spans in (below, above)])
     spans = [slice(start, end) for start, end in itertools.pairwise(edges)]
-    regimes = [_regime(x, [(curve, span) for curve in curves]) for span in spans]
+    regimes = [_regime(x, curves, loop, dict.fromkeys(range(len(curves)), span)) for span in spans]
     return Curve(linear=False, knees=knees, regimes=regimes)
 
 
@@ -133,18 +136,11 @@ def _reproduces(x: Floats, curves: Floats, w: Floats, depth: int) -> bool:
     return statistics.fmean(near) >= AGREEMENT
 
 
-def _moving_regimes(x: Floats, curves: Floats, cuts: Sequence[int | None]) -> list[Regime]:
-    bent = [(curve, cut) for curve, cut in zip(curves, cuts, strict=True) if cut is not None]
-    return [
-        _regime(x, [(curve, slice(0, cut)) for curve, cut in bent]),
-        _regime(x, [(curve, slice(cut, len(x))) for curve, cut in bent]),
-    ]
-
-
-def _regime(x: Floats, parts: Sequence[tuple[Floats, slice]]) -> Regime:
-    """The regime that takes this span of each round."""
+def _regime(x: Floats, curves: Floats, loop: Loop, spans: Mapping[int, slice]) -> Regime:
+    """The regime that takes a span of each of some rounds, which are given by their index."""
+    slopes = [_line(x[span], curves[index][span])[0] for index, span in spans.items()]
     return Regime(
-        min(int(x[span][0]) for _, span in parts),
-        max(int(x[span][-1]) for _, span in parts),
-        estimates.drifting_mean([_line(x[span], curve[span])[0] for curve, span in parts]),
+        min(int(x[span][0]) for span in spans.values()),
+        max(int(x[span][-1]) for span in spans.values()),
+        Timings(slopes, [[loop[index] for index in spans]] if loop else []).estimate(),
     )

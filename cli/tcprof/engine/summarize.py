@@ -38,7 +38,7 @@ def summarize(measurement: Measurement) -> list[Result]: ...
 @overload
 def summarize(measurement: Document) -> list[Any]: ...
 def summarize(measurement: Measurement | Document) -> list[Result] | list[Any]:
-    """The estimates of a result, as a list. What its entries are depends on the kind of result."""
+    """Summarize a result as a list, with the figures that its command gives under --json."""
     if type(measurement) not in _SUMMARIES:
         raise BadInput(
             f"a {type(measurement).__name__} is no result to summarize",

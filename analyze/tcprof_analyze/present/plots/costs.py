@@ -39,13 +39,21 @@ class _Panel:
 
 @styled
 def cost_by_depth(results: Sequence[Result], published: bool = False) -> Figure:
-    """A line for each result, with its 95% band."""
+    """Draw a line for each result, with its 95% band."""
     return _figure(_panels(results, published), [_draw_lines])
 
 
 @styled
 def overview(results: Sequence[Result], depth: int | None = None, published: bool = False) -> Figure:
-    """Those lines, and bars at one depth, by default the greatest, with retpoline on beside off."""
+    """Draw those lines, and bars at one depth, by default the greatest. A trace has only its bar."""
+    if all(result.paths for result in results):
+        figure, [axes] = new_figure(columns=1, rows=1)
+        grouped_bars(
+            axes, [result.kernel for result in results], {"replayed": [result.ns for result in results]}
+        )
+        axes.set_title(f"Cost of a packet on {label(cpu_name(results[0], short=True), 72)}")
+        axes.set_ylabel("ns, with 95% intervals")
+        return figure
     return _figure(_panels(results, published), [_draw_lines, _bars_at(results, depth)])
 
 
@@ -84,9 +92,9 @@ def _name(result: Result) -> str:
 
 def _group(result: Result, results: Sequence[Result]) -> str:
     """The kernel's name, or one for it and its twin: the same release, with retpolines the other way."""
-    alike = [each for each in results if (each.release, each.shape) == (result.release, result.shape)]
+    alike = [other for other in results if (other.release, other.shape) == (result.release, result.shape)]
     on, off = (
-        next((each.kernel for each in alike if each.retpoline is state), "") for state in (True, False)
+        next((other.kernel for other in alike if other.retpoline is state), "") for state in (True, False)
     )
     if result.host or not (on and off and result.release) or result.kernel not in (on, off):
         return _name(result)
@@ -146,7 +154,7 @@ def _draw_lines(axes: Axes, panel: _Panel) -> None:
 
 
 def _bars_at(results: Sequence[Result], depth: int | None) -> Callable[[Axes, _Panel], None]:
-    timed = {each.depth for result in results for each in result.depths}
+    timed = {run.depth for result in results for run in result.depths}
     chosen = max(timed) if depth is None else depth
     if chosen not in timed:
         raise BadInput(
@@ -162,7 +170,7 @@ def _bars_at(results: Sequence[Result], depth: int | None) -> Callable[[Axes, _P
                 group += "'"
             cells[group, line.retpoline] = line.ns.get(chosen)
         groups = list(dict.fromkeys(group for group, _ in cells))
-        states = [state for state in _RETPOLINE if any(each is state for _, each in cells)]
+        states = [state for state in _RETPOLINE if any(retpoline is state for _, retpoline in cells)]
         bars = {_RETPOLINE[state]: [cells.get((group, state)) for group in groups] for state in states}
         grouped_bars(axes, groups, bars)
         axes.set_title(f"Cost of a run of {chosen} {panel.unit}", pad=18)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tcprof_analyze.calls import summary
 from tcprof_analyze.explanation.findings import Explanation, explain
-from tcprof_analyze.present import explanation
+from tcprof_analyze.present import conclusion, explanation, measurement
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
@@ -20,10 +20,11 @@ from tcprof_analyze.present.blocks import (
 )
 from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
-from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, packets, traces
+from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, traces
 from tcprof_analyze.present.report.folder import Results
 from tcprof_analyze.traces import changes
 from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
@@ -34,20 +35,25 @@ from tcprof_jit.verify.verdict import verify
 
 def compose(results: Results) -> Report:
     asked = results.investigation
-    of_calls = Results([each for each in results.documents if not packets.is_of_packets(each)])
-    runs = [summary.summarize_all(each) for each in of_calls.all(Measurement)]
-    explanations = [explain(each) for each in of_calls.all(Experiment)]
+    runs = [(run, timed) for run in results.all(Measurement) if (timed := summary.summarize_all(run))]
+    of_traces = [(run, timed) for run, timed in runs if timed[0].paths]
+    of_chains = [(run, timed) for run, timed in runs if not timed[0].paths]
+    explanations = list(map(explain, results.all(Experiment)))
+    packets = [explained for explained in explanations if explained.packets]
+    chains = [explained for explained in explanations if not explained.packets]
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
     traced = changes.named_apart(results.all(Trace))
-    sampled = "Flame graphs of time" if all(each.exact_instructions for each in profiles) else "Flame graphs"
+    sampled = (
+        "Flame graphs of time" if all(profile.exact_instructions for profile in profiles) else "Flame graphs"
+    )
     sections = [
-        packets.times(results),
+        *costs.sections(of_traces, packets),
         *traces.sections(traced),
-        packets.causes(results),
-        *costs.sections(of_calls.all(Measurement)),
-        Section("JIT code", [block for each in diffs for block in code.blocks(*each)]),
-        Section("Experiments", list(_experiments(explanations))),
+        Section("Where the time goes", list(_experiments(packets))),
+        *costs.sections(of_chains, chains),
+        Section("JIT code", [block for pair, shape in diffs for block in code.blocks(pair, shape)]),
+        Section("Experiments", list(_experiments(chains))),
         Section(sampled, list(flames.blocks(profiles)) if profiles else [], in_summary=False),
         *benchmarks.sections(results),
         Section("Method and machine", list(method.blocks(results))),
@@ -56,10 +62,10 @@ def compose(results: Results) -> Report:
     finding, *also = (
         _broken(results)
         or [
-            *packets.headlines(results),
+            *_packet_times(of_traces, packets),
             *traces.findings(traced),
-            *packets.findings(results),
-            *_findings(explanations, diffs, runs),
+            *filter(None, map(conclusion.packet_causes, packets)),
+            *_findings(chains, diffs, [timed for _, timed in of_chains]),
             *benchmarks.findings(results),
         ]
         or [f"This report holds: {'; '.join(section.title for section in sections)}."]
@@ -90,11 +96,9 @@ def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Pres
 
 
 def _broken(results: Results) -> list[str]:
-    """These take the place of all other findings, which would call broken code fast."""
-    timed = [
-        each.recording(kernel, kernel) for each in results.all(Measurement) for kernel in each.recordings
-    ]
-    recordings = {each.name: each for each in (*timed, *results.all(Recording))}
+    """Name the broken kernels. That takes the place of all other findings, which would call broken code fast."""
+    timed = [run.recording(kernel, kernel) for run in results.all(Measurement) for kernel in run.recordings]
+    recordings = {recording.name: recording for recording in (*timed, *results.all(Recording))}
     return [
         f"{name} is broken, so no figure of it counts: {'; '.join(f'{f.name}: {f.found}' for f in faults)}."
         for name, recording in recordings.items()
@@ -103,15 +107,31 @@ def _broken(results: Results) -> list[str]:
 
 
 def _experiments(explanations: Sequence[Explanation]) -> Iterator[Block]:
-    for each in explanations:
-        yield Heading(f"{each.a.kernel} against {each.b.kernel}")
-        yield from explanation.present(each).on_page()
+    for explained in explanations:
+        yield Heading(" against ".join(dict.fromkeys((explained.a.kernel, explained.b.kernel))))
+        yield from explanation.present(explained).on_page()
+
+
+def _packet_times(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> Iterator[str]:
+    """Word each packet's time once: from its experiment, unless a replay timed more."""
+    whole = [timed for _, timed in runs if not all(costs.explained(result, explanations) for result in timed)]
+    for results in whole:
+        times = " and ".join(f"{with_margin(result.ns)} ns on {result.kernel}" for result in results)
+        changed = [measurement.change_sentence(result.change) for result in results if result.change]
+        cpu = cpu_name(results[0], short=True)
+        yield " ".join(
+            [f"A packet takes {times}, replayed on {cpu}.", *(changed if len(changed) == 1 else ())]
+        )
+    said = {result.kernel for results in whole for result in results}
+    yield from (
+        conclusion.headline(explained) for explained in explanations if explained.b.kernel not in said
+    )
 
 
 def _diffs(recordings: Sequence[Recording], shape: str | None) -> Iterator[tuple[Diff, ShapeDiff]]:
     for a, b in itertools.pairwise(recordings):
-        found = diff(a, b, shape=shape)
-        yield found, found.shapes[shape or next(iter(found.shapes))]
+        pair = diff(a, b, shape=shape)
+        yield pair, pair.shapes[shape or next(iter(pair.shapes))]
 
 
 def _findings(
@@ -119,22 +139,28 @@ def _findings(
     diffs: Sequence[tuple[Diff, ShapeDiff]],
     runs: Sequence[Sequence[summary.Result]],
 ) -> list[str]:
-    """The largest regression comes first, then any other change, then what could not be explained."""
-    timed = sorted((each for each in explanations if each.costs), key=_importance, reverse=True)
-    explained = {(each.a.kernel, each.b.kernel) for each in timed}
-    findings = [explanation.headline(each) for each in timed]
-    findings += [_from_code(*each) for each in diffs if (each[0].a.name, each[0].b.name) not in explained]
+    """Word the findings on chains: the largest regression, other changes, then what is unexplained."""
+    timed = sorted((judged for judged in explanations if judged.costs), key=_importance, reverse=True)
+    explained = {(judged.a.kernel, judged.b.kernel) for judged in timed}
+    findings = [conclusion.headline(judged) for judged in timed]
+    findings += [
+        _from_code(pair, shape) for pair, shape in diffs if (pair.a.name, pair.b.name) not in explained
+    ]
     if not timed:
         findings += [_from_times(results) for results in runs if results]
     return findings
 
 
-def _importance(each: Explanation) -> tuple[bool, bool, float]:
-    return each.slower == "b", each.slower is not None, abs(each.costs.gap_ns.value) if each.costs else 0
+def _importance(explained: Explanation) -> tuple[bool, bool, float]:
+    return (
+        explained.slower == "b",
+        explained.slower is not None,
+        abs(explained.costs.gap_ns.value) if explained.costs else 0,
+    )
 
 
-def _from_code(found: Diff, shape: ShapeDiff) -> str:
-    a, b = found.a.name, found.b.name
+def _from_code(pair: Diff, shape: ShapeDiff) -> str:
+    a, b = pair.a.name, pair.b.name
     for name, side in ((a, shape.a), (b, shape.b)):
         if side.rejected is not None:
             return f"{name} cannot load the {shape.name} shape. Its verifier says: {side.rejected}."
@@ -154,8 +180,9 @@ def _from_times(results: Sequence[summary.Result]) -> str:
 def _figure(result: summary.Result) -> str:
     # In the user's programs a further call brings a program's work too, so the slope is no call's cost.
     per_call = None if result.shape in OWN_PROGRAMS else result.ns_per_call
+    per = "call" if per_call else "packet" if result.ns_per_packet else "run"
     how = "by replay of" if result.method == REPLAY else "inside"
     return (
         f"{with_margin(per_call or result.ns_per_run)} {'emulated ns' if result.emulated else 'ns'} "
-        f"{'a call' if per_call else 'a run'} {how} {result.kernel} ({result.shape})"
+        f"a {per} {how} {result.kernel} ({result.shape})"
     )

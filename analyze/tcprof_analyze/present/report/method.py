@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 
 from tcprof_analyze.present.blocks import Block, Code, Table, Text
-from tcprof_analyze.present.report import packets
 from tcprof_analyze.present.report.folder import Results
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
@@ -23,8 +22,12 @@ _CHAIN = (
 _SLOPE = (
     "The cost of a call is the slope of a run's time against the number of calls in it. Depths are timed in "
     "short batches, in random order, on one CPU, and each batch's return value is checked. Intervals are "
-    "over rounds, each with a new placement of the code. Each table comes from a run of its own, and a "
-    "machine's speed can drift between runs, so compare figures within a table."
+    "over rounds, each with a new placement of the code."
+)
+_TRACES = (
+    "A trace is every instruction of one test run in an emulated guest, with the memory that it touched. Its "
+    "replay runs those bytes natively and in user mode, helpers and maps included, with a new process and a "
+    "new placement of the BPF programs in each round."
 )
 _REPLAY = (
     "A replay runs the bytes that a kernel's JIT emitted, natively and in user mode. It cannot see effects "
@@ -38,29 +41,28 @@ _EXPERIMENTS = (
 
 
 def blocks(results: Results) -> Iterator[Block]:
-    series = [each for measurement in results.all(Measurement) for each in measurement.series]
-    experiments = [each for each in results.all(Experiment) if each.trials]
-    of_calls = [each for each in series if not each.traced]
-    if len(of_calls) < len(series) or any(each.packets for each in experiments):
-        yield Text(packets.METHOD)
-    if of_calls or any(not each.packets for each in experiments):
-        of_chain = all(each.shape not in OWN_PROGRAMS for each in series) and all(
-            each.shape not in OWN_PROGRAMS for each in experiments
-        )
-        yield Text(f"{_CHAIN} {_SLOPE}" if of_chain else _SLOPE)
-    if any(not each.packets for each in experiments) or any(each.method == REPLAY for each in of_calls):
+    series = [timed for measurement in results.all(Measurement) for timed in measurement.series]
+    experiments = [experiment for experiment in results.all(Experiment) if experiment.trials]
+    untraced = [timed for timed in series if not timed.traced]
+    on_chains = [experiment for experiment in experiments if not experiment.packets]
+    if len(untraced) < len(series) or len(on_chains) < len(experiments):
+        yield Text(_TRACES)
+    if untraced or on_chains:
+        shapes = {timed.shape for timed in series} | {experiment.shape for experiment in experiments}
+        yield Text(f"{_CHAIN} {_SLOPE}" if shapes.isdisjoint(OWN_PROGRAMS) else _SLOPE)
+    if on_chains or any(timed.method == REPLAY for timed in untraced):
         yield Text(_REPLAY)
-    if any(suspect.trials for each in experiments for suspect in each.suspects):
+    if any(suspect.trials for experiment in experiments for suspect in experiment.suspects):
         yield Text(_EXPERIMENTS)
 
-    kernels = [[each.name, summary.origin(each), " ".join(_build(each))] for each in results.all(Recording)]
+    kernels = [[code.name, summary.origin(code), " ".join(_build(code))] for code in results.all(Recording)]
     if kernels:
         yield Table(["kernel", "release", "build and mitigations"], [], kernels)
-    machines = [each.machine for each in series] + [each.machine for each in experiments]
-    machines += [each.machine for each in results.all(Profile) if each.machine]
-    machines += [case.machine for each in results.all(RulesetsResult) for case in each.cases]
-    machines += [run.machine for each in results.all(XdpResult) for run in each.runs]
-    machines += [run.machine for each in results.all(EgressResult) for run in each.runs]
+    machines = [timed.machine for timed in series] + [experiment.machine for experiment in experiments]
+    machines += [saved.machine for saved in results.all(Profile) if saved.machine]
+    machines += [case.machine for saved in results.all(RulesetsResult) for case in saved.cases]
+    machines += [run.machine for saved in results.all(XdpResult) for run in saved.runs]
+    machines += [run.machine for saved in results.all(EgressResult) for run in saved.runs]
     yield from (Text(line) for line in dict.fromkeys(map(_machine, machines)))
     if asked := results.investigation:
         yield Code(

@@ -1,0 +1,149 @@
+"""The answer of `explain` in a few plain sentences, for chains and for packets."""
+
+from collections.abc import Sequence
+
+from tcprof_analyze.explanation.effects import hides_a_gap
+from tcprof_analyze.explanation.findings import EditOutcome, Explanation, Finding
+from tcprof_analyze.explanation.reasons import Reason, is_most
+from tcprof_analyze.present.numbers import share_range, time_change, with_margin
+from tcprof_core.documents.facts import cpu_name
+from tcprof_core.documents.recording import OWN_PROGRAMS
+from tcprof_core.estimates import Estimate
+
+#: A control that recovers more of the gap weakens the claim, so the conclusion names it.
+_NOTABLE_CONTROL = 0.1
+_MOST_NAMED = 3
+#: A part of a packet is named only if it surely changed by more than this.
+_NOTABLE_PART_NS = 0.5
+
+
+def conclusion(explanation: Explanation) -> str:
+    """Say how large the gap is, and what causes it."""
+    if len(explanation.packets) == 1:
+        [packet] = explanation.packets
+        size = f"A packet takes {with_margin(packet.ns)} ns on {packet.kernel}."
+        return f"{size} {packet_causes(explanation)}".rstrip()
+    causes = packet_causes(explanation) if explanation.packets else _chain_causes(explanation)
+    return f"{_gap(explanation)} {causes}".rstrip()
+
+
+def headline(explanation: Explanation) -> str:
+    """Word the top of a report, which has no table beside it to give both costs."""
+    costs, cpu = explanation.costs, cpu_name(explanation, short=True)
+    if explanation.packets:
+        times = " and ".join(
+            f"{with_margin(packet.ns)} ns on {packet.kernel}" for packet in explanation.packets
+        )
+        gap = _gap(explanation) if len(explanation.packets) > 1 else ""
+        return f"A packet takes {times}, replayed on {cpu}. {gap}".rstrip()
+    if not (costs and explanation.slower and explanation.findings):
+        return conclusion(explanation)
+    sides = [(explanation.a.kernel, costs.a_ns), (explanation.b.kernel, costs.b_ns)]
+    (faster, less), (slower, more) = sides if explanation.slower == "b" else sides[::-1]
+    named = explanation.findings[0].instructions
+    where = f" (`{'; '.join(named)}`)" if 0 < len(named) <= _MOST_NAMED else ""
+    what = (
+        "A tail call, with the work of the program that it reaches,"
+        if explanation.shape in OWN_PROGRAMS
+        else f"A tail call ({explanation.shape} shape)"
+    )
+    return (
+        f"{what} costs {with_margin(more)} ns with {slower}'s code and "
+        f"{with_margin(less)} ns with {faster}'s, both replayed on {cpu}. "
+        + _cause(explanation.findings, costs.gap_ns, where)
+    )
+
+
+def _gap(explanation: Explanation) -> str:
+    a, b, costs, per = explanation.a.kernel, explanation.b.kernel, explanation.costs, explanation.per
+    if costs is None:
+        return (
+            f"The code of {a} and {b} cannot be replayed, so nothing was timed and its suspects are untested."
+        )
+    if explanation.slower:
+        # A call can cost next to nothing, and a change is then thousands of percent.
+        relative = costs.relative if per == "packet" else None
+        return f"{time_change(a, b, costs.change_ns, relative, per)}."
+    same = " They run the same instructions." if explanation.same_instructions else ""
+    size = f"({with_margin(costs.change_ns, sign=True)} ns a {per})"
+    if hides_a_gap(costs):
+        return f"The timings are too noisy to tell whether {a} and {b} differ {size}: raise --budget.{same}"
+    differ = "do not differ measurably" if costs.change_ns.includes_zero else "differ too little to matter"
+    return f"There is nothing to explain: {a} and {b} {differ} {size}.{same}"
+
+
+def _chain_causes(explanation: Explanation) -> str:
+    if not (explanation.costs and explanation.slower):
+        return ""
+    if explanation.findings:
+        return _cause(explanation.findings, explanation.costs.gap_ns)
+    if explanation.same_instructions:
+        return "That is unexplained: they run the same instructions, and differ only in layout."
+    if any(finding.reason is Reason.TOO_NOISY for finding in explanation.untested):
+        return "The timings are too noisy to say why: raise --budget."
+    if explanation.unexplained and explanation.unexplained.without:
+        return "No suspect accounts for it alone, but the edits recover some of it when made together."
+    return "That is unexplained: no suspect that could be tested accounts for it."
+
+
+def _cause(findings: Sequence[Finding], gap: Estimate, where: str = "") -> str:
+    first, *others = findings
+    if is_most(first.recovered_share):
+        also = f" Also found: {' and '.join(finding.hazard for finding in others)}." if others else ""
+        after = f"once {first.after} is gone, " if first.after else ""
+        recovers = f"removing it recovers {share_range(first.recovered_share)} of the gap"
+        return f"The cause is {first.hazard}{where}: {after}{recovers}{_against(first, gap)}.{also}"
+    parts = [
+        f"{finding.hazard}{where if finding is first else ''} "
+        f"accounts for {share_range(finding.recovered_share)}"
+        f"{f' once {finding.after} is gone' if finding.after else ''}{_against(finding, gap)}"
+        for finding in findings
+    ]
+    lead = "The gap has several parts" if others else "Only a part of the gap is explained"
+    return f"{lead}: {'; '.join(parts)}."
+
+
+def _against(finding: Finding, gap: Estimate) -> str:
+    control = finding.control_ns
+    notable = control and control.low > _NOTABLE_CONTROL * gap.value
+    return f", against {control.value / gap.value:.0%} for its control" if control and notable else ""
+
+
+def packet_causes(explanation: Explanation) -> str:
+    """Say where the time of traced packets changed, and what their tail calls cost."""
+    sentences = [_largest_parts(explanation), _tail_calls(explanation)]
+    if explanation.costs and explanation.findings:
+        sentences.append(_cause(explanation.findings, explanation.costs.gap_ns))
+    return " ".join(filter(None, sentences))
+
+
+def _largest_parts(explanation: Explanation) -> str:
+    """Name the parts that changed as the whole packet did, each as b minus a."""
+    way = 1 if explanation.slower == "b" else -1
+    named = [
+        f"{part.name} ({part.change_ns.value:+.0f} ns)"
+        for part in explanation.parts
+        if explanation.slower and part.change_ns and part.change_ns.scaled(way).low > _NOTABLE_PART_NS
+    ]
+    sides = f"{explanation.a.kernel} to {explanation.b.kernel}"
+    return f"From {sides}, the time changed most in {', '.join(named[:_MOST_NAMED])}." if named else ""
+
+
+def _tail_calls(explanation: Explanation) -> str:
+    costs = [
+        f"{cost} on {packet.kernel}"
+        for packet in explanation.packets
+        if packet.tail_calls and (cost := _cost(packet.tail_calls))
+    ]
+    part = explanation.tail_calls_gap_ns
+    of_gap = f". They account for {with_margin(part)} ns of the gap" if part and part.low > 0 else ""
+    return f"Beyond plain jumps, the tail calls cost {' and '.join(costs)}{of_gap}." if costs else ""
+
+
+def _cost(edit: Finding) -> str:
+    if not (edit.recovered_ns and edit.beyond_control_ns):
+        return ""
+    if edit.verdict is not EditOutcome.COSTS:
+        return f"at most {max(edit.recovered_ns.high, edit.beyond_control_ns.high, 0):.1f} ns"
+    share = f" ({edit.recovered_share.value:.1%} of a packet)" if edit.recovered_share else ""
+    return f"{with_margin(edit.recovered_ns)} ns{share}"
