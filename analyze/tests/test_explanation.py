@@ -167,7 +167,8 @@ def test_findings_are_ranked_whichever_side_is_slower():
         0.1,
     )
     assert re.search(
-        r"than B. The gap has several parts: retpoline accounts for 70% .*; fence accounts for 20% ",
+        r"^B is 9.99.* ns a call faster than A. The gap has several parts: "
+        r"retpoline accounts for 70% .*; fence accounts for 20% ",
         explanation_text.conclusion(result),
     )
 

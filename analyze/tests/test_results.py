@@ -118,7 +118,11 @@ def test_the_noise_of_one_machine_gets_one_warning_of_each_kind():
     noisy, interrupted = dict.fromkeys(
         w for r in summarize_all(Measurement(series=replays)) for w in r.warnings
     )
-    assert "So are b, direct; c, direct." in noisy and "24 of 60 batches" in interrupted
+    assert noisy == (
+        "The timing of a (direct) is noisy: its 3 rounds range from 4 to 6 ns a call. So is that of "
+        "b (direct) and of c (direct). Raise --budget, or choose an idle CPU with --cpu-id."
+    )
+    assert "24 of 60 batches" in interrupted
 
 
 def test_the_clock_of_one_machine_gets_one_warning():

@@ -61,7 +61,7 @@ def governor_warnings(facts: KernelFacts) -> list[str]:
 
 
 def _unavailable_counters(series: Series) -> Iterator[str]:
-    batches = [batch for each in series.rounds for batch in (*each.batches, *each.instrumented)]
+    batches = [batch for sample in series.rounds for batch in (*sample.batches, *sample.instrumented)]
     opened = dict.fromkeys(name for batch in batches for name in batch.counters)
     if dead := [name for name in opened if not any(name in batch.counts() for batch in batches)]:
         yield (
@@ -77,7 +77,7 @@ def _unavailable_counters(series: Series) -> Iterator[str]:
 
 def _together(series: Series, beside: Sequence[Series]) -> Sequence[Series]:
     """The series that were timed on the same machine as this one. They share one warning."""
-    return [each for each in beside if _timed_on(each) == _timed_on(series)] or [series]
+    return [other for other in beside if _timed_on(other) == _timed_on(series)] or [series]
 
 
 def _is_noisy(series: Series) -> bool:
@@ -104,9 +104,9 @@ def _noise(series: Series, beside: Sequence[Series]) -> Iterator[str]:
 
 
 def _interruptions(series: Series, beside: Sequence[Series]) -> Iterator[str]:
-    rounds = [each for other in _together(series, beside) for each in other.rounds]
-    discarded = sum(each.discarded for each in rounds)
-    tried = discarded + sum(len(each.batches) + len(each.instrumented) for each in rounds)
+    rounds = [sample for other in _together(series, beside) for sample in other.rounds]
+    discarded = sum(sample.discarded for sample in rounds)
+    tried = discarded + sum(len(sample.batches) + len(sample.instrumented) for sample in rounds)
     if discarded > INTERRUPTED * tried:
         yield (
             f"{_timed_on(series)}: {discarded} of {tried} batches were interrupted and redone, so other work "
@@ -120,7 +120,7 @@ def _timed_on(series: Series) -> str:
 
 def _clock(series: Series, beside: Sequence[Series]) -> Iterator[str]:
     together = _together(series, beside)
-    clocks = sorted(each.clock_ghz for other in together for each in other.rounds if each.clock_ghz)
+    clocks = sorted(sample.clock_ghz for other in together for sample in other.rounds if sample.clock_ghz)
     # Among hundreds of readings, a few are always disturbed.
     stray = len(clocks) // 20
     clocks = clocks[stray : len(clocks) - stray]

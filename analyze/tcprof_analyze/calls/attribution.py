@@ -59,7 +59,7 @@ class CodeMap:
         self._placed, self._executed = placed, executed or {}
         self._functions: list[_SampledFunction] = []
         own = [name for name in image.programs if programs is None or name in programs]
-        for listing in (each for name in own for each in image.functions(name)):
+        for listing in (function for name in own for function in image.functions(name)):
             addresses = [] if listing.address is None else [listing.address]
             self._add(listing.name, BPF_PREFIX + listing.name, addresses, listing.lines)
         # In a kernel, the return thunk is every function's. In a replay it is the chain's alone.
@@ -95,7 +95,9 @@ class CodeMap:
             )
 
     def hit(self, frame: Frame) -> Hit:
-        position = bisect.bisect_right(self._functions, frame.address, key=lambda each: each.addresses.start)
+        position = bisect.bisect_right(
+            self._functions, frame.address, key=lambda function: function.addresses.start
+        )
         if position and frame.address in (function := self._functions[position - 1]).addresses:
             within = bisect.bisect_right(function.offsets, frame.address - function.addresses.start) - 1
             location = self.locations[function.first + within]
@@ -155,20 +157,20 @@ def add_samples(
 
 
 def _charged(landed: Iterable[_AlikeSamples], before: Predecessors) -> Iterator[_AlikeSamples]:
-    for each in landed:
-        if not each.frames or events.is_precise(each.event):
-            yield each
+    for alike in landed:
+        if not alike.frames or events.is_precise(alike.event):
+            yield alike
             continue
-        for address, count in before.charge(each.frames[0].address, each.samples).items():
-            frames = [each.frames[0]._replace(address=address), *each.frames[1:]]
-            yield each._replace(frames=frames, weight=each.weight * count / each.samples, samples=count)
+        for address, count in before.charge(alike.frames[0].address, alike.samples).items():
+            frames = [alike.frames[0]._replace(address=address), *alike.frames[1:]]
+            yield alike._replace(frames=frames, weight=alike.weight * count / alike.samples, samples=count)
 
 
-def _count(profile: Profile, found: Iterable[_AlikeSamples], code: CodeMap | None) -> None:
+def _count(profile: Profile, groups: Iterable[_AlikeSamples], code: CodeMap | None) -> None:
     hit_of = functools.cache(code.hit if code else plain_hit)
     stacks: dict[tuple[str, ...], Stack] = {}
     profile.empty = profile.unresolved = shared_thunk = 0
-    for printed, command, sampled, weight, count in found:
+    for printed, command, sampled, weight, count in groups:
         # A hybrid CPU has a cycles event for each kind of core.
         event, hits = events.base_name(printed), list(map(hit_of, sampled))
         if profile.method == "watch" and not any(

@@ -62,7 +62,7 @@ def quantity(series: Series) -> Quantity:
         conditions.append(("SSBD", "on" if series.ssbd else "off"))
     if series.method != REPLAY:
         conditions += [(name, value) for name, value in series.machine.sysctls.items() if name in _SYSCTLS]
-    reference = [each.control_ns for each in series.rounds if each.control_ns]
+    reference = [sample.control_ns for sample in series.rounds if sample.control_ns]
     return Quantity(
         kernel=series.kernel,
         label=f"{series.shape}, per {'call' if per_call else 'run'}",
@@ -79,7 +79,7 @@ def quantity(series: Series) -> Quantity:
 
 def common_depths(series: Sequence[Series], among: Collection[int] | None = None) -> list[int]:
     """The depths that all series timed. The curve is no line, so slopes over others do not compare."""
-    timed = [set(each.curves()[0]) for each in series] + ([set(among)] if among else [])
+    timed = [set(one.curves()[0]) for one in series] + ([set(among)] if among else [])
     return sorted(set.intersection(*timed)) if timed else []
 
 
@@ -91,8 +91,8 @@ def at_depths(series: Series, depths: Collection[int]) -> Series:
             "Time both sides at the same --depths.",
         )
     rounds = [
-        replace(each, batches=[batch for batch in each.batches if batch.depth in depths])
-        for each in series.rounds
+        replace(sample, batches=[batch for batch in sample.batches if batch.depth in depths])
+        for sample in series.rounds
     ]
     return replace(series, rounds=rounds)
 

@@ -54,8 +54,8 @@ def parse_rate(text: str) -> float:
 def _parse(text: str, units: dict[str, float], what: str, examples: str) -> float:
     # One comma could be a decimal one. Two or more can only group thousands.
     plain = text.replace(",", "") if _GROUPED.match(text) else text
-    found = _NUMBER.fullmatch(plain.casefold().replace("_", ""))
-    value = float(found[1]) * units[found[2]] if found and found[2] in units else math.inf
+    match = _NUMBER.fullmatch(plain.casefold().replace("_", ""))
+    value = float(match[1]) * units[match[2]] if match and match[2] in units else math.inf
     if abs(value) >= _LARGEST:
         raise BadInput(f"{text!r} is not {what}", f"Write it as {examples}.")
     return value

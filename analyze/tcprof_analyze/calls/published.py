@@ -27,16 +27,16 @@ class PublishedCurve:
 
 def curves() -> list[PublishedCurve]:
     """Oldest kernel first, with retpolines and then without."""
-    found: dict[tuple[str, bool], dict[int, float]] = {}
+    times: dict[tuple[str, bool], dict[int, float]] = {}
     with _DATA.open(newline="") as stream:
         for row in csv.DictReader(stream):
-            curve = found.setdefault((row["kernel"], row["retpoline"] == "on"), {})
+            curve = times.setdefault((row["kernel"], row["retpoline"] == "on"), {})
             curve[int(row["tail_calls"])] = float(row["mean_ns"])
-    return [PublishedCurve(kernel, retpoline, ns) for (kernel, retpoline), ns in found.items()]
+    return [PublishedCurve(kernel, retpoline, ns) for (kernel, retpoline), ns in times.items()]
 
 
 def curve_of(release: str, retpoline: bool | None) -> PublishedCurve | None:
     """The curve of the series that a release such as 5.10.7 belongs to, if there is one."""
     series = re.match(r"\d+\.\d+", release)
     wanted = series and (f"v{series[0]}", retpoline)
-    return next((each for each in curves() if (each.kernel, each.retpoline) == wanted), None)
+    return next((curve for curve in curves() if (curve.kernel, curve.retpoline) == wanted), None)

@@ -28,4 +28,4 @@ def by_program(profile: Profile, programs: Sequence[str]) -> list[TimeShare]:
         )
         for name, parts in rows.items()
     ]
-    return sorted(shares, key=lambda each: -each.share)
+    return sorted(shares, key=lambda program: -program.share)

@@ -126,7 +126,7 @@ def _largest_parts(explanation: Explanation) -> str:
         if explanation.slower and part.change_ns and part.change_ns.scaled(way).low > _NOTABLE_PART_NS
     ]
     sides = f"{explanation.a.kernel} to {explanation.b.kernel}"
-    return f"From {sides}, the time changed most in {', '.join(named[:_MOST_NAMED])}." if named else ""
+    return f"From {sides}, the largest changes are in {', '.join(named[:_MOST_NAMED])}." if named else ""
 
 
 def _tail_calls(explanation: Explanation) -> str:

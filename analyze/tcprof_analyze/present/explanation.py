@@ -222,7 +222,8 @@ def remainder(explanation: Explanation) -> str:
     )
     if left.ns.high < 0:
         return f"Unexplained: nothing. With {edits} removed, the gap is reversed: {with_margin(left.ns)} ns."
-    return f"Unexplained: {with_margin(left.ns)} ns, or {share_range(left.share)} of the gap, with {edits} removed."
+    size = f"{with_margin(left.ns)} ns, or {share_range(left.share)} of the gap"
+    return f"Unexplained: {size}, with {edits} removed."
 
 
 def provenance(explanation: Explanation) -> Iterator[str]:

@@ -54,14 +54,14 @@ def blocks(profiles: Sequence[Profile], *, merge_links: bool, annotated: bool) -
 def _warnings(profiles: Sequence[Profile], *, annotated: bool, by_ipc: bool) -> Iterator[str]:
     for profile in profiles:
         whose = f"{profile.kernel}: " if len(profiles) > 1 else ""
-        yield from (whose + doubt for doubt in stacks.doubts(profile))
+        yield from (whose + warning for warning in stacks.doubts(profile))
         if by_ipc and not costs.counter_events(profile):
             needs = "cycles and instructions, with periods"
             yield f"{profile.kernel} is not coloured by IPC, which takes {needs}"
         if annotated and not annotate.site_listings(profile):
             yield f"{profile.kernel} holds no sampled BPF instructions, so there is nothing to annotate"
     if len(profiles) == 2:
-        yield from doubts_of_difference(profiles[0], profiles[1])
+        yield from warnings_of_difference(profiles[0], profiles[1])
 
 
 def _name(frame: str) -> str:
@@ -163,7 +163,7 @@ def _call(profile: Profile) -> Iterator[Block]:
 
 def _annotation(profile: Profile) -> Iterator[Block]:
     listings = annotate.site_listings(profile)
-    for listing in [each for each in listings if each.share >= _WORTH_LISTING] or listings[:3]:
+    for listing in [listed for listed in listings if listed.share >= _WORTH_LISTING] or listings[:3]:
         more = f" and {len(listing.frames) - 1} more like it" if listing.frames[1:] else ""
         yield Heading(f"{listing.frames[0]}{more}: {listing.share:.1%} of the samples")
         yield _sampled(listing)
@@ -205,7 +205,7 @@ def difference(a: Profile, b: Profile, *, merge_links: bool) -> Iterator[Block]:
         )
 
 
-def doubts_of_difference(a: Profile, b: Profile) -> Iterator[str]:
+def warnings_of_difference(a: Profile, b: Profile) -> Iterator[str]:
     if not units.common_unit(a, b).per_run:
         yield ("these are totals, which compare only if both did the same work. --runs makes them per run.")
     if a.path and b.path and (a.path, a.returned) != (b.path, b.returned):

@@ -73,9 +73,9 @@ class Comparisons(msgspec.Struct, kw_only=True):
 def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool = False) -> Comparisons:
     """Compare each quantity of `b` with its partner in `a`. No drift comes between `interleaved` rounds."""
     # An interrupted run may have left a figure with one round.
-    pairs = pair(*([each for each in side if len(each.samples) > 1] for side in (a, b)))
-    paired = {id(each) for both in pairs for each in both}
-    alone = [f"{each.kernel}: {each.label}" for each in (*a, *b) if id(each) not in paired]
+    pairs = pair(*([figure for figure in side if len(figure.samples) > 1] for side in (a, b)))
+    paired = {id(figure) for both in pairs for figure in both}
+    alone = [f"{figure.kernel}: {figure.label}" for figure in (*a, *b) if id(figure) not in paired]
     warnings = [warning for one, other in pairs for warning in _warnings(one, other, interleaved)]
     if alone:
         warnings.append(f"left out, because a side has fewer than two rounds: {'; '.join(alone)}.")
@@ -85,7 +85,7 @@ def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool =
 
 def pair(a: Sequence[Quantity], b: Sequence[Quantity]) -> list[tuple[Quantity, Quantity]]:
     """Pair quantities by label, and by kernel if both sides hold several. Lone figures always pair."""
-    by_kernel = all(len({each.kernel for each in side}) > 1 for side in (a, b))
+    by_kernel = all(len({figure.kernel for figure in side}) > 1 for side in (a, b))
     pairs = [
         (one, other)
         for one in a
@@ -97,7 +97,8 @@ def pair(a: Sequence[Quantity], b: Sequence[Quantity]) -> list[tuple[Quantity, Q
         return [(a[0], b[0])]
     if not pairs:
         held = [
-            "; ".join(f"{each.kernel}: {each.label}" for each in side[:6]) or "nothing" for side in (a, b)
+            "; ".join(f"{figure.kernel}: {figure.label}" for figure in side[:6]) or "nothing"
+            for side in (a, b)
         ]
         raise BadInput(
             "the two sides have no figure in common",
@@ -201,7 +202,9 @@ def _warnings(a: Quantity, b: Quantity, interleaved: bool) -> Iterator[str]:
             "the machine's own speed was not recorded, so any drift between the two runs counts as a "
             "difference. Repeat both to see whether it holds."
         )
-    microcodes = [each.cpu_identity.microcode for each in (a.machine, b.machine) if each.cpu_identity]
+    microcodes = [
+        machine.cpu_identity.microcode for machine in (a.machine, b.machine) if machine.cpu_identity
+    ]
     if same_cpu(a.machine, b.machine) and all(microcodes) and len(set(microcodes)) > 1:
         yield f"the two sides differ in microcode: {' against '.join(microcodes)}."
     theirs = dict(b.conditions)

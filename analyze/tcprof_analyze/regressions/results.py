@@ -32,17 +32,17 @@ def quantities(result: Comparable) -> list[Quantity]:
 
 def narrowed(result: Measurement, shapes: Sequence[str], depths: Sequence[int] | None) -> Measurement:
     """Keep only these shapes and depths of a result. Where none is named, keep all."""
-    series = [each for each in result.series if not shapes or each.shape in shapes]
-    return replace(result, series=[figures.at_depths(each, depths) if depths else each for each in series])
+    series = [timed for timed in result.series if not shapes or timed.shape in shapes]
+    return replace(result, series=[figures.at_depths(timed, depths) if depths else timed for timed in series])
 
 
 def between(a: Comparable, b: Comparable) -> Comparisons:
     """Compare two results. A time per call is taken over the depths that both timed, as in `check`."""
     notes = []
     if isinstance(a, Measurement) and isinstance(b, Measurement):
-        series = [each for each in (*a.series, *b.series) if len(each.rounds) > 1]
-        common = figures.common_depths(series) if all(each.shape != OBJECT for each in series) else []
-        if len(common) > 1 and any(len(each.curves()[0]) > len(common) for each in series):
+        series = [timed for timed in (*a.series, *b.series) if len(timed.rounds) > 1]
+        common = figures.common_depths(series) if all(timed.shape != OBJECT for timed in series) else []
+        if len(common) > 1 and any(len(timed.curves()[0]) > len(common) for timed in series):
             a, b = (
                 narrowed(replace(side, series=[s for s in side.series if len(s.rounds) > 1]), (), common)
                 for side in (a, b)
@@ -56,8 +56,8 @@ def between(a: Comparable, b: Comparable) -> Comparisons:
 def within(result: Comparable | None, spec: str) -> Comparisons:
     """Compare a result's other kernels with its first. Replays were interleaved, unless merged."""
     held = quantities(result) if result else []
-    first = [each for each in held if each.kernel == held[0].kernel]
-    others = [each for each in held if each.kernel != held[0].kernel]
+    first = [figure for figure in held if figure.kernel == held[0].kernel]
+    others = [figure for figure in held if figure.kernel != held[0].kernel]
     if not others:
         raise BadInput(
             f"{spec} alone gives nothing to compare",
@@ -69,11 +69,13 @@ def within(result: Comparable | None, spec: str) -> Comparisons:
 
 def saving_per_call(report: Comparisons, shape: str | None) -> tuple[Estimate, str]:
     """What a call saves from one side to the other, and where that comes from."""
-    per_call = [each for each in report.comparisons if each.per_call and shape in (None, each.shape)]
+    per_call = [
+        compared for compared in report.comparisons if compared.per_call and shape in (None, compared.shape)
+    ]
     if len(per_call) != 1:
         raise BadInput(
             f"the results give {len(per_call)} savings per call, not one",
-            "Choose a shape with --shape, and give results of one kernel each, timed at two or more depths.",
+            "Choose a shape with --shape, and give results of one kernel timed, timed at two or more depths.",
         )
     [one] = per_call
     if one.emulated:

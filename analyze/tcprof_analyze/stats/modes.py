@@ -34,9 +34,9 @@ def find(values: Sequence[float]) -> list[Mode]:
         if least >= 1:
             break
         groups[index : index + 2] = [[*groups[index], *groups[index + 1]]]
-    groups = [each for each in groups if len(each) >= max(LEAST_ROUNDS, LEAST_SHARE * len(values))]
-    found = [Mode(statistics.fmean(each), len(each), len(each) / len(values)) for each in groups]
-    return found if len(found) > 1 else []
+    groups = [group for group in groups if len(group) >= max(LEAST_ROUNDS, LEAST_SHARE * len(values))]
+    modes = [Mode(statistics.fmean(group), len(group), len(group) / len(values)) for group in groups]
+    return modes if len(modes) > 1 else []
 
 
 def _split(ordered: Group, times: int) -> list[Group]:

@@ -114,7 +114,7 @@ def _correlation(a: Sequence[float], b: Sequence[float]) -> float:
 
 def _fieller(top: float, bottom: float, spread: tuple[float, float, float], t: float) -> Estimate | None:
     """Fieller's interval of a ratio. `spread` is the top's variance, the covariance, and the bottom's."""
-    of_top, shared, of_bottom = (t**2 * each for each in spread)
+    of_top, shared, of_bottom = (t**2 * variance for variance in spread)
     # The interval holds each r for which top - r * bottom cannot be told from zero: a quadratic in r.
     square, half = bottom**2 - of_bottom, top * bottom - shared
     if square <= 0:

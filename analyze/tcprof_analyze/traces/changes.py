@@ -38,13 +38,13 @@ class TraceChanges(msgspec.Struct, frozen=True, kw_only=True):
 def named_apart(traces: Sequence[Trace], others: Sequence[str] = ()) -> list[Trace]:
     """Traces of one kernel go by the first of these that tells them apart: `others`, objects, numbers."""
     choices = (
-        [each.name for each in traces],
+        [trace.name for trace in traces],
         others,
-        [f"{', '.join(each.objects)} on {each.name}" for each in traces],
-        [f"{each.name} ({number})" for number, each in enumerate(traces, 1)],
+        [f"{', '.join(trace.objects)} on {trace.name}" for trace in traces],
+        [f"{trace.name} ({number})" for number, trace in enumerate(traces, 1)],
     )
-    names = next(each for each in choices if len(set(each)) == len(traces))
-    return [msgspec.structs.replace(each, name=name) for each, name in zip(traces, names, strict=False)]
+    names = next(choice for choice in choices if len(set(choice)) == len(traces))
+    return [msgspec.structs.replace(trace, name=name) for trace, name in zip(traces, names, strict=False)]
 
 
 def between(a: TraceCounts, b: TraceCounts) -> TraceChanges:
@@ -69,8 +69,8 @@ def aligned(sides: Sequence[Sequence[Counted]]) -> list[tuple[Counted, list[floa
     alike in both pair up by their numbers, or if they have moved, in order.
     """
     alike: dict[tuple[str, str], list[list[Counted]]] = defaultdict(lambda: [[] for _ in sides])
-    for side, found in enumerate(sides):
-        for row in sorted(found, key=lambda row: (len(row.name), row.name)):
+    for side, counted in enumerate(sides):
+        for row in sorted(counted, key=lambda row: (len(row.name), row.name)):
             is_line = row.function and ":" in row.name
             alike[row.function, row.text if is_line else row.name][side].append(row)
     rows: dict[object, tuple[Counted, list[float]]] = {}
@@ -86,12 +86,12 @@ def aligned(sides: Sequence[Sequence[Counted]]) -> list[tuple[Counted, list[floa
 
 
 def _changed(a: Sequence[Counted], b: Sequence[Counted]) -> list[CountChange]:
-    found = [
+    changed = [
         CountChange(name=row.name, a=x, b=y, change=y - x, function=row.function, text=row.text)
         for row, (x, y) in aligned([a, b])
         if x != y
     ]
-    return sorted(found, key=lambda each: (-abs(each.change), each.name))
+    return sorted(changed, key=lambda row: (-abs(row.change), row.name))
 
 
 def conditions(a: Trace, b: Trace) -> Iterator[str]:
@@ -125,7 +125,7 @@ def _results(trace: Trace) -> str:
 
 def doubts(a: Trace, b: Trace) -> Iterator[str]:
     """All that keeps the difference from being that of one kernel, or one build, to another."""
-    yield from (f"{each}." for each in conditions(a, b))
+    yield from (f"{condition}." for condition in conditions(a, b))
     paths = [sorted((run.path, run.weight) for run in side.runs) for side in (a, b)]
     if results := other_results(a, b):
         yield f"{results}, so they did different work."

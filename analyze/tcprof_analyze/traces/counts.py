@@ -80,7 +80,7 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
 
 def failures(trace: Trace) -> list[str]:
     """A warning for each helper that failed, and so did less work than its user may think."""
-    return [f"in {trace.name}, {each}" for each in _Tally(trace).failures]
+    return [f"in {trace.name}, {failure}" for failure in _Tally(trace).failures]
 
 
 def _failure(call: helper_calls.HelperCall) -> str:
@@ -163,7 +163,7 @@ class _Tally:
         sums, sites, prologues = self._sums["tail calls"], self._sites or {}, traced.prologues(self._trace)
         sums["taken"] += (len(run.path) - 1) * run.weight
         sums["tried"] += sum(sites.get(address) == address for address in run.addresses) * run.weight
-        sums["instructions"] += sum(each.bpf_address in sites for each in contexts) * run.weight
+        sums["instructions"] += sum(context.bpf_address in sites for context in contexts) * run.weight
         for step, program in traced.landings(self._trace, run):
             while step < run.instructions and run.addresses[step] in prologues[program.address]:
                 sums["instructions"] += run.weight
@@ -191,13 +191,13 @@ class _Tally:
             yield "An LRU map refilled this CPU's free list, as it does for 1 in up to 128 new entries."
 
     def named(self, kind: str, *, calls: str = "", in_kernel: str = "") -> Iterator[Counted]:
-        each = self._trace.per_packet
+        per_packet = self._trace.per_packet
         for name, total in self._sums[kind].items():
             yield Counted(
                 name=name,
-                instructions=each(total),
-                calls=each(self._sums[calls][name]) if calls else None,
-                in_kernel=each(self._sums[in_kernel][name]) if in_kernel else None,
+                instructions=per_packet(total),
+                calls=per_packet(self._sums[calls][name]) if calls else None,
+                in_kernel=per_packet(self._sums[in_kernel][name]) if in_kernel else None,
             )
 
     def lines(self) -> Iterator[Counted]:
@@ -205,11 +205,11 @@ class _Tally:
             yield Counted(name=name, instructions=self._trace.per_packet(total), function=function, text=text)
 
     def tail_calls(self) -> TailCalls:
-        sums, each, known = self._sums["tail calls"], self._trace.per_packet, self._sites is not None
+        sums, per_packet, known = self._sums["tail calls"], self._trace.per_packet, self._sites is not None
         return TailCalls(
-            taken=each(sums["taken"]),
-            fell_through=each(sums["tried"] - sums["taken"]) if known else None,
-            instructions=each(sums["instructions"]) if known else None,
+            taken=per_packet(sums["taken"]),
+            fell_through=per_packet(sums["tried"] - sums["taken"]) if known else None,
+            instructions=per_packet(sums["instructions"]) if known else None,
         )
 
 

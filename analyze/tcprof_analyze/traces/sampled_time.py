@@ -54,7 +54,7 @@ def _charged(
     for event, tallies in read.tallies.items():
         late = not (raw or events.is_precise(event))
         pairs = zip([-1, *owners] if late else owners, path.addresses, strict=False)
-        before = Predecessors([each for pair in pairs for each in pair])
+        before = Predecessors([address for pair in pairs for address in pair])
         for (_, addresses), (weight, count) in tallies.items():
             for owner, share in before.charge(addresses[0], count).items() if addresses else ():
                 if owner < -1:
@@ -69,15 +69,15 @@ def fill(profile: Profile, trace: Trace, paths: Sequence[PathSamples]) -> Profil
         raise BadInput(
             "a trace holds its instructions exactly, so they need no samples", "Leave out --replay."
         )
-    profile.events, profile.runs = [*sampled, _INSTRUCTIONS], sum(each.runs for each in paths)
-    found: dict[bool, dict[tuple[str, ...], Stack]] = {False: {}, True: {}}
+    profile.events, profile.runs = [*sampled, _INSTRUCTIONS], sum(path.runs for path in paths)
+    tables: dict[bool, dict[tuple[str, ...], Stack]] = {False: {}, True: {}}
     for run, share, path in zip(trace.runs, trace.shares, paths, strict=True):
         frames, read = stacks.of_steps(trace, run), _read(path)
         profile.lost += read.lost
         # As if each path had been run for its share of all the runs.
         runs = share * profile.runs
-        for raw, table in found.items():
-            charges = (each for each in _charged(path, read, frames, raw=raw) if each.event in sampled)
+        for raw, table in tables.items():
+            charges = (charge for charge in _charged(path, read, frames, raw=raw) if charge.event in sampled)
             exact = (_Charge(_INSTRUCTIONS, step, 0, path.runs) for step in range(len(frames)))
             for event, step, count, weight in (*charges, *exact):
                 blank = Stack(frames=list(frames[step][:MAX_FRAMES]), event=event, samples=0, weight=0)
@@ -85,8 +85,8 @@ def fill(profile: Profile, trace: Trace, paths: Sequence[PathSamples]) -> Profil
                 stack.samples += count
                 stack.weight += weight * runs / path.runs
     profile.exact_instructions = True
-    profile.stacks = list(found[False].values())
-    profile.raw_stacks = [] if precise else list(found[True].values())
+    profile.stacks = list(tables[False].values())
+    profile.raw_stacks = [] if precise else list(tables[True].values())
     profile.attribution = Attribution.PRECISE if precise else Attribution.PREVIOUS
     return samples.checked(profile)
 
@@ -100,11 +100,11 @@ def divide(packet: TracedPacket, trace: Trace, path: PathSamples | None) -> None
 
     def work(names: Sequence[str]) -> list[FunctionWork]:
         sampled: Counter[str] = Counter()
-        for each in _charged(path, read, names, raw=False) if path and read else ():
-            sampled[names[each.step]] += each.samples if each.event != _INSTRUCTIONS else 0
+        for charge in _charged(path, read, names, raw=False) if path and read else ():
+            sampled[names[charge.step]] += charge.samples if charge.event != _INSTRUCTIONS else 0
         return [FunctionWork(name, count, sampled[name]) for name, count in Counter(names).items()]
 
-    packet.functions, packet.parts = work([each.function for each in contexts]), work(parts)
+    packet.functions, packet.parts = work([context.function for context in contexts]), work(parts)
 
 
 def _part(call: helper_calls.HelperCall | None, context: stacks.StepContext) -> str:

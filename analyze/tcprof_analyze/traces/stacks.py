@@ -55,7 +55,7 @@ def contexts(trace: Trace, run: TracedRun) -> Iterator[StepContext]:
             return dataclasses.replace(caller, frames=(*caller.frames, name), function=name, in_kernel=True)
         place = None if address in prologues.get(function.address, ()) else trace.place_at(address)
         inlined = [frame.function for frame in reversed(place.frames)][1:] if place else []
-        own = [BPF_PREFIX + each for each in (name, *inlined)]
+        own = [BPF_PREFIX + function for function in (name, *inlined)]
         # A helper has a frame of its own, whether the kernel calls it, inlines it or calls the map's code.
         helper = [place.helper] if place and place.helper else []
         return StepContext((*caller.frames, *own, *helper), name, function.program, address, place, False)
@@ -90,7 +90,7 @@ def _stays(trace: Trace, address: int, target: int) -> bool:
 def of_steps(trace: Trace, run: TracedRun) -> list[tuple[str, ...]]:
     """The frames of each step, outermost first."""
     plain = cache(_without_repeat)
-    return [plain(each.frames) for each in contexts(trace, run)]
+    return [plain(context.frames) for context in contexts(trace, run)]
 
 
 def _without_repeat(frames: tuple[str, ...]) -> tuple[str, ...]:

@@ -21,7 +21,9 @@ def sections(results: Results) -> Iterator[Section]:
     for traffic_run in results.all(XdpResult):
         yield Section("XDP under traffic", _with_plot(xdp.present(traffic_run)))
     for filters in results.all(EgressResult):
-        flames = [Picture(functools.partial(egress.flame_graph, *each)) for each in egress.profiles(filters)]
+        flames = [
+            Picture(functools.partial(egress.flame_graph, *sampled)) for sampled in egress.profiles(filters)
+        ]
         yield Section("Egress filters", [*_with_plot(egress.present(filters)), *flames])
 
 
@@ -33,11 +35,11 @@ def _with_plot(shown: Presentation) -> list[Block]:
 def findings(results: Results) -> Iterator[str]:
     """What a call costs in each case of `rulesets` that makes one, and what a chain does to throughput."""
     for document in results.all(RulesetsResult):
-        for each in rulesets_analysis.summarize(document):
-            if each.ns_per_call:
-                unit = "emulated ns" if each.emulated else "ns"
-                cost = rulesets.verdict(each) or f"a tail call costs {with_margin(each.ns_per_call)} {unit}"
-                yield f"With {each.label} XDP rules and {each.keys} keys inside {each.kernel}, {cost}."
+        for case in rulesets_analysis.summarize(document):
+            if case.ns_per_call:
+                unit = "emulated ns" if case.emulated else "ns"
+                cost = rulesets.verdict(case) or f"a tail call costs {with_margin(case.ns_per_call)} {unit}"
+                yield f"With {case.label} XDP rules and {case.keys} keys inside {case.kernel}, {cost}."
     for result in results.all(XdpResult):
         for summary in xdp_analysis.summarize(result):
             yield f"Under traffic inside {traffic.title(summary.run)}: {xdp.verdict(summary)}"

@@ -96,7 +96,7 @@ def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Pres
 
 
 def _broken(results: Results) -> list[str]:
-    """Name the broken kernels. That takes the place of all other findings, which would call broken code fast."""
+    """Name the broken kernels. That replaces all other findings, which would call broken code fast."""
     timed = [run.recording(kernel, kernel) for run in results.all(Measurement) for kernel in run.recordings]
     recordings = {recording.name: recording for recording in (*timed, *results.all(Recording))}
     return [

@@ -13,14 +13,14 @@ from tcprof_flame import graphs, stacks, units
 
 
 def blocks(profiles: Sequence[Profile]) -> Iterator[Block]:
-    of_chain = any(each.shape not in OWN_PROGRAMS for each in profiles)
+    of_chain = any(profile.shape not in OWN_PROGRAMS for profile in profiles)
     merged = " The links of the reference chain are merged into one." * of_chain
     yield Text(f"Click a frame to zoom.{merged}", Tone.NOTE)
     for profile in profiles:
         yield Picture(functools.partial(graphs.flame_graph, profile, merge_links=True))
         tables = flame.blocks([profile], merge_links=True, annotated=True)
         yield Details(f"The frames and instructions of {profile.kernel}", list(tables))
-        yield from (Text(doubt, Tone.WARNING) for doubt in stacks.doubts(profile))
+        yield from (Text(warning, Tone.WARNING) for warning in stacks.doubts(profile))
     for a, b in itertools.pairwise(profiles):
         try:
             units.common_unit(a, b)
@@ -30,5 +30,5 @@ def blocks(profiles: Sequence[Profile]) -> Iterator[Block]:
         yield Picture(functools.partial(graphs.difference_graph, a, b, merge_links=True))
         table = flame.difference(a, b, merge_links=True)
         yield Details(f"The frames from {a.kernel} to {b.kernel}", list(table))
-        for doubt in flame.doubts_of_difference(a, b):
-            yield Text(f"{a.kernel} and {b.kernel}: {doubt}", Tone.WARNING)
+        for warning in flame.warnings_of_difference(a, b):
+            yield Text(f"{a.kernel} and {b.kernel}: {warning}", Tone.WARNING)

@@ -14,8 +14,8 @@ from tcprof_flame import graphs
 def sections(traces: Sequence[Trace]) -> list[Section]:
     if not traces:
         return []
-    results = [counts.count(each) for each in traces]
-    every_row = [each for each in trace.blocks(results, full=True) if isinstance(each, Table)]
+    results = [counts.count(traced) for traced in traces]
+    every_row = [block for block in trace.blocks(results, full=True) if isinstance(block, Table)]
     shown = [*trace.blocks(results), *warned(trace.warnings(traces)), Details("Every row", every_row)]
     return [
         Section("Instructions per packet", shown),
@@ -24,15 +24,16 @@ def sections(traces: Sequence[Trace]) -> list[Section]:
 
 
 def findings(traces: Sequence[Trace]) -> list[str]:
-    results = [counts.count(each) for each in traces]
+    results = [counts.count(traced) for traced in traces]
     return trace.headlines(results) or [
-        f"A packet takes {trace.number(each.instructions)} instructions in {each.kernel}." for each in results
+        f"A packet takes {trace.number(result.instructions)} instructions in {result.kernel}."
+        for result in results
     ]
 
 
 def _graphs(traces: Sequence[Trace]) -> Iterator[Block]:
-    profiles = [graph.profile(each) for each in traces]
+    profiles = [graph.profile(traced) for traced in traces]
     yield Text("Click a frame to zoom. Every width is an exact count.", Tone.NOTE)
     for a, b in itertools.pairwise(profiles):
         yield Picture(functools.partial(graphs.difference_graph, a, b))
-    yield from (Picture(functools.partial(graphs.flame_graph, each)) for each in profiles)
+    yield from (Picture(functools.partial(graphs.flame_graph, profile)) for profile in profiles)
