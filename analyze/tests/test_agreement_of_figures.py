@@ -32,8 +32,9 @@ from tcprof_core.documents.experiment import (
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import REPLAY, Batch, Measurement, Round, Series
 from tcprof_core.documents.trace_timing import TimedPath, TraceTiming
-from tcprof_core.documents.verification import Verification
 from tcprof_core.estimates import Estimate
+from tcprof_jit.image import shipped
+from tcprof_jit.verify import verdict
 
 MACHINE = KernelFacts(release="6.1", cpu="Some CPU")
 PATH = ["ingress", "forward"]
@@ -158,7 +159,8 @@ def test_an_uneven_interval_is_printed_by_its_ends():
 @pytest.mark.parametrize("interleaved", [True, False])
 def test_a_comparison_is_significant_exactly_when_its_printed_interval_excludes_zero(interleaved):
     rng, verdicts = random.Random(3), set()
-    kernels = [KernelAccount(side="A", kernel="old", verification=Verification(kernel="old"))]
+    verified = verdict.verify(shipped.load("v5.9"))
+    kernels = [KernelAccount(side="A", kernel="old", verification=verified)]
     for _ in range(150):
         per, count = rng.choice(list(SHAPES)), rng.choice([5, 12, 24])
         a = timed(rng, 100, busy=rng.choice([1, 1.1]), noise=rng.choice([1, 5]), count=count)

@@ -31,7 +31,7 @@ from tcprof.engine.workloads import ObjectChoice
 from tcprof.engine.workloads import choose as workloads
 from tcprof.engine.xdp import XdpSettings, xdp
 from tcprof_analyze.explanation.findings import explain as findings
-from tcprof_analyze.explanation.packets import explain as packet_findings
+from tcprof_analyze.explanation.findings import explain_packets as packet_findings
 from tcprof_analyze.traces.counts import count as trace_counts
 from tcprof_analyze.traces.graph import profile as trace_profile
 from tcprof_bpf.objects.loaded import selector

@@ -1,6 +1,6 @@
 """Any saved result, put into words as the command that saved it does by default."""
 
-from tcprof_analyze.explanation import findings, packets
+from tcprof_analyze.explanation import findings
 from tcprof_analyze.present import (
     audit,
     dump_jit,
@@ -8,7 +8,6 @@ from tcprof_analyze.present import (
     explanation,
     flame,
     measurement,
-    packet_explanation,
     rulesets,
     trace,
     verification,
@@ -34,8 +33,6 @@ def present(document: Document) -> Presentation:
     match document:
         case Measurement():
             return measurement.present(document)
-        case Experiment() if document.packets:
-            return packet_explanation.present(packets.explain(document))
         case Experiment():
             return explanation.present(findings.explain(document))
         case Trace():
