@@ -25,12 +25,12 @@ _TIMEOUT_S = 300
 
 
 def compile_cached(compiler: Path, arguments: Arguments, inputs: Sequence[Path], name: str) -> Path:
-    """The cached output of a compiler. `inputs` are all the files of ours that it reads."""
+    """Run a compiler, unless its output is cached. `inputs` are all the files of ours that it reads."""
     return _cached(compiler, arguments, inputs, name, lambda output: _compile(compiler, arguments, output))
 
 
 def compile_bpf(source: Path, flags: Sequence[str] = ()) -> Path:
-    """The object for a BPF C file, which may include the headers in `PROGRAMS`."""
+    """Compile a BPF C file, which may include the headers in `PROGRAMS`."""
     system.require_x86_linux("compiling for a live kernel")
     clang = tools.require("clang", "compile BPF programs")
     arguments: list[str | Path] = [*BPF_FLAGS, *WARNINGS, *_MULTIARCH_HEADERS, "-I", PROGRAMS, *flags]
@@ -39,7 +39,7 @@ def compile_bpf(source: Path, flags: Sequence[str] = ()) -> Path:
 
 
 def compile_with_libbpf(folder: Path, wrapped: Sequence[str], name: str) -> Path:
-    """The program whose sources are in `folder`, linked as statically as this machine's libraries allow.
+    """Build the program whose sources are in `folder`, linked as statically as this machine allows.
 
     Each call of a `wrapped` function, even from inside libbpf, goes to the program's `__wrap_` function.
     """
@@ -63,7 +63,7 @@ def compile_with_libbpf(folder: Path, wrapped: Sequence[str], name: str) -> Path
 
 
 def _linkages(wrapped: Sequence[str]) -> Iterator[Arguments]:
-    """Fedora has no static libelf, and Arch no static libbpf either."""
+    """Yield ways to link, best first. Fedora has no static libelf, and Arch no static libbpf either."""
     archive: Arguments = _own_libbpf() or ["-l:libbpf.a"]
     libbpf: Arguments = [*(f"-Wl,--wrap={name}" for name in wrapped), *archive, "-lelf", "-lz"]
     # Newer builds of libelf need zstd.
@@ -74,7 +74,7 @@ def _linkages(wrapped: Sequence[str]) -> Iterator[Arguments]:
 
 
 def _own_libbpf() -> list[Path]:
-    """The library that `make libbpf` built, if it did."""
+    """Find the library that `make libbpf` built, if it did."""
     return list(files.cache_root().glob("libbpf/libbpf.a"))
 
 

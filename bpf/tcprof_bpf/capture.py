@@ -47,17 +47,17 @@ _LONGEST_DUMP = 1 << 16
 class Sample:
     """Some of a capture's packets, each as likely to be here as any other."""
 
-    #: By their number in the capture, from 1, in order.
+    #: The packets by their number in the capture, which counts from 1, in order.
     packets: dict[int, bytes]
     total: int
-    #: Those of `total` that a test run cannot take.
+    #: How many packets of `total` a test run cannot take.
     unfit: int = 0
     #: What was left out or made up, for the user.
     notes: tuple[str, ...] = ()
 
 
 def read_frame(path: Path) -> bytes:
-    """One Ethernet frame: raw, in hexadecimal, or as a dump with offsets."""
+    """Read one Ethernet frame: raw, in hexadecimal, or as a dump with offsets."""
     with compression.unpacked(io.BytesIO(files.head(path, files.MIB)), path) as stream:
         data = stream.read(_LONGEST_DUMP)
     if len(data) == _LONGEST_DUMP and not pcap.is_capture(data):
@@ -84,7 +84,7 @@ def read_frame(path: Path) -> bytes:
 def _from_text(text: str, path: Path) -> bytes:
     bare = _REMARK.sub("", text)
     if array := _ARRAY.fullmatch(bare):
-        return bytes(int(each, 16) for each in re.findall(r"\w+", array[1]))
+        return bytes(int(byte, 16) for byte in re.findall(r"\w+", array[1]))
     bare = re.sub(r"""["']|\\$""", "", bare, flags=re.MULTILINE).strip()
     if not _HEX.fullmatch(bare) or _OFFSET.match(bare):
         return _from_dump(text, path)
@@ -94,13 +94,13 @@ def _from_text(text: str, path: Path) -> bytes:
 
 
 def _is_prose(text: str, data: bytes) -> bool:
-    """A frame for an address such as 00:50:56:... also reads as UTF-16, but then as ideographs."""
+    """Tell text from a frame, which may also read as UTF-16, but then as ideographs."""
     printable = "".join(text.split()).isprintable()
     return printable and 2 * sum(map(str.isascii, text)) >= len(text)
 
 
 def _is_bare_ip(data: bytes) -> bool:
-    """Whether an IP packet fills it from the start, or from the end of either cooked header."""
+    """Whether an IP packet fills the data from the start, or from the end of either cooked header."""
     if data[12:14] in (b"\x08\x00", b"\x86\xdd", b"\x81\x00"):
         return False
     # No card has an address that begins so, and the snapshot length may have cut the packet short.
@@ -111,7 +111,7 @@ def _is_bare_ip(data: bytes) -> bool:
 
 
 def _from_dump(text: str, path: Path) -> bytes:
-    """Each line must begin where the last ended, so that no line can go missing or be taken for bytes."""
+    """Parse a hex dump. Each line must begin where the last ended, so that none can go missing unseen."""
     refusal = BadInput(
         f"{path} holds text, which is not just one frame's bytes in hexadecimal",
         "Give the raw bytes, their digits as `xxd -p` prints them, or one packet of `tcpdump -xx`.",
@@ -119,13 +119,13 @@ def _from_dump(text: str, path: Path) -> bytes:
     data, repeats, ended = b"", False, False
     base = 0
     for line in text.replace("\N{NO-BREAK SPACE}", " ").splitlines():
-        if not (found := _DUMP_LINE.match(line.rstrip())):
+        if not (match := _DUMP_LINE.match(line.rstrip())):
             repeats = line.strip() == "*"
             if data and re.match(r"\s*(0x)?[0-9a-f]{4,8}\b", line):
                 raise refusal
             continue
-        offset = int(found["offset"], 16)
-        if not data and offset >= _LONGEST_DUMP and found["bytes"].startswith(":"):
+        offset = int(match["offset"], 16)
+        if not data and offset >= _LONGEST_DUMP and match["bytes"].startswith(":"):
             # A debugger gives addresses.
             base = offset
         offset -= base
@@ -133,8 +133,8 @@ def _from_dump(text: str, path: Path) -> bytes:
             data += data[-_DUMP_WIDTH:] * ((offset - len(data)) // _DUMP_WIDTH)
         if offset != len(data) or ended:
             raise refusal
-        data += bytes.fromhex(found["bytes"].lstrip(":").replace("0x", ""))
-        repeats, ended = False, not found["bytes"]
+        data += bytes.fromhex(match["bytes"].lstrip(":").replace("0x", ""))
+        repeats, ended = False, not match["bytes"]
     if not data or repeats:
         raise refusal
     return data
@@ -150,7 +150,7 @@ class PacketCapture:
         self._foreign: Counter[int] = Counter()
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
-        """The Ethernet frames that a test run takes, each with its number in the capture."""
+        """Yield the Ethernet frames that a test run takes, each with its number in the capture."""
         for link_type, data, length in self._records():
             self.total += 1
             if (frame := pcap.as_ethernet(link_type, data)) is None:
@@ -169,7 +169,9 @@ class PacketCapture:
         if not self.fit:
             raise BadInput(
                 f"{self.path} holds no packet{' that a test run takes' * bool(self.total)}",
-                " ".join([*self.notes(), *["Capture again: tcpdump -i eth0 -w FILE"] * (not self._long)]),
+                " ".join(
+                    [*self.notes(), *([] if self._long else ["Capture again: tcpdump -i eth0 -w FILE"])]
+                ),
             )
 
     def _records(self) -> Iterator[pcap.Record]:
@@ -203,7 +205,7 @@ class PacketCapture:
 
 
 def sample(path: Path, most: int, seed: int = 1) -> Sample:
-    """Up to `most` packets of a capture. Only they are ever held in memory."""
+    """Draw up to `most` packets from a capture. No others are ever held in memory."""
     rng = random.Random(seed)
     capture = PacketCapture(path)
     kept: list[tuple[int, bytes]] = []

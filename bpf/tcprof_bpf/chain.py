@@ -18,7 +18,7 @@ _GROUPS = {"all": SHAPES, "alternatives": ALTERNATIVES}
 
 
 def parse_shapes(words: Sequence[str] | None, default: Sequence[str] = ("direct",)) -> list[str]:
-    """The shapes that `--shape` options name. Each is a comma-separated list of shapes or groups of them."""
+    """List the shapes that `--shape` options name. Each holds shapes or groups of them, between commas."""
     names = [name.strip().lower() for word in words or default for name in word.split(",")]
     shapes = [shape for name in names for shape in _GROUPS.get(name, [name])]
     for shape in shapes:

@@ -24,7 +24,7 @@ _NFULA_PAYLOAD = 9
 #: By magic number, the size of a record's header: microseconds, nanoseconds, and Kuznetzov's format.
 _PCAP = {0xA1B2C3D4: 16, 0xA1B23C4D: 16, 0xA1B2CD34: 24}
 _FILE_HEADER = 24
-#: Beside a link type. Its top four bits are then the size of each frame's checksum, in pairs of bytes.
+#: This flag lies beside a link type, whose top four bits then give the checksum's size in pairs of bytes.
 _HAS_CHECKSUM = 1 << 26
 _SECTION = b"\n\r\r\n"
 _BYTE_ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
@@ -42,7 +42,7 @@ def is_capture(start: bytes) -> bool:
 
 
 def records(stream: IO[bytes], magic: bytes) -> Iterator[Record]:
-    """Of a capture whose first four bytes, `magic`, have been read."""
+    """Read the records of a capture whose first four bytes, `magic`, have been read already."""
     try:
         yield from _pcapng(stream) if magic == _SECTION else _pcap(stream, magic)
     except (struct.error, LookupError) as error:
@@ -97,14 +97,16 @@ def _pcapng(stream: IO[bytes]) -> Iterator[Record]:
 
 
 def as_ethernet(link_type: int, data: bytes) -> bytes | None:
-    """With the default packet's addresses for any that were not captured. None if it has no such form."""
+    """Convert a record to Ethernet, with default addresses if it has none. Return None if that cannot be."""
     if link_type == ETHERNET:
         return data
     source = b""
     if link_type == _COOKED:
-        source, ethertype, payload = data[6:12] * (data[4:6] == b"\0\6"), data[14:16], data[16:]
+        source = data[6:12] if data[4:6] == b"\0\6" else b""
+        ethertype, payload = data[14:16], data[16:]
     elif link_type == _COOKED_V2:
-        source, ethertype, payload = data[12:18] * (data[11:12] == b"\6"), data[:2], data[20:]
+        source = data[12:18] if data[11:12] == b"\6" else b""
+        ethertype, payload = data[:2], data[20:]
     elif link_type == _NFLOG or link_type in _BEFORE_IP:
         payload = _logged(data) if link_type == _NFLOG else data[_BEFORE_IP[link_type] :]
         ethertype = _ETHERTYPES.get(payload[0] >> 4, b"") if payload else b""
@@ -116,7 +118,7 @@ def as_ethernet(link_type: int, data: bytes) -> bytes | None:
 
 
 def _logged(data: bytes) -> bytes:
-    """The packet among the attributes of netfilter's log, as a little-endian machine writes them."""
+    """Find the packet among the attributes of netfilter's log, as a little-endian machine writes them."""
     at = 4
     while at + 4 <= len(data):
         size, kind = struct.unpack_from("<HH", data, at)

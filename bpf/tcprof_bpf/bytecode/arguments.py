@@ -23,7 +23,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class TailCall:
-    #: Of the call, in instructions.
+    #: The offset of the call, in instructions.
     offset: int
     #: Every map id and key that can reach it, in order. Empty if it could be anything.
     maps: Sequence[int]
@@ -73,7 +73,7 @@ def _frame() -> _State:
 
 
 def _propagate(code: Sequence[Instruction]) -> dict[int, _State]:
-    """What is known before each instruction, whichever path led there."""
+    """Work out what is known before each instruction, whichever path led there."""
     states = {0: _frame()}
     # Lowest first, so that code without loops is visited once.
     pending, queued = [0], {0}
@@ -98,7 +98,7 @@ def _join(one: _State, other: _State) -> _State:
 def _with(state: _State, place: int | tuple[int, int], values: frozenset[Value]) -> _State:
     if values:
         return state | {place: values}
-    return {each: known for each, known in state.items() if each != place} if place in state else state
+    return {other: known for other, known in state.items() if other != place} if place in state else state
 
 
 def _successors(code: Sequence[Instruction], offset: int, state: _State) -> Iterator[tuple[int, _State]]:
@@ -138,24 +138,24 @@ def _compute(instruction: Instruction, state: _State) -> frozenset[Value]:
         operands = state.get(instruction.src, _ANYTHING)
     if instruction.operation == bpf.MOV and bits == 64:
         return operands
-    if any(each.kind != "number" for each in operands):
+    if any(operand.kind != "number" for operand in operands):
         return _ANYTHING
     if instruction.operation == bpf.MOV:
-        return frozenset(_number(each.number, bits) for each in operands)
+        return frozenset(_number(operand.number, bits) for operand in operands)
     values, apply = state.get(instruction.dst, _ANYTHING), _OPERATIONS.get(instruction.operation)
     if apply is None or len(values) * len(operands) > _MOST_OPERANDS:
         return _ANYTHING
-    if all(each.kind == "number" for each in values):
+    if all(operand.kind == "number" for operand in values):
         return frozenset(
             _number(apply(a.number % (1 << bits), b.number), bits) for a in values for b in operands
         )
-    if instruction.code == bpf.ALU64 | _ADD and all(each.kind == "stack" for each in values):
-        return frozenset(Value("stack", each.number + instruction.imm) for each in values)
+    if instruction.code == bpf.ALU64 | _ADD and all(operand.kind == "stack" for operand in values):
+        return frozenset(Value("stack", operand.number + instruction.imm) for operand in values)
     return _ANYTHING
 
 
 def _stack_place(instruction: Instruction, state: _State, register: int) -> tuple[int, int] | None:
-    """The place in the stack that a plain load or store certainly uses."""
+    """Find the place in the stack that a plain load or store certainly uses."""
     match list(state.get(register, _ANYTHING)):
         case [Value("stack", base)] if instruction.code & _MODE == _MEMORY:
             return base + instruction.offset, _SIZES[instruction.code & 0x18]
@@ -170,15 +170,15 @@ def _store(instruction: Instruction, state: _State) -> _State:
         return _without_stack(state) if _points_to_stack(state, [instruction.dst]) else state
     start, size = place
     kept = {
-        each: known
-        for each, known in state.items()
-        if isinstance(each, int) or each[0] + each[1] <= start or start + size <= each[0]
+        other: known
+        for other, known in state.items()
+        if isinstance(other, int) or other[0] + other[1] <= start or start + size <= other[0]
     }
     values = frozenset([_number(instruction.imm, 64)])
     if instruction.kind == bpf.STX:
         values = state.get(instruction.src, _ANYTHING)
     if size < 8:
-        values = frozenset(_number(each.number, 8 * size) for each in values)
+        values = frozenset(_number(stored.number, 8 * size) for stored in values)
     return _with(kept, place, values)
 
 

@@ -71,7 +71,7 @@ class Member:
     bit_offset: int = 0
     #: The width of a bitfield, or of a data section's variable. Otherwise 0.
     bits: int = 0
-    #: Of an enum.
+    #: The value of an enum's member.
     value: int = 0
 
 
@@ -81,7 +81,7 @@ class Type:
     name: str = ""
     #: In bytes, where the kind states one. `Btf.size_of` knows every kind.
     size: int = 0
-    #: The id of what it points to, names, holds, returns or tags.
+    #: The id of the type that this one points to, names, holds, returns or tags.
     type: int = 0
     members: tuple[Member, ...] = ()
     #: An array's length, and the id of the type of its index.
@@ -101,7 +101,7 @@ class Type:
 
 
 class Btf:
-    """`btf[id]` is a type. Damaged data raises ValueError, LookupError or struct.error."""
+    """An object's types, by id. Damaged data raises ValueError, LookupError or struct.error."""
 
     def __init__(self, data: bytes = b"") -> None:
         self.types = [Type(BtfKind.VOID)]
@@ -123,13 +123,13 @@ class Btf:
         return self.types[type_id]
 
     def of_kind(self, kind: BtfKind) -> Iterator[Type]:
-        return (each for each in self.types if each.kind == kind)
+        return (candidate for candidate in self.types if candidate.kind == kind)
 
     def find(self, kind: BtfKind, name: str) -> Type | None:
-        return next((each for each in self.of_kind(kind) if each.name == name), None)
+        return next((candidate for candidate in self.of_kind(kind) if candidate.name == name), None)
 
     def resolve(self, type_id: int) -> Type:
-        """The type behind any variable, typedefs and qualifiers."""
+        """Find the type behind any variable, typedefs and qualifiers."""
         for _ in range(_MAX_DEPTH):
             if self[type_id].kind not in _ALIASES:
                 return self[type_id]
@@ -139,10 +139,10 @@ class Btf:
     def size_of(self, type_id: int) -> int:
         count = 1
         for _ in range(_MAX_DEPTH):
-            found = self.resolve(type_id)
-            if found.kind != BtfKind.ARRAY:
-                return count * (POINTER_SIZE if found.kind == BtfKind.PTR else found.size)
-            count, type_id = count * found.count, found.type
+            resolved = self.resolve(type_id)
+            if resolved.kind != BtfKind.ARRAY:
+                return count * (POINTER_SIZE if resolved.kind == BtfKind.PTR else resolved.size)
+            count, type_id = count * resolved.count, resolved.type
         raise ValueError("its BTF has an array that holds itself")
 
     def add(self, new: Type) -> int:
@@ -155,7 +155,7 @@ class Btf:
         return self._offsets[text]
 
     def encode(self) -> bytes:
-        words = [word & 0xFFFFFFFF for each in self.types[1:] for word in self._words(each)]
+        words = [word & 0xFFFFFFFF for btf_type in self.types[1:] for word in self._words(btf_type)]
         size = 4 * len(words)
         header = _HEADER.pack(_MAGIC, 1, 0, _HEADER.size, 0, size, size, len(self.strings))
         return header + struct.pack(f"<{len(words)}I", *words) + self.strings
@@ -197,16 +197,20 @@ class Btf:
             return Member(name, value=int.from_bytes(raw, "little", signed=owner.flag))
         return Member(name, row[1], *((row[2] & 0xFFFFFF, row[2] >> 24) if owner.flag else (row[2], 0)))
 
-    def _words(self, each: Type) -> Iterator[int]:
-        kind = each.kind
-        yield self.offset_of(each.name)
-        yield each.flag << 31 | kind << 24 | (each.detail if kind == BtfKind.FUNC else len(each.members))
-        yield each.size if kind in _SIZED or kind == BtfKind.ARRAY else each.type
+    def _words(self, btf_type: Type) -> Iterator[int]:
+        kind = btf_type.kind
+        yield self.offset_of(btf_type.name)
+        yield (
+            btf_type.flag << 31
+            | kind << 24
+            | (btf_type.detail if kind == BtfKind.FUNC else len(btf_type.members))
+        )
+        yield btf_type.size if kind in _SIZED or kind == BtfKind.ARRAY else btf_type.type
         if kind in (BtfKind.INT, BtfKind.VAR, BtfKind.DECL_TAG):
-            yield each.detail
+            yield btf_type.detail
         elif kind == BtfKind.ARRAY:
-            yield from (each.type, each.index_type, each.count)
-        for member in each.members:
+            yield from (btf_type.type, btf_type.index_type, btf_type.count)
+        for member in btf_type.members:
             if kind == BtfKind.DATASEC:
                 yield from (member.type, member.bit_offset // 8, member.bits // 8)
                 continue
@@ -218,14 +222,14 @@ class Btf:
 
 
 def of_object(elf: Elf) -> Btf:
-    """The object's types, if any. Variables get their offsets, which clang leaves to the symbol table."""
+    """Read an object's types. Variables get their offsets, which clang leaves to the symbol table."""
     section = elf.section(".BTF")
     btf = Btf(bytes(section.data) if section else b"")
     offsets = {(s.section.name, s.name): 8 * s.value for s in elf.symbols if s.section}
     for data in btf.of_kind(BtfKind.DATASEC):
         named = ((btf[member.type].name, member) for member in data.members)
         data.members = tuple(
-            Member(name, each.type, offsets.get((data.name, name), each.bit_offset), each.bits)
-            for name, each in named
+            Member(name, member.type, offsets.get((data.name, name), member.bit_offset), member.bits)
+            for name, member in named
         )
     return btf

@@ -14,7 +14,7 @@ _TABLES = 8
 
 
 def _rows(table: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """For each row, the offset of its section's name among BTF's strings, its code offset, and the rest."""
+    """Yield each row's section name (as an offset in BTF's strings), its code offset, and the rest."""
     [row_size] = struct.unpack_from("<I", table)
     if row_size < 4:
         raise ValueError("its .BTF.ext section has empty rows")
@@ -26,7 +26,7 @@ def _rows(table: bytes) -> Iterator[tuple[int, int, bytes]]:
 
 
 def source_lines(elf: Elf) -> dict[str, list[tuple[int, SourceLine]]]:
-    """Each line with its first instruction, by the name of their section."""
+    """List each source line with its first instruction, by the name of their section."""
     btf, ext = elf.section(".BTF"), elf.section(".BTF.ext")
     if not (btf and ext):
         return {}
@@ -37,17 +37,17 @@ def source_lines(elf: Elf) -> dict[str, list[tuple[int, SourceLine]]]:
         return strings[offset : strings.index(0, offset)].decode(errors="replace").strip()
 
     header, start, size = struct.unpack_from("<4xI8xII", ext.data)
-    found: dict[str, list[tuple[int, SourceLine]]] = {}
+    by_section: dict[str, list[tuple[int, SourceLine]]] = {}
     for section, offset, rest in _rows(bytes(ext.data[header + start :][:size])) if size else ():
         file, line, place = struct.unpack_from("<III", rest)
-        found.setdefault(text(section), []).append(
+        by_section.setdefault(text(section), []).append(
             (offset // 8, SourceLine(text(file), place >> 10, text(line)))
         )
-    return found
+    return by_section
 
 
 def move_tables(data: bytes, btf: Btf, moves: Mapping[str, tuple[str, int]]) -> bytearray:
-    """`moves` gives a section's new name, and the offset of its code there."""
+    """Rewrite the tables for moved code. `moves` gives a section's new name, and its offset there."""
     [start] = struct.unpack_from("<I", data, 4)
     header, body = bytearray(data[:start]), bytearray()
     for place in range(_TABLES, start - 7, 8):
@@ -67,5 +67,5 @@ def _move_table(table: bytes, btf: Btf, moves: Mapping[str, tuple[str, int]]) ->
     out = bytearray(table[:4])
     for new, moved in rows.items():
         out += struct.pack("<II", btf.offset_of(new), len(moved))
-        out += b"".join(struct.pack("<I", at) + rest for at, rest in sorted(moved, key=lambda each: each[0]))
+        out += b"".join(struct.pack("<I", at) + rest for at, rest in sorted(moved, key=lambda row: row[0]))
     return bytes(out)

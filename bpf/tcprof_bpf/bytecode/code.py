@@ -47,7 +47,7 @@ class DeclaredFunction:
     helpers: set[int] = field(default_factory=set)
     #: The data symbols that it refers to, which are maps and globals, by offset in `code`.
     refers_to: dict[int, ElfSymbol] = field(default_factory=dict)
-    #: Callbacks count too.
+    #: The functions that it calls, with those that it passes as callbacks.
     calls: list["DeclaredFunction"] = field(default_factory=list)
 
     @property
@@ -56,16 +56,20 @@ class DeclaredFunction:
 
     @property
     def start(self) -> int:
-        """The number of instructions before it in its section."""
+        """The number of instructions before the function in its section."""
         return self.symbol.value // _SIZE
 
     def uses_kernel(self, prog_arrays: Collection[str]) -> bool:
-        """Whether it calls a helper or a kfunc, or refers to data other than these prog arrays."""
-        calls = sum(each.code == JMP | CALL for each in self.code) - len(self.sites) - len(self.calls)
-        return calls > 0 or any(each.name not in prog_arrays for each in self.refers_to.values())
+        """Whether the function calls a helper or a kfunc, or refers to data other than these prog arrays."""
+        calls = (
+            sum(instruction.code == JMP | CALL for instruction in self.code)
+            - len(self.sites)
+            - len(self.calls)
+        )
+        return calls > 0 or any(target.name not in prog_arrays for target in self.refers_to.values())
 
     def with_callees(self) -> list["DeclaredFunction"]:
-        """Itself and each function that libbpf appends to it, in libbpf's order, which is depth first."""
+        """List the function and those that libbpf appends to it, in libbpf's depth-first order."""
         order: dict[DeclaredFunction, None] = {}
         pending = [self]
         while pending:
@@ -79,21 +83,21 @@ class DeclaredFunction:
         return jumps(self.code)
 
     def before(self, offset: int) -> list[int]:
-        """The instructions that can run just before this one."""
+        """List the instructions that can run just before the one at `offset`."""
         last = offset - (2 if offset > 1 and self.code[offset - 2].code == LOAD_64 else 1)
         ends = (JMP | JA, JMP32 | JA, JMP | EXIT)
         falls = [last] if last >= 0 and self.code[last].code not in ends else []
         return [*falls, *self._jumps.get(offset, ())]
 
     def setter(self, offset: int, register: int) -> int | None:
-        """The instruction that gives a register its value for this one, if a single path leads from there."""
+        """Find the instruction that sets a register for the one at `offset`, if only one path leads here."""
         while len(earlier := self.before(offset)) == 1 and earlier[0] < offset:
             offset = earlier[0]
-            each = self.code[offset]
-            if each.kind in (LD, LDX, ALU, ALU64) and each.dst == register:
-                if each.code != _COPY:
+            instruction = self.code[offset]
+            if instruction.kind in (LD, LDX, ALU, ALU64) and instruction.dst == register:
+                if instruction.code != _COPY:
                     return offset
-                register = each.src
+                register = instruction.src
         return None
 
 
@@ -102,27 +106,29 @@ def code_sections(elf: Elf) -> list[ElfSection]:
 
 
 def programs(elf: Elf, notes: list[str]) -> list[DeclaredFunction]:
-    """The object's programs, each of which gets a global function symbol and a name of its own."""
+    """List the object's programs, and give each a global function symbol and a name of its own."""
     by_section = {
         section: [DeclaredFunction(symbol, section.name) for symbol in _function_symbols(elf, section)]
         for section in code_sections(elf)
     }
     for section, functions in by_section.items():
-        relocated = {each.offset: each.symbol for each in section.relocations}
+        relocated = {relocation.offset: relocation.symbol for relocation in section.relocations}
         for function in functions:
             _scan(function, section, relocated, by_section)
     everything = [function for functions in by_section.values() for function in functions]
     # libbpf takes an object's only function for a program, wherever it is.
-    found = [each for each in everything if each.section != SUBPROGRAMS or len(everything) == 1]
-    for program in found:
+    entry_points = [
+        candidate for candidate in everything if candidate.section != SUBPROGRAMS or len(everything) == 1
+    ]
+    for program in entry_points:
         if program.symbol.binding == LOCAL:
             program.symbol.binding = GLOBAL
-    _name_apart(found, notes)
-    return found
+    _name_apart(entry_points, notes)
+    return entry_points
 
 
 def _function_symbols(elf: Elf, section: ElfSection) -> list[ElfSymbol]:
-    """Before LLVM 8 a function's symbol had no type and no size. Hand-written code may have no symbol."""
+    """Find a section's functions. Before LLVM 8 their symbols had no type or size. Assembly may have none."""
     named = elf.symbols_in(section)
     starts = {s.value: s for s in named if s.kind == NOTYPE and s.binding != LOCAL}
     if typed := {s.value: s for s in named if s.kind == FUNC}:
@@ -145,50 +151,54 @@ def _scan(
 ) -> None:
     start, key = function.symbol.value, None
     function.code = decode(bytes(section.data[start : start + function.symbol.size]))
-    for n, each in enumerate(function.code):
-        if each.code in _MOVE_CONSTANT and each.dst == _KEY_REGISTER:
-            key = each.imm
-        if each.code not in (JMP | CALL, LOAD_64):
+    for n, instruction in enumerate(function.code):
+        if instruction.code in _MOVE_CONSTANT and instruction.dst == _KEY_REGISTER:
+            key = instruction.imm
+        if instruction.code not in (JMP | CALL, LOAD_64):
             continue
         offset = start + n * _SIZE
         symbol = relocated.get(offset)
-        if each.code != LOAD_64 and each.src == _PSEUDO_CALL:
+        if instruction.code != LOAD_64 and instruction.src == _PSEUDO_CALL:
             home, base = (symbol.section, symbol.value) if symbol else (section, offset)
-            function.calls.extend(_at(known.get(home) if home else None, base + (each.imm + 1) * _SIZE))
-        elif each.code != LOAD_64:
-            if each.is_tail_call:
+            function.calls.extend(
+                _at(known.get(home) if home else None, base + (instruction.imm + 1) * _SIZE)
+            )
+        elif instruction.code != LOAD_64:
+            if instruction.is_tail_call:
                 function.sites.append(n)
                 function.keys.update(() if key is None else (key,))
-            function.helpers.add(each.imm)
+            function.helpers.add(instruction.imm)
             key = None
         elif symbol and symbol.section in known:
-            function.calls.extend(_at(known[symbol.section], symbol.value + each.imm))
+            function.calls.extend(_at(known[symbol.section], symbol.value + instruction.imm))
         elif symbol:
             function.refers_to[n] = symbol
 
 
 def _at(functions: list[DeclaredFunction] | None, offset: int) -> Iterator[DeclaredFunction]:
-    if functions and (n := bisect.bisect_right(functions, offset, key=lambda each: each.symbol.value)):
+    if functions and (
+        n := bisect.bisect_right(functions, offset, key=lambda function: function.symbol.value)
+    ):
         yield functions[n - 1]
 
 
 def name_references(elf: Elf, section: ElfSection) -> None:
-    """Makes code refer to each variable of a section by its own symbol, which is how libbpf finds a map.
+    """Make code refer to each variable of a section by its own symbol, which is how libbpf finds a map.
 
     A reference to a static variable is to its section, with the offset in the instruction.
     """
     variables = {s.value: s for s in elf.symbols_in(section) if s.kind == OBJECT}
     for code in code_sections(elf):
-        for each in code.relocations:
-            if each.symbol.section is section and not each.symbol.name:
-                [load] = decode(bytes(code.data[each.offset : each.offset + _SIZE]))
-                each.symbol = variables[each.symbol.value + load.imm]
-                code.data[each.offset + 4 : each.offset + _SIZE] = bytes(4)
+        for relocation in code.relocations:
+            if relocation.symbol.section is section and not relocation.symbol.name:
+                [load] = decode(bytes(code.data[relocation.offset : relocation.offset + _SIZE]))
+                relocation.symbol = variables[relocation.symbol.value + load.imm]
+                code.data[relocation.offset + 4 : relocation.offset + _SIZE] = bytes(4)
 
 
-def _name_apart(found: list[DeclaredFunction], notes: list[str]) -> None:
-    taken, seen = {program.name for program in found}, set()
-    for program in found:
+def _name_apart(entry_points: list[DeclaredFunction], notes: list[str]) -> None:
+    taken, seen = {program.name for program in entry_points}, set()
+    for program in entry_points:
         if (old := program.name) in seen:
             name = f"{old}_{_identifier(program.section)}"
             while name in taken:

@@ -23,7 +23,7 @@ class ElfSymbol:
     name: str
     kind: int
     binding: int
-    #: None if it is undefined or absolute, which `special_index` then tells apart.
+    #: None if the symbol is undefined or absolute, which `special_index` then tells apart.
     section: "ElfSection | None"
     value: int = 0
     size: int = 0
@@ -49,7 +49,7 @@ class ElfSection:
     #: The size of a section such as .bss, which has no bytes in the file.
     reserved: int = 0
     relocations: list[Relocation] = field(default_factory=list)
-    #: Its place in the file that it was read from.
+    #: The section's index in the file that it was read from.
     index: int = 0
 
 
@@ -58,7 +58,7 @@ def string_at(table: bytes | bytearray, offset: int) -> str:
 
 
 def add_string(table: bytearray, text: str) -> int:
-    """Appends to a string table, and gives the offset."""
+    """Append text to a string table, and return its offset."""
     if not text:
         return 0
     offset = len(table)
@@ -67,7 +67,7 @@ def add_string(table: bytearray, text: str) -> int:
 
 
 class Elf:
-    """A damaged file raises ValueError, LookupError or struct.error."""
+    """An object's sections and symbols. A damaged file raises ValueError, LookupError or struct.error."""
 
     def __init__(self, data: bytes) -> None:
         self._header = _HEADER.unpack_from(data)
@@ -103,19 +103,19 @@ class Elf:
         return next((section for section in self.sections if section.name == name), None)
 
     def ensure(self, name: str, flags: int = 0) -> ElfSection:
-        """The section of that name, which is added if there is none."""
+        """Return the section of that name, and add it first if there is none."""
         section = self.section(name)
         if section is None:
             self.sections.append(section := ElfSection(name, flags=flags))
         return section
 
     def symbols_in(self, section: ElfSection) -> list[ElfSymbol]:
-        """Those that name something in the section, by address."""
+        """List the symbols that name something in a section, by address."""
         named = (s for s in self.symbols if s.section is section and s.name and s.kind != SECTION)
         return sorted(named, key=lambda symbol: symbol.value)
 
     def merge(self, source: ElfSection, target: ElfSection) -> int:
-        """Moves a section, with its symbols and relocations, to the end of another. Gives its offset."""
+        """Move a section, with its symbols and relocations, to the end of another. Return its offset."""
         target.data += bytes(-len(target.data) % 8)
         shift = len(target.data)
         target.data += source.data

@@ -12,7 +12,7 @@ def bytecode_sha256(path: Path) -> str:
 
 
 def digest(elf: Elf) -> str:
-    """A digest of the code sections, `.text` first.
+    """Hash the code sections, `.text` first.
 
     The kernel's own views do not serve: translated code holds map ids and structure offsets,
     and the hash behind a program's tag differs between releases.

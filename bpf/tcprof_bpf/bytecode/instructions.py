@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
 
     @property
     def kind(self) -> int:
-        """Its class: LD, LDX and so on."""
+        """The instruction's class: LD, LDX and so on."""
         return self.code & 7
 
     @property
@@ -43,7 +43,7 @@ class Instruction(NamedTuple):
 
 
 def decode(code: bytes) -> list[Instruction]:
-    """One for each 8 bytes, so a 64-bit load is two."""
+    """Decode one instruction from each 8 bytes, so that a 64-bit load gives two."""
     return [
         Instruction(opcode, registers & 15, registers >> 4, offset, imm)
         for opcode, registers, offset, imm in struct.iter_unpack("<BBhi", code)
@@ -51,7 +51,7 @@ def decode(code: bytes) -> list[Instruction]:
 
 
 def does_work(instruction: Instruction) -> bool:
-    """Whether it reads, writes, computes or tests. The rest only move values and control about."""
+    """Whether an instruction reads, writes, computes or tests. The rest only move values or jump."""
     if instruction.kind in (ALU, ALU64):
         return instruction.operation != MOV and BLINDING_REGISTER not in (instruction.dst, instruction.src)
     if instruction.kind in (JMP, JMP32):
@@ -70,10 +70,10 @@ def is_blinded(code: Sequence[Instruction]) -> bool:
 
 
 def jumps(code: Sequence[Instruction]) -> dict[int, list[int]]:
-    """The instructions that jump to each offset."""
-    found = defaultdict(list)
-    for offset, each in enumerate(code):
-        if each.kind in (JMP, JMP32) and each.operation not in (CALL, EXIT):
-            far = each.code == JMP32 | JA
-            found[offset + 1 + (each.imm if far else each.offset)].append(offset)
-    return found
+    """List the instructions that jump to each offset."""
+    sources = defaultdict(list)
+    for offset, instruction in enumerate(code):
+        if instruction.kind in (JMP, JMP32) and instruction.operation not in (CALL, EXIT):
+            far = instruction.code == JMP32 | JA
+            sources[offset + 1 + (instruction.imm if far else instruction.offset)].append(offset)
+    return sources

@@ -20,7 +20,7 @@ class Selector:
 
 
 def selector(id: int | None = None, name: str | None = None, pinned: str | None = None) -> Selector | None:
-    """The selector that these options make, or None if none was given."""
+    """Make the selector that these options name, or return None if none was given."""
     options = {"id": id, "name": name, "pinned": pinned and Path(pinned).absolute()}
     given = [Selector(by, str(value)) for by, value in options.items() if value is not None]
     if len(given) > 1:
@@ -31,7 +31,7 @@ def selector(id: int | None = None, name: str | None = None, pinned: str | None 
 
 
 def find_id(machine: Machine, chosen: Selector) -> int:
-    """The id of the one program that fits. The machine needs `runner.files()`."""
+    """Find the id of the one program that fits. The machine needs `runner.files()`."""
     from tcprof_bpf.runner import client as runner
     from tcprof_bpf.runner import requests
     from tcprof_bpf.runner.replies import MatchReply, of_kind

@@ -11,23 +11,23 @@ _INTEGER = re.compile(r"[+-]?(?:0x[0-9a-f]{1,40}|[0-9]{1,40})", re.IGNORECASE)
 
 
 def integer(text: str) -> int | None:
-    """A number in decimal, or in hexadecimal after 0x. None if the text is neither."""
+    """Parse a number in decimal, or in hexadecimal after 0x. Return None if the text is neither."""
     word = text.strip()
     return int(word, 16 if "x" in word.lower() else 10) if _INTEGER.fullmatch(word) else None
 
 
 def assignments(option: str, given: Assignments, example: str) -> dict[str, str]:
-    """The value of each name, from words such as `example`."""
-    found: dict[str, str] = {}
+    """Parse words such as `example` into the value of each name."""
+    values: dict[str, str] = {}
     for word in words(given):
         name, equals, value = (part.strip() for part in word.partition("="))
         if not (name and equals and value):
             raise BadInput(
                 f"{option} {word} needs a name and a value", f"Write it like this: {option} {example}"
             )
-        if found.setdefault(name, value) != value:
-            raise BadInput(f"{option} gives {name} both {found[name]} and {value}", "Keep one of them.")
-    return found
+        if values.setdefault(name, value) != value:
+            raise BadInput(f"{option} gives {name} both {values[name]} and {value}", "Keep one of them.")
+    return values
 
 
 def check_name(noun: str, name: str, known: Collection[str], owner: object) -> None:

@@ -23,7 +23,7 @@ _TEMPLATE = build.PROGRAMS / "rulesets.bpf.c.j2"
 
 
 def source(rules: Rules, layout: str) -> Path:
-    """The C file of one layout."""
+    """Write the C file of one layout."""
     import jinja2
 
     template = jinja2.Template(_TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
@@ -37,7 +37,7 @@ def source(rules: Rules, layout: str) -> Path:
 def workload(
     rules: Rules, layout: str, keys: str = "direct", *, flags: Sequence[str] = (), name: str | None = None
 ) -> Workload:
-    """One layout, compiled. `flags` go to clang, and `name` is the handle if that is not the layout."""
+    """Compile one layout. `flags` go to clang, and `name` is the handle if that is not the layout."""
     if keys not in KEYS:
         raise BadInput(f"there are no {keys!r} keys", f"Give --keys {' or '.join(KEYS)}.")
     path = build.compile_bpf(source(rules, layout), [f"-D{layout.upper()}", f"-D{keys.upper()}_KEYS", *flags])

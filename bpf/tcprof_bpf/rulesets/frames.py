@@ -24,7 +24,7 @@ _TCP_FLAGS = (0x10, 0x10, 0x18, 0x18, 0x02, 0x11)
 
 @dataclass(frozen=True)
 class Fields:
-    """What the rules look at. The defaults match none."""
+    """The fields of a packet that the rules look at. The defaults match no rule."""
 
     source: int = 0xC0000201
     destination: int = 0xC0000202
@@ -36,7 +36,7 @@ class Fields:
     payload: bytes = b""
 
     def frame(self) -> bytes:
-        """The Ethernet frame. Checksums are zero, since no rule reads one."""
+        """Build the Ethernet frame. Checksums are zero, since no rule reads one."""
         ip = struct.pack(
             ">BxH2xHBB2xII", 0x45, self.length, 0x4000, 64, self.protocol, self.source, self.destination
         )
@@ -50,7 +50,7 @@ class Fields:
 
 
 def traffic(count: int, seed: int) -> list[bytes]:
-    """TCP, UDP and ICMP from anywhere to one server."""
+    """Generate TCP, UDP and ICMP packets from anywhere to one server."""
     rng = random.Random(f"traffic {seed}")
     return [
         Fields(
@@ -67,7 +67,7 @@ def traffic(count: int, seed: int) -> list[bytes]:
 
 
 def probes(rules: Rules) -> list[bytes]:
-    """For each rule, a packet that it must drop."""
+    """Generate, for each rule, a packet that it must drop."""
     return [aimed_at(rule).frame() for ruleset in rules for rule in ruleset]
 
 
@@ -91,7 +91,7 @@ def aimed_at(rule: Rule) -> Fields:
 
 
 def untagged(frame: bytes) -> bytes:
-    """Without its VLAN tags, as a card that strips them hands it to XDP."""
+    """Remove a frame's VLAN tags, as a card that strips them does before XDP."""
     at = 12
     while frame[at : at + 2] in _VLAN_TYPES and len(frame) >= at + 6:
         at += 4
@@ -99,7 +99,7 @@ def untagged(frame: bytes) -> bytes:
 
 
 def meets_the_rules(frame: bytes) -> bool:
-    """Whether the rules are tried on it at all, as PARSE in rulesets.h decides."""
+    """Whether the rules are tried on a frame at all, as PARSE in rulesets.h decides."""
     if len(frame) < len(_ETHERNET) + _IP_HEADER or frame[12:14] != _ETHERNET[12:]:
         return False
     return len(frame) >= len(_ETHERNET) + (frame[14] & 15) * 4 + _TRANSPORT_BYTES

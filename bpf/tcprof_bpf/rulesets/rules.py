@@ -28,7 +28,7 @@ _PROTOCOLS = [n for n in range(2, 143) if n not in (socket.IPPROTO_TCP, socket.I
 @dataclass(frozen=True)
 class Rule:
     kind: str
-    #: Those of the kind's macro in rulesets.h.
+    #: The arguments of the kind's macro in rulesets.h.
     arguments: tuple[int, ...]
 
 
@@ -37,7 +37,7 @@ Rules = tuple[tuple[Rule, ...], ...]
 
 
 def generate(rulesets: int, rules: int, seed: int = 1) -> Rules:
-    """`rulesets` lists of `rules` rules, with the kinds in turn so that even a few are varied."""
+    """Generate `rulesets` lists of `rules` rules, with the kinds in turn so that even a few are varied."""
     if not 1 <= rulesets <= MAX_DEPTH + 1:
         raise BadInput(
             f"{rulesets} rulesets cannot be chained: the kernel allows {MAX_DEPTH} calls in one run",

@@ -14,9 +14,9 @@ _RINGS = ("ringbuf", "user_ringbuf")
 
 
 def guest_mib(workloads: Iterable[Workload]) -> int:
-    """What the user asked for, or else room for the maps, up to three quarters of this host's memory."""
+    """Size a guest as the user asked, or else for the maps, up to three quarters of this host's memory."""
     workloads = list(workloads)
-    if asked := [each.memory for each in workloads if each.memory]:
+    if asked := [workload.memory for workload in workloads if workload.memory]:
         return -(-max(asked) // MIB)
     host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     # The kernel frees the maps of one load while those of the next are being made.
@@ -25,7 +25,7 @@ def guest_mib(workloads: Iterable[Workload]) -> int:
 
 
 def _bytes_of_maps(workload: Workload) -> int:
-    maps = {name: shape for each in workload.objects for name, shape in each.maps.items()}
+    maps = {name: shape for member in workload.objects for name, shape in member.maps.items()}
     state = workload.state
     return sum(
         _bytes_of(shape, state.sizes.get(name, shape.max_entries), len(state.entries.get(name, ())))
@@ -34,7 +34,7 @@ def _bytes_of_maps(workload: Workload) -> int:
 
 
 def _bytes_of(shape: MapShape, max_entries: int, filled: int) -> int:
-    """An upper estimate, for a guest with one CPU."""
+    """Estimate the most memory that a map takes in a guest with one CPU."""
     key, value = (-(-size // 8) * 8 for size in (shape.key_size, shape.value_size))
     if shape.type in _RINGS:
         return max_entries

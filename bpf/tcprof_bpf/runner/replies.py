@@ -188,7 +188,7 @@ class MapAddressReply(Reply, tag="map_address"):
 
 
 class HelpersReply(Reply, tag="helpers"):
-    #: By id.
+    #: The helpers' names, by id.
     names: list[str]
 
 
@@ -291,8 +291,8 @@ def of_kind(replies: Iterable[Reply], kind: type[R]) -> list[R]:
 
 
 def kinds(base: type[Reply] = Reply) -> Iterator[type[Reply]]:
-    for each in base.__subclasses__():
-        yield from kinds(each) if each.__subclasses__() else [each]
+    for subclass in base.__subclasses__():
+        yield from kinds(subclass) if subclass.__subclasses__() else [subclass]
 
 
 @functools.cache

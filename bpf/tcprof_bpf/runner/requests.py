@@ -10,7 +10,7 @@ from tcprof_core.errors import BadInput
 
 
 class RunnerRequest(msgspec.Struct):
-    """Its fields are the command's words, in order. A sequence gives several, and None gives none."""
+    """A command, whose fields are its words, in order. A sequence gives several, and None gives none."""
 
     def words(self) -> Iterator[str]:
         yield str(self.__struct_config__.tag)

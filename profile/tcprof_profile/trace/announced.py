@@ -22,7 +22,10 @@ _TIMEOUT_S = 24 * 3600
 def follow(
     machine: GuestMachine, script: Sequence[RunnerRequest], visit: Callable[[GdbStub], T]
 ) -> tuple[list[T], list[Reply]]:
-    """`visit` gets the guest at the first instruction of each run. If it fails, the guest stays stopped."""
+    """Carry out a script, and call `visit` at the first instruction of each announced run.
+
+    If `visit` fails, the guest stays stopped.
+    """
     stub = machine.stub
     assert stub
     # The runner's thread ends with QEMU at the latest.
@@ -38,10 +41,10 @@ def follow(
         pool.shutdown(wait=False)
 
 
-def _arrivals(stub: GdbStub, is_over: Callable[[], bool]) -> Iterator[None]:
-    while stub.await_stop(is_over):
+def _arrivals(stub: GdbStub, has_ended: Callable[[], bool]) -> Iterator[None]:
+    while stub.await_stop(has_ended):
         stub.run_to(stepping.register(stub.registers(), "rdi"))
-        if not stub.await_stop(is_over):
+        if not stub.await_stop(has_ended):
             return
         yield
         stub.run_to(_SIGNAL_ADDRESS)

@@ -36,13 +36,13 @@ _SHAPING = re.compile(
 
 
 def model_like(cpuinfo: str | None = None) -> str:
-    """QEMU's CPU model that is most like this CPU, or like the one of that text."""
+    """Choose QEMU's CPU model that is most like this CPU, or like the one that `cpuinfo` describes."""
     words = set((_CPUINFO.read_text() if cpuinfo is None else cpuinfo).partition("\n\n")[0].split())
     return next((model for vendor, flag, model in _MODELS if {vendor, flag} <= words), EMULATED_CPU)
 
 
 def guest_for(kernel: Kernel, cpu: str) -> Guest:
-    """`kernel` must have been opened with that CPU model."""
+    """Make the guest in which to trace a kernel, which must have been opened with that CPU model."""
     if cpu == "host":
         raise BadInput(
             "a trace is made under emulation, which has no CPU model named host",

@@ -17,11 +17,11 @@ _TIMEOUT_S = 300
 
 class KernelSymbols:
     def __init__(self, machine: Machine, image_sha256: str) -> None:
-        """Reading them takes an emulated guest seconds. It boots with nokaslr, so they can be cached."""
+        """Read the symbols, which takes a guest seconds. It boots with nokaslr, so they are cached."""
         cached = files.cache_dir("symbols") / image_sha256
         if not cached.exists():
             listed = machine.run(["cat", "/proc/kallsyms"], timeout=_TIMEOUT_S).check().stdout
-            text = b"".join(sorted(b"%s %s\n" % found for found in _TEXT.findall(listed)))
+            text = b"".join(sorted(b"%s %s\n" % symbol for symbol in _TEXT.findall(listed)))
             files.write_atomic(cached, text, overwrite=True)
         self._lines = cached.read_text().splitlines()
 

@@ -18,6 +18,8 @@ _MOST_STEPS = 2000
 
 @dataclass(frozen=True)
 class Secret:
+    """A random value in the kernel that a helper's result depends on."""
+
     what: str
     #: The id of the helper that depends on it, and the kernel's name for that.
     helper: int
@@ -34,16 +36,16 @@ _SECRETS = (
 
 
 def seed(machine: GuestMachine, symbols: KernelSymbols, workload: Workload) -> dict[Secret, bool]:
-    """The secrets that the programs depend on, each with whether it could be replaced."""
+    """Replace the secrets that the programs depend on, and say of each whether that worked."""
     seeded = {}
-    for secret in (each for each in _SECRETS if workload.calls_helper(each.helper)):
+    for secret in (known for known in _SECRETS if workload.calls_helper(known.helper)):
         replace = partial(_replace, list(map(symbols.address, secret.takers)), secret.register)
         seeded[secret] = any(announced.follow(machine, [requests.AnnounceHelper(secret.helper)], replace)[0])
     return seeded
 
 
 def notes(seeded: dict[Secret, bool], ran: Collection[str]) -> Iterator[str]:
-    """On the secrets whose helpers are among the functions that ran."""
+    """Yield a note on each secret whose helper is among the functions that ran."""
     for secret, is_fixed in seeded.items():
         if secret.function in ran and is_fixed:
             yield f"{secret.what} had a fixed seed. Other values may take other paths."

@@ -32,15 +32,15 @@ from tcprof_kernels.guest.gdb import GdbStub
 
 _MASK = (1 << 64) - 1
 _LONGEST_INSTRUCTION = 15
-#: Of gdb's registers: the general ones, rip and eflags; then six selectors and the FS base; the GS base.
+#: gdb sends the general registers, rip and eflags, then six selectors and the FS base, then the GS base.
 _GDB_REGISTERS = struct.Struct("<17QI32xQ")
 _GS_BASE = len(REGISTERS)
 _ROW = struct.Struct(f"<{len(REGISTERS)}Q")
-#: By a general register of any width.
+#: The column in a row of each general register, of any width.
 _COLUMNS: dict[int, int] = {
     part: column
     for column, name in enumerate(REGISTERS[:RIP])
-    for part in (getattr(Register, each) for each in dir(Register) if each.isupper())
+    for part in (getattr(Register, known) for known in dir(Register) if known.isupper())
     if RegisterExt.full_register(part) == getattr(Register, name.upper())
 }
 _DIRECT = (
@@ -117,7 +117,7 @@ class Stepper:
         return self._result
 
     def _step(self) -> None:
-        """QEMU stops after each round of a `rep` instruction, and now and then before it has run anything."""
+        """Run one instruction. QEMU stops after each round of a `rep`, and sometimes before it runs any."""
         start = self._values[RIP]
         decoded = self._decoded.get(start) or self._decode(start)
         for _ in range(self._limit):
@@ -140,16 +140,16 @@ class Stepper:
             )
         following = {instruction.next_ip, instruction.near_branch_target} - {0}
         is_known = instruction.flow_control in _DIRECT and not instruction.is_string_instruction
-        harmless = is_known and all(_is_harmless(self._peek(each)) for each in following)
+        harmless = is_known and all(_is_harmless(self._peek(target)) for target in following)
         self._decoded[address] = _Decoded(_operands(instruction), harmless)
         return self._decoded[address]
 
     def _peek(self, address: int) -> Instruction:
-        """Invalid if it is not all in the pages that have been read."""
+        """Decode an instruction from the pages read so far. It is invalid if they do not hold all of it."""
         return Decoder(64, read_pages(self._result.pages, address, _LONGEST_INSTRUCTION), ip=address).decode()
 
     def _touch(self, address: int, size: int) -> None:
-        """A page that is not mapped is left out. The kernel handles that fault, and the trace follows it."""
+        """Save the pages of an access. An unmapped one is left out, and the trace follows the fault."""
         pages = self._result.pages
         for page in (address & -PAGE_SIZE, (address + size - 1) & _MASK & -PAGE_SIZE):
             if page not in pages and (data := self._stub.read(page, PAGE_SIZE)):
@@ -159,7 +159,7 @@ class Stepper:
 
 
 def register(registers: bytes, name: str) -> int:
-    """One of `REGISTERS`, from what the stub gives."""
+    """Read one of `REGISTERS` from what the stub gives."""
     return int(_GDB_REGISTERS.unpack_from(registers)[REGISTERS.index(name)])
 
 
@@ -172,16 +172,17 @@ def _is_harmless(instruction: Instruction) -> bool:
 def _operands(instruction: Instruction) -> list[_Operand]:
     by_register = instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER
     bit = _COLUMNS[instruction.op1_register] if by_register else None
-    found = []
+    operands = []
     for used in InstructionInfoFactory().info(instruction).used_memory():
         if used.access == OpAccess.NO_MEM_ACCESS:
             continue
         parts = ((used.base, 1), (used.index, used.scale))
         terms = [(_COLUMNS[register], factor) for register, factor in parts if register != Register.NONE]
-        terms += [(_GS_BASE, 1)] * (used.segment == Register.GS)
+        if used.segment == Register.GS:
+            terms.append((_GS_BASE, 1))
         size = MemorySizeExt.size(used.memory_size) or MemorySizeExt.size(instruction.memory_size) or 1
-        found.append(_Operand(tuple(terms), used.displacement, size, bit))
-    return found
+        operands.append(_Operand(tuple(terms), used.displacement, size, bit))
+    return operands
 
 
 def _too_long(what: str) -> BadInput:

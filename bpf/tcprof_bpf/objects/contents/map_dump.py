@@ -19,7 +19,7 @@ _DUMP = "Save it with: bpftool map dump -j id ID > FILE"
 
 
 def read(path: Path, name: str, declared: DeclaredMap, btf: Btf) -> list[tuple[bytes, bytes]]:
-    """Keys and values. A per-CPU map's value is those of its CPUs, end to end."""
+    """Read a dump's keys and values. A per-CPU map's value is those of its CPUs, end to end."""
     if declared.type not in _FILLABLE:
         slots = declared.type == "prog_array"
         raise BadInput(
@@ -47,17 +47,17 @@ def read(path: Path, name: str, declared: DeclaredMap, btf: Btf) -> list[tuple[b
 def _elements(path: Path) -> list[Any]:
     text = files.read_text(path, limit=SIZE_LIMIT)
     try:
-        found = values.parse_json(text)
+        document = values.parse_json(text)
     except ValueError as error:
         raise BadInput(f"{path} is not JSON, or is cut off: {error}", _DUMP) from error
-    if isinstance(found, dict) and "error" in found:
-        raise BadInput(f"{path} holds an error of bpftool's: {found['error']}", _DUMP)
+    if isinstance(document, dict) and "error" in document:
+        raise BadInput(f"{path} holds an error of bpftool's: {document['error']}", _DUMP)
     # `map lookup` prints one entry alone.
-    elements = found if isinstance(found, list) else [found]
+    elements = document if isinstance(document, list) else [document]
     # `map dump name NAME` wraps the entries of each map if several have that name.
-    if elements and all(isinstance(each, dict) and "elements" in each for each in elements):
+    if elements and all(isinstance(wrapper, dict) and "elements" in wrapper for wrapper in elements):
         if len(elements) > 1:
-            ids = ", ".join(str(each.get("id")) for each in elements)
+            ids = ", ".join(str(wrapper.get("id")) for wrapper in elements)
             raise BadInput(f"{path} holds {len(elements)} maps, with the ids {ids}", _DUMP)
         inner = elements[0]["elements"]
         return inner if isinstance(inner, list) else [inner]
@@ -65,7 +65,7 @@ def _elements(path: Path) -> list[Any]:
 
 
 def _entry(element: Any, name: str, declared: DeclaredMap, btf: Btf) -> tuple[bytes, bytes]:
-    """With -j, "key" and "value" are bytes, and "formatted" repeats them. Without it they follow BTF."""
+    """Encode one entry of a dump. With -j its "key" and "value" are bytes, and without it they follow BTF."""
     if isinstance(element, dict) and "key" not in element:
         element = element.get("formatted")
     if not (isinstance(element, dict) and "key" in element and ("value" in element or "values" in element)):

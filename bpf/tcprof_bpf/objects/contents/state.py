@@ -38,7 +38,7 @@ class Opened:
         return self.object.own_names.get(name, name)
 
     def shared_name(self, own: str) -> str:
-        return next((name for name, each in self.object.own_names.items() if each == own), own)
+        return next((name for name, original in self.object.own_names.items() if original == own), own)
 
     @cached_property
     def _elf(self) -> Elf:
@@ -50,45 +50,45 @@ class Opened:
 
     @cached_property
     def variables(self) -> dict[str, _Variable]:
-        """The globals. One that BTF does not describe is taken as an unsigned number."""
+        """The object's globals. One that BTF does not describe is taken as an unsigned number."""
         typed = {
-            (data.name, each.name): each.type
+            (data.name, member.name): member.type
             for data in self.types.of_kind(btf.BtfKind.DATASEC)
-            for each in data.members
+            for member in data.members
         }
-        found = {}
+        by_name = {}
         for symbol in self._elf.symbols:
             section = symbol.section
             named = symbol.name and not symbol.name.startswith(".")
             if section and _DATA_SECTION.fullmatch(section.name) and named and symbol.size:
                 type_id = typed.get((section.name, symbol.name)) or values.unsigned(self.types, symbol.size)
                 initial = bytes(section.data[symbol.value : symbol.value + symbol.size])
-                found[symbol.name] = _Variable(
+                by_name[symbol.name] = _Variable(
                     section.name, symbol.value, type_id, initial.ljust(symbol.size, b"\0")
                 )
-        return found
+        return by_name
 
 
 def owner(objects: Sequence[Opened]) -> str:
-    """What messages call them."""
-    return " + ".join(str(each.object.path) for each in objects)
+    """Name the objects together, for messages."""
+    return " + ".join(str(opened.object.path) for opened in objects)
 
 
 def globals_of(objects: Sequence[Opened], given: Mapping[str, str]) -> Iterator[Global]:
-    """A name sets the global in every object that has it."""
+    """Encode the values of `--global`. A name sets the global in every object that has it."""
     if not given:
         return
-    known = dict.fromkeys(name for each in objects for name in each.variables)
+    known = dict.fromkeys(name for opened in objects for name in opened.variables)
     changed: dict[tuple[int, str], bytearray] = {}
     for target, text in given.items():
         # A static variable of a function has a dot in its own name.
         fitting = [name for name in known if re.match(rf"{re.escape(name)}($|[.\[])", target)]
         name = max(fitting, key=len, default=re.split(r"[.\[]", target)[0])
         names.check_name("global", name, known, owner(objects))
-        for number, each in enumerate(objects):
-            if variable := each.variables.get(name):
+        for number, opened in enumerate(objects):
+            if variable := opened.variables.get(name):
                 data = changed.setdefault((number, name), bytearray(variable.initial))
-                values.VariablePart(each.types, variable.type, name).follow(target[len(name) :]).assign(
+                values.VariablePart(opened.types, variable.type, name).follow(target[len(name) :]).assign(
                     data, text
                 )
     for (number, name), data in changed.items():
@@ -97,13 +97,13 @@ def globals_of(objects: Sequence[Opened], given: Mapping[str, str]) -> Iterator[
 
 
 def _holder(objects: Sequence[Opened], name: str) -> Opened:
-    known = {map_name: each for each in reversed(objects) for map_name in each.object.maps}
+    known = {map_name: opened for opened in reversed(objects) for map_name in opened.object.maps}
     names.check_name("map", name, known, owner(objects))
     return known[name]
 
 
 def usable_sizes(given: Mapping[str, str]) -> dict[str, int]:
-    """The rest are left for `check_sizes`, which can say what the objects have."""
+    """Keep the valid sizes. `check_sizes` reports the rest, once it can say what the objects have."""
     numbers = {name: names.integer(text) or 0 for name, text in given.items()}
     return {name: size for name, size in numbers.items() if 0 < size < 1 << 32}
 

@@ -20,37 +20,37 @@ _ENUMS = (BtfKind.ENUM, BtfKind.ENUM64)
 
 
 def parse_json(text: str) -> Any:
-    """JSON as bpftool prints it. Raises ValueError."""
+    """Parse JSON as bpftool prints it, or raise ValueError."""
     try:
         try:
             return json.loads(text, object_pairs_hook=_members)
         except ValueError:
-            quoted = _STRING_OR_HEX.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
+            quoted = _STRING_OR_HEX.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], text)
             return json.loads(quoted, object_pairs_hook=_members)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Every anonymous struct or union is printed under "". As in C, its members are its owner's."""
-    found: dict[str, Any] = {}
+    """Build a JSON object. As in C, the members of an anonymous struct, named "", are its owner's."""
+    merged: dict[str, Any] = {}
     for name, value in pairs:
         if name:
-            found[name] = value
+            merged[name] = value
         elif isinstance(value, dict):
-            found |= value
-    return found
+            merged |= value
+    return merged
 
 
 def raw_bytes(value: Any) -> bytes | None:
-    """The bytes of a list such as ["0x0a", "0x00"]. None for anything else."""
-    if isinstance(value, list) and all(isinstance(each, str) and _BYTE.fullmatch(each) for each in value):
-        return bytes(int(each, 16) for each in value)
+    """Read a list such as ["0x0a", "0x00"] as bytes. Return None for anything else."""
+    if isinstance(value, list) and all(isinstance(byte, str) and _BYTE.fullmatch(byte) for byte in value):
+        return bytes(int(byte, 16) for byte in value)
     return None
 
 
 def unsigned(btf: Btf, size: int) -> int:
-    """A type for bytes that the object does not describe."""
+    """Add a type for bytes that the object does not describe, and return its id."""
     return btf.add(Type(BtfKind.INT, f"u{8 * size}", size=size))
 
 
@@ -71,7 +71,7 @@ class VariablePart:
         return self.btf.size_of(self.type)
 
     def follow(self, steps: str) -> "VariablePart":
-        """The part that text such as `.ports[1]` names."""
+        """Find the part that text such as `.ports[1]` names."""
         place, at = self, 0
         while at < len(steps):
             step = _STEP.match(steps, at)
@@ -91,26 +91,26 @@ class VariablePart:
         self.write(data, value)
 
     def write(self, data: bytearray, value: Any) -> None:
-        """Members that the value leaves out stay as they are. The rest of an array becomes zero."""
-        found = self.btf.resolve(self.type)
-        exact = self._exact_bytes(found, value)
+        """Write a value. Omitted members stay as they are, and the rest of an array becomes zero."""
+        resolved = self.btf.resolve(self.type)
+        exact = self._exact_bytes(resolved, value)
         if exact is not None:
             self._store(data, int.from_bytes(exact, "little"))
-        elif found.kind in _AGGREGATES and isinstance(value, dict):
-            parts = [(self._member(name), each) for name, each in value.items()]
+        elif resolved.kind in _AGGREGATES and isinstance(value, dict):
+            parts = [(self._member(name), inner) for name, inner in value.items()]
             # bpftool prints every member of a union. Text and truth values lose bytes, so the others win.
             parts.sort(key=lambda part: (not isinstance(part[1], str | bool), part[0]._bits))
-            for place, each in parts:
-                place.write(data, each)
-        elif found.kind == BtfKind.ARRAY and isinstance(value, list) and len(value) <= found.count:
+            for place, inner in parts:
+                place.write(data, inner)
+        elif resolved.kind == BtfKind.ARRAY and isinstance(value, list) and len(value) <= resolved.count:
             self._store(data, 0)
-            for index, each in enumerate(value):
-                self._element(str(index)).write(data, each)
-        elif (number := self._number(found, value)) is not None:
+            for index, inner in enumerate(value):
+                self._element(str(index)).write(data, inner)
+        elif (number := self._number(resolved, value)) is not None:
             self._store(data, number)
         else:
             shown = value if isinstance(value, str) else json.dumps(value)
-            raise BadInput(f"{self.name} cannot be {shown:.60}", f"It takes {self._takes(found)}.")
+            raise BadInput(f"{self.name} cannot be {shown:.60}", f"It takes {self._takes(resolved)}.")
 
     @property
     def _bits(self) -> int:
@@ -125,14 +125,14 @@ class VariablePart:
         merged = int.from_bytes(data[start:end], "little") & ~mask | number << shift & mask
         data[start:end] = merged.to_bytes(end - start, "little")
 
-    def _is_text(self, found: Type) -> bool:
-        return found.kind == BtfKind.ARRAY and self.btf.resolve(found.type).name == "char"
+    def _is_text(self, resolved: Type) -> bool:
+        return resolved.kind == BtfKind.ARRAY and self.btf.resolve(resolved.type).name == "char"
 
-    def _exact_bytes(self, found: Type, value: Any) -> bytes | None:
-        """For text, an address, or all of its bytes in hexadecimal."""
+    def _exact_bytes(self, resolved: Type, value: Any) -> bytes | None:
+        """Encode text, an address, or all of the part's bytes in hexadecimal."""
         if not isinstance(value, str):
             exact = raw_bytes(value)
-        elif self._is_text(found):
+        elif self._is_text(resolved):
             exact = value.encode(errors="replace").ljust(self.size, b"\0")
         elif _MAC.fullmatch(value):
             exact = bytes.fromhex(value.replace(":", ""))
@@ -145,49 +145,49 @@ class VariablePart:
                 return None
         return exact if exact is not None and 8 * len(exact) == self._bits else None
 
-    def _range(self, found: Type) -> range:
-        if found.boolean:
+    def _range(self, resolved: Type) -> range:
+        if resolved.boolean:
             return range(2)
         half = 1 << self._bits - 1
-        if found.kind in _ENUMS:
+        if resolved.kind in _ENUMS:
             # Before clang 15, BTF does not say whether an enum is signed.
             return range(-half, 2 * half)
-        return range(-half, half) if found.signed else range(2 * half)
+        return range(-half, half) if resolved.signed else range(2 * half)
 
-    def _number(self, found: Type, value: Any) -> int | None:
-        if found.kind not in (BtfKind.INT, BtfKind.PTR, *_ENUMS) or not self._bits:
+    def _number(self, resolved: Type, value: Any) -> int | None:
+        if resolved.kind not in (BtfKind.INT, BtfKind.PTR, *_ENUMS) or not self._bits:
             return None
-        allowed = self._range(found)
+        allowed = self._range(resolved)
         if isinstance(value, str):
-            named = {"false": 0, "true": 1} | {member.name: member.value for member in found.members}
-            if value.lower().startswith("0x") and not found.boolean:
+            named = {"false": 0, "true": 1} | {member.name: member.value for member in resolved.members}
+            if value.lower().startswith("0x") and not resolved.boolean:
                 allowed = range(1 << self._bits)
             if value in named:
                 return named[value]
             value = names.integer(value)
         return int(value) if isinstance(value, int) and int(value) in allowed else None
 
-    def _takes(self, found: Type) -> str:
+    def _takes(self, resolved: Type) -> str:
         address = {4: ", or an IPv4 address", 6: ", or a MAC address", 16: ", or an IPv6 address"}
         also = "" if self.bitfield else address.get(self.size, "")
-        if self._is_text(found):
-            return f"text of at most {found.count} bytes"
-        if found.kind == BtfKind.ARRAY:
-            return f"a list of at most {found.count} values, such as [1, 2]{also}"
-        if found.kind in _AGGREGATES:
-            return f"a JSON object with any of the members {names.listed(list(self._fields(found)))}{also}"
-        if found.kind in _ENUMS:
-            return f"a number, or one of {names.listed([member.name for member in found.members])}"
-        if found.boolean:
+        if self._is_text(resolved):
+            return f"text of at most {resolved.count} bytes"
+        if resolved.kind == BtfKind.ARRAY:
+            return f"a list of at most {resolved.count} values, such as [1, 2]{also}"
+        if resolved.kind in _AGGREGATES:
+            return f"a JSON object with any of the members {names.listed(list(self._fields(resolved)))}{also}"
+        if resolved.kind in _ENUMS:
+            return f"a number, or one of {names.listed([member.name for member in resolved.members])}"
+        if resolved.boolean:
             return "true or false"
-        if found.kind in (BtfKind.INT, BtfKind.PTR) and self._bits:
-            allowed = self._range(found)
+        if resolved.kind in (BtfKind.INT, BtfKind.PTR) and self._bits:
+            allowed = self._range(resolved)
             return f"a number from {allowed.start} to {allowed.stop - 1}{also}"
         return f'its {self.size} bytes, as in ["0x01", "0x00"]'
 
-    def _fields(self, found: Type, depth: int = 0) -> dict[str, Member]:
+    def _fields(self, resolved: Type, depth: int = 0) -> dict[str, Member]:
         fields: dict[str, Member] = {}
-        for member in found.members if found.kind in _AGGREGATES and depth < 32 else ():
+        for member in resolved.members if resolved.kind in _AGGREGATES and depth < 32 else ():
             if member.name:
                 fields[member.name] = member
                 continue
@@ -198,16 +198,16 @@ class VariablePart:
     def _member(self, name: str) -> "VariablePart":
         fields = self._fields(self.btf.resolve(self.type))
         names.check_name("member", name, fields, self.name)
-        found = fields[name]
+        member = fields[name]
         return VariablePart(
-            self.btf, found.type, f"{self.name}.{name}", self.bit_offset + found.bit_offset, found.bits
+            self.btf, member.type, f"{self.name}.{name}", self.bit_offset + member.bit_offset, member.bits
         )
 
     def _element(self, word: str) -> "VariablePart":
-        found, index = self.btf.resolve(self.type), names.integer(word)
-        if found.kind != BtfKind.ARRAY:
-            raise BadInput(f"{self.name} is not an array", f"It takes {self._takes(found)}.")
-        if index is None or index >= found.count:
-            raise BadInput(f"there is no {self.name}[{word}]", f"It has {found.count}, which count from 0.")
-        offset = self.bit_offset + 8 * index * self.btf.size_of(found.type)
-        return VariablePart(self.btf, found.type, f"{self.name}[{index}]", offset)
+        array, index = self.btf.resolve(self.type), names.integer(word)
+        if array.kind != BtfKind.ARRAY:
+            raise BadInput(f"{self.name} is not an array", f"It takes {self._takes(array)}.")
+        if index is None or index >= array.count:
+            raise BadInput(f"there is no {self.name}[{word}]", f"It has {array.count}, which count from 0.")
+        offset = self.bit_offset + 8 * index * self.btf.size_of(array.type)
+        return VariablePart(self.btf, array.type, f"{self.name}[{index}]", offset)

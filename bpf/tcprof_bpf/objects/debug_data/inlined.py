@@ -46,12 +46,12 @@ class _LineRow(NamedTuple):
 
 
 def address(section: int, instruction: int) -> int:
-    """Of an instruction, which counts from the start of the ELF section with that index."""
+    """Give an address to an instruction, which counts from the start of the ELF section with that index."""
     return (section << _SECTION_SHIFT) + 8 * instruction
 
 
 class Frames:
-    """Knows no frame of an object whose DWARF is stripped or unreadable."""
+    """The inlined frames of an object. It has none if its DWARF is stripped or unreadable."""
 
     def __init__(self, data: bytes) -> None:
         self._functions: list[Scope] = []
@@ -62,16 +62,16 @@ class Frames:
             self._functions = []
 
     def scopes(self, at: int) -> list[Scope]:
-        """Those that hold an `address`, innermost first."""
-        found: list[Scope] = []
+        """List the scopes that hold an `address`, innermost first."""
+        holding: list[Scope] = []
         level = self._functions
-        while scope := next((each for each in level if each.holds(at)), None):
-            found.insert(0, scope)
+        while scope := next((inner for inner in level if inner.holds(at)), None):
+            holding.insert(0, scope)
             level = scope.inner
-        return found
+        return holding
 
     def chain(self, at: int) -> list[SourceFrame]:
-        """A frame for each of `scopes`: the instruction's own line, and then each caller's."""
+        """List a frame for each of `scopes`: the instruction's own line, and then each caller's."""
         scopes = self.scopes(at)
         position = bisect.bisect_right(self._rows, at, key=lambda row: row.address)
         row = self._rows[position - 1] if position else _LineRow(0, "", 0)
@@ -96,7 +96,7 @@ class Frames:
 
 
 def _relocated(elf: Any, data: bytes) -> bytearray:
-    """pyelftools is slow to relocate, and would leave all code sections at one address."""
+    """Apply DWARF's relocations. pyelftools is slow at it, and leaves all code sections at one address."""
     from elftools.elf.constants import SH_FLAGS
 
     sections, copy = list(elf.iter_sections()), bytearray(data)
@@ -124,8 +124,8 @@ def _scopes(parent: Any, files: dict[int, str], lists: Any) -> Iterator[Scope]:
 
 
 def _value(entry: Any, name: str) -> int:
-    found = entry.attributes.get(f"DW_AT_{name}")
-    return found.value if found else 0
+    attribute = entry.attributes.get(f"DW_AT_{name}")
+    return attribute.value if attribute else 0
 
 
 def _ranges(entry: Any, lists: Any) -> Iterator[tuple[int, int]]:
@@ -134,12 +134,12 @@ def _ranges(entry: Any, lists: Any) -> Iterator[tuple[int, int]]:
         yield low, high.value + (0 if high.form.startswith("DW_FORM_addr") else low)
     elif "DW_AT_ranges" in entry.attributes:
         base = _value(entry.cu.get_top_DIE(), "low_pc")
-        for each in lists.get_range_list_at_offset(_value(entry, "ranges"), cu=entry.cu):
-            if hasattr(each, "base_address"):
-                base = each.base_address
+        for span in lists.get_range_list_at_offset(_value(entry, "ranges"), cu=entry.cu):
+            if hasattr(span, "base_address"):
+                base = span.base_address
             else:
-                shift = 0 if each.is_absolute else base
-                yield shift + each.begin_offset, shift + each.end_offset
+                shift = 0 if span.is_absolute else base
+                yield shift + span.begin_offset, shift + span.end_offset
 
 
 def _name(entry: Any) -> str:

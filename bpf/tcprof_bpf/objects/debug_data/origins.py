@@ -30,30 +30,32 @@ _Keyed = tuple[Instruction, int | None]
 class Origins:
     def __init__(self, data: bytes) -> None:
         elf = Elf(data)
-        self._linked = {each.name: each.with_callees() for each in programs_of(elf, notes=[])}
+        self._linked = {program.name: program.with_callees() for program in programs_of(elf, notes=[])}
         self._frames = inlined.Frames(data)
         self._lines = btf_ext.source_lines(elf)
         distinct = {line for lines in self._lines.values() for _, line in lines}
         self._texts = {line.place: line.text for line in distinct}
-        functions = {each for linked in self._linked.values() for each in linked}
+        functions = {function for linked in self._linked.values() for function in linked}
         self._calls = [_address(f, offset) for f in functions for offset in f.sites]
         self._chains = {at: self._frames.chain(at) for at in self._calls}
         self._sharing = Counter(frame for chain in self._chains.values() for frame in set(chain))
 
     def of(self, program: str, xlated: bytes) -> list[Origin]:
-        """One for each tail call that the verifier left. Empty if the object has no such program."""
+        """List an origin for each tail call that the verifier left, or none if there is no such program."""
         if not (functions := self._linked.get(program)):
             return []
         calls = [(function, offset) for function in functions for offset in function.sites]
-        kept = survivors([each for function in functions for each in function.code], bpf.decode(xlated))
+        kept = survivors(
+            [instruction for function in functions for instruction in function.code], bpf.decode(xlated)
+        )
         return [Origin() if index is None else self._origin(*calls[index]) for index in kept]
 
     def linked(self, program: str) -> list[DeclaredFunction]:
-        """The functions that a program is loaded with, in order."""
+        """List the functions that a program is loaded with, in order."""
         return self._linked.get(program, [])
 
     def frames(self, function: DeclaredFunction, offset: int) -> tuple[SourceFrame, ...]:
-        """Of any instruction, innermost first. Without DWARF, only its function and its line in BTF."""
+        """List an instruction's frames, innermost first. Without DWARF, BTF gives one function and line."""
         if chain := self._frames.chain(_address(function, offset)):
             return tuple(chain)
         line = self._btf_line(function, offset) or SourceLine("", 0, "")
@@ -78,7 +80,7 @@ class Origins:
         )
 
     def _source(self, at: int) -> SourceLine | None:
-        """Past any wrappers, the innermost of the lines that the fewest other sites share."""
+        """Choose a site's source line. Skip inline wrappers, and prefer a line that no other site has."""
         chain, scopes = self._chains[at], self._frames.scopes(at)
         depths = [
             depth
@@ -106,7 +108,7 @@ class Origins:
         )
 
     def _merged(self, function: DeclaredFunction, offset: int) -> tuple[SourceLine, ...]:
-        """The calls whose leftover code leads straight into a site that has lost its line.
+        """Find the calls whose leftover code leads straight into a site that has lost its line.
 
         That code counts only if it is all of one inlined function, or on lines that name the helper.
         """
@@ -119,13 +121,15 @@ class Origins:
         while pending:
             for earlier in set(function.before(pending.pop())) - seen:
                 seen.add(earlier)
-                found = self._frames.chain(_address(function, earlier))
-                depth = len(found) - lost
-                if depth >= 0 and found[depth].line:
-                    callees[self._line(found, depth)] = found[depth - 1].function if depth else ""
+                earlier_frames = self._frames.chain(_address(function, earlier))
+                depth = len(earlier_frames) - lost
+                if depth >= 0 and earlier_frames[depth].line:
+                    callees[self._line(earlier_frames, depth)] = (
+                        earlier_frames[depth - 1].function if depth else ""
+                    )
                 elif depth >= 0:
                     pending.append(earlier)
-        wrappers = {frame.function for each in self._chains.values() for frame in each[:-1]}
+        wrappers = {frame.function for frames in self._chains.values() for frame in frames[:-1]}
         if len(callees) > 1 and len(set(callees.values())) == 1:
             wrappers |= set(callees.values()) - {""}
         lines = [line for line, name in callees.items() if name in wrappers or "bpf_tail_call" in line.text]
@@ -133,24 +137,26 @@ class Origins:
 
 
 def of_programs(workload: Workload, xlated: Mapping[str, bytes]) -> dict[str, list[Origin]]:
-    """For each program of the user's objects that makes a tail call, given its translated bytecode."""
-    found: dict[str, list[Origin]] = {}
-    for each in workload.objects:
-        programs = [name for name in xlated if each.sites.get(name)]
-        if programs and (origins := of_object(each)):
-            found |= {name: origins.of(each.own_names.get(name, name), xlated[name]) for name in programs}
-    return found
+    """Find the origins of each program's tail calls, given its translated bytecode."""
+    by_program: dict[str, list[Origin]] = {}
+    for member in workload.objects:
+        programs = [name for name in xlated if member.sites.get(name)]
+        if programs and (origins := of_object(member)):
+            by_program |= {
+                name: origins.of(member.own_names.get(name, name), xlated[name]) for name in programs
+            }
+    return by_program
 
 
 def read_ahead(workloads: Iterable[Workload]) -> None:
     """Start on the objects' debug data, which takes seconds, while a kernel is busy loading them."""
-    for each in (each for workload in workloads for each in workload.objects):
-        threading.Thread(target=of_object, args=[each], daemon=True).start()
+    for member in (member for workload in workloads for member in workload.objects):
+        threading.Thread(target=of_object, args=[member], daemon=True).start()
 
 
-def of_object(each: Object) -> Origins | None:
+def of_object(member: Object) -> Origins | None:
     with _READING:
-        return _parse(each.original)
+        return _parse(member.original)
 
 
 @functools.lru_cache(maxsize=4)
@@ -167,19 +173,19 @@ def _address(function: DeclaredFunction, offset: int) -> int:
 
 
 def survivors(compiled: Sequence[Instruction], xlated: Sequence[Instruction]) -> list[int | None]:
-    """For each tail call of `xlated`, its number among those of `compiled`. None where that is uncertain.
+    """Number each tail call of `xlated` as it is in `compiled`, or with None where that is uncertain.
 
     The verifier removes dead code, but keeps the order of the rest. So the instructions that it does not
     rewrite are matched as early as they can be, and as late: a call is certain where the two agree.
     """
-    before, after = (sum(each.is_tail_call for each in code) for code in (compiled, xlated))
+    before, after = (sum(instruction.is_tail_call for instruction in code) for code in (compiled, xlated))
     if before == after:
         return list(range(after))
     targets = bpf.jumps(compiled)
     keys = [None if n in targets else key for n, key in enumerate(_keys(compiled))]
     for is_landmark in _is_stable, _sets_key:
         whole = [x for x in zip(compiled, keys, strict=True) if x[0].is_tail_call or is_landmark(x[0])]
-        known = {each for each, _ in whole}
+        known = {instruction for instruction, _ in whole}
         part = [x for x in zip(xlated, _keys(xlated), strict=True) if x[0] in known]
         early, late = _match(whole, part), _match(whole[::-1], part[::-1])[::-1]
         if len(early) == len(late) == after:
@@ -188,27 +194,28 @@ def survivors(compiled: Sequence[Instruction], xlated: Sequence[Instruction]) ->
 
 
 def _keys(code: Sequence[Instruction]) -> list[int | None]:
-    """For each instruction that is a tail call, the key that the one before it sets."""
+    """List, for each instruction that is a tail call, the key that the one before it sets."""
     pairs = itertools.pairwise(code)
     return [None, *(a.imm if b.is_tail_call and _sets_key(a) else None for a, b in pairs)][: len(code)]
 
 
-def _sets_key(each: Instruction) -> bool:
-    return each.code in _MOVES and each.dst == _KEY
+def _sets_key(instruction: Instruction) -> bool:
+    return instruction.code in _MOVES and instruction.dst == _KEY
 
 
-def _is_stable(each: Instruction) -> bool:
-    if each.kind in (bpf.LDX, bpf.ST, bpf.STX):
-        return bpf.FRAME_POINTER in (each.dst, each.src)
-    return each.code in _STABLE and each.dst > 0
+def _is_stable(instruction: Instruction) -> bool:
+    if instruction.kind in (bpf.LDX, bpf.ST, bpf.STX):
+        return bpf.FRAME_POINTER in (instruction.dst, instruction.src)
+    return instruction.code in _STABLE and instruction.dst > 0
 
 
 def _match(whole: Sequence[_Keyed], part: Sequence[_Keyed]) -> list[int]:
-    """Which tail calls of `whole` the earliest match of `part` uses. Empty if there is no match."""
-    found, matched, calls = [], 0, 0
-    for each, key in whole:
-        if matched < len(part) and each == part[matched][0] and key in (None, part[matched][1]):
+    """List the tail calls of `whole` that the earliest match of `part` uses, or none without a match."""
+    used, matched, calls = [], 0, 0
+    for instruction, key in whole:
+        if matched < len(part) and instruction == part[matched][0] and key in (None, part[matched][1]):
             matched += 1
-            found += [calls] * each.is_tail_call
-        calls += each.is_tail_call
-    return found if matched == len(part) else []
+            if instruction.is_tail_call:
+                used.append(calls)
+        calls += instruction.is_tail_call
+    return used if matched == len(part) else []

@@ -29,7 +29,9 @@ class LoadedCode:
     def __init__(self, workload: Workload, programs: Sequence[Program], replies: Sequence[Reply]) -> None:
         self._helpers = [name for reply in of_kind(replies, HelpersReply) for name in reply.names]
         numbered = {reply.program: reply for reply in of_kind(replies, PlacesReply)}
-        pieces = (piece for each in programs for piece in _pieces(workload, each, numbered[each.name]))
+        pieces = (
+            piece for program in programs for piece in _pieces(workload, program, numbered[program.name])
+        )
         self._pieces = sorted(pieces, key=lambda piece: piece.code.address)
 
     def holding(self, address: int) -> CodeRange | None:
@@ -37,23 +39,27 @@ class LoadedCode:
         return piece.code if piece else None
 
     def places(self, addresses: Iterable[int]) -> list[CodePlace]:
-        """Those that hold these sorted addresses."""
-        found: list[CodePlace] = []
+        """List the places that hold these sorted addresses."""
+        places: list[CodePlace] = []
         for address in addresses:
             piece = self._piece(address)
-            if piece and piece.instructions and not (found and address < found[-1].address + found[-1].size):
-                found.append(self._place(piece, address))
-        return found
+            if (
+                piece
+                and piece.instructions
+                and not (places and address < places[-1].address + places[-1].size)
+            ):
+                places.append(self._place(piece, address))
+        return places
 
     def lines(self, places: Iterable[CodePlace]) -> list[SourceLine]:
-        found = {
+        distinct = {
             SourceLine(frame.file, frame.line, text)
             for place in places
             if (piece := self._piece(place.address)) and piece.source
             for frame in place.frames
             if (text := piece.source.text(frame))
         }
-        return sorted(found, key=lambda line: (line.file, line.line))
+        return sorted(distinct, key=lambda line: (line.file, line.line))
 
     def _piece(self, address: int) -> _LoadedFunction | None:
         at = bisect.bisect_right(self._pieces, address, key=lambda piece: piece.code.address)
@@ -62,9 +68,9 @@ class LoadedCode:
 
     def _place(self, piece: _LoadedFunction, address: int) -> CodePlace:
         assert piece.source
-        after = bisect.bisect_right(piece.instructions, address, key=lambda each: each[0])
+        after = bisect.bisect_right(piece.instructions, address, key=lambda start: start[0])
         start, function, offset = piece.instructions[max(after - 1, 0)]
-        ends = [each[0] for each in piece.instructions[after : after + 1]]
+        ends = [start[0] for start in piece.instructions[after : after + 1]]
         end = ends[0] if ends else piece.code.address + piece.code.size
         instruction, helper = function.code[offset], ""
         if instruction.code == bpf.JMP | bpf.CALL and not instruction.src:
@@ -74,7 +80,7 @@ class LoadedCode:
 
 
 def _pieces(workload: Workload, program: Program, numbered: PlacesReply) -> Iterator[_LoadedFunction]:
-    owner = next(each for each in workload.objects if program.name in each.sites)
+    owner = next(member for member in workload.objects if program.name in member.sites)
     source = origins.of_object(owner)
     linked = source.linked(owner.own_names.get(program.name, program.name)) if source else []
     compiled = [(function, offset) for function in linked for offset in range(len(function.code))]
@@ -83,7 +89,7 @@ def _pieces(workload: Workload, program: Program, numbered: PlacesReply) -> Iter
     known = max(indexes, default=0) < len(compiled)
     instructions = [(at, *compiled[index]) for at, index in zip(starts, indexes, strict=True) if known]
     for number, function in enumerate(program.functions):
-        own = [each for each in instructions if _holds(function, each[0])]
+        own = [instruction for instruction in instructions if _holds(function, instruction[0])]
         name = own[0][1].name if own else f"{program.name}.sub{number}"
         address = Address(function.address or 0)
         code = CodeRange(address, len(function.code), name if number else program.name, program.name)

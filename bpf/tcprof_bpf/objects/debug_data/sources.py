@@ -24,15 +24,15 @@ class ProgArray(msgspec.Struct, frozen=True):
 
 @dataclass
 class Source:
-    """One program's. Offsets count translated instructions. Without BTF, it has only its arrays."""
+    """What BTF says of a loaded program. Offsets count translated instructions. Arrays need no BTF."""
 
-    #: By map id.
+    #: The program's prog arrays, by map id.
     arrays: dict[int, ProgArray] = field(default_factory=dict)
     functions: list[tuple[int, str]] = field(default_factory=list)
     lines: list[tuple[int, SourceLine]] = field(default_factory=list)
 
     def function_at(self, offset: int) -> tuple[int, str]:
-        """Where the function that holds an instruction starts, and its name."""
+        """Return the start and the name of the function that holds an instruction."""
         position = bisect.bisect_right(self.functions, offset, key=lambda entry: entry[0])
         return self.functions[position - 1] if position else (0, "")
 
@@ -53,7 +53,7 @@ class Source:
 
 
 def parse(replies: Iterable[Reply]) -> dict[str, Source]:
-    """By program name. An array of someone else's is called "name#id", as in a recording's slots."""
+    """Read the sources, by program. Someone else's array is called "name#id", as in a recording's slots."""
     sources: dict[str, Source] = {}
     names: dict[int, str] = {}
     current = Source()

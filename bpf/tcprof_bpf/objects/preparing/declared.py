@@ -24,7 +24,7 @@ SIZE_LIMIT = 256 * files.MIB
 
 _COMPILE = "Compile one with: clang -O2 -g -target bpf -c prog.bpf.c -o prog.o"
 _AGAIN = "Copy or compile it again."
-#: What else is taken for an object, by its first bytes.
+#: Files that users mistake for an object, by their first bytes.
 _NOT_ELF = {
     b"BC\xc0\xde": ("LLVM bitcode", "Leave out -emit-llvm, or finish with: llc -march=bpf -filetype=obj"),
     b"\x1f\x8b": ("compressed with gzip", "Unpack it first."),
@@ -55,7 +55,7 @@ class Declared:
     #: The number of slots in each prog array, by name.
     prog_arrays: dict[str, int]
     slots: tuple[Slot, ...]
-    #: Of the object as it was given.
+    #: The digest of the object's code as it was given.
     bytecode_sha256: str
     #: An object that plain libbpf opens, with every program typed and set to load, and every map sized
     #: and unpinned. Programs keep their instructions, but may be in other sections.
@@ -75,7 +75,7 @@ class Declared:
 
 
 def read(path: Path, types: Sequence[str] = (), sizes: Mapping[str, int] | None = None) -> Declared:
-    """Needs no privilege, and loads nothing. `types` are the words of `--type`, and `sizes` are of maps."""
+    """Read an object without loading it. `types` are the words of `--type`, and `sizes` are of maps."""
     if path.is_dir():
         raise BadInput(f"{path} is not a regular file", "Name a BPF object.")
     data = files.read_bytes(path, limit=SIZE_LIMIT)
@@ -138,7 +138,7 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
     ties = {name: (uses[name] & arrays) | {s.map for s in filled if s.program == name} for name in reach}
     names = program_types.choose(path, types, programs, ties, words, notes)
     kinds = libbpf.section_types(names.values())
-    type_of = {each.name: kinds[names[each.section]] for each in programs}
+    type_of = {program.name: kinds[names[program.section]] for program in programs}
     split_arrays.split(elf, definitions, programs, type_of, filled, notes)
     uses, arrays = _uses(reach, definitions), _prog_arrays(definitions)
     maps.write(elf, types, definitions)
@@ -148,25 +148,27 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
     replies = libbpf.inspect(prepared, path)
     defined = {symbol.name for symbol in definitions}
     declared_maps = {
-        each.name: DeclaredMap(*msgspec.structs.astuple(each)[1:])
-        for each in of_kind(replies, DeclaredMapReply)
-        if each.name in defined
+        reply.name: DeclaredMap(*msgspec.structs.astuple(reply)[1:])
+        for reply in of_kind(replies, DeclaredMapReply)
+        if reply.name in defined
     }
-    typed = {each.name: each.type for each in of_kind(replies, DeclaredProgramReply)}
+    typed = {reply.name: reply.type for reply in of_kind(replies, DeclaredProgramReply)}
     return Declared(
         original=original,
         programs={name: typed[name] for name in reach},
-        prog_arrays={name: each.max_entries for name, each in declared_maps.items() if name in arrays},
+        prog_arrays={
+            name: declared.max_entries for name, declared in declared_maps.items() if name in arrays
+        },
         slots=filled,
         bytecode_sha256=digest,
         prepared=prepared,
         maps=declared_maps,
-        sites={name: sum(len(each.sites) for each in functions) for name, functions in reach.items()},
+        sites={name: sum(len(function.sites) for function in functions) for name, functions in reach.items()},
         uses=uses,
         use_kernel={
-            name: sorted({number for each in functions for number in each.helpers})
+            name: sorted({number for function in functions for number in function.helpers})
             for name, functions in reach.items()
-            if any(each.uses_kernel(arrays) for each in functions)
+            if any(function.uses_kernel(arrays) for function in functions)
         },
         sections={program.name: program.section for program in programs},
         notes=tuple(notes),
@@ -177,13 +179,17 @@ def _uses(
     reach: Mapping[str, Sequence[code.DeclaredFunction]], definitions: Mapping[ElfSymbol, maps.Definition]
 ) -> dict[str, frozenset[str]]:
     return {
-        name: frozenset(s.name for each in functions for s in each.refers_to.values() if s in definitions)
+        name: frozenset(
+            s.name for function in functions for s in function.refers_to.values() if s in definitions
+        )
         for name, functions in reach.items()
     }
 
 
 def _prog_arrays(definitions: Mapping[ElfSymbol, maps.Definition]) -> set[str]:
-    return {symbol.name for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY}
+    return {
+        symbol.name for symbol, definition in definitions.items() if definition["type"] == maps.PROG_ARRAY
+    }
 
 
 def _encode(elf: Elf, types: btf.Btf) -> bytes:

@@ -14,7 +14,7 @@ _POISON = struct.pack("<BBhi", 0x85, 0, 0, 2_000_000_000)
 
 
 def cut_undefined(elf: Elf, btf: Btf, notes: list[str]) -> None:
-    """Makes each use of such a symbol fail in the verifier, so that the other programs load."""
+    """Make each use of an undefined symbol fail in the verifier, so that the other programs load."""
     resolved = {
         member.name
         for data in btf.of_kind(BtfKind.DATASEC)
@@ -25,12 +25,14 @@ def cut_undefined(elf: Elf, btf: Btf, notes: list[str]) -> None:
     if not undefined:
         return
     for section in code.code_sections(elf):
-        for each in section.relocations:
-            if each.symbol in undefined:
-                count = 2 if section.data[each.offset] == LOAD_64 else 1
-                section.data[each.offset : each.offset + count * len(_POISON)] = count * _POISON
+        for relocation in section.relocations:
+            if relocation.symbol in undefined:
+                count = 2 if section.data[relocation.offset] == LOAD_64 else 1
+                section.data[relocation.offset : relocation.offset + count * len(_POISON)] = count * _POISON
     for section in elf.sections:
-        section.relocations = [each for each in section.relocations if each.symbol not in undefined]
+        section.relocations = [
+            relocation for relocation in section.relocations if relocation.symbol not in undefined
+        ]
     elf.symbols = [symbol for symbol in elf.symbols if symbol not in undefined]
     names = {symbol.name for symbol in undefined}
     _forget(btf, names)
@@ -45,14 +47,14 @@ def _is_undefined(symbol: ElfSymbol) -> bool:
 
 
 def _forget(btf: Btf, names: set[str]) -> None:
-    """The kernel refuses BTF that declares an extern."""
+    """Remove these externs from the BTF, because the kernel refuses BTF that declares one."""
     gone = {
         n
-        for n, each in enumerate(btf.types)
-        if each.kind in (BtfKind.FUNC, BtfKind.VAR) and each.name in names
+        for n, btf_type in enumerate(btf.types)
+        if btf_type.kind in (BtfKind.FUNC, BtfKind.VAR) and btf_type.name in names
     }
-    for n, each in enumerate(btf.types):
-        if each.kind == BtfKind.DATASEC:
-            each.members = tuple(member for member in each.members if member.type not in gone)
-        if n in gone or (each.kind == BtfKind.DATASEC and not each.members):
+    for n, btf_type in enumerate(btf.types):
+        if btf_type.kind == BtfKind.DATASEC:
+            btf_type.members = tuple(member for member in btf_type.members if member.type not in gone)
+        if n in gone or (btf_type.kind == BtfKind.DATASEC and not btf_type.members):
             btf.types[n] = Type(BtfKind.PTR)  # Removing a type would change the ids of the others.

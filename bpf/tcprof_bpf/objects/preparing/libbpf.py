@@ -18,7 +18,7 @@ from tcprof_core.errors import BadInput, last_lines
 
 
 def section_types(names: Iterable[str]) -> dict[str, str]:
-    """The program type of each of these section names that libbpf knows."""
+    """Ask for the program type of each of these section names that libbpf knows."""
     asked = sorted({name for name in names if name and name.isprintable()})
     replies = of_kind(
         runner.decode(_run([requests.AskSectionType(name) for name in asked])), SectionTypeReply
@@ -27,7 +27,7 @@ def section_types(names: Iterable[str]) -> dict[str, str]:
 
 
 def inspect(data: bytes, path: Path) -> list[Reply]:
-    """The programs and maps of an object. `path` is what errors call it."""
+    """Ask for the programs and maps of an object. `path` is what errors call it."""
     with tempfile.NamedTemporaryFile(prefix="tcprof-", suffix=".o") as copy:
         copy.write(data)
         copy.flush()

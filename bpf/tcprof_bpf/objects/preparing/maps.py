@@ -29,9 +29,9 @@ _NUMA_NODE_FLAG = 4
 
 @dataclass(eq=False)
 class Definition:
-    #: The numbers in it, by libbpf's names.
+    #: The definition's numbers, by libbpf's names.
     numbers: dict[str, int]
-    #: Its members `key`, `value` and `values`, which are types.
+    #: The members `key`, `value` and `values`, which are types.
     typed: dict[str, Member] = field(default_factory=dict)
     inner: "Definition | None" = None
     #: What the object says, or None if it has to be written again.
@@ -47,52 +47,52 @@ def is_legacy(section: ElfSection) -> bool:
 
 
 def read(elf: Elf, btf: Btf, notes: list[str]) -> dict[ElfSymbol, Definition]:
-    """Every map. Legacy ones are moved to `.maps`, where `write` then describes them."""
-    found: dict[ElfSymbol, Definition] = {}
+    """Read every map's definition. Legacy ones move to `.maps`, where `write` then describes them."""
+    definitions: dict[ElfSymbol, Definition] = {}
     if section := elf.section(SECTION):
         code.name_references(elf, section)
         data = btf.find(BtfKind.DATASEC, SECTION)
         variables = {member.name: member.type for member in data.members} if data else {}
         for symbol in elf.symbols_in(section):
             if symbol.name in variables:
-                found[symbol] = _from_btf(btf, btf.resolve(variables[symbol.name]))
+                definitions[symbol] = _from_btf(btf, btf.resolve(variables[symbol.name]))
     legacy: dict[ElfSymbol, Definition] = {}
-    for section in [each for each in elf.sections if is_legacy(each)]:
+    for section in [candidate for candidate in elf.sections if is_legacy(candidate)]:
         legacy |= _from_legacy(elf, btf, section)
         code.name_references(elf, section)
         elf.merge(section, elf.ensure(SECTION, WRITE | ALLOC))
     _link_inner(list(legacy.values()))
-    if pinned := sum(bool(each["pinning"]) for each in found.values()):
+    if pinned := sum(bool(definition["pinning"]) for definition in definitions.values()):
         notes.append(f"No map is pinned or taken from a pin, though the object asks that for {pinned}.")
-    return found | legacy
+    return definitions | legacy
 
 
 def _from_btf(btf: Btf, layout: Type, outer: bool = True) -> Definition:
-    found = Definition({}, original=layout)
+    definition = Definition({}, original=layout)
     for member in layout.members:
         target = btf.resolve(member.type)
         if member.name in ("key", "value", "values"):
-            found.typed[member.name] = member
+            definition.typed[member.name] = member
             if member.name != "values":
-                found.numbers[f"{member.name}_size"] = btf.size_of(target.type)
+                definition.numbers[f"{member.name}_size"] = btf.size_of(target.type)
         elif target.kind == BtfKind.PTR:
-            found.numbers[member.name] = btf.resolve(target.type).count
+            definition.numbers[member.name] = btf.resolve(target.type).count
         elif target.kind in (BtfKind.ENUM, BtfKind.ENUM64) and target.members:
-            found.numbers[member.name] = target.members[0].value
-        if member.name not in (*_NUMBERS, *found.typed):
-            found.original = None
-    if values := found.typed.get("values"):
-        found.numbers.setdefault("value_size", 4)
-        if outer and found["type"] in _OF_MAPS:
+            definition.numbers[member.name] = target.members[0].value
+        if member.name not in (*_NUMBERS, *definition.typed):
+            definition.original = None
+    if values := definition.typed.get("values"):
+        definition.numbers.setdefault("value_size", 4)
+        if outer and definition["type"] in _OF_MAPS:
             pointer = btf.resolve(btf.resolve(values.type).type)
-            found.inner = _from_btf(btf, btf.resolve(pointer.type), outer=False)
-    return found
+            definition.inner = _from_btf(btf, btf.resolve(pointer.type), outer=False)
+    return definition
 
 
 def _from_legacy(elf: Elf, btf: Btf, section: ElfSection) -> dict[ElfSymbol, Definition]:
     symbols = [s for s in elf.symbols_in(section) if s.kind == OBJECT or s.binding != LOCAL]
     ends = [*(symbol.value for symbol in symbols[1:]), len(section.data)]
-    found = {}
+    definitions = {}
     for symbol, end in zip(symbols, ends, strict=False):
         symbol.kind, symbol.size = OBJECT, symbol.size or end - symbol.value
         if symbol.size < 16:
@@ -108,8 +108,8 @@ def _from_legacy(elf: Elf, btf: Btf, section: ElfSection) -> dict[ElfSymbol, Def
         elif len(words) == 7:
             numbers["inner_map_idx"] = numbers["id"]
         numbers["map_flags"] = numbers.get("map_flags", 0) & ~_NUMA_NODE_FLAG
-        found[symbol] = Definition(numbers, legacy=True)
-    return found
+        definitions[symbol] = Definition(numbers, legacy=True)
+    return definitions
 
 
 def _link_inner(legacy: list[Definition]) -> None:
@@ -117,46 +117,49 @@ def _link_inner(legacy: list[Definition]) -> None:
         if outer["type"] not in _OF_MAPS:
             continue
         if outer["inner_id"]:
-            named = [each for each in legacy if each["id"] == outer["inner_id"]]
+            named = [candidate for candidate in legacy if candidate["id"] == outer["inner_id"]]
         else:
             named = legacy[outer["inner_map_idx"] :][:1] if outer["inner_map_idx"] else []
         if named and named[0]["type"] not in _OF_MAPS:
             outer.inner = Definition(dict(named[0].numbers))
 
 
-def give_sizes(found: dict[ElfSymbol, Definition], highest_key: dict[str, int], notes: list[str]) -> None:
-    """Completes what the object leaves to its loader. A call with a key out of range would be indirect."""
-    for symbol, each in found.items():
+def give_sizes(
+    definitions: dict[ElfSymbol, Definition], highest_key: dict[str, int], notes: list[str]
+) -> None:
+    """Complete the sizes that an object leaves to its loader. A key out of range makes a call indirect."""
+    for symbol, definition in definitions.items():
         name = symbol.name
-        if size := _give_size(each, highest_key.get(name, 0) + 1):
+        if size := _give_size(definition, highest_key.get(name, 0) + 1):
             notes.append(f"{name} has no size in the object, and gets {size}. --max-entries sets another.")
-        if each["type"] not in _OF_MAPS:
+        if definition["type"] not in _OF_MAPS:
             continue
-        if each.inner is None:
-            each.inner, each.original = Definition(dict(_ANY_INNER)), None
+        if definition.inner is None:
+            definition.inner, definition.original = Definition(dict(_ANY_INNER)), None
             notes.append(
                 f"{name} does not define its inner maps. They are taken for hash maps "
-                f"with keys of {each.inner['key_size']} bytes and values of {each.inner['value_size']}."
+                f"with keys of {definition.inner['key_size']} bytes "
+                f"and values of {definition.inner['value_size']}."
             )
-        elif size := _give_size(each.inner, 1):
+        elif size := _give_size(definition.inner, 1):
             notes.append(f"The inner maps of {name} have no size in the object, and get {size}.")
-        if each.inner.original is None:
-            each.original = None
+        if definition.inner.original is None:
+            definition.original = None
 
 
-def _give_size(each: Definition, least: int) -> int:
-    if each["max_entries"] or each["type"] in _UNSIZED:
+def _give_size(definition: Definition, least: int) -> int:
+    if definition["max_entries"] or definition["type"] in _UNSIZED:
         return 0
-    size = max(least, min(DEFAULT_ENTRIES, _DEFAULT_BYTES_LIMIT // max(1, each["value_size"])))
-    each.numbers["max_entries"] = _RING_BYTES if each["type"] in _RING_BUFFERS else size
-    each.original = None
-    return each["max_entries"]
+    size = max(least, min(DEFAULT_ENTRIES, _DEFAULT_BYTES_LIMIT // max(1, definition["value_size"])))
+    definition.numbers["max_entries"] = _RING_BYTES if definition["type"] in _RING_BUFFERS else size
+    definition.original = None
+    return definition["max_entries"]
 
 
-def write(elf: Elf, btf: Btf, found: dict[ElfSymbol, Definition]) -> None:
-    """Describes all the maps in the BTF of `.maps`, without pinning and other loaders' own fields."""
+def write(elf: Elf, btf: Btf, definitions: dict[ElfSymbol, Definition]) -> None:
+    """Describe all the maps in the BTF of `.maps`, without pinning and other loaders' own fields."""
     section = elf.section(SECTION)
-    if section is None or not found:
+    if section is None or not definitions:
         return
     variables: dict[str, int] = {}
     for n, data in enumerate(btf.types):
@@ -165,18 +168,18 @@ def write(elf: Elf, btf: Btf, found: dict[ElfSymbol, Definition]) -> None:
             btf.types[n] = Type(BtfKind.PTR)  # Removing a type would change the ids of the others.
     integer = btf.add(Type(BtfKind.INT, "unsigned int", 4, detail=32))
     members = []
-    for symbol, each in sorted(found.items(), key=lambda item: item[0].value):
+    for symbol, definition in sorted(definitions.items(), key=lambda item: item[0].value):
         symbol.binding = GLOBAL
         variable = variables.get(symbol.name) or btf.add(Type(BtfKind.VAR, symbol.name))
         btf[variable].detail = GLOBAL
-        if each.original is None:
-            btf[variable].type = _describe(btf, each, integer)
+        if definition.original is None:
+            btf[variable].type = _describe(btf, definition, integer)
         members.append(Member(symbol.name, variable, 8 * symbol.value, 8 * symbol.size))
     btf.add(Type(BtfKind.DATASEC, SECTION, len(section.data), members=tuple(members)))
 
 
-def _describe(btf: Btf, each: Definition, integer: int) -> int:
-    """Only the offset of `values` has a meaning. The rest overlap, so the definition fits where it was."""
+def _describe(btf: Btf, definition: Definition, integer: int) -> int:
+    """Add a definition's struct. Its members overlap so that it fits, as only `values` needs its offset."""
 
     def array(element: int, count: int) -> int:
         return btf.add(Type(BtfKind.ARRAY, type=element, index_type=integer, count=count))
@@ -184,11 +187,15 @@ def _describe(btf: Btf, each: Definition, integer: int) -> int:
     def pointer(target: int) -> int:
         return btf.add(Type(BtfKind.PTR, type=target))
 
-    members = [Member(name, pointer(array(integer, each[name]))) for name in _NUMBERS if each[name]]
-    members += [Member(name, each.typed[name].type) for name in ("key", "value") if name in each.typed]
-    values = each.typed.get("values")
-    if each.inner:
-        inner = array(pointer(_describe(btf, each.inner, integer)), 0)
+    members = [
+        Member(name, pointer(array(integer, definition[name]))) for name in _NUMBERS if definition[name]
+    ]
+    members += [
+        Member(name, definition.typed[name].type) for name in ("key", "value") if name in definition.typed
+    ]
+    values = definition.typed.get("values")
+    if definition.inner:
+        inner = array(pointer(_describe(btf, definition.inner, integer)), 0)
         values = replace(values or Member("values", bit_offset=8 * POINTER_SIZE), type=inner)
         members = [member for member in members if member.name != "value"]
     size = max(POINTER_SIZE, values.bit_offset // 8 if values else 0)

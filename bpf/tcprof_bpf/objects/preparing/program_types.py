@@ -53,7 +53,7 @@ Guesses = Iterator[tuple[str, str, str]]
 
 
 def parse(words: Sequence[str]) -> dict[str | None, str]:
-    """From the words of `--type` to a section name for libbpf, by section. None stands for the rest."""
+    """Turn the words of `--type` into a name for libbpf, by section. The key None stands for the rest."""
     given: dict[str | None, str] = {}
     for word in words:
         section, equals, name = (part.strip() for part in word.rpartition("="))
@@ -67,7 +67,7 @@ def parse(words: Sequence[str]) -> dict[str | None, str]:
 
 
 def check_sections(words: Sequence[str], sections: Collection[str]) -> None:
-    """`sections` are those of all the objects, since one `--type` serves them all."""
+    """Check that `--type` names only these sections, which are those of all the objects."""
     for section in parse(words):
         if section is not None and section not in sections:
             raise BadInput(
@@ -84,7 +84,7 @@ def choose(
     words: Sequence[str],
     notes: list[str],
 ) -> dict[str, str]:
-    """For each section, a name from which libbpf takes the right type, and which it loads unasked.
+    """Choose for each section a name from which libbpf takes the right type, and which it loads unasked.
 
     `arrays` has the prog arrays that each program calls through or is in.
     """
@@ -134,22 +134,22 @@ def _by_name(contexts: Mapping[str, str], known: Mapping[str, str]) -> Guesses:
 def _by_array(
     programs: list[DeclaredFunction], arrays: Mapping[str, Set[str]], chosen: Mapping[str, str]
 ) -> Guesses:
-    """The kernel allows one type among the programs that call through a prog array or are in it."""
+    """Infer types from prog arrays, as all programs that call through one or are in it have one type."""
     while True:
         typed = {
-            array: chosen[each.section]
-            for each in programs
-            if each.section in chosen
-            for array in arrays[each.name]
+            array: chosen[program.section]
+            for program in programs
+            if program.section in chosen
+            for array in arrays[program.name]
         }
-        found = [
-            (each.section, typed[min(shared)], "the prog array that they share with others")
-            for each in programs
-            if each.section not in chosen and (shared := arrays[each.name] & typed.keys())
+        inferred = [
+            (program.section, typed[min(shared)], "the prog array that they share with others")
+            for program in programs
+            if program.section not in chosen and (shared := arrays[program.name] & typed.keys())
         ]
-        if not found:
+        if not inferred:
             return
-        yield from found
+        yield from inferred
 
 
 def _by_context(contexts: Mapping[str, str], known: Mapping[str, str], chosen: Mapping[str, str]) -> Guesses:
@@ -157,18 +157,18 @@ def _by_context(contexts: Mapping[str, str], known: Mapping[str, str], chosen: M
     for section, context in contexts.items():
         if types := _TYPES_OF_CONTEXT.get(context):
             # A loader may fill slots that the object does not show, so follow the others with this context.
-            others = {known[name] for each, name in settled.items() if contexts[each] == context} & {*types}
+            others = {known[name] for other, name in settled.items() if contexts[other] == context} & {*types}
             kind = others.pop() if len(others) == 1 else types[0]
             yield section, _SECTION_OF_TYPE.get(kind, kind), f"their context, struct {context}"
 
 
 def _bare(section: str) -> str:
-    """libbpf loads a program in SEC("?tc") only when asked to."""
+    """Strip the ? of a section such as "?tc", whose programs libbpf loads only when asked to."""
     return section.removeprefix("?")
 
 
 def _stems(section: str) -> Iterator[str]:
-    """Each start of the name that ends with a word, longest first: "xdp_lb/2" gives "xdp_lb" and "xdp"."""
+    """Yield each start of a name that ends with a word, longest first: "xdp_lb/2" gives "xdp_lb", "xdp"."""
     name = _bare(section)
     for word in reversed(list(re.finditer("[A-Za-z]+", name))):
         stem = name[: word.end()]
@@ -176,7 +176,7 @@ def _stems(section: str) -> Iterator[str]:
 
 
 def _contexts(btf: Btf, programs: list[DeclaredFunction]) -> dict[str, str]:
-    """By section, the struct that its programs take, by their BTF or else their helpers, or ""."""
+    """Name the struct that each section's programs take, by their BTF or else their helpers, or give ""."""
     prototypes = {function.name: btf[function.type] for function in btf.of_kind(BtfKind.FUNC)}
     seen: dict[str, set[str]] = {program.section: set() for program in programs}
     for program in programs:
@@ -188,7 +188,7 @@ def _contexts(btf: Btf, programs: list[DeclaredFunction]) -> dict[str, str]:
             ):
                 seen[program.section].add(name)
                 continue
-        helpers = {helper for each in program.with_callees() for helper in each.helpers}
+        helpers = {helper for callee in program.with_callees() for helper in callee.helpers}
         seen[program.section] |= {name for name, own in _HELPERS_OF_CONTEXT.items() if own & helpers}
     return {section: names.pop() if len(names) == 1 else "" for section, names in seen.items()}
 

@@ -20,10 +20,16 @@ _BY_TYPE = re.compile(r"[a-z_]+/([0-9]{1,10})")
 Arrays = dict[ElfSymbol, maps.Definition]
 
 
-def find(btf: Btf, found: Arrays, programs: list[DeclaredFunction], notes: list[str]) -> tuple[Slot, ...]:
-    """Where conventions disagree on a slot, `.values` wins over a tag, and a tag over a section."""
-    arrays = {symbol: each for symbol, each in found.items() if each["type"] == maps.PROG_ARRAY}
-    sizes = {symbol.name: each["max_entries"] for symbol, each in arrays.items()}
+def find(
+    btf: Btf, definitions: Arrays, programs: list[DeclaredFunction], notes: list[str]
+) -> tuple[Slot, ...]:
+    """List the object's slots. On a conflict, `.values` wins over a tag, and a tag over a section."""
+    arrays = {
+        symbol: definition
+        for symbol, definition in definitions.items()
+        if definition["type"] == maps.PROG_ARRAY
+    }
+    sizes = {symbol.name: definition["max_entries"] for symbol, definition in arrays.items()}
     slots: dict[str, Slot] = {}
     for slot in (*_values(arrays, programs), *_tags(btf, programs), *_sections(arrays, programs, notes)):
         if slot.map not in sizes:
@@ -39,19 +45,19 @@ def find(btf: Btf, found: Arrays, programs: list[DeclaredFunction], notes: list[
 
 
 def _values(arrays: Arrays, programs: list[DeclaredFunction]) -> Iterator[Slot]:
-    by_address = {(each.symbol.section, each.symbol.value): each.symbol for each in programs}
+    by_address = {(program.symbol.section, program.symbol.value): program.symbol for program in programs}
     for symbol, array in arrays.items():
         if symbol.section is None or "values" not in array.typed:
             continue
         start = symbol.value + array.typed["values"].bit_offset // 8
-        for each in symbol.section.relocations:
-            if start <= each.offset < symbol.value + symbol.size:
+        for relocation in symbol.section.relocations:
+            if start <= relocation.offset < symbol.value + symbol.size:
                 # The address of a static program is that of its section, plus what the slot holds.
-                held = slice(each.offset, each.offset + POINTER_SIZE)
-                offset = each.symbol.value + int.from_bytes(symbol.section.data[held], "little")
-                each.symbol = by_address.get((each.symbol.section, offset), each.symbol)
+                held = slice(relocation.offset, relocation.offset + POINTER_SIZE)
+                offset = relocation.symbol.value + int.from_bytes(symbol.section.data[held], "little")
+                relocation.symbol = by_address.get((relocation.symbol.section, offset), relocation.symbol)
                 symbol.section.data[held] = bytes(POINTER_SIZE)
-                yield Slot(symbol.name, (each.offset - start) // POINTER_SIZE, each.symbol.name)
+                yield Slot(symbol.name, (relocation.offset - start) // POINTER_SIZE, relocation.symbol.name)
 
 
 def _tags(btf: Btf, programs: list[DeclaredFunction]) -> Iterator[Slot]:
@@ -65,7 +71,11 @@ def _tags(btf: Btf, programs: list[DeclaredFunction]) -> Iterator[Slot]:
 def _sections(arrays: Arrays, programs: list[DeclaredFunction], notes: list[str]) -> Iterator[Slot]:
     for program in programs:
         if parts := _BY_ID.fullmatch(program.section):
-            named = [s.name for s, each in arrays.items() if each.numbers.get("id") == _number(parts[1])]
+            named = [
+                s.name
+                for s, definition in arrays.items()
+                if definition.numbers.get("id") == _number(parts[1])
+            ]
             if len(named) == 1:
                 yield Slot(named[0], _number(parts[2]), program.name)
             else:

@@ -16,15 +16,17 @@ def split(
     filled: Sequence[Slot],
     notes: list[str],
 ) -> None:
-    """Gives each further type an empty copy, as such an object's loader must. `types` is by program.
+    """Give each further type an empty copy of its array, as a loader must. `types` is by program.
 
     An array stays with the type of its slots, or else of its first caller. A subprogram serves all its
     callers, so its references stay too.
     """
-    for array in [symbol for symbol, each in definitions.items() if each["type"] == maps.PROG_ARRAY]:
-        callers = [each for each in programs if array in each.refers_to.values()]
+    for array in [
+        symbol for symbol, definition in definitions.items() if definition["type"] == maps.PROG_ARRAY
+    ]:
+        callers = [caller for caller in programs if array in caller.refers_to.values()]
         held = [slot.program for slot in filled if slot.map == array.name and slot.program in types]
-        kinds = dict.fromkeys(types[name] for name in (*held[:1], *(each.name for each in callers)))
+        kinds = dict.fromkeys(types[name] for name in (*held[:1], *(caller.name for caller in callers)))
         for kind in list(kinds)[1:]:
             copy = _copy(elf, definitions, array, f"{array.name}_{kind}")
             for program in callers:
@@ -50,7 +52,7 @@ def _copy(elf: Elf, definitions: dict[ElfSymbol, maps.Definition], array: ElfSym
 
 def _redirect(program: DeclaredFunction, old: ElfSymbol, new: ElfSymbol) -> None:
     symbol = program.symbol
-    for each in symbol.section.relocations if symbol.section else ():
-        if each.symbol is old and symbol.value <= each.offset < symbol.value + symbol.size:
-            each.symbol = new
-    program.refers_to = {at: new if each is old else each for at, each in program.refers_to.items()}
+    for relocation in symbol.section.relocations if symbol.section else ():
+        if relocation.symbol is old and symbol.value <= relocation.offset < symbol.value + symbol.size:
+            relocation.symbol = new
+    program.refers_to = {at: new if target is old else target for at, target in program.refers_to.items()}
