@@ -1,9 +1,13 @@
-"""What gets loaded and run: objects, their state, an entry program, slots and a packet."""
+"""A workload asks a kernel to load objects with some state, and to run traffic through them.
+
+What the kernel then shows about the packet is a `Route`, which `objects/path.py` finds.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -37,46 +41,18 @@ class Object:
     #: The maps that each program refers to.
     uses: Mapping[str, Collection[str]]
     maps: Mapping[str, MapShape]
-    #: The name in the file of each program or map that `name_apart` renamed.
+    #: The name in the file of each program or map that was renamed because an earlier object has its name.
     own_names: Mapping[str, str] = field(default_factory=dict)
-    #: What that file held, with its debug data. A pipe does not give it twice.
+    #: The contents of the user's file, with its debug data. A pipe cannot be read a second time.
     original: bytes = field(default=b"", repr=False)
     #: By own name, the programs that use more of the kernel than tail calls, with their helpers' ids.
     use_kernel: Mapping[str, Collection[int]] = field(default_factory=dict)
 
 
-def name_apart(objects: Sequence[Object]) -> tuple[Object, ...]:
-    """Rename as STEM.NAME each program whose name an earlier object took, and each such map of another shape.
-
-    Maps that still have one name are then shared.
-    """
-    programs: set[str] = set()
-    maps: dict[str, MapShape] = {}
-    result = []
-    for each in objects:
-        clashes = [name for name in each.sites if name in programs]
-        clashes += [name for name, shape in each.maps.items() if maps.get(name, shape) != shape]
-        new = {name: f"{each.path.stem}.{name}" for name in clashes}
-        for name in new:
-            while new[name] in programs or new[name] in maps:
-                new[name] += "_"
-        renamed = replace(
-            each,
-            sites={new.get(name, name): count for name, count in each.sites.items()},
-            uses={new.get(name, name): [new.get(m, m) for m in used] for name, used in each.uses.items()},
-            maps={new.get(name, name): shape for name, shape in each.maps.items()},
-            own_names={name: own for own, name in new.items()},
-        )
-        programs.update(renamed.sites)
-        maps.update(renamed.maps)
-        result.append(renamed)
-    return tuple(result)
-
-
 class Global(msgspec.Struct, frozen=True):
     """Bytes to write into a data section before loading."""
 
-    #: Its object's place in `Workload.objects`.
+    #: The index of its object in `Workload.objects`.
     object: int
     #: Such as ".rodata" or ".data.config".
     section: str
@@ -86,7 +62,7 @@ class Global(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class State:
-    """What a loader would give the objects."""
+    """What the objects' own loader would give them before they run."""
 
     globals: Sequence[Global] = ()
     #: max_entries, by map.
@@ -99,27 +75,58 @@ class State:
 
 
 @dataclass(frozen=True)
-class Unsettled:
-    """What the user asked of an object, which only a run on a kernel can answer."""
+class Traffic:
+    """The packets that the user offers, and the value that the programs must return for them."""
 
     #: The packets to choose from, by their number in the capture.
     packets: Mapping[int, bytes]
     capture: Path | None = None
     expect: int | None = None
 
+    def __repr__(self) -> str:
+        """Spell the traffic as saved digests do. See `Workload.digest`."""
+        return f"Unsettled({_spelled(self, 'packets capture expect')})"
+
+
+@dataclass(frozen=True)
+class Route:
+    """What one kernel showed about a workload. It is empty until the workload has been run."""
+
+    #: The programs that the packet went through, from the entry on, and the value that they returned.
+    programs: tuple[str, ...] = ()
+    returned: int | None = None
+    #: The programs that a load needs, or None for all of them.
+    needed: tuple[str, ...] | None = None
+    refused: tuple[NotLoaded, ...] = ()
+    #: Whether the machine still holds the loaded programs, so that they need not be verified again.
+    kept: bool = False
+
+    def refuses(self, program: str) -> bool:
+        return any(refusal.program == program for refusal in self.refused)
+
+
+def _spelled(record: "State | Traffic", released: str) -> str:
+    """List the fields that digests have always covered, and any newer field that is set."""
+    values = {member.name: getattr(record, member.name) for member in fields(record)}
+    return ", ".join(
+        f"{name}={value!r}" for name, value in values.items() if value or name in released.split()
+    )
+
 
 def marked(mark: int) -> bytes:
-    """A `struct __sk_buff` as far as its mark, which sets the depth of an alternative to tail calls."""
+    """Encode a `struct __sk_buff` up to its mark, which sets the depth of an alternative to tail calls."""
     return bytes(8) + mark.to_bytes(4, "little")
 
 
 def pack_packets(packets: Iterable[bytes]) -> bytes:
-    """Many packets as one file for the runner: each follows its length."""
+    """Join packets into one file for the runner, in which each packet follows its length."""
     return b"".join(len(packet).to_bytes(4, "little") + packet for packet in packets)
 
 
 @dataclass(frozen=True)
 class Workload:
+    """What to load and run: a shape of the reference chain, or the user's objects."""
+
     #: A shape of the reference chain, or "object" for the user's own. Also its handle in the runner.
     shape: str
     #: With `objects`, the path of the first, which names the workload in messages.
@@ -133,9 +140,9 @@ class Workload:
     retvals: Mapping[int, int]
     bytecode_sha256: str
     packet: bytes = DEFAULT_PACKET
-    #: For a user's object until `path.settle` has found its depth, the order of its slots and its packet.
-    unsettled: Unsettled | None = None
-    #: What the user should know of how those were found.
+    #: The user's packets. `path.settle` replaces them with one packet, its slots in order, and its depth.
+    traffic: Traffic | None = None
+    #: What the user should know about how the objects were read and the packet was chosen.
     notes: tuple[str, ...] = ()
     #: The user's objects. With none, `object` is loaded as it is, whole or not at all.
     objects: tuple[Object, ...] = ()
@@ -144,14 +151,21 @@ class Workload:
     program_type: str = ""
     #: A guest's memory in bytes, in place of the size that the maps call for.
     memory: int | None = None
-    #: Once settled, the programs that the packet went through, from the entry on, and what it returned.
-    path: tuple[str, ...] = ()
-    returned: int | None = None
-    #: Once settled, the programs to load, where not all are needed, and those that the kernel refused.
-    only: tuple[str, ...] | None = None
-    not_loaded: tuple[NotLoaded, ...] = ()
-    #: Whether the machine that settled it still holds that load, to be used in place of a new one.
-    kept: bool = False
+    route: Route = Route()
+
+    # `tcprof.api` released the traffic and the route under these names.
+    path = property(lambda self: self.route.programs)
+    returned = property(lambda self: self.route.returned)
+    only = property(lambda self: self.route.needed)
+    kept = property(lambda self: self.route.kept)
+
+    @property
+    def not_loaded(self) -> tuple[NotLoaded, ...]:
+        return self.route.refused
+
+    @property
+    def unsettled(self) -> Traffic | None:
+        return self.traffic
 
     @property
     def object_file(self) -> str:
@@ -174,19 +188,24 @@ class Workload:
     @property
     def sites(self) -> dict[str, int]:
         """The number of tail calls in each program of `objects`."""
-        return {name: count for each in self.objects for name, count in each.sites.items()}
+        return {name: count for member in self.objects for name, count in member.sites.items()}
+
+    def with_route(self, **facts: Any) -> "Workload":
+        """Copy the workload, with these fields of its route changed."""
+        return replace(self, route=replace(self.route, **facts))
 
     def reachable(self) -> "Workload":
-        """Without the slots of prog arrays that the entry cannot get to, whatever the packet."""
-        uses = {name: maps for each in self.objects for name, maps in each.uses.items()}
+        """Drop the slots and the programs that the entry cannot get to, whatever the packet."""
+        uses = {name: maps for member in self.objects for name, maps in member.uses.items()}
         if not uses:
             return self
         programs = [self.entry]
         for name in programs:
             called = dict.fromkeys(slot.program for slot in self.slots if slot.map in uses.get(name, ()))
-            programs += [each for each in called if each not in programs]
+            programs += [callee for callee in called if callee not in programs]
         maps = {used for name in programs for used in uses.get(name, ())}
-        return replace(self, slots=tuple(s for s in self.slots if s.map in maps), only=tuple(programs))
+        slots = tuple(slot for slot in self.slots if slot.map in maps)
+        return replace(self, slots=slots).with_route(needed=tuple(programs))
 
     @property
     def leaves_jit_code(self) -> bool:
@@ -194,47 +213,63 @@ class Workload:
         return bool(self._reached_helpers())
 
     def calls_helper(self, number: int) -> bool:
-        """Whether a program that the entry can get to does."""
+        """Whether a program that the entry can get to calls the helper with this id."""
         return any(number in helpers for helpers in self._reached_helpers())
 
     def _reached_helpers(self) -> list[Collection[int]]:
-        reached = self.reachable().only or ()
-        names = (
-            (each, each.own_names.get(n, n)) for each in self.objects for n in reached if n in each.sites
-        )
-        return [each.use_kernel[name] for each, name in names if name in each.use_kernel]
+        return [
+            member.use_kernel[own_name]
+            for name in self.reachable().route.needed or ()
+            for member in self.objects
+            if name in member.sites and (own_name := member.own_names.get(name, name)) in member.use_kernel
+        ]
 
     def differing(self, other: "Workload") -> tuple[Path, Path]:
-        """The files that tell two builds apart."""
+        """Find the first pair of files that tells two builds apart."""
         pairs = zip(self.objects, other.objects, strict=False)
-        return next(((x.path, y.path) for x, y in pairs if x.path != y.path), (self.object, other.object))
+        return next(((a.path, b.path) for a, b in pairs if a.path != b.path), (self.object, other.object))
 
     def left_out(self) -> list[NotLoaded]:
-        """The programs that are neither to be loaded nor known to be refused."""
-        known = {*(self.sites if self.only is None else self.only), *(n.program for n in self.not_loaded)}
+        """List the programs that the route does not need, and that the kernel was never offered."""
+        if self.route.needed is None:
+            return []
+        offered = {*self.route.needed, *(refusal.program for refusal in self.route.refused)}
         reason = f"the packet does not get to it from {self.entry}"
         return [
-            NotLoaded(name, reason, n, refused=False) for name, n in self.sites.items() if name not in known
+            NotLoaded(name, reason, sites, refused=False)
+            for name, sites in self.sites.items()
+            if name not in offered
         ]
 
     def digest(self) -> bytes:
-        """Changes with anything that is loaded or run, but not with where the objects lie."""
+        """Hash all that the workload asks to load or run, but not where its objects lie.
+
+        An interrupted run resumes only if its saved digest matches, so the hashed text must never change.
+        A new field of `State` or `Traffic` is covered once it is set, and needs no change here.
+        """
         digest = hashlib.sha256()
         for content in self.files.values():
             data = content if isinstance(content, bytes) else content.read_bytes()
             digest.update(hashlib.sha256(data).digest())
-        names = [each.own_names for each in self.objects]
         state = replace(self.state, entries=dict.fromkeys(self.state.entries, ()))
-        digest.update(repr((replace(self, object=Path(), objects=(), state=state), names)).encode())
+        spelled_state = _spelled(state, "globals sizes entries context")
+        digest.update(
+            f"(Workload(shape={self.shape!r}, object=PosixPath('.'), entry={self.entry!r}, "
+            f"slots={self.slots}, depth={self.depth}, retvals={self.retvals}, "
+            f"bytecode_sha256={self.bytecode_sha256!r}, packet={self.packet!r}, unsettled={self.traffic}, "
+            f"notes={self.notes}, objects=(), state=State({spelled_state}), "
+            f"program_type={self.program_type!r}, memory={self.memory}, path=(), returned=None, only=None, "
+            f"not_loaded=(), kept=False), {[member.own_names for member in self.objects]})".encode()
+        )
         return digest.digest()
 
     @property
     def files(self) -> dict[str, Path | bytes]:
-        """What the runner needs in its work folder."""
+        """The files that the runner needs in its work folder, by name."""
         needed: dict[str, Path | bytes] = {self.object_file: self.object, self.packet_file: self.packet}
-        needed |= {self.member_file(n): each.prepared for n, each in enumerate(self.objects)}
+        needed |= {self.member_file(n): member.prepared for n, member in enumerate(self.objects)}
         for name, entries in self.state.entries.items():
             needed[self.entries_file(name)] = pack_packets(key + value for key, value in entries)
-        if self.unsettled:
-            needed[self.candidates_file] = pack_packets(self.unsettled.packets.values())
+        if self.traffic:
+            needed[self.candidates_file] = pack_packets(self.traffic.packets.values())
         return needed

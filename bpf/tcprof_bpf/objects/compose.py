@@ -1,8 +1,9 @@
-"""From the user's objects and their options to a workload."""
+"""Composing a workload from the user's objects and their options."""
 
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tcprof_bpf import capture
@@ -11,7 +12,7 @@ from tcprof_bpf.objects.choice import ObjectChoice, words
 from tcprof_bpf.objects.contents import context, state
 from tcprof_bpf.objects.contents.state import Opened
 from tcprof_bpf.objects.preparing import declared, program_types
-from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, State, Unsettled, Workload, name_apart
+from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, State, Traffic, Workload
 from tcprof_core import files, packet_path
 from tcprof_core.documents.recording import OBJECT, Slot
 from tcprof_core.errors import BadInput
@@ -25,7 +26,7 @@ _LEAST_MEMORY, _MOST_MEMORY = 128 * files.MIB, 1 << 40
 
 
 def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
-    """With `any_entry`, the first likely entry program will do where there are several."""
+    """Read the chosen objects into a workload. With `any_entry`, take the first of several likely entries."""
     choice = setup.resolve(choice)
     if not choice.objects:
         for option, _ in choice.options():
@@ -37,7 +38,9 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
     state.check_sizes(objects, resized)
     owner = state.owner(objects)
     types = {
-        name: each.declared.programs[each.own_name(name)] for each in objects for name in each.object.sites
+        name: opened.declared.programs[opened.own_name(name)]
+        for opened in objects
+        for name in opened.object.sites
     }
     slots = _slots(objects, types, sizes, words(choice.slots))
     if choice.entry is not None:
@@ -49,8 +52,8 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state.entries_of(objects, names.assignments("--map", choice.maps, "flows=flows.json"), sizes),
         context.encode(names.assignments("--context", choice.context, "mark=0x200"), entry, types[entry]),
     )
-    traffic = _packets(choice)
-    packets = traffic.packets
+    sample = _packets(choice)
+    packets = sample.packets
     return Workload(
         OBJECT,
         objects[0].object.path,
@@ -60,11 +63,9 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         retvals={},
         bytecode_sha256=_digest(objects),
         packet=next(iter(packets.values())),
-        unsettled=Unsettled(
-            packets, choice.pcap, None if choice.expect is None else parse_retval(choice.expect)
-        ),
-        notes=(*dict.fromkeys(note for each in objects for note in _notes(each)), *traffic.notes),
-        objects=tuple(each.object for each in objects),
+        traffic=Traffic(packets, choice.pcap, None if choice.expect is None else parse_retval(choice.expect)),
+        notes=(*dict.fromkeys(note for opened in objects for note in _notes(opened)), *sample.notes),
+        objects=tuple(opened.object for opened in objects),
         state=given,
         memory=None if choice.memory is None else parse_memory(choice.memory),
         program_type=types[entry],
@@ -72,7 +73,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
 
 
 def parse_retval(text: str) -> int:
-    """A number or an action's name, as the 32 bits that a test run returns."""
+    """Parse a number or an action's name into the 32 bits that a test run returns."""
     known = {name: value for actions in packet_path.ACTIONS.values() for name, value in actions.items()}
     word = str(text).strip().upper()
     value = known.get(word, names.integer(word))
@@ -84,7 +85,7 @@ def parse_retval(text: str) -> int:
 
 
 def parse_memory(text: str) -> int:
-    """In bytes. As for QEMU, a bare number is in MiB."""
+    """Parse a size into bytes. As for QEMU, a bare number is in MiB."""
     parts = _SIZE.fullmatch(str(text))
     size = round(float(parts[1]) * (1024 << 10 * "KMGT".index((parts[2] or "M").upper()))) if parts else 0
     if not _LEAST_MEMORY <= size <= _MOST_MEMORY:
@@ -95,25 +96,53 @@ def parse_memory(text: str) -> int:
 def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int]) -> list[Opened]:
     for number, path in enumerate(paths):
         if path.resolve() in (earlier.resolve() for earlier in paths[:number]):
-            raise BadInput(f"{path} is given twice", "Name each object once.")
-    found = [declared.read(path, types, sizes) for path in paths]
-    program_types.check_sections(types, dict.fromkeys(s for each in found for s in each.sections.values()))
+            raise BadInput(f"{path} is given twice", "Name opened object once.")
+    declarations = [declared.read(path, types, sizes) for path in paths]
+    program_types.check_sections(
+        types, dict.fromkeys(name for one in declarations for name in one.sections.values())
+    )
     objects = [
         Object(
             path,
-            each.prepared,
-            each.sites,
-            {program: sorted(used) for program, used in each.uses.items()},
+            declaration.prepared,
+            declaration.sites,
+            {program: sorted(used) for program, used in declaration.uses.items()},
             {
                 name: MapShape(m.type, m.key_size, m.value_size, m.max_entries, m.flags)
-                for name, m in each.maps.items()
+                for name, m in declaration.maps.items()
             },
-            original=each.original,
-            use_kernel=each.use_kernel,
+            original=declaration.original,
+            use_kernel=declaration.use_kernel,
         )
-        for path, each in zip(paths, found, strict=True)
+        for path, declaration in zip(paths, declarations, strict=True)
     ]
-    return list(map(Opened, found, name_apart(objects)))
+    return list(map(Opened, declarations, _name_apart(objects)))
+
+
+def _name_apart(objects: Sequence[Object]) -> Iterator[Object]:
+    """Rename as STEM.NAME each program whose name an earlier object took, and each such map of another shape.
+
+    Maps that still have one name are then shared.
+    """
+    programs: set[str] = set()
+    maps: dict[str, MapShape] = {}
+    for member in objects:
+        clashes = [name for name in member.sites if name in programs]
+        clashes += [name for name, shape in member.maps.items() if maps.get(name, shape) != shape]
+        new = {name: f"{member.path.stem}.{name}" for name in clashes}
+        for name in new:
+            while new[name] in programs or new[name] in maps:
+                new[name] += "_"
+        renamed = replace(
+            member,
+            sites={new.get(name, name): count for name, count in member.sites.items()},
+            uses={new.get(name, name): [new.get(m, m) for m in used] for name, used in member.uses.items()},
+            maps={new.get(name, name): shape for name, shape in member.maps.items()},
+            own_names={name: own for own, name in new.items()},
+        )
+        programs.update(renamed.sites)
+        maps.update(renamed.maps)
+        yield renamed
 
 
 def _notes(opened: Opened) -> Iterator[str]:
@@ -126,25 +155,25 @@ def _notes(opened: Opened) -> Iterator[str]:
 
 
 def _digest(objects: Sequence[Opened]) -> str:
-    digests = [each.declared.bytecode_sha256 for each in objects]
-    return hashlib.sha256(" ".join(digests).encode()).hexdigest() if digests[1:] else digests[0]
+    digests = [opened.declared.bytecode_sha256 for opened in objects]
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest() if len(digests) > 1 else digests[0]
 
 
 def _slots(
     objects: Sequence[Opened], types: Mapping[str, str], sizes: Mapping[str, int], typed: Sequence[str]
 ) -> tuple[Slot, ...]:
-    """Those that the objects fill themselves, unless a later object or a `--slot` names the same one."""
+    """List the slots to fill. A `--slot` overrides the objects' own, and a later object an earlier one."""
     owner = state.owner(objects)
     arrays = {
         name: sizes.get(name, shape.max_entries)
-        for each in objects
-        for name, shape in each.object.maps.items()
+        for opened in objects
+        for name, shape in opened.object.maps.items()
         if shape.type == "prog_array"
     }
     own = {
-        (each.shared_name(slot.map), slot.index): each.shared_name(slot.program)
-        for each in objects
-        for slot in each.declared.slots
+        (opened.shared_name(slot.map), slot.index): opened.shared_name(slot.program)
+        for opened in objects
+        for slot in opened.declared.slots
     }
     given: dict[tuple[str, int], str] = {}
     for word in typed:
@@ -181,8 +210,8 @@ def _parse_slot(word: str) -> Slot:
 
 
 def _entry(objects: Sequence[Opened], slots: Sequence[Slot], any_entry: bool) -> str:
-    """The program that no slot holds, and of several, the one that has a tail call."""
-    sites = {name: count for each in objects for name, count in each.object.sites.items()}
+    """Choose the program that no slot holds. Among several, prefer the one that has a tail call."""
+    sites = {name: count for opened in objects for name, count in opened.object.sites.items()}
     called = {slot.program for slot in slots}
     likely = [name for name in sites if name not in called] or list(sites)
     likely = [name for name in likely if sites[name]] or likely

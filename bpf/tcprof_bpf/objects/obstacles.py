@@ -1,9 +1,13 @@
-"""What keeps a packet's path from being traced or timed, as errors."""
+"""The errors that say why a packet's path cannot be found or timed."""
 
 import errno
 import os
+from collections.abc import Collection
 
+from tcprof_bpf.runner import client as runner
+from tcprof_bpf.runner.replies import Refusal
 from tcprof_bpf.workload import Workload
+from tcprof_core import packet_path
 from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
 
@@ -22,6 +26,36 @@ class NoDepths(BadInput):
 
 class Unsteady(NoDepths):
     """A repeated run does not do what a single one does."""
+
+
+def rejection(workload: Workload, release: str, reply: Refusal) -> BadInput:
+    """Make the error for an object that did not load, with the end of the verifier's log."""
+    owners = [member.path for member in workload.objects if reply.program in member.sites]
+    what = f"{reply.program} of {owners[0]}" if owners else workload.object
+    return BadInput(
+        f"Linux {release} rejected {what}: {runner.rejection_reason(reply)}",
+        runner.rejection_remedy(reply),
+        detail=runner.rejection_log(reply),
+    )
+
+
+def unexpected(workload: Workload, returned: Collection[int]) -> BadInput:
+    traffic, kind = workload.traffic, workload.program_type
+    assert traffic and traffic.expect is not None
+    values = ", ".join(packet_path.action(value, kind) for value in sorted(returned)[:8])
+    packets = f"{len(traffic.packets)} packets of {traffic.capture}" if traffic.capture else "this packet"
+    return BadInput(
+        f"{workload.entry} returned {values} for {packets}, not {packet_path.action(traffic.expect, kind)}",
+        "Check the slots, the packet, the state and the value of --expect.",
+    )
+
+
+def no_call(workload: Workload) -> NoDepths:
+    return NoDepths(
+        f"with this packet, {workload.entry} makes no tail call, and returns {workload.route.returned}",
+        "Fill its slots with --slot MAP:INDEX=PROGRAM, choose a packet with --packet or --pcap, "
+        "or give it state with --global, --map or --context.",
+    )
 
 
 def refusal(workload: Workload, number: int) -> Unrunnable:
@@ -54,7 +88,7 @@ def untraceable(workload: Workload, number: int) -> Unrunnable:
 
 
 def blocked(workload: Workload, program: str, release: str) -> Unrunnable:
-    reason = next(each.reason for each in workload.not_loaded if each.program == program)
+    reason = next(refused.reason for refused in workload.route.refused if refused.program == program)
     return Unrunnable(
         f"the packet needs {program}, which Linux {release} did not load: {reason}",
         "Use a kernel that accepts it, or a packet that takes another path.",

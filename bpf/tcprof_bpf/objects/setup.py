@@ -13,16 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from tcprof_bpf.objects import names
-from tcprof_bpf.objects.choice import OPTIONS, ObjectChoice, words
+from tcprof_bpf.objects.choice import OPTIONS, Kind, ObjectChoice, words
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 
-_FIELDS = {option.removeprefix("--"): field for field, option in OPTIONS.items() if field != "setup"}
-_ASSIGNMENTS = ("slots", "types", "globals", "maps", "max_entries", "context")
+_FIELDS = {option.flag.removeprefix("--"): field for field, option in OPTIONS.items() if field != "setup"}
 
 
 def resolve(choice: ObjectChoice) -> ObjectChoice:
-    """The choice with its setup file read in. What the choice itself gives wins, name by name."""
+    """Merge the choice with its setup file. What the choice itself gives wins, name by name."""
     if choice.setup is None:
         return choice
     stored = read(Path(choice.setup))
@@ -31,7 +30,7 @@ def resolve(choice: ObjectChoice) -> ObjectChoice:
     changes: dict[str, Any] = {}
     for field in _FIELDS.values():
         given = words(getattr(choice, field))
-        if given and field in _ASSIGNMENTS:
+        if given and OPTIONS[field].assigns:
             taken = set(map(_subject, given))
             kept = [word for word in words(getattr(stored, field)) if _subject(word) not in taken]
             changes[field] = [*kept, *given]
@@ -41,17 +40,17 @@ def resolve(choice: ObjectChoice) -> ObjectChoice:
 
 
 def _subject(word: str) -> tuple[str, str | int]:
-    """What an assignment sets. `jumps:0x1` and `jumps:1` are one slot."""
+    """Say what an assignment sets. `jumps:0x1` and `jumps:1` are one slot."""
     name, _, index = (word.partition("=")[0] if "=" in word else "").partition(":")
     number = names.integer(index)
     return name.strip(), index.strip() if number is None else number
 
 
 def read(path: Path) -> ObjectChoice:
-    """Paths in the file are relative to its folder, or, for a pipe, to the current one."""
+    """Read a setup file. Its paths are relative to its folder or, for a pipe, to the current one."""
     text = files.read_text(path, limit=files.MIB)
     # A web page puts no-break spaces around keys. Inside quotes they are the user's own.
-    text = re.sub(r"""(?m)^[^"'\n]+""", lambda found: found[0].replace("\N{NO-BREAK SPACE}", " "), text)
+    text = re.sub(r"""(?m)^[^"'\n]+""", lambda match: match[0].replace("\N{NO-BREAK SPACE}", " "), text)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -69,11 +68,11 @@ def read(path: Path) -> ObjectChoice:
 
 
 def _value(path: Path, key: str, value: Any, folder: Path) -> Any:
-    field = _FIELDS[key]
-    texts = all(isinstance(each, str) for each in (value if isinstance(value, list) else [value]))
-    if field in _ASSIGNMENTS:
+    option = OPTIONS[_FIELDS[key]]
+    texts = all(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
+    if option.assigns:
         fits, wanted = texts or isinstance(value, dict), "a table, or a list of NAME=VALUE in quotes"
-    elif field == "object":
+    elif option.kind is Kind.PATHS:
         fits, wanted = texts, "a path in quotes, or a list of them"
     else:
         fits, wanted = type(value) in (str, int), "one value"
@@ -82,11 +81,11 @@ def _value(path: Path, key: str, value: Any, folder: Path) -> Any:
     given = words(value)
     if any("\0" in word for word in given):
         raise BadInput(f"{path}: {key} holds a NUL character", "Remove it.")
-    if field == "object":
+    if option.kind is Kind.PATHS:
         return [folder / word for word in given]
-    if field == "maps":
-        dumps = names.assignments("--map", given, "services=services.json")
-        return [f"{name}={folder / file}" for name, file in dumps.items()]
-    if field in ("packet", "pcap"):
+    if option.kind is Kind.ASSIGNED_PATHS:
+        assigned = names.assignments(option.flag, given, "services=services.json")
+        return [f"{name}={folder / file}" for name, file in assigned.items()]
+    if option.kind is Kind.PATH:
         return folder / given[0]
-    return given if field in _ASSIGNMENTS else given[0]
+    return given if option.assigns else given[0]

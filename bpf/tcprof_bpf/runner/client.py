@@ -44,27 +44,27 @@ _POISONED_RELOCATION = "unknown#195896080"
 
 @functools.cache
 def binary() -> Path:
-    """The runner. If it is not static, a guest or an SSH host gets its libraries too."""
+    """Build the runner. If it is not static, a guest or an SSH host gets its libraries too."""
     return build.compile_with_libbpf(SOURCES, _WRAPPED, NAME)
 
 
 def files(workloads: Iterable[Workload] = ()) -> dict[str, Path | bytes]:
-    """The runner and these workloads, for `Needs.files`."""
-    return {NAME: binary()} | {name: data for each in workloads for name, data in each.files.items()}
+    """List the files of the runner and of these workloads, for `Needs.files`."""
+    return {NAME: binary()} | {name: data for workload in workloads for name, data in workload.files.items()}
 
 
 def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
-    """What a machine needs to load these workloads."""
+    """Say what a machine needs in order to load these workloads."""
     return Needs(files=files(workloads), tools=tools, memory_mib=memory.guest_mib(workloads))
 
 
 def load(workload: Workload) -> Iterator[RunnerRequest]:
-    """Requests that load a workload under the name of its shape, with its state and with empty slots.
+    """Make the requests that load a workload under its shape's name, with its state and empty slots.
 
     The load is "rejected" if no program loads, or if only some are wanted and the entry does not.
     """
-    handle, state = workload.shape, workload.state
-    if workload.kept:
+    handle, state, needed = workload.shape, workload.state, workload.route.needed
+    if workload.route.kept:
         yield requests.ResumeLoad(handle)
     elif handle == JUMP_TABLE:
         yield requests.LoadWithJumps(handle, workload.object_file)
@@ -72,45 +72,45 @@ def load(workload: Workload) -> Iterator[RunnerRequest]:
         yield requests.LoadObject(handle, workload.object_file)
     else:
         yield requests.StartLoad(handle)
-        for index, each in enumerate(workload.objects):
-            yield from (requests.SetAlias(own, name) for name, own in each.own_names.items())
-            for name in state.sizes.keys() & each.maps.keys():
-                yield requests.SetMapSize(each.own_names.get(name, name), state.sizes[name])
+        for index, member in enumerate(workload.objects):
+            yield from (requests.SetAlias(own, name) for name, own in member.own_names.items())
+            for name in state.sizes.keys() & member.maps.keys():
+                yield requests.SetMapSize(member.own_names.get(name, name), state.sizes[name])
             for value in state.globals:
                 if value.object == index:
                     yield requests.SetGlobal(value.section, value.offset, value.value)
             yield requests.OpenObject(handle, workload.member_file(index))
         yield from (requests.AddEntries(handle, name, workload.entries_file(name)) for name in state.entries)
-        if workload.only is None:
+        if needed is None:
             yield from (requests.VerifyPrograms(handle), requests.RequireProgram(handle))
         else:
-            if workload.entry in workload.only:
+            if workload.entry in needed:
                 yield requests.RequireProgram(handle, workload.entry)
-            yield from (requests.VerifyPrograms(handle, [name]) for name in workload.only)
+            yield from (requests.VerifyPrograms(handle, [name]) for name in needed)
     if state.context:
         yield requests.SetContext(handle, state.context)
 
 
 def load_filled(workload: Workload) -> list[RunnerRequest]:
-    """Requests that load a workload and fill all its slots."""
+    """Make the requests that load a workload and fill all its slots."""
     return [*load(workload), *requests.fills(workload.shape, workload.slots)]
 
 
 def not_loaded(workload: Workload, replies: Iterable[Reply]) -> tuple[NotLoaded, ...]:
-    """The programs that the workload knows to be refused, and those that these replies add."""
+    """List the programs that the kernel refused, both earlier on the route and in these replies."""
     sites = workload.sites
-    found = {each.program: each for each in workload.not_loaded}
+    refused = {earlier.program: earlier for earlier in workload.route.refused}
     for reply in replies:
         if isinstance(reply, NotLoadedReply) and reply.handle == workload.shape:
             name, reason = reply.program, rejection_reason(reply)
             if reply.errno == errno.ENOMEM:
                 reason += " (see --memory and --max-entries)"
-            found[name] = NotLoaded(name, reason, sites.get(name, 0))
-    return tuple(found.values())
+            refused[name] = NotLoaded(name, reason, sites.get(name, 0))
+    return tuple(refused.values())
 
 
 def decode(result: tools.Completed) -> list[Reply]:
-    """The replies of a finished runner. Raises if it failed, or if the kernel refused it the bpf call."""
+    """Parse the replies of a finished runner. Raise if it failed, or was refused the bpf call."""
     replies = parse(result.text)
     for reply in replies:
         if isinstance(reply, ErrorReply):
@@ -135,7 +135,7 @@ def execute(machine: Machine, script: Iterable[RunnerRequest], *, timeout: float
 
 
 def rejection_reason(reply: Refusal) -> str:
-    """Why a load failed, in one line: the verifier's last word, or else libbpf's first."""
+    """Say in one line why a load failed: the verifier's last word, or else libbpf's first."""
     log = filter(None, reply.verifier.splitlines())
     lines = list(itertools.takewhile(lambda line: not line.startswith(_VERIFIER_STATISTICS), log))
     reasons = lines[-1:] or reply.libbpf.splitlines() or [os.strerror(reply.errno)]

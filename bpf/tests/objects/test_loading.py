@@ -15,6 +15,7 @@ from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import memory
+from tcprof_bpf.workload import Route
 from tcprof_core.errors import BadInput
 from tcprof_jit.record.recorder import record
 from tcprof_kernels.guest.boot import Guest
@@ -65,7 +66,7 @@ def test_a_refused_entry_leaves_the_others_to_be_read(root):
 
 def test_a_packet_loads_only_the_programs_that_it_gets_to(root):
     workload = settled(partial(context=["mark=2"]))
-    assert (workload.only, workload.returned, workload.not_loaded) == (("entry", "other"), 8, ())
+    assert workload.route == Route(("entry", "other"), 8, needed=("entry", "other"))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_a_saved_run_accounts_for_every_program(root, tmp_path):
 def test_objects_share_only_maps_of_one_name_and_shape(root, tmp_path, entries, returned):
     partner = shutil.copy(compiled("partner", f"-DENTRIES={entries}"), tmp_path / "partner.o")
     workload = settled(partial("uses_table", [partner], slots=["jumps:3=partner.leaf"], globals=["added=2"]))
-    assert (workload.path, workload.returned) == (("uses_table", "partner.leaf"), returned)
+    assert (workload.route.programs, workload.route.returned) == (("uses_table", "partner.leaf"), returned)
 
 
 def test_a_rewritten_packet_that_keeps_its_path_is_timed_with_a_warning(root):

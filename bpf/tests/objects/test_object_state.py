@@ -36,7 +36,7 @@ def workload(*others, **options):
 
 def returned(found):
     with Host().start(runner.needs([found])) as machine:
-        return path.settle(machine, found, "run").returned
+        return path.settle(machine, found, "run").route.returned
 
 
 @pytest.fixture(scope="module")
@@ -168,7 +168,7 @@ def test_any_json_is_read_as_a_dump_or_refused(tmp_path_factory, value, entry):
 def test_paths_in_a_setup_file_are_relative_to_it_and_options_win(example):
     choice = api.ObjectChoice(setup=example / "balancer.toml", globals=["enabled=0x102"], expect="XDP_DROP")
     [found] = api.workloads(None, choice)
-    assert (found.object, found.unsettled.expect) == (example / "balancer.o", 1)
+    assert (found.object, found.traffic.expect) == (example / "balancer.o", 1)
     assert [each.value for each in found.state.globals] == [struct.pack("<I", 0x102)]
     assert {name: len(each) for name, each in found.state.entries.items()} == {"blocked": 999, "services": 1}
 

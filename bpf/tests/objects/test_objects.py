@@ -137,7 +137,7 @@ def test_what_cannot_be_timed_by_depth_is_refused_but_serves_lesser_needs(
 
 
 def test_a_wrong_expectation_names_the_true_value(root):
-    with pytest.raises(BadInput, match="ethernet returned 2 for this packet, not 1"):
+    with pytest.raises(BadInput, match="ethernet returned XDP_PASS for this packet, not XDP_DROP"):
         settled("firewall", "load", expect="1")
 
 

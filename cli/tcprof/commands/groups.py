@@ -14,7 +14,7 @@ from tcprof.commands import options
 from tcprof.engine.resolve import Access
 from tcprof.finish import Outputs
 from tcprof_bpf.objects import loaded
-from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, ObjectChoice
+from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, Kind, ObjectChoice
 from tcprof_core.errors import BadInput
 
 
@@ -67,27 +67,15 @@ def expand(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-#: For each field of ObjectChoice: its type on the command line, its metavar and its help.
-_OBJECT: dict[str, tuple[Any, str, str]] = {
-    "object": (list[Path], "FILE", "Use this BPF object, not the reference chain. Repeatable."),
-    "setup": (Path, "FILE", "Take the object and its options from this TOML file."),
-    "entry": (str, "PROGRAM", "The object's program that runs first."),
-    "slots": (list[str], "MAP:INDEX=PROGRAM", "Fill this slot of a prog array. Repeatable."),
-    "types": (list[str], "[SECTION=]TYPE", "The program type, where a section's name does not tell it."),
-    "globals": (list[str], "NAME=VALUE", "Set a global variable before loading. Repeatable."),
-    "maps": (list[str], "NAME=FILE", "Fill a map from `bpftool map dump -j` output. Repeatable."),
-    "max_entries": (list[str], "MAP=N", "Set a map's size. Repeatable."),
-    "context": (list[str], "FIELD=VALUE", "Set a field of the context, such as mark or cb[0]. Repeatable."),
-    "packet": (Path, "FILE", "Run the object on this one frame."),
-    "pcap": (Path, "FILE", "Take the object's packet from this pcap or pcapng capture."),
-    "expect": (str, "VALUE", "What the object must return, such as XDP_TX."),
-    "memory": (str, "SIZE", "A guest's memory, such as 2G. Default: enough for the object's maps."),
-}
+_TYPES: dict[Kind, Any] = {Kind.WORD: str, Kind.PATH: Path, Kind.PATHS: list[Path]}
 _CHOICE = Group(
     ObjectChoice,
     {
-        field: Annotated[kind | None, typer.Option(OPTIONS[field], metavar=metavar, help=text)]
-        for field, (kind, metavar, text) in _OBJECT.items()
+        field: Annotated[
+            (list[str] if option.assigns else _TYPES[option.kind]) | None,
+            typer.Option(option.flag, metavar=option.metavar, help=option.help),
+        ]
+        for field, option in OPTIONS.items()
     },
 )
 #: An object and its state.

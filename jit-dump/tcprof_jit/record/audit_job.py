@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tcprof_bpf import chain
-from tcprof_bpf.objects import names, path
+from tcprof_bpf.objects import names, obstacles
 from tcprof_bpf.objects.debug_data import origins, sources
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
@@ -88,7 +88,7 @@ def _load(machine: Machine, spec: str, workload: Workload) -> _Read:
     replies = runner.execute(machine, [*script, requests.DumpSources(workload.shape)], timeout=_TIMEOUT_S)
     for reply in replies:
         if isinstance(reply, RejectedReply):
-            raise path.rejection(workload, machine, reply)
+            raise obstacles.rejection(workload, machine.facts.release, reply)
     recording = record.from_replies(replies, spec, machine.facts, [workload])
     return Image(recording, OBJECT), sources.parse(replies)
 

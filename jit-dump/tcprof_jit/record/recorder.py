@@ -85,8 +85,8 @@ def from_replies(
             bytecode_sha256=workload.bytecode_sha256,
             notes=list(workload.notes),
             not_loaded=[*runner.not_loaded(workload, empty), *workload.left_out()],
-            path=list(workload.path),
-            returned=workload.returned,
+            path=list(workload.route.programs),
+            returned=workload.route.returned,
             program_type=workload.program_type,
             jump_table=[reply.offset for reply in of_kind(filled, JumpReply)],
         )

@@ -175,7 +175,7 @@ def prepare(
         shape_series.rounds, shape_series.kernel_build = bench.rounds[shape_series.shape], build
         shape_series.bytecode_sha256, shape_series.cpu_id = workload.bytecode_sha256, bench.cpu_id
         shape_series.notes = [*notes, *workload.notes, *_unread_event_notes(workload), *bench.method.notes]
-        shape_series.path, shape_series.returned = list(workload.path), workload.returned
+        shape_series.path, shape_series.returned = list(workload.route.programs), workload.route.returned
         shape_series.program_type = workload.program_type
         if recording:
             timed_code.describe_code(shape_series, recording)
@@ -184,7 +184,11 @@ def prepare(
 
 def _unread_event_notes(workload: Workload) -> list[str]:
     maps = {name: shape.type for bpf_object in workload.objects for name, shape in bpf_object.maps.items()}
-    uses = [bpf_object.uses.get(program, ()) for bpf_object in workload.objects for program in workload.path]
+    uses = [
+        bpf_object.uses.get(program, ())
+        for bpf_object in workload.objects
+        for program in workload.route.programs
+    ]
     used = set[str]().union(*uses)
     names = ", ".join(sorted(name for name in used if maps.get(name) in ("ringbuf", "perf_event_array")))
     note = (
@@ -212,11 +216,12 @@ def new_series(machine: Machine, label: str, shape: str, method: str) -> Series:
 
 def _with_all_programs(settled: Workload, requested: Workload) -> Workload:
     """Widen a workload to all its programs, for a later `check`, unless an emulator must verify them."""
-    if settled.kept or not settled.objects:
+    if settled.route.kept or not settled.objects:
         return settled
     slots = tuple(dict.fromkeys((*settled.slots, *requested.slots)))
     # Short of its full depth, a packet may fall back on one of the other slots.
-    return replace(settled, slots=slots, only=None, retvals={settled.depth: settled.retvals[settled.depth]})
+    retvals = {settled.depth: settled.retvals[settled.depth]}
+    return replace(settled, slots=slots, retvals=retvals).with_route(needed=None)
 
 
 def _try_recording(

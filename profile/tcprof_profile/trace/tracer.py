@@ -2,13 +2,15 @@
 
 import dataclasses
 import datetime
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 from tcprof_bpf.objects.debug_data import origins, places
+from tcprof_bpf.objects.relays import PathFinder, Run
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import MapAddressReply, Reply, TraceReply, of_kind
+from tcprof_bpf.runner.replies import MapAddressReply, Reply, of_kind
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
 from tcprof_core.documents.trace import (
@@ -27,7 +29,7 @@ from tcprof_kernels.guest.boot import Guest, GuestMachine
 from tcprof_profile.trace import announced, seeding
 from tcprof_profile.trace.kernel_symbols import KernelSymbols
 from tcprof_profile.trace.stepping import Stepped, Stepper
-from tcprof_profile.trace.survey import PacketGroup, Surveyor
+from tcprof_profile.trace.survey import PacketGroup, finished, group_packets
 
 #: Runs of a packet before the one that stands for the steady state.
 _WARM_UPS = 8
@@ -55,16 +57,18 @@ def trace_on(
     first_packet: bool = False,
     limit: int = INSTRUCTION_LIMIT,
 ) -> Trace:
-    """The machine is that guest, and needs `runner.needs([workload])`."""
-    symbols, surveyor = KernelSymbols(machine, guest.image.sha256), Surveyor(machine, workload.reachable())
+    """Trace a workload on a guest that is running. Its machine needs `runner.needs([workload])`."""
+    symbols = KernelSymbols(machine, guest.image.sha256)
+    finder = PathFinder(machine, workload.reachable().with_route(needed=(workload.entry,)), exact=True)
     with progress.task(f"loading {workload.entry} on {guest.label}"):
         seeded = seeding.seed(machine, symbols, workload)
-        groups = surveyor.groups()
-    surveyor.workload = workload = dataclasses.replace(surveyor.workload, kept=not first_packet)
+        groups, left_out = group_packets(finder)
+    # A first packet must find the maps as the user gave them, so it needs a fresh load.
+    finder.workload = workload = finder.workload.with_route(kept=not first_packet)
     with progress.task(f"tracing {guest.label}") as advance:
-        stepping = _Stepping(machine, surveyor, 0 if first_packet else _WARM_UPS, limit, advance)
+        stepping = _Stepping(machine, finder, 0 if first_packet else _WARM_UPS, limit, advance)
         runs, replies = stepping.runs(groups)
-        for index in list(range(len(runs))) * (0 if first_packet else _RETRIES):
+        for _attempt, index in itertools.product(range(0 if first_packet else _RETRIES), range(len(runs))):
             if _slow_paths(runs[index], symbols):
                 [again], _ = stepping.runs([groups[index]])
                 runs[index] = min(runs[index], again, key=lambda run: run.instructions)
@@ -73,27 +77,27 @@ def trace_on(
     ran = sorted({address for run in runs for address in run.addresses})
     code = places.LoadedCode(workload, programs, replies)
     functions = list(_functions(ran, lambda address: code.holding(address) or symbols.holding(address)))
-    used = {each.program for each in functions}
+    used = {function.program for function in functions}
     programs = [program for program in programs if program.name in used]
     recorder.add_origins(programs, workload)
-    notes = [*workload.notes, *surveyor.notes, *seeding.notes(seeded, [each.name for each in functions])]
+    notes = [*workload.notes, *left_out, *seeding.notes(seeded, [function.name for function in functions])]
     if slow := sorted({name for run in runs for name in _slow_paths(run, symbols)}):
         notes.append(
             f"The kernel's allocator took a slow path ({', '.join(slow)}), which another boot may not."
         )
-    found = code.places(ran)
+    code_places = code.places(ran)
     result = Trace(
         name=guest.label,
         kernel=machine.facts,
-        objects=[each.path.name for each in workload.objects],
+        objects=[member.path.name for member in workload.objects],
         bytecode_sha256=workload.bytecode_sha256,
         program_type=workload.program_type,
         first_packet=first_packet,
         runs=sorted(runs, key=lambda run: -run.weight),
         functions=functions,
-        places=found,
-        lines=code.lines(found),
-        maps={each.map: Address(each.address) for each in of_kind(replies, MapAddressReply) if each.address},
+        places=code_places,
+        lines=code.lines(code_places),
+        maps={at.map: Address(at.address) for at in of_kind(replies, MapAddressReply) if at.address},
         programs=programs,
         slots=[slot for slot in workload.slots if slot.program in used],
         notes=notes,
@@ -107,25 +111,29 @@ def trace_on(
 @dataclasses.dataclass(frozen=True)
 class _Stepping:
     machine: GuestMachine
-    surveyor: Surveyor
+    finder: PathFinder
     warm_ups: int
     limit: int
     advance: progress.Advance
 
     def runs(self, groups: Sequence[PacketGroup]) -> tuple[list[TracedRun], list[Reply]]:
-        """Their paths hold only the entry. The replies describe the programs and the maps."""
-        surveyor, handle, entry = self.surveyor, self.surveyor.workload.shape, self.surveyor.workload.entry
-        script = [*surveyor.start(), requests.DumpPrograms(handle), requests.DumpPlaces(handle)]
+        """Single-step one packet of each group, and return the replies that describe programs and maps.
+
+        The caller fills in the runs' paths.
+        """
+        finder, handle, entry = self.finder, self.finder.workload.shape, self.finder.workload.entry
+        # A relay stays in the slot of each program that is not loaded.
+        script = [*finder.load(), *finder.relay(), *finder.fill()]
+        script += [requests.DumpPrograms(handle), requests.DumpPlaces(handle)]
         for group in groups:
-            run = surveyor.run(group.index)
+            run = finder.run(group.index)
             script += [*[run] * self.warm_ups, requests.Announce(handle, entry), run]
         stepped, replies = announced.follow(
             self.machine, script, lambda stub: Stepper(stub, self.limit).run(self.advance)
         )
-        surveyor.check(replies)
-        results = of_kind(replies, TraceReply)[self.warm_ups :: self.warm_ups + 1]
-        for result in results:
-            surveyor.check_loaded(result)
+        results = [
+            finished(finder, run) for run in finder.runs_in(replies)[self.warm_ups :: self.warm_ups + 1]
+        ]
         if len(stepped) != len(groups):
             # This says so if the JIT is off.
             recorder.programs_in(replies, self.machine.label, self.machine.facts)
@@ -133,16 +141,16 @@ class _Stepping:
                 f"a test run on {self.machine.label} does not run {entry}",
                 "Of tracing programs, it runs only those that attach to bpf_fentry_test1 and the like.",
             )
-        return [_run(entry, *each) for each in zip(groups, stepped, results, strict=True)], replies
+        return [_run(entry, *parts) for parts in zip(groups, stepped, results, strict=True)], replies
 
 
-def _run(entry: str, group: PacketGroup, stepped: Stepped, result: TraceReply) -> TracedRun:
+def _run(entry: str, group: PacketGroup, stepped: Stepped, result: Run) -> TracedRun:
     return TracedRun(
         packet=Hex(group.packet),
         number=group.number,
         weight=group.weight,
         path=[entry],
-        returned=result.retval,
+        returned=result.returned,
         instructions=stepped.instructions,
         gs_base=Address(stepped.gs_base),
         page_addresses=list(map(Address, stepped.pages)),
@@ -152,15 +160,16 @@ def _run(entry: str, group: PacketGroup, stepped: Stepped, result: TraceReply) -
 
 
 def _slow_paths(run: TracedRun, symbols: KernelSymbols) -> set[str]:
-    names = {each.name.partition(".")[0] for each in _functions(sorted(set(run.addresses)), symbols.holding)}
+    functions = _functions(sorted(set(run.addresses)), symbols.holding)
+    names = {function.name.partition(".")[0] for function in functions}
     return set(filter(_SLOW_PATHS.fullmatch, names))
 
 
 def _functions(addresses: Sequence[int], holding: Callable[[int], CodeRange | None]) -> Iterator[CodeRange]:
-    """Those that hold these sorted addresses. The kernel makes some thunks at run time, with no name."""
+    """Yield the functions that hold these sorted addresses. Thunks made at run time have no name."""
     end = 0
     for address in addresses:
         if address >= end:
-            found = holding(address) or CodeRange(Address(address), 1, traced.UNNAMED)
-            end = found.address + found.size
-            yield found
+            function = holding(address) or CodeRange(Address(address), 1, traced.UNNAMED)
+            end = function.address + function.size
+            yield function
