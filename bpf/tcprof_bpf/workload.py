@@ -34,12 +34,13 @@ class Object:
 
     #: The user's own file, for messages.
     path: Path
-    #: An ELF file that libbpf opens.
+    #: A copy that plain libbpf opens, with every program typed, and every map sized and unpinned.
     prepared: bytes = field(repr=False)
-    #: Every program, with the number of its tail calls.
+    #: Every program, with the number of tail calls in it and in its subprograms.
     sites: Mapping[str, int]
-    #: The maps that each program refers to.
+    #: The maps that each program refers to, through subprograms too.
     uses: Mapping[str, Collection[str]]
+    #: The maps that the object defines. Those that libbpf makes for globals are not among them.
     maps: Mapping[str, MapShape]
     #: The name in the file of each program or map that was renamed because an earlier object has its name.
     own_names: Mapping[str, str] = field(default_factory=dict)

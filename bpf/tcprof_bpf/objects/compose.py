@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tcprof_bpf import capture
@@ -101,25 +100,10 @@ def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int])
     program_types.check_sections(
         types, dict.fromkeys(name for one in declarations for name in one.sections.values())
     )
-    objects = [
-        Object(
-            path,
-            declaration.prepared,
-            declaration.sites,
-            {program: sorted(used) for program, used in declaration.uses.items()},
-            {
-                name: MapShape(m.type, m.key_size, m.value_size, m.max_entries, m.flags)
-                for name, m in declaration.maps.items()
-            },
-            original=declaration.original,
-            use_kernel=declaration.use_kernel,
-        )
-        for path, declaration in zip(paths, declarations, strict=True)
-    ]
-    return list(map(Opened, declarations, _name_apart(objects)))
+    return list(map(Opened, declarations, _name_apart(declarations)))
 
 
-def _name_apart(objects: Sequence[Object]) -> Iterator[Object]:
+def _name_apart(objects: Sequence[declared.Declared]) -> Iterator[Object]:
     """Rename as STEM.NAME each program whose name an earlier object took, and each such map of another shape.
 
     Maps that still have one name are then shared.
@@ -127,18 +111,25 @@ def _name_apart(objects: Sequence[Object]) -> Iterator[Object]:
     programs: set[str] = set()
     maps: dict[str, MapShape] = {}
     for member in objects:
+        shapes = {name: defined.shape for name, defined in member.maps.items()}
         clashes = [name for name in member.sites if name in programs]
-        clashes += [name for name, shape in member.maps.items() if maps.get(name, shape) != shape]
+        clashes += [name for name, shape in shapes.items() if maps.get(name, shape) != shape]
         new = {name: f"{member.path.stem}.{name}" for name in clashes}
         for name in new:
             while new[name] in programs or new[name] in maps:
                 new[name] += "_"
-        renamed = replace(
-            member,
+        renamed = Object(
+            member.path,
+            member.prepared,
             sites={new.get(name, name): count for name, count in member.sites.items()},
-            uses={new.get(name, name): [new.get(m, m) for m in used] for name, used in member.uses.items()},
-            maps={new.get(name, name): shape for name, shape in member.maps.items()},
+            uses={
+                new.get(name, name): [new.get(m, m) for m in sorted(used)]
+                for name, used in member.uses.items()
+            },
+            maps={new.get(name, name): shape for name, shape in shapes.items()},
             own_names={name: own for own, name in new.items()},
+            original=member.original,
+            use_kernel=member.use_kernel,
         )
         programs.update(renamed.sites)
         maps.update(renamed.maps)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tcprof_bpf.objects import names
-from tcprof_bpf.objects.choice import OPTIONS, Kind, ObjectChoice, words
+from tcprof_bpf.objects.choice import OPTIONS, ObjectChoice, words
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 
@@ -72,7 +72,7 @@ def _value(path: Path, key: str, value: Any, folder: Path) -> Any:
     texts = all(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
     if option.assigns:
         fits, wanted = texts or isinstance(value, dict), "a table, or a list of NAME=VALUE in quotes"
-    elif option.kind is Kind.PATHS:
+    elif key == "object":
         fits, wanted = texts, "a path in quotes, or a list of them"
     else:
         fits, wanted = type(value) in (str, int), "one value"
@@ -81,11 +81,11 @@ def _value(path: Path, key: str, value: Any, folder: Path) -> Any:
     given = words(value)
     if any("\0" in word for word in given):
         raise BadInput(f"{path}: {key} holds a NUL character", "Remove it.")
-    if option.kind is Kind.PATHS:
+    if key == "object":
         return [folder / word for word in given]
-    if option.kind is Kind.ASSIGNED_PATHS:
+    if option.names_files and option.assigns:
         assigned = names.assignments(option.flag, given, "services=services.json")
         return [f"{name}={folder / file}" for name, file in assigned.items()]
-    if option.kind is Kind.PATH:
+    if option.names_files:
         return folder / given[0]
     return given if option.assigns else given[0]

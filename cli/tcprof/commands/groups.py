@@ -14,7 +14,7 @@ from tcprof.commands import options
 from tcprof.engine.resolve import Access
 from tcprof.finish import Outputs
 from tcprof_bpf.objects import loaded
-from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, Kind, ObjectChoice
+from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, ObjectChoice, Option
 from tcprof_core.errors import BadInput
 
 
@@ -67,17 +67,13 @@ def expand(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-_TYPES: dict[Kind, Any] = {Kind.WORD: str, Kind.PATH: Path, Kind.PATHS: list[Path]}
-_CHOICE = Group(
-    ObjectChoice,
-    {
-        field: Annotated[
-            (list[str] if option.assigns else _TYPES[option.kind]) | None,
-            typer.Option(option.flag, metavar=option.metavar, help=option.help),
-        ]
-        for field, option in OPTIONS.items()
-    },
-)
+def _object_option(option: Option) -> Any:
+    word = Path if option.metavar == "FILE" else str
+    kind: Any = list[word] if option.assigns or option.flag == "--object" else word  # type: ignore[valid-type]
+    return Annotated[kind | None, typer.Option(option.flag, metavar=option.metavar, help=option.help)]
+
+
+_CHOICE = Group(ObjectChoice, {field: _object_option(option) for field, option in OPTIONS.items()})
 #: An object and its state.
 Object = Annotated[ObjectChoice, _CHOICE]
 

@@ -1,12 +1,13 @@
 """From `--global`, `--max-entries`, `--map` and `--context` to the bytes that the runner applies."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from tcprof_bpf.bytecode import btf
 from tcprof_bpf.bytecode.elf import Elf
@@ -126,7 +127,7 @@ def entries_of(
     for name, file in given.items():
         holder = _holder(objects, name)
         declared = holder.declared.maps[holder.own_name(name)]
-        declared = dataclasses.replace(declared, max_entries=sizes.get(name, declared.max_entries))
+        declared = msgspec.structs.replace(declared, max_entries=sizes.get(name, declared.max_entries))
         # A shell leaves a ~ after NAME= as it is.
         entries[name] = map_dump.read(Path(os.path.expanduser(file)), name, declared, holder.types)  # noqa: PTH111
     return entries

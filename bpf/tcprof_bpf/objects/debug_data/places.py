@@ -68,9 +68,9 @@ class LoadedCode:
 
     def _place(self, piece: _LoadedFunction, address: int) -> CodePlace:
         assert piece.source
-        after = bisect.bisect_right(piece.instructions, address, key=lambda start: start[0])
+        after = bisect.bisect_right(piece.instructions, address, key=lambda entry: entry[0])
         start, function, offset = piece.instructions[max(after - 1, 0)]
-        ends = [start[0] for start in piece.instructions[after : after + 1]]
+        ends = [entry[0] for entry in piece.instructions[after : after + 1]]
         end = ends[0] if ends else piece.code.address + piece.code.size
         instruction, helper = function.code[offset], ""
         if instruction.code == bpf.JMP | bpf.CALL and not instruction.src:

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,11 +11,8 @@ import msgspec
 from tcprof_bpf.bytecode import btf, code, identity
 from tcprof_bpf.bytecode.elf import Elf, ElfSymbol
 from tcprof_bpf.objects.preparing import externs, libbpf, maps, program_types, sections, slots, split_arrays
-from tcprof_bpf.runner.replies import (
-    DeclaredMapReply,
-    DeclaredProgramReply,
-    of_kind,
-)
+from tcprof_bpf.runner.replies import DeclaredMapReply, DeclaredProgramReply, of_kind
+from tcprof_bpf.workload import MapShape, Object
 from tcprof_core import files
 from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
@@ -33,41 +30,26 @@ _NOT_ELF = {
 }
 
 
-@dataclass(frozen=True)
-class DeclaredMap:
-    #: As bpftool prints it: "hash", "prog_array".
-    type: str
-    key_size: int
-    value_size: int
-    #: 0 only where libbpf or the kernel decides: perf event arrays and local storage.
-    max_entries: int
-    flags: int
+class DeclaredMap(MapShape, frozen=True):
     #: The ids of the key's and the value's types in the prepared copy's BTF, or 0.
     key_type: int = 0
     value_type: int = 0
 
+    @property
+    def shape(self) -> MapShape:
+        return MapShape(self.type, self.key_size, self.value_size, self.max_entries, self.flags)
 
-@dataclass(frozen=True)
-class Declared:
-    original: bytes = field(repr=False)
+
+@dataclass(frozen=True, kw_only=True)
+class Declared(Object):
+    """An object under its own names, with what is needed to apply the user's options to it."""
+
+    maps: Mapping[str, DeclaredMap]
     #: The type of each program, by name.
     programs: dict[str, str]
-    #: The number of slots in each prog array, by name.
-    prog_arrays: dict[str, int]
     slots: tuple[Slot, ...]
     #: The digest of the object's code as it was given.
     bytecode_sha256: str
-    #: An object that plain libbpf opens, with every program typed and set to load, and every map sized
-    #: and unpinned. Programs keep their instructions, but may be in other sections.
-    prepared: bytes = field(repr=False)
-    #: The maps that the object defines. Those that libbpf makes for globals are not among them.
-    maps: dict[str, DeclaredMap]
-    #: The number of tail calls in each program's bytecode, with that of the subprograms that it calls.
-    sites: dict[str, int]
-    #: The maps that each program refers to, through subprograms too.
-    uses: dict[str, frozenset[str]]
-    #: The programs that use more of the kernel than tail calls, with the ids of their helpers.
-    use_kernel: dict[str, list[int]]
     #: The section that the given object has each program in.
     sections: dict[str, str]
     #: What the preparation guessed or left out.
@@ -154,11 +136,9 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
     }
     typed = {reply.name: reply.type for reply in of_kind(replies, DeclaredProgramReply)}
     return Declared(
+        path=path,
         original=original,
         programs={name: typed[name] for name in reach},
-        prog_arrays={
-            name: declared.max_entries for name, declared in declared_maps.items() if name in arrays
-        },
         slots=filled,
         bytecode_sha256=digest,
         prepared=prepared,

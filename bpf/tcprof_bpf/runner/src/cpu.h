@@ -92,7 +92,7 @@ static inline int cpu_apart_from(int other, const cpu_set_t *allowed, bool timed
 	return best;
 }
 
-/* The CPU to time on. The first takes the most interrupts. */
+/* Chooses the CPU to time on. The first takes the most interrupts. */
 static inline int best_cpu(const cpu_set_t *allowed)
 {
 	int first = 0;
@@ -200,7 +200,7 @@ static const struct event HARDWARE_EVENTS[GROUP_SIZE] = {
 	{"branch_misses", PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES},
 };
 
-/* These take the same path on a machine without counters. */
+/* Software events exercise the same code on a machine without counters. */
 static const struct event SOFTWARE_EVENTS[GROUP_SIZE] = {
 	{"task_clock", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK},
 	{"page_faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS},
@@ -215,7 +215,7 @@ struct counter_group {
 	const char *names[GROUP_SIZE];
 };
 
-/* As read(2) gives it. */
+/* A group's counts, as read(2) gives them. */
 struct counter_reading {
 	uint64_t count, enabled, running, values[GROUP_SIZE];
 };

@@ -17,12 +17,11 @@ static void dump_function(const uint8_t *code, size_t size, uint64_t address)
 
 void dump_program(int fd, const char *name)
 {
-	struct bpf_prog_info sizes = {}, info = {};
+	struct bpf_prog_info sizes = program_info(fd), info = {};
 	uint8_t *jited, *xlated;
 	uint64_t *addresses;
 	uint32_t *lengths;
 
-	read_program_info(fd, &sizes);
 	jited = allocate(sizes.jited_prog_len);
 	xlated = allocate(sizes.xlated_prog_len);
 	addresses = allocate((sizes.nr_jited_func_lens + sizes.nr_jited_ksyms + 1) *
@@ -36,7 +35,7 @@ void dump_program(int fd, const char *name)
 	info.jited_ksyms = (uintptr_t)addresses;
 	info.nr_jited_func_lens = sizes.nr_jited_func_lens;
 	info.jited_func_lens = (uintptr_t)lengths;
-	read_program_info(fd, &info);
+	read_info(fd, &info, sizeof(info));
 
 	reply_begin("program");
 	reply_text("name", name ? name : info.name);

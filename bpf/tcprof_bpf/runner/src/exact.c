@@ -161,12 +161,11 @@ void read_events(const struct load *load)
 
 static void reply_places(const struct program *program)
 {
-	struct bpf_prog_info sizes = {}, info = {};
+	struct bpf_prog_info sizes = program_info(program->fd), info = {};
 	struct bpf_line_info *lines;
 	uint64_t *addresses;
 	uint32_t *indexes;
 
-	read_program_info(program->fd, &sizes);
 	info.nr_line_info = info.nr_jited_line_info = sizes.nr_jited_line_info;
 	lines = allocate(info.nr_line_info * sizeof(*lines));
 	addresses = allocate(info.nr_line_info * sizeof(*addresses));
@@ -176,7 +175,7 @@ static void reply_places(const struct program *program)
 		info.line_info_rec_size = sizeof(*lines);
 		info.jited_line_info = (uintptr_t)addresses;
 		info.jited_line_info_rec_size = sizeof(*addresses);
-		read_program_info(program->fd, &info);
+		read_info(program->fd, &info, sizeof(info));
 	}
 	for (uint32_t i = 0; i < info.nr_line_info; i++)
 		indexes[i] = lines[i].line_col;
@@ -203,7 +202,7 @@ static void announce(int fd)
 			fail("cannot map a page for the tracer");
 		*signal_page = RET;
 	}
-	read_program_info(fd, &info);
+	read_info(fd, &info, sizeof(info));
 	/* A pending reschedule changes what preempt_enable() runs, so no task may outrank this. */
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
 		fail("cannot take a real-time priority");

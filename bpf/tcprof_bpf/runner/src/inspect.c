@@ -1,20 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What libbpf finds in an object, without loading it. This needs no privilege. */
-#include <stdarg.h>
 #include "commands.h"
+#include "loads.h"
 #include "reply.h"
-#include "support.h"
-
-static char warnings[1024];
-
-static int keep_warning(enum libbpf_print_level level, const char *format, va_list arguments)
-{
-	size_t used = strlen(warnings);
-
-	if (level != LIBBPF_WARN)
-		return 0;
-	return vsnprintf(warnings + used, sizeof(warnings) - used, format, arguments);
-}
 
 /* section_type NAME. The type is empty if libbpf does not know the name. */
 COMMAND(section_type, 1)
@@ -30,20 +18,17 @@ COMMAND(section_type, 1)
 	reply_end();
 }
 
-/* inspect FILE */
+/* inspect FILE. Lists the object's programs and maps, or says why libbpf cannot read it. */
 COMMAND(inspect, 1)
 {
 	struct bpf_program *program;
-	struct bpf_object *object;
+	struct bpf_object *object = open_object(words[0], NULL, 0);
 	struct bpf_map *map;
 
-	warnings[0] = 0;
-	libbpf_set_print(keep_warning);
-	object = bpf_object__open_file(words[0], NULL);
 	if (!object) {
 		reply_begin("unreadable");
 		reply_text("version", libbpf_version_string());
-		reply_text("libbpf", warnings);
+		reply_text("libbpf", libbpf_log);
 		reply_end();
 		return;
 	}

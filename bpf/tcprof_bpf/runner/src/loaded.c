@@ -44,8 +44,7 @@ static void full_name(int fd, char *name, size_t capacity)
 
 	if (bpf_obj_get_info_by_fd(fd, &info, &size)) {
 		/* A kernel without BTF refuses the fields that it does not know. */
-		info = (struct bpf_prog_info){};
-		read_program_info(fd, &info);
+		info = program_info(fd);
 	}
 	if (info.btf_id && function.type_id && strlen(info.name) == sizeof(info.name) - 1)
 		btf = btf__load_from_kernel_by_id(info.btf_id);

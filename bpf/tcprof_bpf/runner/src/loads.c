@@ -59,17 +59,6 @@ struct load *find_load(const char *handle)
 	fail("nothing was loaded as %s", handle);
 }
 
-/* Makes room for one more element. */
-static void *grow(void *array, size_t count, size_t size)
-{
-	if (count & (count - 1))
-		return array;
-	array = reallocarray(array, count ? 2 * count : 1, size);
-	if (!array)
-		fail("cannot allocate a table");
-	return array;
-}
-
 struct program *add_program(struct load *load, const char *name)
 {
 	struct program *program;

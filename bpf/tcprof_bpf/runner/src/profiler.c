@@ -6,26 +6,20 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include "commands.h"
-#include "cpu.h"
 #include "reply.h"
-#include "support.h"
 #include "timing.h"
 
 #define MAX_METRICS 4
-/* bpftool's fentry and fexit programs. */
+/* bpftool attaches one fentry and one fexit program. */
 #define PROFILER_LINKS 2
 #define ATTACH_TIMEOUT_NS 120000000000ull
 
 static pid_t start_profiler(int program_fd, char **metrics, int output)
 {
 	char id[16], *argv[7 + MAX_METRICS] = {"bpftool", "-j", "prog", "profile", "id", id};
-	struct bpf_prog_info info = {};
-	uint32_t size = sizeof(info);
 	pid_t child;
 
-	if (bpf_obj_get_info_by_fd(program_fd, &info, &size))
-		fail("cannot read a program's information");
-	snprintf(id, sizeof(id), "%u", info.id);
+	snprintf(id, sizeof(id), "%u", program_info(program_fd).id);
 	for (int i = 0; i < MAX_METRICS && metrics[i]; i++)
 		argv[6 + i] = metrics[i];
 	child = fork();

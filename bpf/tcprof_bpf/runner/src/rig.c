@@ -8,12 +8,10 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include "commands.h"
-#include "cpu.h"
 #include "reply.h"
 #include "rig.h"
 #include "rig_cgroup.h"
 #include "rig_denylist.h"
-#include "rig_holder.h"
 #include "support.h"
 
 #define MAX_CHILDREN 4

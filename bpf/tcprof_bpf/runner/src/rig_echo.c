@@ -4,7 +4,6 @@
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
 #include "commands.h"
-#include "cpu.h"
 #include "reply.h"
 #include "rig.h"
 #include "support.h"
@@ -12,7 +11,7 @@
 #define JOB_LIMIT_NS (60000 * NS_PER_MS)
 #define ANSWER_LIMIT_S 5
 
-/* A filter that refuses the packet makes this fail, which is no error. */
+/* Sends an echo request. A filter may refuse it, which is no error. */
 static void send_echo(int fd, const char *address, uint16_t sequence)
 {
 	struct sockaddr_in to = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(address)};
@@ -23,7 +22,7 @@ static void send_echo(int fd, const char *address, uint16_t sequence)
 	sendto(fd, &request, sizeof(request), 0, (struct sockaddr *)&to, sizeof(to));
 }
 
-/* The sequence number of the next answer, or -1 if none comes. */
+/* Returns the sequence number of the next answer, or -1 if none comes. */
 static int receive_echo(int fd)
 {
 	struct {

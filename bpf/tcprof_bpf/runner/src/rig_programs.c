@@ -20,17 +20,9 @@ static int enter_veth(enum side side)
 	return index;
 }
 
-static struct bpf_prog_info read_info(int fd)
-{
-	struct bpf_prog_info info = {};
-
-	read_program_info(fd, &info);
-	return info;
-}
-
 static void reply_attached(int fd)
 {
-	bool jitted = read_info(fd).jited_prog_len;
+	bool jitted = program_info(fd).jited_prog_len;
 
 	reply_begin("attached");
 	reply_number("jitted", jitted);
@@ -131,7 +123,8 @@ COMMAND(start_stats, 0)
 /* run_time HANDLE PROGRAM. Replies with its statistics since it was loaded. */
 COMMAND(run_time, 2)
 {
-	struct bpf_prog_info info = read_info(find_program_fd(loaded_object(words[0]), words[1]));
+	struct bpf_prog_info info =
+		program_info(find_program_fd(loaded_object(words[0]), words[1]));
 
 	reply_begin("run_time");
 	reply_number("run_cnt", info.run_cnt);

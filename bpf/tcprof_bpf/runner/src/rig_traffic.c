@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <sys/wait.h>
 #include "commands.h"
-#include "cpu.h"
 #include "reply.h"
 #include "rig.h"
 #include "support.h"
@@ -22,7 +21,7 @@ struct reading {
 	pid_t threads[MAX_THREADS + 1];
 };
 
-/* A file of /proc/net on the side that the runner is on, valid until the next call. */
+/* Reads a file of /proc/net on the runner's side. The text is valid until the next call. */
 static char *net_file(const char *name)
 {
 	static char text[16384];
@@ -87,7 +86,7 @@ static void list_threads(pid_t pid, pid_t threads[MAX_THREADS + 1])
 	closedir(folder);
 }
 
-/* For how long they were ready to run and could not. 0 where the kernel does not say. */
+/* Returns how long the threads waited for a CPU, or 0 where the kernel does not say. */
 static uint64_t time_waited(const pid_t *threads)
 {
 	uint64_t total = 0, ns;
@@ -159,7 +158,7 @@ static void await_listener(struct child *server, int port)
 	}
 }
 
-/* Until the server's veth has received this many packets in all. */
+/* Waits until the server's veth has received this many packets in all. */
 static void await_packets(struct child *client, struct child *server, uint64_t packets)
 {
 	uint64_t start = now_ns(CLOCK_MONOTONIC);

@@ -9,12 +9,6 @@
 #include "loads.h"
 #include "reply.h"
 
-static void query(int fd, void *info, uint32_t size)
-{
-	if (bpf_obj_get_info_by_fd(fd, info, &size))
-		fail("cannot read a program's or a map's information");
-}
-
 /* The programs of one object share their BTF, which can be large. */
 static const struct btf *btf_of(uint32_t id)
 {
@@ -42,7 +36,7 @@ static void reply_lines(int fd, const struct bpf_prog_info *sizes, const struct 
 		.line_info = (uintptr_t)lines,
 	};
 
-	query(fd, &info, sizeof(info));
+	read_info(fd, &info, sizeof(info));
 	for (uint32_t i = 0; i < sizes->nr_func_info; i++) {
 		const struct btf_type *type = btf__type_by_id(btf, functions[i].type_id);
 
@@ -67,7 +61,7 @@ static void reply_prog_array(int fd, const char *kind, const char *name)
 {
 	struct bpf_map_info info = {};
 
-	query(fd, &info, sizeof(info));
+	read_info(fd, &info, sizeof(info));
 	if (info.type != BPF_MAP_TYPE_PROG_ARRAY)
 		return;
 	reply_begin(kind);
@@ -82,7 +76,7 @@ static void reply_prog_arrays(int fd, uint32_t count)
 	uint32_t *ids = allocate(count * sizeof(*ids));
 	struct bpf_prog_info info = {.nr_map_ids = count, .map_ids = (uintptr_t)ids};
 
-	query(fd, &info, sizeof(info));
+	read_info(fd, &info, sizeof(info));
 	for (uint32_t i = 0; i < count; i++) {
 		int map = open_map_read_only(ids[i]);
 
@@ -99,7 +93,7 @@ static void describe(int fd, const char *name)
 	struct bpf_prog_info info = {};
 	const struct btf *btf;
 
-	query(fd, &info, sizeof(info));
+	read_info(fd, &info, sizeof(info));
 	reply_begin("source");
 	reply_text("name", name);
 	reply_end();

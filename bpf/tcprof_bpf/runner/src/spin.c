@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Keeping a program running for a sampler, and telling it which of its samples are of those runs.
- */
+/* Keeping a program running for a sampler, and telling it when those runs took place. */
 #include "commands.h"
-#include "cpu.h"
-#include "loads.h"
 #include "reply.h"
 #include "timing.h"
 

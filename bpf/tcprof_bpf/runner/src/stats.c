@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include "commands.h"
 #include "reply.h"
-#include "support.h"
 #include "timing.h"
 
 #define SYSCTL "/proc/sys/kernel/bpf_stats_enabled"
@@ -40,16 +39,6 @@ static void disable_stats(struct stats stats)
 	close(stats.fd);
 }
 
-static struct bpf_prog_info read_stats(int fd)
-{
-	struct bpf_prog_info info = {};
-	uint32_t size = sizeof(info);
-
-	if (bpf_obj_get_info_by_fd(fd, &info, &size))
-		fail("cannot read a program's statistics");
-	return info;
-}
-
 static void reply_stats(const struct bpf_prog_info *before, const struct bpf_prog_info *after)
 {
 	reply_number("run_cnt", after->run_cnt - before->run_cnt);
@@ -65,14 +54,14 @@ COMMAND(stats, 6)
 
 	if (begin_timing(&subject, words)) {
 		for (uint64_t left = number(words[4]); left;) {
-			struct bpf_prog_info before = read_stats(subject.program->fd), after;
+			struct bpf_prog_info before = program_info(subject.program->fd), after;
 			uint32_t discarded = subject.discarded;
 			struct batch batch = clean_batch(&subject);
 
 			/* The statistics would hold the interrupted attempts too. */
 			if (subject.discarded != discarded && subject.discarded < MAX_ATTEMPTS)
 				continue;
-			after = read_stats(subject.program->fd);
+			after = program_info(subject.program->fd);
 			reply_batch(&subject, &batch);
 			reply_stats(&before, &after);
 			left--;
@@ -94,10 +83,10 @@ COMMAND(watch, 4)
 	if (fd < 0)
 		fail("cannot open program %s", words[0]);
 	stats = enable_stats(words[3]);
-	before = read_stats(fd);
+	before = program_info(fd);
 	for (uint64_t left = number(words[2]); left; left--, before = after) {
 		nanosleep(&pause, NULL);
-		after = read_stats(fd);
+		after = program_info(fd);
 		reply_begin("window");
 		reply_text("name", after.name);
 		reply_stats(&before, &after);

@@ -61,10 +61,26 @@ void *read_file(const char *path, size_t *size)
 	return data;
 }
 
-void read_program_info(int fd, struct bpf_prog_info *info)
+void *grow(void *array, size_t count, size_t size)
 {
-	uint32_t size = sizeof(*info);
+	if (count & (count - 1))
+		return array;
+	array = reallocarray(array, count ? 2 * count : 1, size);
+	if (!array)
+		fail("cannot allocate a table");
+	return array;
+}
 
+void read_info(int fd, void *info, uint32_t size)
+{
 	if (bpf_obj_get_info_by_fd(fd, info, &size))
-		fail("cannot read a program's information");
+		fail("cannot read a program's or a map's information");
+}
+
+struct bpf_prog_info program_info(int fd)
+{
+	struct bpf_prog_info info = {};
+
+	read_info(fd, &info, sizeof(info));
+	return info;
 }

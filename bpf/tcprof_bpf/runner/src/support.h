@@ -21,5 +21,8 @@ void *allocate(size_t size);
 uint64_t number(const char *word);
 /* Reads a whole file, for the caller to free. */
 void *read_file(const char *path, size_t *size);
-/* Fills in the fields that `info` asks for, or fails. */
-void read_program_info(int fd, struct bpf_prog_info *info);
+/* Makes room for one more element in an array of `count`, whose capacity is a power of two. */
+void *grow(void *array, size_t count, size_t size);
+/* Fills in the fields that a program's or a map's `info` asks for, or fails. */
+void read_info(int fd, void *info, uint32_t size);
+struct bpf_prog_info program_info(int fd);

@@ -38,17 +38,6 @@ static struct target *targets;
 static struct function *functions;
 static size_t count, function_count;
 
-/* Makes room for one more item. The capacity is the next power of two. */
-static void *grow(void *items, size_t used, size_t size)
-{
-	if (used & (used - 1))
-		return items;
-	items = reallocarray(items, used ? 2 * used : 1, size);
-	if (!items)
-		fail("cannot list %zu branch targets", used);
-	return items;
-}
-
 static void note_target(uint64_t address, bool is_thunk)
 {
 	targets = grow(targets, count, sizeof(*targets));
@@ -104,7 +93,7 @@ static int by_address(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-/* Where it cannot be read, it has no segments. */
+/* Opens /proc/kcore. If that cannot be read, the result has no segments. */
 static struct kcore open_kcore(void)
 {
 	struct kcore kcore = {.file = fopen("/proc/kcore", "r")};

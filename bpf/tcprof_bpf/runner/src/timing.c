@@ -8,8 +8,6 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 #include "commands.h"
-#include "cpu.h"
-#include "loads.h"
 #include "reply.h"
 #include "test_run.h"
 #include "timing.h"
@@ -201,7 +199,7 @@ COMMAND(time, 5)
 	free(batches);
 }
 
-/* pin [CPU] */
+/* pin [CPU]. Pins the runner to that CPU, or to the best one. Ends the script if it cannot. */
 COMMAND(pin, 0)
 {
 	int cpu = pin_to_cpu(words[0] ? (int)number(words[0]) : -1);
@@ -214,7 +212,7 @@ COMMAND(pin, 0)
 		exit(0);
 }
 
-/* clock */
+/* clock. Measures the core's clock, and the reference loop that shows a busy SMT sibling. */
 COMMAND(clock, 0)
 {
 	double control = control_ns(), ghz = core_clock_ghz();
