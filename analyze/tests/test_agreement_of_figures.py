@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import tcprof
 import tcprof_analyze
 from tcprof import api
 from tcprof_analyze.calls import figures
@@ -131,8 +132,10 @@ def test_one_saved_replay_has_one_interval_everywhere(per):
 
 
 def test_only_the_statistics_make_an_interval_from_rounds():
-    root = Path(tcprof_analyze.__file__).parent
-    makers = {path for path in root.rglob("*.py") if re.search(r"\bdrifting_mean\b", path.read_text())}
+    sources = [
+        path for package in (tcprof, tcprof_analyze) for path in Path(package.__file__).parent.rglob("*.py")
+    ]
+    makers = {path for path in sources if re.search(r"\bdrifting_mean\b", path.read_text())}
     # The traffic benchmarks have no reference loop, and so cannot tell what the sibling did.
     assert {path.parent.name for path in makers} <= {"stats", "network"}
 

@@ -16,7 +16,7 @@ from tcprof_analyze.stats import modes
 from tcprof_analyze.stats.modes import Mode
 from tcprof_analyze.stats.timings import Timings
 from tcprof_core.documents.experiment import (
-    TAIL_CALLS,
+    SIDES,
     Experiment,
     ExperimentSide,
     SideName,
@@ -31,7 +31,6 @@ from tcprof_jit.hazards.suspects import HAZARDS
 
 #: An edit that saves a packet at most this share of its time is not worth more rounds.
 _NEGLIGIBLE = 0.02
-_SIDES: tuple[SideName, SideName] = ("a", "b")
 
 
 class EditOutcome(StrEnum):
@@ -168,7 +167,7 @@ def _by_hazard(experiment: Experiment, first: SideName) -> dict[str, list[Suspec
     """The suspects of the gap. The file lists a packet's tail calls among them, and one trace has no gap."""
     by_hazard: dict[str, list[Suspect]] = {}
     for suspect in sorted(experiment.suspects, key=lambda suspect: suspect.side != first):
-        if suspect.hazard != TAIL_CALLS and len(experiment.packets) != 1:
+        if not suspect.removes_tail_calls and len(experiment.packets) != 1:
             by_hazard.setdefault(suspect.hazard, []).append(suspect)
     return by_hazard
 
@@ -214,7 +213,7 @@ def explain(experiment: Experiment) -> Explanation:
         times = _from_slower(trials)
         result.slower = times.slower if is_gap(times.costs) else None
         result.costs, result.rounds = times.costs, len(trials["a"])
-        result.modes = {side: groups for side in _SIDES if (groups := modes.find(trials[side].values))}
+        result.modes = {side: groups for side in SIDES if (groups := modes.find(trials[side].values))}
     if trials := _trials(experiment, ssbd=True):
         with_ssbd = TrialTimes(trials, result.slower or "b")
         result.ssbd_costs = with_ssbd.costs
@@ -289,8 +288,8 @@ def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes)
             finding.verdict = EditOutcome.COSTS if saving.is_shown() else EditOutcome.NOT_SHOWN
         return finding
 
-    for side, packet in zip(_SIDES, experiment.packets, strict=False):
-        edits = {suspect.hazard: judged(suspect) for suspect in experiment.suspects if suspect.side == side}
+    for side, packet in zip(SIDES, experiment.packets, strict=False):
+        own = [suspect for suspect in experiment.suspects if suspect.side == side]
         result.packets.append(
             PacketCost(
                 kernel=result.side(side).kernel,
@@ -300,11 +299,11 @@ def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes)
                 program_type=packet.program_type,
                 instructions=packet.instructions,
                 ns=times.trials[side].estimate(),
-                tail_calls=edits.pop(TAIL_CALLS, None),
-                hazards=list(edits.values()),
+                tail_calls=next((judged(suspect) for suspect in own if suspect.removes_tail_calls), None),
+                hazards=[judged(suspect) for suspect in own if not suspect.removes_tail_calls],
             )
         )
-    removed = [suspect for suspect in experiment.suspects if suspect.hazard == TAIL_CALLS and suspect.trials]
+    removed = [suspect for suspect in experiment.suspects if suspect.removes_tail_calls and suspect.trials]
     # With one side's edit alone, a cost that both sides pay would pass for part of the gap.
     if result.slower and len(removed) == 2 and removed[0].instructions == removed[1].instructions:
         result.tail_calls_gap_ns = times.of_gap(removed).recovered.estimate()
@@ -330,7 +329,7 @@ def _remainder(
     first = by_hazard[result.findings[0].hazard] if result.findings else []
     without = [name for suspect in first[:1] for name in (suspect.after, suspect.hazard) if name]
     chosen = {suspect.side: suspect.trials[1] for suspect in first if suspect.trials}
-    everything = {side: all_edits(side) for side in _SIDES if all_edits(side) in times.trials}
+    everything = {side: all_edits(side) for side in SIDES if all_edits(side) in times.trials}
     gain = times.share(times.gap(chosen) - times.gap(everything))
     if gain and gain.low > 0 and gain.value >= LEAST_SHARE:
         chosen = everything

@@ -19,7 +19,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class PathSamples(Protocol):
-    """See the profile package's `SampledPath`."""
+    """What perf printed of the replay of one path, and how many runs it sampled."""
 
     @property
     def text(self) -> bytes: ...

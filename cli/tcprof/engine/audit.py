@@ -62,7 +62,7 @@ def _workload(choice: workloads.ObjectChoice, *, runs: bool) -> Workload:
 
 def _add_costs(result: Audit, reference: Recording) -> None:
     from tcprof.engine.replay import replay
-    from tcprof_core.estimates import drifting_mean
+    from tcprof_analyze.calls import figures
 
     sites = audit_job.sites_like(reference, result)
     shapes = list(dict.fromkeys(site.shape for site in sites))
@@ -74,7 +74,7 @@ def _add_costs(result: Audit, reference: Recording) -> None:
     except TcprofError as error:
         result.warnings.append(f"the empty chain's cost is unavailable: {error.message}")
         return
-    costs = {series.shape: drifting_mean(series.slopes()) for series in measurement.series}
+    costs = {series.shape: figures.timings(series).estimate() for series in measurement.series}
     result.replay_cpu = measurement.series[0].machine.cpu
     result.replay_cpu_name = cpu_name(measurement.series[0].machine)
     for site in sites:

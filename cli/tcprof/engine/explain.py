@@ -6,7 +6,7 @@ from tcprof.engine import open, resolve, run
 from tcprof.engine.sources import sources_of
 from tcprof.engine.subjects import Timing
 from tcprof_analyze.explanation import findings
-from tcprof_analyze.stats import siblings
+from tcprof_analyze.stats.timings import Timings
 from tcprof_bpf.workload import Workload
 from tcprof_core import estimates
 from tcprof_core.documents.experiment import SIDES, Experiment
@@ -92,7 +92,6 @@ def time_until_answered(
 
 def is_settled(taken: Sequence[Round]) -> bool:
     """Tell whether a time is precise, or has an interval that the SMT sibling sets and not the rounds."""
-    times = [one.slope() or 0 for one in taken]
-    mean = estimates.drifting_mean(times)
-    shown = siblings.for_any_mix(mean, times, [one.control_ns for one in taken])
-    return estimates.is_precise(times) or shown.margin > estimates.CERTAINTY * mean.margin
+    timings = Timings.of(taken, Round.slope)
+    of_rounds = estimates.CERTAINTY * estimates.margin_of_mean(timings.values)
+    return estimates.is_precise(timings.values) or timings.estimate().margin > of_rounds

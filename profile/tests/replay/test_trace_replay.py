@@ -7,7 +7,7 @@ import pytest
 
 from tcprof import api, main
 from tcprof.engine.sources import Source
-from tcprof_analyze.present import packet_explanation
+from tcprof_analyze.present.conclusion import conclusion
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
@@ -128,7 +128,7 @@ def test_a_cost_takes_an_edit_that_beats_its_control(experiment):
         ("map m", 100),
         ("program p", 0),
     ]
-    said = packet_explanation.conclusion(found)
+    said = conclusion(found)
     assert said.startswith("debian:trixie is 99.7") and "are in map m (+100 ns). " in said
 
 
