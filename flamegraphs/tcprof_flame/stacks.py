@@ -172,7 +172,7 @@ def sample_count(profile: Profile, event: str | None = None) -> int:
     return int(sum(total(profile, name, in_samples=True) for name in profile.events if event in (None, name)))
 
 
-def doubts(profile: Profile) -> list[str]:
+def warnings_of(profile: Profile) -> list[str]:
     """List all that a reader should know before trusting the profile, each with its remedy."""
     count = sample_count(profile)
     warnings = list(profile.warnings)

@@ -47,7 +47,7 @@ def test_periods_of_the_first_event_are_summed():
     assert profile.events == ["cycles:ppp", "instructions:ppp"]
     assert stacks.weights(profile) == {LINK0: 800}
     assert stacks.sample_count(profile, "cycles:ppp") == 2
-    assert stacks.doubts(profile) == []
+    assert stacks.warnings_of(profile) == []
 
 
 def test_an_event_is_chosen_without_its_modifiers():
@@ -94,7 +94,7 @@ def test_text_as_people_save_it(change, block_size, monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_SIZE", block_size)
     profile = read(change(TWO_EVENTS))
     assert stacks.weights(profile) == {LINK0: 800}
-    assert stacks.doubts(profile) == []
+    assert stacks.warnings_of(profile) == []
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_what_went_wrong_in_the_recording_is_counted():
         + b"a 1 1.3: 1 cpu-clock: \n\tffffffff81000711 ___bpf_prog_run+0x5 ([kernel.kallsyms])\n\n"
     )
     assert (profile.lost, profile.unresolved, profile.empty) == (80, 1, 3)
-    doubts = "\n".join(stacks.doubts(profile))
+    warnings = "\n".join(stacks.warnings_of(profile))
     for words in (
         "left out: 2,",
         "lost 80",
@@ -173,11 +173,11 @@ def test_what_went_wrong_in_the_recording_is_counted():
         "1 of 5 samples hit",
         "interpreter",
     ):
-        assert words in doubts
+        assert words in warnings
 
 
 def test_a_sample_that_is_cut_off_is_reported():
-    assert "cut off" in stacks.doubts(read(TWO_EVENTS[:-30]))[0]
+    assert "cut off" in stacks.warnings_of(read(TWO_EVENTS[:-30]))[0]
 
 
 def test_folded_stacks_are_merged_and_sorted():

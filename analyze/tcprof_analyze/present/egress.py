@@ -108,8 +108,8 @@ def _warnings(result: EgressResult, run: EgressRun) -> Iterator[str]:
     flows = [taken.udp for series in run.series for taken in series.rounds]
     yield from traffic.run_warnings(run, flows, [result.packets_per_s for result in results])
     for series in run.series:
-        doubts = stacks.doubts(series.profile) if series.profile else []
-        yield from (f"{run.kernel}, {series.name}: {doubt}" for doubt in doubts)
+        warnings = stacks.warnings_of(series.profile) if series.profile else []
+        yield from (f"{run.kernel}, {series.name}: {warning}" for warning in warnings)
     unfiltered = [result.cpu_percent for result in results if result.filter == "none"]
     if run.iperf3_spins:
         yield (

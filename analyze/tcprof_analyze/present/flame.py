@@ -54,7 +54,7 @@ def blocks(profiles: Sequence[Profile], *, merge_links: bool, annotated: bool) -
 def _warnings(profiles: Sequence[Profile], *, annotated: bool, by_ipc: bool) -> Iterator[str]:
     for profile in profiles:
         whose = f"{profile.kernel}: " if len(profiles) > 1 else ""
-        yield from (whose + warning for warning in stacks.doubts(profile))
+        yield from (whose + warning for warning in stacks.warnings_of(profile))
         if by_ipc and not costs.counter_events(profile):
             needs = "cycles and instructions, with periods"
             yield f"{profile.kernel} is not coloured by IPC, which takes {needs}"
@@ -238,7 +238,7 @@ def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, o
         "per_packet": costs.per_packet(profile),
         "per_call": costs.per_call(profile),
         "frames": costs.frame_table(profile, merge_links=merge_links),
-        "warnings": stacks.doubts(profile),
+        "warnings": stacks.warnings_of(profile),
     }
     return result | ({"annotation": annotate.site_listings(profile)} if annotated else {})
 

@@ -11,7 +11,7 @@ from tcprof_core.documents.measurement import FailedHost
 from tcprof_core.documents.recording import OBJECT
 
 
-def is_one(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> bool:
+def is_fleet(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> bool:
     return bool(failures) or any(result.host for result in results)
 
 

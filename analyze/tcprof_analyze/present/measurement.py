@@ -7,13 +7,7 @@ from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, TimeChange, summarize_all
 from tcprof_analyze.present import basis, fleet
-from tcprof_analyze.present.blocks import (
-    Block,
-    Presentation,
-    Table,
-    Text,
-    Tone,
-)
+from tcprof_analyze.present.blocks import Block, Presentation, Table, Text, Tone
 from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import (
     INCOMPLETE,
@@ -68,7 +62,7 @@ def present(
         return keys
 
     def blocks() -> Iterator[Block]:
-        curves = [] if fleet.is_one(results, measurement.failures) else list(by_depth(results))
+        curves = [] if fleet.is_fleet(results, measurement.failures) else list(by_depth(results))
         figures = list(costs(results, measurement.failures))
         # The path of a user's packet comes first, so that nobody takes a drop's cost for their datapath's.
         yield from [*figures, *curves] if any(map(is_object, results)) else [*curves, *figures]
@@ -112,7 +106,7 @@ def by_depth(results: Sequence[Result]) -> Iterator[Table]:
 
 def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Iterator[Block]:
     """What a packet, a call or a run costs, what that figure hides, and how it was obtained."""
-    if fleet.is_one(results, failures):
+    if fleet.is_fleet(results, failures):
         yield from map(Text, paths(results))
         yield from fleet.table(results, failures)
         return

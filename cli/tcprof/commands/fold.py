@@ -47,8 +47,8 @@ def fold(
     profile = read(file, event=event, kernel=kernel, strip_tags=strip_tags, merge_links=merge_links)
     if note := other_events(profile):
         terminal.note(note)
-    for doubt in stacks.doubts(profile):
-        terminal.warn(doubt)
+    for warning in stacks.warnings_of(profile):
+        terminal.warn(warning)
     if output:
         keeping.keep(output, lambda: folded.encoded(stacks.sorted_weights(profile)), overwrite=force)
     if json:

@@ -55,7 +55,7 @@ def test_the_interpreter_is_drawn_with_a_warning(machine):
         profile = flame.profile(GUEST, sampling=SHORT)
     finally:
         machine.run(["sysctl", "net.core.bpf_jit_enable=1"], timeout=30).check()
-    assert any("the BPF interpreter" in doubt for doubt in stacks.doubts(profile))
+    assert any("the BPF interpreter" in warning for warning in stacks.warnings_of(profile))
 
 
 @pytest.fixture

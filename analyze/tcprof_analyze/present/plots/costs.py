@@ -70,7 +70,7 @@ def _figure(panels: Sequence[_Panel], drawings: Sequence[Callable[[Axes, _Panel]
 def _panels(results: Sequence[Result], published: bool) -> list[_Panel]:
     several_shapes = len({result.shape for result in results}) > 1
     sources: dict[str, list[_PlotLine]] = {}
-    for result in fleet.in_order(results) if fleet.is_one(results) else results:
+    for result in fleet.in_order(results) if fleet.is_fleet(results) else results:
         shape = f", {result.shape}" if several_shapes else ""
         name, group, source = (
             _name(result) + shape,

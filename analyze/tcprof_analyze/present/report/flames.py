@@ -20,7 +20,7 @@ def blocks(profiles: Sequence[Profile]) -> Iterator[Block]:
         yield Picture(functools.partial(graphs.flame_graph, profile, merge_links=True))
         tables = flame.blocks([profile], merge_links=True, annotated=True)
         yield Details(f"The frames and instructions of {profile.kernel}", list(tables))
-        yield from (Text(warning, Tone.WARNING) for warning in stacks.doubts(profile))
+        yield from (Text(warning, Tone.WARNING) for warning in stacks.warnings_of(profile))
     for a, b in itertools.pairwise(profiles):
         try:
             units.common_unit(a, b)
