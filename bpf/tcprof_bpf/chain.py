@@ -30,6 +30,7 @@ def parse_shapes(words: Sequence[str] | None, default: Sequence[str] = ("direct"
 
 
 def workload(shape: str) -> Workload:
+    """Compile one shape. Commands that only name shapes start faster without these imports."""
     from tcprof_bpf import build
     from tcprof_bpf.bytecode.identity import bytecode_sha256
 

@@ -95,7 +95,7 @@ def parse_memory(text: str) -> int:
 def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int]) -> list[Opened]:
     for number, path in enumerate(paths):
         if path.resolve() in (earlier.resolve() for earlier in paths[:number]):
-            raise BadInput(f"{path} is given twice", "Name opened object once.")
+            raise BadInput(f"{path} is given twice", "Name each object once.")
     declarations = [declared.read(path, types, sizes) for path in paths]
     program_types.check_sections(
         types, dict.fromkeys(name for one in declarations for name in one.sections.values())

@@ -32,6 +32,7 @@ def selector(id: int | None = None, name: str | None = None, pinned: str | None 
 
 def find_id(machine: Machine, chosen: Selector) -> int:
     """Find the id of the one program that fits. The machine needs `runner.files()`."""
+    # Every command imports this module for its options, and few need the runner.
     from tcprof_bpf.runner import client as runner
     from tcprof_bpf.runner import requests
     from tcprof_bpf.runner.replies import MatchReply, of_kind

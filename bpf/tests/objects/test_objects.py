@@ -214,3 +214,10 @@ def test_a_damaged_object_is_read_or_refused(tmp_path_factory, data):
         assert error.remedy
     else:
         assert all(slot.index >= 0 for slot in workload.slots)
+
+
+def test_an_object_that_is_named_twice_is_refused(tmp_path):
+    file = tmp_path / "prog.o"
+    with pytest.raises(BadInput) as raised:
+        choose(None, ObjectChoice([file, file]))
+    assert (raised.value.message, raised.value.remedy) == (f"{file} is given twice", "Name each object once.")
