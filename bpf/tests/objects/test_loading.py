@@ -10,7 +10,6 @@ import pytest
 from tcprof import main
 from tcprof.engine import resolve
 from tcprof.engine.workloads import ObjectChoice
-from tcprof_bpf import build
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.runner import client as runner
@@ -21,13 +20,9 @@ from tcprof_jit.record.recorder import record
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
-from testkit.paths import PROGRAMS
+from testkit.samples import compiled
 
 QUICK = ("--budget", "0.1", "--json")
-
-
-def compiled(name, *flags):
-    return build.compile_bpf(PROGRAMS / f"{name}.bpf.c", flags)
 
 
 def partial(entry="entry", beside=(), **options):

@@ -16,6 +16,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host
 from testkit.paths import PROGRAMS
+from testkit.samples import compiled
 
 DUMPS = Path(__file__).with_name("dumps")
 EXAMPLE = build.PROGRAMS / "balancer"
@@ -23,10 +24,6 @@ ONE = struct.pack("<I", 1)
 PEER = struct.pack("<H?BIq8s4B2H", 256, True, 5 << 3 | 3, 6, -2, b"eth0", 10, 0, 0, 1, 1, 2)
 PATH = ["ingress", "filter", "balance", "forward"]
 WENT = "The packet went ingress → filter → balance → forward and returned XDP_TX."
-
-
-def compiled(name):
-    return build.compile_bpf(PROGRAMS / f"{name}.bpf.c")
 
 
 def workload(*others, **options):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tcprof.engine.workloads import ObjectChoice, choose
-from tcprof_bpf import build, chain
+from tcprof_bpf import chain
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.compose import parse_retval
 from tcprof_bpf.runner import client as runner
@@ -19,13 +19,10 @@ from tcprof_core.errors import BadInput
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from testkit.paths import PROGRAMS
+from testkit.samples import compiled
 
 TCP = DEFAULT_PACKET[:23] + b"\x06" + DEFAULT_PACKET[24:]
 IPV6 = DEFAULT_PACKET[:12] + b"\x86\xdd" + DEFAULT_PACKET[14:]
-
-
-def compiled(name, *flags):
-    return build.compile_bpf(PROGRAMS / f"{name}.bpf.c", flags)
 
 
 def settled(name, need="path", flags=(), **options):

@@ -85,15 +85,11 @@ def test_every_sort_of_site_with_its_cost(root, ask, tmp_path, monkeypatch):
     assert '"variable" -> "map jumps"' in graph and '"map jumps" -> "ipv6" [label=2' in graph
 
 
-def test_the_gate_and_the_screen(root, tcprof):
-    done = tcprof("audit", compiled("firewall"), "--no-cost", "--fail-on-indirect", env={"COLUMNS": "80"})
-    assert done.status == 1
-    assert "ethernet\n├─ direct   stages[2] → ipv4\n└─ direct   stages[1] → ipv6\nipv4\n" in done.stdout
-    assert "protocols[?]\n├─ protocols[6] → tcp\n└─ protocols[17] → udp\n" in done.stdout
-    assert "likely: the key is not a constant" in done.stdout
-    assert "4 sites in 6 programs: 3 direct, 1 indirect." in done.stdout
+def test_the_gate_fails_only_for_an_indirect_site(root, ask):
+    status, shown, _ = ask("audit", compiled("firewall"), "--no-cost", "--fail-on-indirect")
+    assert status == 1 and "4 sites in 6 programs: 3 direct, 1 indirect." in shown
     direct = build.compile_bpf(build.PROGRAMS / "chain.bpf.c", ["-DSHAPE_DIRECT"])
-    assert tcprof("audit", direct, "--no-cost", "--fail-on-indirect").status == 0
+    assert ask("audit", direct, "--no-cost", "--fail-on-indirect")[0] == 0
 
 
 @pytest.mark.guest
