@@ -97,7 +97,7 @@ def read_profile(
                     "or stacks that bpftrace or bcc counted",
                     "Record with `perf record -g`, and name perf.data or the output of plain `perf script`.",
                 )
-    if profile is None or not any(stacks.total(profile, event) for event in profile.events):
+    if profile is None or not any(stacks.total(profile, held) for held in profile.events):
         raise BadInput(
             f"{name} holds no samples",
             "Give each stack one whole number, as count() and sum() do, and hist() and stats() do not."
@@ -171,7 +171,7 @@ def _from_samples(parts: list[_CountedPart], name: str, wanted: str | None) -> P
     summed = events.summed_names([event for part in parts for event in part.columns], wanted)
     weights, samples = {}, {}
     for event in dict.fromkeys(summed.values()):
-        pairs = [pair for part in parts for name, pair in part.columns.items() if summed[name] == event]
+        pairs = [pair for part in parts for source, pair in part.columns.items() if summed[source] == event]
         weights[event], samples[event] = folded.added_up(
             [stack for pair in pairs for stack in pair[0].stacks],
             *([amount for pair in pairs for amount in pair[side].weights] for side in (0, 1)),

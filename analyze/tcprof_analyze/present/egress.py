@@ -62,7 +62,7 @@ def _blocks(result: EgressResult) -> Iterator[Block]:
     for run in result.runs:
         results = egress.summarize_run(result, run)
         yield from _timings(result, run, results)
-        if sampled := [result for result in results if result.filter_share is not None]:
+        if sampled := [row for row in results if row.filter_share is not None]:
             rows = [[*_names(row), f"{row.samples:,}", f"{row.filter_share:.1%}"] for row in sampled]
             title = f"{traffic.title(run)}: the client's samples under UDP traffic"
             yield Table(["CIDRs", "filter"], ["samples", "in the filter"], rows, title)
@@ -76,14 +76,14 @@ def _names(summary: FilterSummary) -> list[str]:
 def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary]) -> Iterator[Block]:
     rows = [
         [
-            *_names(result),
-            cell(result.packets_per_s, 1e-3),
-            cell(result.tcp_bits_per_s, 1e-9),
-            cell(result.cpu_percent, missing="unavailable" if run.iperf3_spins else "too slow"),
-            cell(result.round_trip_ns, 1e-3),
-            "" if result.filter == "none" else f"{result.load_s.value:.3f}",
+            *_names(row),
+            cell(row.packets_per_s, 1e-3),
+            cell(row.tcp_bits_per_s, 1e-9),
+            cell(row.cpu_percent, missing="unavailable" if run.iperf3_spins else "too slow"),
+            cell(row.round_trip_ns, 1e-3),
+            "" if row.filter == "none" else f"{row.load_s.value:.3f}",
         ]
-        for result in results
+        for row in results
     ]
     notes = [
         f"{series.name} did not load {series.cidrs:,} CIDRs"
@@ -91,12 +91,12 @@ def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary])
         for series in run.series
         if series.not_loaded
     ]
-    if any(result.blocked for result in results):
+    if any(row.blocked for row in results):
         notes.append(f"Before each timing, the filter blocked denied addresses and passed {result.allowed}.")
-    slow = ', which "too slow" did not reach' if any(result.cpu_percent is None for result in results) else ""
+    slow = ', which "too slow" did not reach' if any(row.cpu_percent is None for row in results) else ""
     if not run.iperf3_spins:
         notes.append(f"CPU is the client's use of one CPU at {result.bandwidth / 1e6:g} Mbit/s of UDP{slow}.")
-    notes.append(traffic.provenance(run, result, max((result.rounds for result in results), default=0)))
+    notes.append(traffic.provenance(run, result, max((row.rounds for row in results), default=0)))
     numbers = ["UDP\nkpackets/s", "TCP\nGbit/s", "CPU\n%", "round trip\nµs", "load\ns"]
     title = f"{traffic.title(run)}: egress filters, with the list of {result.denylist}"
     yield Table(["CIDRs", "filter"], numbers, rows, title)
@@ -106,11 +106,11 @@ def _timings(result: EgressResult, run: EgressRun, results: list[FilterSummary])
 def _warnings(result: EgressResult, run: EgressRun) -> Iterator[str]:
     results = egress.summarize_run(result, run)
     flows = [taken.udp for series in run.series for taken in series.rounds]
-    yield from traffic.run_warnings(run, flows, [result.packets_per_s for result in results])
+    yield from traffic.run_warnings(run, flows, [row.packets_per_s for row in results])
     for series in run.series:
         warnings = stacks.warnings_of(series.profile) if series.profile else []
         yield from (f"{run.kernel}, {series.name}: {warning}" for warning in warnings)
-    unfiltered = [result.cpu_percent for result in results if result.filter == "none"]
+    unfiltered = [row.cpu_percent for row in results if row.filter == "none"]
     if run.iperf3_spins:
         yield (
             f"{run.kernel}: CPU use is unavailable, because this iperf3 spins between paced packets, as 3.16 "

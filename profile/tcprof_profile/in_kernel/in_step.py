@@ -41,7 +41,7 @@ def time_both(
             if recording:
                 timed_code.keep_recording(results[-1], recording)
         budget_s = settings.budget_s or measure.DEFAULT_BUDGET_S * sum(
-            len(bench.workloads) for bench in benches
+            len(side.workloads) for side in benches
         )
         asked = partial(answered, *(result.series for result in results)) if answered else None
         rounds.measure(benches, budget_s, "timing both in step", least=settings.least_rounds, answered=asked)
