@@ -89,7 +89,9 @@ def headline(changed: TraceChanges) -> str:
         f"than in {a} ({changed.change / changed.a:+z.1%})."
     )
     kind, rows = _telling(changed)
-    largest = ", ".join(f"{name} {number(change, signed=True)}" for name, change in rows[:_NAMED])
+    largest = ", ".join(
+        f"{name} {number(change, signed=True)} instructions" for name, change in rows[:_NAMED]
+    )
     rest = f", and {len(rows) - _NAMED} more" if rows[_NAMED:] else ""
     return f"{total} By {kind}: {largest}{rest}."
 

@@ -56,10 +56,16 @@ def test_the_headline_names_what_accounts_for_the_change():
         return present.headline(found).partition(" By ")[2]
 
     shrunk = {"maps": rows(flows=-30), "helpers": rows(grow=60, lookup=-30)}
-    assert named(40, **shrunk) == "helper: grow +60, lookup -30, the programs' own code +10."
-    assert named(-2, **shrunk) == "helper: grow +60, the programs' own code -32, lookup -30."
-    assert named(-35, **shrunk) == "map: flows -30."
-    assert named(5) == "function: f +5."
+    assert (
+        named(40, **shrunk)
+        == "helper: grow +60 instructions, lookup -30 instructions, the programs' own code +10 instructions."
+    )
+    assert (
+        named(-2, **shrunk)
+        == "helper: grow +60 instructions, the programs' own code -32 instructions, lookup -30 instructions."
+    )
+    assert named(-35, **shrunk) == "map: flows -30 instructions."
+    assert named(5) == "function: f +5 instructions."
 
 
 def test_unrelated_programs_get_no_headline():
