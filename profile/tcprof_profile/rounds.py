@@ -54,14 +54,14 @@ class Instrument(ABC, Generic[T]):
 
     @abstractmethod
     def take(self, turn: Turn) -> Sequence[T]:
-        """A round for each list of `kept`, or nothing if it has given up."""
+        """Take a round for each list of `kept`, or none if the instrument has given up."""
 
     def wanted(self) -> bool:
-        """Whether it takes its next turn. One that leaves for good stays paired up to there."""
+        """Tell whether to take the next turn. An instrument that leaves stays paired up to there."""
         return True
 
     def headline(self, taken: T) -> float | None:
-        """The figure whose spread decides the number of rounds. With none, the budget does."""
+        """Give the figure whose spread decides the number of rounds. With none, the budget decides."""
         return None
 
 
@@ -104,22 +104,24 @@ def measure(
 
 
 def _is_precise(instrument: Instrument[Any]) -> bool:
-    """A series with no rounds has given up. One with no headline goes on for the whole budget."""
+    """Tell whether every headline is precise. A series with no headline never is, and one with no rounds
+    has given up.
+    """
     return all(
-        estimates.is_precise([value for each in kept if (value := instrument.headline(each)) is not None])
+        estimates.is_precise([value for taken in kept if (value := instrument.headline(taken)) is not None])
         for kept in instrument.kept
         if kept and instrument.decides
     )
 
 
 def plan(instruments: Instruments, budget_s: float, title: str, *, least: int = 5, most: int = 200) -> int:
-    """The number of rounds, by a pilot. The pilot's own are thrown away, since they decided it."""
+    """Choose the number of rounds by a pilot, whose own rounds are thrown away since they decided it."""
     pilot: list[list[float | None]] = []
     start = end = time.monotonic()
     with _awake(instruments), progress.task(f"{title}: warming up"):
         while not pilot or (len(pilot) < _PILOT_ROUNDS and end - start < _PILOT_SHARE * budget_s):
             taken = _round(instruments, len(pilot))
-            pilot.append([one.headline(each) for one, rounds in taken for each in rounds])
+            pilot.append([one.headline(sample) for one, rounds in taken for sample in rounds])
             # The first round also calibrates, so the last says best how long one takes.
             last_s, end = time.monotonic() - end, time.monotonic()
     left_s = budget_s - (end - start)
@@ -145,7 +147,7 @@ def _add_round(instruments: Instruments, number: int, advance: progress.Advance 
 def _round(
     instruments: Instruments, number: int, advance: progress.Advance = lambda _: None
 ) -> list[tuple[Instrument[Any], Sequence[Any]]]:
-    """The first round goes in the order given, so that what fails in it can spare the later instruments."""
+    """Take one round. The first goes in the order given, so that a failure can spare later instruments."""
     turn, order = Turn(number, random.getrandbits(64)), list(range(len(instruments)))
     if number:
         random.shuffle(order)
@@ -172,7 +174,9 @@ def _keep(pairs: Sequence[tuple[list[T], T]]) -> None:
 @contextmanager
 def _awake(instruments: Instruments) -> Iterator[None]:
     with ExitStack() as stack:
-        for cpu_id in {each.awake_cpu for each in instruments if each.awake_cpu is not None}:
+        for cpu_id in {
+            instrument.awake_cpu for instrument in instruments if instrument.awake_cpu is not None
+        }:
             stack.enter_context(keep_awake(cpu_id))
         yield
 
@@ -210,7 +214,10 @@ class Filling:
         job: Callable[[Machine, str], None],
         failed: Callable[[str, str], None],
     ) -> None:
-        """Fill it on each kernel. `failed` is told of each failure, which is raised only if all is lost."""
+        """Fill the result on each kernel that passes the checks of `verify`.
+
+        `failed` is told of each failure, which is raised only if all is lost.
+        """
 
         def start(kernel: Kernel) -> None:
             try:

@@ -26,7 +26,7 @@ def keep_recording(measurement: Measurement, recording: Recording) -> None:
 
 
 def uses_retpolines(recording: Recording) -> bool | None:
-    """Going by the bytes of an indirect site. None if the recording has none."""
+    """Tell from the bytes of an indirect site whether it is a retpoline. None if there is no such site."""
     shapes = sorted(recording.shapes, key=lambda shape: shape != "indirect")
     kinds = (path.kind for shape in shapes if (path := _path(recording, shape)))
     return next((_RETPOLINE[kind] for kind in kinds if kind in _RETPOLINE), None)

@@ -46,7 +46,7 @@ def profiles(
     *,
     beside: Sequence[Profile] = (),
 ) -> Iterator[Profile]:
-    """Each kernel's profile, as it is taken. All must be comparable, with those `beside` too."""
+    """Yield each kernel's profile as it is taken. All must be comparable, with those `beside` too."""
     if request.exact or any(map(inputs.is_trace, specs)):
         return _traced(specs, request, access)
     own_object = request.choice != workloads.NO_OBJECT
@@ -63,13 +63,13 @@ def profiles(
         spec: bool(kernel and kernel.emulated and not request.replay)
         for spec, kernel in zip(specs, kernels, strict=True)
     }
-    units.check_emulation({each.kernel: each.emulated for each in beside} | emulated)
+    units.check_emulation({other.kernel: other.emulated for other in beside} | emulated)
     workload = (
         workloads.choose([request.shape] if request.shape else None, request.choice)[0]
         if own_object
         else None
     )
-    held = next((each.default_shape for each in sources if isinstance(each, Recording)), "direct")
+    held = next((source.default_shape for source in sources if isinstance(source, Recording)), "direct")
     shape = workload.shape if workload else jit.one_shape(request.shape) or held
 
     def take(source: str | Recording, kernel: Kernel | None) -> Profile:
@@ -93,7 +93,7 @@ def _traced(specs: Sequence[str], request: FlameRequest, access: Access) -> Iter
         )
     traces = trace.from_options(specs, request.choice, access)
     if request.replay:
-        return (profile(each, sampling=request.sampling) for each in traces)
+        return (profile(traced, sampling=request.sampling) for traced in traces)
     return map(graph.profile, traces)
 
 

@@ -63,7 +63,7 @@ class Subject(ABC):
     saved_as: ClassVar[str]
     #: Whether an experiment on it tells something with no second subject, and divides its time by function.
     explained_alone: ClassVar[bool]
-    #: The most seconds that an experiment is timed for. Half go only to verdicts that are in doubt.
+    #: The most seconds that an experiment is timed for. Over half go only to verdicts that are in doubt.
     experiment_budget_s: ClassVar[float]
     #: The shape that is measured unless another is chosen.
     default_shape: str

@@ -14,7 +14,7 @@ from tcprof_profile.replay.timers import LEAST_ROUNDS, Timers, WithSsbd
 S = TypeVar("S", bound=Side)
 
 #: The most of the budget for every trial; then for those in doubt, if any; then for the originals alone.
-_ALL_SHARE, _DOUBT_SHARE, _GAP_SHARE = 3 / 8, 1 / 2, 1 / 8
+_ALL_SHARE, _DOUBT_SHARE, _GAP_SHARE = 3 / 8, 9 / 16, 1 / 16
 
 
 def prepare(sides: Sequence[S], timers: Timers) -> Experiment:

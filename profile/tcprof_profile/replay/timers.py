@@ -31,8 +31,6 @@ _SIDE_BY_SIDE_SWEEPS = 8
 #: The rounds that end with `Run.recheck`, which in a VM can take as long as many rounds.
 _RECHECKED_ROUNDS = (4, 32, 256)
 _RECORDED_EVERY = 4
-#: The figures with SSBD decide no verdict, so a few rounds do.
-_SSBD_ROUNDS = 12
 
 
 class Timer(Instrument[Round]):
@@ -150,7 +148,7 @@ class AsRecorded(Timer):
 
 
 class WithSsbd(Timer):
-    """Times a few rounds with speculative store bypass disabled."""
+    """Times a few rounds with speculative store bypass disabled. They decide no verdict."""
 
     decides = False
 
@@ -158,7 +156,7 @@ class WithSsbd(Timer):
         super().__init__(settings, replace(conditions, ssbd=True), sweeps)
 
     def wanted(self) -> bool:
-        return len(self.kept[0]) < _SSBD_ROUNDS
+        return len(self.kept[0]) < LEAST_ROUNDS
 
 
 class Timers:

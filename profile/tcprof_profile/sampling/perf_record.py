@@ -56,7 +56,7 @@ class Capture:
 
 
 def needs(base: Needs) -> Needs:
-    """`base`, and what sampling adds to it."""
+    """Add what sampling needs to `base`."""
     return dataclasses.replace(
         base,
         files={**base.files, SCRIPT.name: SCRIPT},
@@ -75,14 +75,14 @@ class Sampler:
         self.events = self._usable(sampling.events)
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
-        """A command with the same input, output and status."""
+        """Wrap a command in `perf record`, keeping its input, output and status."""
         # A chain that goes on into a program built without frame pointers can come out empty. And in
         # a call chain, perf script gives user code as offsets in files, where alone it gives the address.
         options = ["--no-bpf-event"] if self.scope == "user" else ["-g", "--kernel-callchains"]
         return self._record(self.events, [*options, "-o", _DATA], argv)
 
     def collect(self, window: tuple[int, int] | None = None) -> Capture:
-        """The samples, or those between two readings of CLOCK_MONOTONIC in nanoseconds."""
+        """Read the samples, or those between two readings of CLOCK_MONOTONIC in nanoseconds."""
         span = ["--time", ",".join(f"{ns // 10**9}.{ns % 10**9:09}" for ns in window)] if window else []
         done = self.machine.run(["sh", SCRIPT.name, _DATA, *span], timeout=OVERHEAD_S + LONGEST_S)
         if done.status != 0:
@@ -102,7 +102,7 @@ class Sampler:
         return ["perf", "record", *chosen, *scope, *common, *options, "--", *argv]
 
     def _refusal(self, events: Sequence[str]) -> bytes | None:
-        """Why perf cannot sample these, if it cannot. Its status does not tell.
+        """Say why perf cannot sample these events, if it cannot. Its exit status does not tell.
 
         Asked for cycles with no PMU, a new perf samples a clock instead. And some hypervisors count events,
         but never interrupt for a sample.
@@ -120,7 +120,7 @@ class Sampler:
         missing = [name for name in expected if not any(_is_named(event, name) for event in sampled)]
         if not missing:
             return None
-        others = f", only of {', '.join(sorted(each.rstrip(':') for each in sampled))}" if sampled else ""
+        others = f", only of {', '.join(sorted(event.rstrip(':') for event in sampled))}" if sampled else ""
         return f"perf took no sample of {' or '.join(missing)}{others}".encode()
 
     def _usable(self, asked: Sequence[str]) -> Sequence[str]:
@@ -151,5 +151,5 @@ class Sampler:
 
 
 def _is_named(event: str, name: str) -> bool:
-    """Whether an event such as `cycles:ppk`, `cpu-cycles` or `cpu_atom/cycles/u` is this plain one."""
+    """Tell whether an event such as `cycles:ppk`, `cpu-cycles` or `cpu_atom/cycles/u` is this plain one."""
     return bool(re.fullmatch(rf"(\w+/)?(cpu-)?{name}([:/]\w*)*", event))

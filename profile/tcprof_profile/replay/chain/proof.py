@@ -106,7 +106,7 @@ def _attempt(chain: Chain, around: Surroundings) -> tuple[Trace, TcprofError | N
 
 
 def prove_in(chain: Chain, around: Surroundings) -> Proven:
-    """For an edit of a chain whose surroundings are known."""
+    """Prove a chain whose surroundings are known, as those of an edit are."""
     steps, problem = _attempt(chain, around)
     if problem:
         raise problem
@@ -116,7 +116,7 @@ def prove_in(chain: Chain, around: Surroundings) -> Proven:
 def _guesses(
     chain: Chain, arrays: Mapping[str, int], context: Mapping[MemoryAccess, int]
 ) -> Iterator[tuple[Proven, TcprofError | None]]:
-    """An attempt with each context that the fields read so far suggest."""
+    """Try the chain with each context that the fields read so far suggest."""
     around = Surroundings(arrays, context)
     steps, problem = _attempt(chain, around)
     # The reference chain reads only fields that are zero.
@@ -145,12 +145,14 @@ def _unknown_field(chain: Chain, field: MemoryAccess) -> Unreplayable:
 
 
 def prove(chain: Chain) -> Proven:
-    """Finds the surroundings in which the chain does what it did in its kernel."""
-    attempts = (each for arrays in surroundings.array_choices(chain) for each in _guesses(chain, arrays, {}))
+    """Find the surroundings in which the chain does what it did in its kernel."""
+    attempts = (
+        attempt for arrays in surroundings.array_choices(chain) for attempt in _guesses(chain, arrays, {})
+    )
     outcomes = list(itertools.islice(attempts, _MOST_GUESSES))
     right = [proven for proven, problem in outcomes if problem is None]
     if not right:
-        problems = [problem for _, problem in sorted(outcomes, key=lambda each: -len(each[0].trace))]
+        problems = [problem for _, problem in sorted(outcomes, key=lambda outcome: -len(outcome[0].trace))]
         raise next(filter(None, problems), _mismatch(chain, "does not hold the address of its prog array"))
     # Equal return values are no proof if two guesses reach them by different work.
     for other in right[1:]:
@@ -163,7 +165,7 @@ def prove(chain: Chain) -> Proven:
 
 
 def trace_loop(proven: Proven) -> Trace:
-    """One run of the chain looped back on itself, which only the call counter can stop.
+    """Step through the chain looped back on itself, which only the call counter can stop.
 
     An alternative has no counter and no slot to loop through, so its run is the plain one.
     """
@@ -179,5 +181,5 @@ def trace_loop(proven: Proven) -> Trace:
 
 
 def _longest_pair(trace: Trace) -> int:
-    """More instructions than either of the first two programs takes, with its return."""
+    """Give more instructions than either of the first two programs takes, with its return."""
     return 100 + sum(step.call < 2 for step in trace)

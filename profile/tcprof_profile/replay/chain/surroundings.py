@@ -14,7 +14,7 @@ _ETHERTYPE = slice(12, 14)
 
 
 def array_choices(chain: Chain) -> Iterator[dict[str, int]]:
-    """Each way to match the prog arrays' names with addresses that all their callers hold."""
+    """Yield each way to match the prog arrays' names with addresses that all their callers hold."""
     if chain.offsets is None:
         yield {}
         return
@@ -28,7 +28,7 @@ def array_choices(chain: Chain) -> Iterator[dict[str, int]]:
 
 
 def fields_read(steps: Trace) -> set[MemoryAccess]:
-    """Those that the programs did not write first."""
+    """Find the fields of the context that the programs read, and did not write first."""
     read, written = set(), set()
     for step in steps:
         if step.load and memory.CONTEXT.covers(step.load) and step.load not in written:
@@ -42,7 +42,7 @@ def offset(field: MemoryAccess) -> int:
 
 
 def pointers(chain: Chain, fields: Iterable[MemoryAccess]) -> dict[MemoryAccess, int]:
-    """Those of the fields that point into the packet, with their values."""
+    """Pick the fields that point into the packet, and give their values."""
     packet = memory.packet_area(chain)
     wide = {offset(field): field for field in fields if field.size == 8}
     values = {
@@ -62,7 +62,7 @@ def pointers(chain: Chain, fields: Iterable[MemoryAccess]) -> dict[MemoryAccess,
 def alternatives(
     chain: Chain, known: Mapping[MemoryAccess, int], fields: Iterable[MemoryAccess]
 ) -> Iterator[dict[MemoryAccess, int]]:
-    """`known` with one more field that is not zero in a test run: the protocol, or the length."""
+    """Yield `known` with one more field that is not zero in a test run: the protocol, or the length."""
     values = {2: int.from_bytes(chain.packet[_ETHERTYPE], "little"), 4: len(chain.packet)}
     for field in sorted(fields):
         if field.size in values and all(other.size != field.size for other in known):

@@ -22,8 +22,8 @@ _TRANSFERS = (Role.PATCH, Role.TRANSFER, Role.THUNK, Role.CALL)
 
 
 @dataclass(frozen=True)
-class Run:
-    """One traced run. If `problem` is set, the steps are those that led to it."""
+class SteppedRun:
+    """A run that was stepped through. If `problem` is set, the steps are those that led to it."""
 
     steps: Trace
     retval: int
@@ -39,8 +39,8 @@ class Run:
         return self.steps
 
 
-def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS) -> Run:
-    """After a run with a problem, the sandbox is of no further use."""
+def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS) -> SteppedRun:
+    """Step through one run at this depth. After a run with a problem, the sandbox is of no further use."""
     chain = box.memory.chain
     box.memory.select(depth)
     most_steps = min(most_steps, memory.MOST_STEPS)
@@ -66,7 +66,7 @@ def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS)
         falls = flow == FlowControl.CONDITIONAL_BRANCH and following == after.get(row[-1])
         taken = flow != FlowControl.NEXT and not falls
         steps.append(Executed(place, op, call, taken, registers, *accesses(op.line, registers)))
-        if problem := _misdeed(box, steps):
+        if problem := _violation(box, steps):
             break
         call += taken and following in landings and op.line.role in _TRANSFERS
     if report.status == HarnessStatus.LOG_FULL and chain.shape == OBJECT:
@@ -79,7 +79,7 @@ def trace(box: Sandbox[Memory], depth: int, most_steps: int = memory.MOST_STEPS)
         problem = problem or process.fault(chain, report, where)
     elif report.status != HarnessStatus.DONE:
         problem = problem or process.fault(chain, report, _where(chain, steps))
-    return Run(steps, report.value & 0xFFFFFFFF, problem)
+    return SteppedRun(steps, report.value & 0xFFFFFFFF, problem)
 
 
 def _where(chain: Chain, steps: Trace) -> str:
@@ -89,8 +89,8 @@ def _where(chain: Chain, steps: Trace) -> str:
     return f"at {chain.routines[last.place.routine].name}+{last.line.offset:#x} (`{text.text(last.line)}`)"
 
 
-def _misdeed(box: Sandbox[Memory], steps: Trace) -> TcprofError | None:
-    """What is wrong with the last step. A program has its frames, its context and its packet."""
+def _violation(box: Sandbox[Memory], steps: Trace) -> TcprofError | None:
+    """Say what is wrong with the last step. A program may touch its frames, its context and its packet."""
     chain, step = box.memory.chain, steps[-1]
     if step.op.refusal:
         return portable.refused(chain, chain.routines[step.place.routine], step.op)

@@ -24,7 +24,7 @@ def is_kernel(value: int) -> bool:
 
 
 def shift(value: int) -> int:
-    """What is added to an address. Nothing, for a number that cannot be one."""
+    """Give what is added to a guest's address to move it, or 0 for a number that cannot be an address."""
     return -(IMAGE if value >= IMAGE else _KERNEL) if is_kernel(value) else 0
 
 
@@ -33,7 +33,7 @@ def moved(address: int) -> int:
 
 
 def objection(address: int) -> str:
-    """Why the replay process cannot have this address, if it cannot."""
+    """Say why the replay process cannot have this address, if it cannot."""
     if address >= _DEVICES:
         return "a device, such as the interrupt controller or a clock"
     if not is_kernel(address):

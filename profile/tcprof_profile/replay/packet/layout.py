@@ -28,13 +28,13 @@ _PLACEMENT_SPAN = 64 << 20
 
 
 def _load(register: int, value: bytes) -> bytes:
-    """`mov REGISTER, VALUE`, always in its longest form."""
+    """Encode `mov REGISTER, VALUE`, always in its longest form."""
     number = register - Register.RAX
     return bytes([0x48 + number // 8, 0xB8 + number % 8]) + value
 
 
 class TraceMemory(SharedMemory):
-    """A run starts with a prelude, which puts back what the last one overwrote, and sets the registers."""
+    """A packet's memory, with a prelude that puts back what the last run overwrote, and sets registers."""
 
     def __init__(self, relocated: Relocated, chain: Chain, placement: Placement) -> None:
         self.relocated, self.chain, self.placement = relocated, chain, placement
@@ -65,12 +65,15 @@ class TraceMemory(SharedMemory):
             self._write(page, bytes(content))
 
     def _free_starts(self) -> dict[int, int]:
-        """The placement's addresses, moved on past any page that the trace uses for something else."""
-        starts = {each.index: self.placement.addresses[each.index] & _LOW_2_GIB for each in self._functions}
+        """Move the placement's addresses on past any page that the trace uses for something else."""
+        starts = {
+            function.index: self.placement.addresses[function.index] & _LOW_2_GIB
+            for function in self._functions
+        }
         while any(
             page in self.relocated.pages
-            for each in self._functions
-            for page in _pages(starts[each.index], each)
+            for function in self._functions
+            for page in _pages(starts[function.index], function)
         ):
             starts = {index: start + _PLACEMENT_SPAN for index, start in starts.items()}
         return starts
@@ -82,7 +85,7 @@ class TraceMemory(SharedMemory):
         return self._starts[place.routine] + routine.bodies[True].offsets[place.label]
 
     def native(self, address: int) -> int:
-        """Where an instruction of the guest's is."""
+        """Give the address in the replay process of one of the guest's instructions."""
         place = self.relocated.programs.places.get(address)
         return self.address_of(place) if place else moved(address)
 
@@ -92,7 +95,7 @@ class TraceMemory(SharedMemory):
             yield _load(Register.RAX, bytes(pages[address - offset][offset : offset + WORD]))
             yield _STORE_RAX + word(address)
         yield from (
-            _load(each, word(self.relocated.registers[each])) for each in GENERAL if each != Register.RSP
+            _load(name, word(self.relocated.registers[name])) for name in GENERAL if name != Register.RSP
         )
         yield _LFENCE
 

@@ -66,14 +66,16 @@ def _origin(held: Held, at: int, value: int) -> Tracked:
 
 
 def _fixed(address: int) -> Tracked:
-    """An address that the CPU works out from rip, and that so moves with the code."""
+    """Track an address that the CPU works out from rip, and that so moves with the code."""
     return Tracked(address, {FIXED: shift(address)} if is_kernel(address) else {})
 
 
 class _Follower:
     def __init__(self, guest: GuestRun) -> None:
         self.run = guest.run
-        self.registers = {each: _origin(Held.REGISTER, each, guest.start[each]).origins for each in GENERAL}
+        self.registers = {
+            register: _origin(Held.REGISTER, register, guest.start[register]).origins for register in GENERAL
+        }
         self.gs_base = _origin(Held.GS_BASE, 0, int(guest.run.gs_base))
         #: What was stored as a whole word, by its address. The harness provides the return address.
         self.words = {guest.start[Register.RSP]: _PLAIN}
@@ -119,13 +121,13 @@ class _Follower:
         self.uses[Equation(tuple(origins.items()), shift(address))] = None
 
     def compared(self, one: Tracked, other: Tracked) -> None:
-        """A pointer that is only compared, as the packet's end is, must shift with the other."""
-        pointers = [each for each in (one, other) if is_kernel(each.value) and each.origins]
+        """Note that a pointer which is only compared, like the packet's end, shifts with the other."""
+        pointers = [side for side in (one, other) if is_kernel(side.value) and side.origins]
         if len(pointers) == 2 or abs(one.value - other.value) < _NEAR:
             terms = tuple(_total((one.origins, 1), (other.origins, -1)).items())
             self.comparisons[Equation(terms, shift(one.value) - shift(other.value))] = None
         # The end of user memory must stay below the kernel's pointers, as for bpf_probe_read_kernel().
-        for limit in (each for each in (one, other) if pointers and abs(each.value - _USER_END) < _NEAR):
+        for limit in (side for side in (one, other) if pointers and abs(side.value - _USER_END) < _NEAR):
             self.comparisons[Equation(tuple(limit.origins.items()), LOWEST - limit.value)] = None
 
     def step(self, step: GuestStep) -> None:
@@ -139,7 +141,11 @@ class _Follower:
         self._note_uses(step, first, second, loaded)
         result = self._result(step, first, second, loaded)
         self._write_memory(step, result or loaded)
-        changed = {each: self._inherited(step, each, loaded) for each in use(line).writes if each in GENERAL}
+        changed = {
+            register: self._inherited(step, register, loaded)
+            for register in use(line).writes
+            if register in GENERAL
+        }
         if line.does(Mnemonic.LEAVE):
             changed = {Register.RSP: self.registers[Register.RBP], Register.RBP: loaded.origins}
         elif result and line.instruction.op0_register in changed and not _pushes(line.instruction):
@@ -162,7 +168,7 @@ class _Follower:
             self.compared(first, self.register(step, Register.RAX))
 
     def _result(self, step: GuestStep, first: Tracked, second: Tracked, loaded: Tracked) -> Tracked | None:
-        """What goes to the first operand or to the stack, if the instruction copies or adds."""
+        """Track what goes to the first operand or to the stack, if the instruction copies or adds."""
         line, instruction = step.line, step.line.instruction
         match instruction.mnemonic:
             case Mnemonic.MOV | Mnemonic.XCHG | Mnemonic.STOSQ:
@@ -187,16 +193,16 @@ class _Follower:
         return None
 
     def _inherited(self, step: GuestStep, register: int, loaded: Tracked) -> Sum:
-        """Any other result is the pointer that it was chosen from, or whose high bits it has kept."""
+        """Track any other result as the pointer that it was chosen from, or whose high bits it has kept."""
         after, mnemonic = step.after[register], step.line.instruction.mnemonic
-        sources = [self.register(step, each) for each in (register, *use(step.line).reads)] + [loaded]
+        sources = [self.register(step, read) for read in (register, *use(step.line).reads)] + [loaded]
         if mnemonic in _CONDITIONAL_MOVES or mnemonic in _EXCHANGES:
-            equal = [each for each in sources if each.value == after]
+            equal = [source for source in sources if source.value == after]
             # Any of them may be the one, so they must shift alike.
             for other in equal[1:] if is_kernel(after) else ():
                 self.compared(equal[0], other)
             return equal[0].origins if equal else {}
-        alike = (each.origins for each in sources if each.value // _NEAR == after // _NEAR)
+        alike = (source.origins for source in sources if source.value // _NEAR == after // _NEAR)
         return next(alike, {}) if is_kernel(after) else {}
 
     def _write_memory(self, step: GuestStep, stored: Tracked) -> None:
@@ -226,5 +232,5 @@ def follow(guest: GuestRun) -> Usage:
     for step in guest.steps():
         follower.step(step)
         touched.append([touch.address for touch in step.touches])
-    found = shifts.solve(list(follower.uses), list(follower.comparisons))
-    return Usage(found, follower.jumps, follower.read_first, follower.written, touched)
+    solved = shifts.solve(list(follower.uses), list(follower.comparisons))
+    return Usage(solved, follower.jumps, follower.read_first, follower.written, touched)

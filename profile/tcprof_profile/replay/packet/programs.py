@@ -44,9 +44,9 @@ def ends_thunk(line: Line) -> bool:
 
 
 def _listings(guest: GuestRun) -> list[Listing]:
-    """The functions that ran, the entry first. None, if the images do not agree with what ran."""
+    """List the functions that ran, the entry first, or none if the images do not agree with what ran."""
     image = traced.image(guest.trace)
-    found: dict[Listing, None] = {}
+    ran: dict[Listing, None] = {}
     for address, line in guest.lines.items():
         if place := image.locate(address):
             try:
@@ -56,12 +56,12 @@ def _listings(guest: GuestRun) -> list[Listing]:
             index = listing.index_at.get(place[2])
             if index is None or listing.lines[index].code != line.code:
                 return []
-            found[listing] = None
-    return list(found)
+            ran[listing] = None
+    return list(ran)
 
 
 def _thunk_runs(guest: GuestRun, lines: Mapping[int, Line]) -> Iterator[list[int]]:
-    """The addresses that ran from each jump to a thunk, until it was left."""
+    """Collect the addresses that ran from each jump to a thunk, until the thunk was left."""
     running: list[int] | None = None
     for address in guest.run.addresses:
         if address in lines:
@@ -81,12 +81,12 @@ def _thunk_lines(guest: GuestRun, ran: Sequence[int]) -> list[Line]:
 
 
 def lift(guest: GuestRun, code: Mapping[int, bytes], *, movable: bool = True) -> Programs:
-    """`code` is what is to run, by address. All other instructions become traps."""
+    """Make a chain of the programs. `code` is what is to run, by address, and all else becomes traps."""
     listings = _listings(guest) if movable else []
-    lines = {line.instruction.ip: line for each in listings for line in each.lines}
+    lines = {line.instruction.ip: line for listing in listings for line in listing.lines}
     thunk_runs = list(_thunk_runs(guest, lines))
     thunks = {ran[0]: _thunk_lines(guest, ran) for ran in thunk_runs}
-    bodies = [*(each.lines for each in listings), *thunks.values()]
+    bodies = [*(listing.lines for listing in listings), *thunks.values()]
     places = {
         line.instruction.ip: Place(index, line.offset) for index, body in enumerate(bodies) for line in body
     }
@@ -97,7 +97,9 @@ def lift(guest: GuestRun, code: Mapping[int, bytes], *, movable: bool = True) ->
         target = None if line.target is None else places.get(line.target, Place(len(bodies), line.target))
         return Op(line.offset, line, code[line.instruction.ip], target)
 
-    names: list[tuple[str, str | None, int]] = [(each.name, each.program, each.index) for each in listings]
+    names: list[tuple[str, str | None, int]] = [
+        (listing.name, listing.program, listing.index) for listing in listings
+    ]
     names += [(guest.place(start), None, 0) for start in thunks]
     routines = []
     for index, ((name, program, function), body) in enumerate(zip(names, bodies, strict=True)):
@@ -112,8 +114,10 @@ def lift(guest: GuestRun, code: Mapping[int, bytes], *, movable: bool = True) ->
 
 
 def _chain(guest: GuestRun, listings: Sequence[Listing], routines: Sequence[Routine]) -> Chain:
-    mains = {each.program: index for index, each in enumerate(listings) if not each.index}
-    taken = (site for each in listings for site in each.sites if site.transfer.instruction.ip in guest.lines)
+    mains = {listing.program: index for index, listing in enumerate(listings) if not listing.index}
+    taken = (
+        site for listing in listings for site in listing.sites if site.transfer.instruction.ip in guest.lines
+    )
     return Chain(
         kernel=guest.trace.name,
         shape=OBJECT,

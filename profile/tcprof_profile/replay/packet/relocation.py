@@ -63,7 +63,7 @@ def word(value: int) -> bytes:
 
 
 def _shifted(line: Line, shifts: Mapping[tuple[Held, int], int]) -> bytes:
-    """The instruction, with the pointers among its constants moved."""
+    """Encode an instruction with the pointers among its constants moved."""
     instruction, code = line.instruction, bytearray(line.code)
     immediate, displacement = (
         shifts.get((held, instruction.ip), 0) for held in (Held.IMMEDIATE, Held.DISPLACEMENT)
@@ -97,7 +97,7 @@ def relocate(guest: GuestRun, usage: Usage | None = None, *, movable: bool = Tru
     if not replaced.code.keys().isdisjoint(lifted.places):
         lifted = programs.lift(guest, code, movable=False)
 
-    code_pages = pages_of(at + end for at, each in code.items() for end in (0, len(each) - 1))
+    code_pages = pages_of(at + end for at, encoded in code.items() for end in (0, len(encoded) - 1))
     if pages_of(usage.written) & code_pages:
         raise guest.refusal("it writes to its own code")
     pages = _data(guest, usage, code_pages)
@@ -118,7 +118,9 @@ def relocate(guest: GuestRun, usage: Usage | None = None, *, movable: bool = Tru
         pages=pages,
         executable=set(map(moved, code_pages)) | pages_of(replaced.detours),
         writable=set(map(moved, pages_of(usage.written))),
-        registers={each: guest.start[each] + shifts.get((Held.REGISTER, each), 0) for each in GENERAL},
+        registers={
+            register: guest.start[register] + shifts.get((Held.REGISTER, register), 0) for register in GENERAL
+        },
         gs_base=gs_base,
         restored=sorted({moved(at - at % WORD) for at in usage.read_first & usage.written}),
         left=sorted(moved(at) for at in usage.written if at not in frames),

@@ -55,23 +55,23 @@ class _Solver:
         return [term for term in equation.terms if term[0] not in self.known]
 
     def settle(self, equations: Sequence[Equation]) -> None:
-        """Solves each that has one unknown left, and each that then has."""
+        """Solve each equation that has one unknown left, until no more has."""
         waiting = list(equations)
         for equation in waiting:
             if len(unknown := self.unknown(equation)) == 1:
                 [(source, factor)] = unknown
-                rest = sum(self.known.get(each, 0) * times for each, times in equation.terms)
+                rest = sum(self.known.get(source, 0) * times for source, times in equation.terms)
                 self.known[source] = (equation.total - rest) // factor
                 waiting += self._naming[source]
 
     def assume(self, source: ValueSource) -> None:
-        """That it shifts as its value does."""
+        """Assume that a source shifts as its own value does."""
         self.known[source] = shift(source.value)
         self.settle(self._naming[source])
 
 
 def solve(uses: Sequence[Equation], comparisons: Sequence[Equation]) -> dict[ValueSource, int]:
-    """Comparisons only hand a shift on. Equations that disagree are left to the proof to find."""
+    """Find each source's shift. Comparisons only hand a shift on, and the proof catches contradictions."""
     solver = _Solver([*uses, *comparisons])
     for source in dict.fromkeys(source for equation in uses for source, _ in equation.terms):
         if source.held in (Held.IMMEDIATE, Held.DISPLACEMENT) and source.value >> 31 == (1 << 33) - 1:

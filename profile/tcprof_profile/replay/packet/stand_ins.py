@@ -51,7 +51,7 @@ def _objection(line: Line) -> str:
 
 
 def replace(guest: GuestRun, code: Mapping[int, bytes]) -> Replaced:
-    """`code` is each instruction with its pointers moved."""
+    """Replace what cannot run in user mode. `code` is each instruction with its pointers moved."""
     result, counts = Replaced(), Counter(guest.run.addresses)
     ran: Counter[tuple[str, str]] = Counter()
     for address, line in guest.lines.items():
@@ -73,7 +73,10 @@ def replace(guest: GuestRun, code: Mapping[int, bytes]) -> Replaced:
 
 
 def _flags_with_interrupts_off(guest: GuestRun, line: Line) -> bytes | None:
-    """In user mode they are always on. The kernel reads the flags for no other bit."""
+    """Give a stand-in for a `pushf` that saw interrupts off, as they never are in user mode.
+
+    It pushes a register with the same bit, since the kernel reads the flags for no other.
+    """
     rows = guest.run.registers[:-1]
     bits = rows[rows[:, RIP] == line.instruction.ip] & _INTERRUPTS_ON
     wanted = bits[:, REGISTERS.index("rflags")]
@@ -88,7 +91,7 @@ def _flags_with_interrupts_off(guest: GuestRun, line: Line) -> bytes | None:
 
 
 def _covered(guest: GuestRun, clock: Line) -> Iterator[Line]:
-    """The instructions that a jump in the clock's place overwrites."""
+    """Give the instructions that a jump in the clock's place overwrites."""
     line = clock
     while (end := line.instruction.next_ip) < clock.instruction.ip + _JUMP_SIZE:
         following = guest.lines.get(end)
@@ -103,7 +106,7 @@ def _covered(guest: GuestRun, clock: Line) -> Iterator[Line]:
 
 
 def _divert(guest: GuestRun, code: Mapping[int, bytes], clock: Line, result: Replaced) -> None:
-    """The clock is read, which keeps its cost. But the path depends on the time, so that is the guest's."""
+    """Read the clock, which keeps its cost, but go on with the guest's time, on which the path depends."""
     address, covered = clock.instruction.ip, list(_covered(guest, clock))
     read = guest.run.registers[guest.run.addresses.index(address) + 1].tolist()
     values = {name: read[REGISTERS.index(name)] & 0xFFFFFFFF for name in _CLOCKS[clock.instruction.mnemonic]}

@@ -66,7 +66,7 @@ class NativeRun(Run[TraceMemory]):
             self.step_through(box)
 
     def work(self, setting: int) -> Hashable:
-        """All edits of one run have the same prelude."""
+        """Identify what runs at a setting. All edits of one run have the same prelude."""
         return id(self.relocated) if setting == Extent.PRELUDE else self
 
     def under(self, conditions: Conditions) -> Conditions:
@@ -79,7 +79,7 @@ class NativeRun(Run[TraceMemory]):
 
     @cached_property
     def _expected(self) -> list[int]:
-        """The numbers of the guest's steps that must."""
+        """The numbers of the guest's steps that must run as they did."""
         return [number for number, at in enumerate(self.guest.run.addresses) if at not in self._free]
 
     def check_report(self, setting: int, report: HarnessReply) -> None:
@@ -92,7 +92,7 @@ class NativeRun(Run[TraceMemory]):
             raise self.guest.refusal(f"it returns {returned} natively, and {wanted} in the guest")
 
     def step_through(self, box: Sandbox[TraceMemory], *, with_memory: bool = False) -> list[Row]:
-        """One run, which must take the guest's path, and `with_memory`, touch what the guest touched."""
+        """Check that a run takes the guest's path, and `with_memory`, touches what the guest touched."""
         memory = box.memory
         memory.select(Extent.PACKET)
         report = box.ask(memory.request(batches=0))
@@ -116,7 +116,7 @@ class NativeRun(Run[TraceMemory]):
         return rows
 
     def _folded(self, memory: TraceMemory, rows: Iterator[Row]) -> Iterator[Row]:
-        """The CPU stops after each repeat of a string instruction, which the trace has once."""
+        """Keep one row of a string instruction, as the trace does. The CPU stops after each repeat."""
         repeating = {memory.native(at) for at, line in self.guest.lines.items() if steps.repeats(line)}
         for address, same in itertools.groupby(rows, key=lambda row: row[_ADDRESS]):
             yield from itertools.islice(same, 1 if address in repeating else None)
@@ -127,8 +127,10 @@ class NativeRun(Run[TraceMemory]):
             return True
         size = len(self.guest.lines[self.guest.run.addresses[number]].code)
         line = next(instructions(memory.read(MemoryAccess(row[_ADDRESS], size)), row[_ADDRESS]))
-        found = [each.address(registers(row), self.relocated.gs_base) for each in steps.memory_operands(line)]
-        return found == list(map(moved, wanted))
+        touched = [
+            operand.address(registers(row), self.relocated.gs_base) for operand in steps.memory_operands(line)
+        ]
+        return touched == list(map(moved, wanted))
 
     def _strayed(self, what: str, number: int) -> NeedsKernel:
         run = self.guest.run
@@ -138,7 +140,7 @@ class NativeRun(Run[TraceMemory]):
         return self.guest.refusal(f"the native run {what} {where}")
 
     def prove(self, *, twice: bool = True) -> "VerifiedRun":
-        """Steps through the first run, makes many more, and if `twice` steps through another."""
+        """Step through the first run, make many more, and if `twice`, step through another."""
         with self.start(Conditions(min(os.sched_getaffinity(0)))) as box:
             rows = self.step_through(box, with_memory=True)
             first = box.memory.left_behind()
@@ -163,7 +165,7 @@ class VerifiedRun:
 
 
 def prepare(trace: Trace, run: TracedRun) -> NativeRun:
-    """Raises NeedsKernel, or BadInput for a damaged trace, unless the run passes its proof."""
+    """Relocate a run and prove it. Raise NeedsKernel if that fails, or BadInput for a damaged trace."""
     process.check_platform()
     guest = GuestRun(trace, run)
     relocated = relocation.relocate(guest)

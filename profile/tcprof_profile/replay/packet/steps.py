@@ -35,7 +35,7 @@ class NeedsKernel(CannotMeasure):
 
 
 class MemoryOperand(NamedTuple):
-    """Named or implied. One that is relative to rip has its address as the displacement."""
+    """A named or implied memory operand. One that is relative to rip has its address as displacement."""
 
     base: int
     scaled: int
@@ -56,10 +56,10 @@ def memory_operands(line: Line) -> Sequence[MemoryOperand]:
     element = MemorySizeExt.size(line.instruction.memory_size)
     return [
         MemoryOperand(
-            *(each.base, each.index, each.scale, each.displacement, each.segment == Register.GS),
-            *(MemorySizeExt.size(each.memory_size) or element, each.access in READS, each.access in WRITES),
+            *(used.base, used.index, used.scale, used.displacement, used.segment == Register.GS),
+            *(MemorySizeExt.size(used.memory_size) or element, used.access in READS, used.access in WRITES),
         )
-        for each in _factory.info(line.instruction).used_memory()
+        for used in _factory.info(line.instruction).used_memory()
     ]
 
 
@@ -84,7 +84,7 @@ class GuestStep(NamedTuple):
 
 
 class GuestRun:
-    """Nothing in a trace is trusted. What this lets through is still only a claim, until it is proven."""
+    """A traced run, decoded and checked. A trace is not trusted: this is only a claim until it is proven."""
 
     def __init__(self, trace: Trace, run: TracedRun) -> None:
         self.trace, self.run = trace, run
@@ -129,7 +129,7 @@ class GuestRun:
                 )
             operands = memory_operands(line) if times else ()
             yield GuestStep(
-                line, before, after, [self._touch(line, each, before, times) for each in operands]
+                line, before, after, [self._touch(line, operand, before, times) for operand in operands]
             )
             before = after
         self.native_steps = count

@@ -24,7 +24,7 @@ _OTHER_WORK = (*programs.WORK, Role.EPILOGUE, Role.RETURN)
 
 
 def steps_of(native: NativeRun, verified: VerifiedRun) -> list[Executed]:
-    """The prologues, the sites and their thunks, without the work between them."""
+    """Pick a run's steps in the prologues, the sites and their thunks, without the work between them."""
     ops, thunks = verified.memory.ops, _thunk_ops(native)
     steps: list[Executed] = []
     call, in_thunk = 0, False
@@ -49,9 +49,9 @@ def steps_of(native: NativeRun, verified: VerifiedRun) -> list[Executed]:
 
 
 def _thunk_ops(native: NativeRun) -> dict[int, tuple[Place, Op]]:
-    thunks = (each for each in native.chain.routines if each.program is None and each.address)
+    thunks = (routine for routine in native.chain.routines if routine.program is None and routine.address)
     return {
-        op.line.instruction.ip: (Place(each.index, op.label), op) for each in thunks for op in each.filled
+        op.line.instruction.ip: (Place(thunk.index, op.label), op) for thunk in thunks for op in thunk.filled
     }
 
 
@@ -72,7 +72,7 @@ class _TakenCall(NamedTuple):
 
 def _taken_calls(native: NativeRun) -> Iterator[_TakenCall]:
     trace, run, lifted = native.guest.trace, native.guest.run, native.relocated.programs
-    ops = {Place(each.index, op.label): op for each in native.chain.routines for op in each.filled}
+    ops = {Place(routine.index, op.label): op for routine in native.chain.routines for op in routine.filled}
     prologues, earliest = traced.prologues(trace), 0
     for landing, program in traced.landings(trace, run):
         site: list[tuple[Place, Op]] = []
@@ -95,7 +95,7 @@ def _taken_calls(native: NativeRun) -> Iterator[_TakenCall]:
 
 
 def _plain_jumps(native: NativeRun, *, frames: bool) -> Rewrite:
-    """The control keeps each call, and makes it as much longer as the edit does."""
+    """Make each call a plain jump. The control keeps the call, and grows as much as the edit does."""
     pairs: dict[Place, Replacement] = {}
     forms: dict[Place, tuple[Place, Place, int]] = {}
     for call in _taken_calls(native):
@@ -114,6 +114,6 @@ def _plain_jumps(native: NativeRun, *, frames: bool) -> Rewrite:
 
 
 def removals(native: NativeRun) -> Iterator[tuple[str, Rewrite]]:
-    """The edits to try, the most thorough first, each with what it takes out of a call."""
+    """Yield the edits to try, the most thorough first, each with what it takes out of a call."""
     yield "its checks, its counter, the unwinding and the next prologue", _plain_jumps(native, frames=False)
     yield "its checks and its counter, but not the frames", _plain_jumps(native, frames=True)

@@ -29,7 +29,7 @@ _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_SPEC_ALLOW = 1, 4
 
 
 class Event(NamedTuple):
-    """As `perf_event_open` numbers it."""
+    """A hardware or software event, as `perf_event_open` numbers it."""
 
     name: str
     type: int
@@ -73,7 +73,7 @@ def calls(regions: Sequence[Region], conditions: Conditions, cpu_seconds: int) -
 
 
 def reopening(descriptor: int, path: str) -> list[SetupCall]:
-    """Calls that put a file at this descriptor, provided that all lower ones are open."""
+    """Make the calls that put a file at this descriptor, provided that all lower ones are open."""
     return [
         SetupCall(f"open {path}", Syscall.CLOSE, [descriptor]),
         SetupCall(f"open {path}", Syscall.OPEN, [path.encode(), os.O_RDWR]),
@@ -126,7 +126,7 @@ def _limits(cpu_seconds: int) -> Iterator[SetupCall]:
 
 
 def _filter() -> Pointer:
-    """Classic BPF. The process can talk on its pipes, read clocks and end. Anything else raises SIGSYS."""
+    """Build a seccomp filter that allows only the pipes, the clocks and exit. All else raises SIGSYS."""
     load, jump_if_equal, give = 0x20, 0x15, 0x06
     x86_64, trap, allow = 0xC000_003E, 0x0003_0000, 0x7FFF_0000
     free = [Syscall.GETRUSAGE, Syscall.CLOCK_GETTIME, Syscall.RT_SIGRETURN, Syscall.EXIT_GROUP]

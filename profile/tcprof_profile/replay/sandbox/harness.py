@@ -134,7 +134,7 @@ def parse_report(data: bytes, batches: int) -> HarnessReply:
 
 
 def failed_call(report: HarnessReply, calls: Sequence[SetupCall]) -> tuple[SetupCall, int] | None:
-    """The call at which the set-up failed, and its errno. The replayed code can forge any report."""
+    """Give the call at which the set-up failed, and its errno. The replayed code can forge any report."""
     row, errno = (report.detail - _SETUP) // _ROW.size - 1, (1 << 64) - report.value
     failed = report.status == HarnessStatus.SETUP_FAILED and 0 <= row < len(calls) and errno < PAGE
     return (calls[row], errno) if failed else None
@@ -177,12 +177,12 @@ _NAMES = {
 
 @functools.cache
 def program() -> tuple[bytes, Mapping[str, int]]:
-    """The harness's code, and the addresses of its labels."""
+    """Assemble the harness, and give its code and the addresses of its labels."""
     return assemble(Path(__file__).with_suffix(".s").read_text(), TEXT, _NAMES)
 
 
 def _table(calls: Sequence[SetupCall]) -> bytes:
-    """The rows, and after them whatever they point to."""
+    """Encode the calls as rows, followed by whatever their arguments point to."""
     pool = bytearray()
     start = _SETUP + (len(calls) + 1) * _ROW.size
 
@@ -200,7 +200,7 @@ def _table(calls: Sequence[SetupCall]) -> bytes:
 
 
 def executable(calls: Sequence[SetupCall]) -> bytes:
-    """An ELF file that makes these system calls and then serves requests."""
+    """Build an ELF file that makes these system calls and then serves requests."""
     code, labels = program()
     data = bytes(_SETUP - _REQUEST) + _table(calls)
     load, gnu_stack, execute, write, read = 1, 0x6474E551, 1, 2, 4

@@ -36,7 +36,7 @@ _LONGEST_GAP = 16 * PAGE
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a recording does not say outright. `proof.prove` works it out."""
+    """The data around a chain, which a recording does not say outright. `proof.prove` works it out."""
 
     #: The address of each prog array, by name.
     arrays: Mapping[str, int] = field(default_factory=dict)
@@ -49,7 +49,7 @@ def packet_area(chain: Chain) -> MemoryAccess:
 
 
 def _pages(areas: Iterable[MemoryAccess]) -> Iterator[MemoryAccess]:
-    """Runs of whole pages that cover the areas."""
+    """Cover the areas with runs of whole pages."""
     start = end = 0
     for area in sorted(areas):
         if area.address > end + _LONGEST_GAP:
@@ -70,6 +70,7 @@ class SharedMemory(ABC):
         #: What errors call the code.
         self.title = title
         self.regions = regions
+        self._region_starts = [region.address for region in regions]
         self.descriptor = system.memfd_create("tcprof-replay")
         size = sum(region.size for region in regions)
         os.ftruncate(self.descriptor, size)
@@ -80,7 +81,7 @@ class SharedMemory(ABC):
         os.close(self.descriptor)
 
     def _offset(self, address: int) -> int:
-        region = self.regions[bisect.bisect_right(self.regions, address, key=lambda each: each.address) - 1]
+        region = self.regions[bisect.bisect_right(self._region_starts, address) - 1]
         return region.offset + address - region.address
 
     def _write(self, address: int, data: bytes) -> None:
@@ -97,13 +98,16 @@ class SharedMemory(ABC):
 
     @abstractmethod
     def request(self, batches: int, repeats: int = 0) -> harness.HarnessRequest:
-        """With no batches, for one run that is stepped through."""
+        """Make a request for timed batches. With no batches, it asks for one run that is stepped through."""
 
 
 class Memory(SharedMemory):
     def __init__(self, chain: Chain, surroundings: Surroundings, placement: Placement) -> None:
         self.chain, self.surroundings, self.placement = chain, surroundings, placement
         self._filled: set[str | None] = set()
+        self._callers = [chain.caller(call).program for call in range(chain.depth)]
+        #: The code of each routine, with its slots empty or filled. A round changes depth many times.
+        self._linked: dict[tuple[int, bool], bytes] = {}
         #: What the slot of each call holds when it is filled.
         self._held: list[int] = []
         self._entries = {link.map: 0 for link in chain.links}
@@ -147,14 +151,17 @@ class Memory(SharedMemory):
         self._write(address, value.to_bytes(size, "little"))
 
     def address_of(self, place: Place) -> int:
-        """Of a place that other routines branch to, which no patch point comes before."""
+        """Give the address of a place that other routines branch to, which no patch point comes before."""
         offsets = self.chain.routines[place.routine].bodies[True].offsets
         return self.placement.addresses[place.routine] + offsets[place.label]
 
     def _write_routine(self, index: int) -> None:
         routine, address = self.chain.routines[index], self.placement.addresses[index]
-        code = routine.bodies[routine.program in self._filled].linked(address, self.address_of)
-        self._write(address, code.ljust(routine.size, TRAP))
+        filled = routine.program in self._filled
+        if (index, filled) not in self._linked:
+            code = routine.bodies[filled].linked(address, self.address_of)
+            self._linked[index, filled] = code.ljust(routine.size, TRAP)
+        self._write(address, self._linked[index, filled])
 
     def _write_progs(self) -> None:
         offsets = self.chain.offsets
@@ -174,9 +181,10 @@ class Memory(SharedMemory):
     def select(self, depth: int) -> None:
         """Fill the first `depth` slots of the path and no others, and renew the packet and its context."""
         chain = self.chain
-        before, self._filled = self._filled, {chain.caller(call).program for call in range(depth)}
+        before, self._filled = self._filled, set(self._callers[:depth])
+        changed = before ^ self._filled
         for routine in chain.routines:
-            if (routine.program in before) != (routine.program in self._filled):
+            if routine.program in changed:
                 self._write_routine(routine.index)
         for call, link in enumerate(chain.links):
             if chain.offsets and link.map in self.surroundings.arrays:
@@ -190,15 +198,15 @@ class Memory(SharedMemory):
             self._write_number(area.address, value, area.size)
 
     def ops(self) -> dict[int, tuple[Place, Op]]:
-        """Every instruction that is now in place, by its address."""
-        found = {}
+        """Give every instruction that is now in place, by its address."""
+        by_address = {}
         for routine, address in zip(self.chain.routines, self.placement.addresses, strict=True):
             filled = routine.program in self._filled
             offsets = routine.bodies[filled].offsets
             for op in routine.filled if filled else routine.empty:
                 if op.code:
-                    found[address + offsets[op.label]] = Place(routine.index, op.label), op
-        return found
+                    by_address[address + offsets[op.label]] = Place(routine.index, op.label), op
+        return by_address
 
     @property
     def stack_top(self) -> int:

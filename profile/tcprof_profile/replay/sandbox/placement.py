@@ -40,7 +40,7 @@ def _overlap(addresses: Sequence[int], sizes: Sequence[int]) -> bool:
 
 
 def _thunk_addresses(thunks: Sequence[Routine]) -> list[int]:
-    """Thunks are the kernel's own code, and stay where they are unless one would cover another."""
+    """Place the thunks. They are kernel code, and stay where they are unless one would cover another."""
     addresses, free = {}, _KERNEL_CODE.start & 0xFFFFFFFF
     for thunk in sorted(thunks, key=lambda thunk: _low(thunk.address) or 0):
         addresses[thunk.index] = max(_low(thunk.address) or 0, free)
@@ -49,7 +49,7 @@ def _thunk_addresses(thunks: Sequence[Routine]) -> list[int]:
 
 
 def _split(chain: Chain) -> tuple[list[Routine], list[int]]:
-    """The functions, which come first among the routines, and the addresses of the thunks."""
+    """Give a chain's functions, which come first among its routines, and the addresses of its thunks."""
     thunks = [routine for routine in chain.routines if routine.program is None]
     return [routine for routine in chain.routines if routine.program is not None], _thunk_addresses(thunks)
 
@@ -59,9 +59,9 @@ def _placement(kind: str, addresses: Sequence[int], rng: random.Random) -> Place
 
 
 def recorded(chain: Chain, rng: random.Random) -> Placement | None:
-    """None if the kernel did not say where its code was."""
+    """Place a chain where its kernel had it. Give None if the kernel did not say where that was."""
     functions, thunks = _split(chain)
-    addresses = [address for each in functions if (address := _low(each.address))] + thunks
+    addresses = [address for function in functions if (address := _low(function.address))] + thunks
     sizes = [routine.size for routine in chain.routines]
     if len(addresses) < len(sizes) or _overlap(addresses, sizes):
         return None
@@ -69,27 +69,29 @@ def recorded(chain: Chain, rng: random.Random) -> Placement | None:
 
 
 def shuffled(chain: Chain, rng: random.Random) -> Placement:
-    """One of the placements that its kernel could have chosen."""
+    """Draw one of the placements that the chain's kernel could have chosen."""
     sizes = [routine.size for routine in chain.routines]
     functions, thunks = _split(chain)
-    spans = sorted((each.address, each.address + each.size) for each in functions if each.address)
+    spans = sorted(
+        (function.address, function.address + function.size) for function in functions if function.address
+    )
     packed = any(end // PAGE == start // PAGE for (_, end), (start, _) in itertools.pairwise(spans))
     alignment = 4 if spans and all(start % 4 == 0 for start, _ in spans) else 1
-    order = sorted(functions, key=lambda each: each.address or 0)
+    order = sorted(functions, key=lambda function: function.address or 0)
     while True:
         free = _MODULES + rng.randrange(0, 16 * _PACK, _CHUNK if packed else PAGE)
         starts = {}
-        for each in order:
-            offset, taken = _allocate(sizes[each.index], packed, rng.random())
-            starts[each.index] = free + _HEADER + offset // alignment * alignment
+        for function in order:
+            offset, taken = _allocate(sizes[function.index], packed, rng.random())
+            starts[function.index] = free + _HEADER + offset // alignment * alignment
             free += taken
-        addresses = [starts[each.index] for each in functions] + thunks
+        addresses = [starts[function.index] for function in functions] + thunks
         if not _overlap(addresses, sizes):
             return _placement(RANDOM, addresses, rng)
 
 
 def _allocate(size: int, packed: bool, draw: float) -> tuple[int, int]:
-    """An image's offset after its header, and the space that it takes.
+    """Give an image's offset after its header, and the space that it takes.
 
     As bpf_jit_binary_pack_alloc() does, in chunks of a shared page; or as bpf_jit_binary_alloc()
     does, in pages of its own with a guard page after them.

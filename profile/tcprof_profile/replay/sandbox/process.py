@@ -43,7 +43,7 @@ class SetupFailed(CannotMeasure):
 
 @contextmanager
 def memory_file(name: str, data: bytes) -> Iterator[int]:
-    """The descriptor of a file that is on no disk, and that can be executed."""
+    """Put the data in an executable file that is on no disk, and give its descriptor."""
     try:
         try:
             descriptor = system.memfd_create(name, _MFD_EXEC)
@@ -72,7 +72,7 @@ class Sandbox(Generic[M]):
         self._process, self.memory, self._calls = process, memory, calls
 
     def ask(self, request: HarnessRequest) -> HarnessReply:
-        """The report may be of a fault, after which the process is gone."""
+        """Send a request and wait for its report. After a report of a fault, the process is gone."""
         process = self._process
         assert process.stdin and process.stdout
         # A process that failed to set itself up has left its report behind.
@@ -91,7 +91,7 @@ class Sandbox(Generic[M]):
         return report
 
     def store_bypass(self) -> str:
-        """The kernel's word on this process, which must have answered once."""
+        """Read the process's state of speculative store bypass. It must have answered once."""
         with suppress(OSError):
             for line in Path(f"/proc/{self._process.pid}/status").read_text().splitlines():
                 if line.startswith("Speculation_Store_Bypass:"):
@@ -135,7 +135,7 @@ def start(
 
 @contextmanager
 def serve(memory: S, conditions: Conditions) -> Iterator[Sandbox[S]]:
-    """The memory is closed with the process."""
+    """Start a replay process on this memory, which is closed with the process."""
     with ExitStack() as stack:
         stack.enter_context(closing(memory))
         calls = confinement.calls(memory.regions, conditions, CPU_SECONDS)
