@@ -17,7 +17,7 @@ from tcprof_core.documents.trace import REGISTERS, RIP, RSP, Trace, pack_pages, 
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image import shipped
 from tcprof_jit.x86.assembler import assemble
-from tcprof_profile.experiment.packet import PacketSide
+from tcprof_profile.experiment.packet import ProvenPacket, edits
 from tcprof_profile.replay import series
 from tcprof_profile.replay.packet import addresses, pointers, stepping
 from tcprof_profile.replay.packet.replay import PacketReplay
@@ -321,10 +321,10 @@ def test_paths_are_weighed_and_preparing_is_taken_out():
 
 @pytest.mark.parametrize(("version", "hazard"), [("6.1", "store-forwarding"), ("6.12", "aliased-store")])
 def test_edits_change_the_tail_calls_and_nothing_else(version, hazard):
-    side = PacketSide(PacketReplay(load(version)))
-    suspects, versions = side.edit("a", side)
-    assert {hazard, "tail calls"} <= {suspect.hazard for suspect in suspects if suspect.trials}
-    ran = {name: code.run.prove(twice=False) for name, code in versions.items()}
+    original = ProvenPacket(prepared(load(version)))
+    side = edits("a", original, original)
+    assert {hazard, "tail calls"} <= {suspect.hazard for suspect in side.suspects if suspect.trials}
+    ran = {name: code.run.prove(twice=False) for name, code in side.versions.items()}
 
     def limit_checks(name):
         ops = [ran[name].memory.ops[row[-1]][1] for row in ran[name].rows if row[-1] in ran[name].memory.ops]

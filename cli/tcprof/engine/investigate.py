@@ -3,7 +3,7 @@
 import datetime
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,10 +19,8 @@ from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.investigation import Investigation
-from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
-from tcprof_kernels.machine import Kernel
 from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.series import Measuring
@@ -90,9 +88,13 @@ def investigate(
         workload = (workloads[0] if workloads else chain.workload(shape)) if live else None
         taken = _sample(job, subjects, replayable, budget_s)
         _time(job, subjects, replayable, taken, budget_s)
-        for subject in subjects:
-            if subject not in replayable:
-                _sample_inside(job, subjects.index(subject) + 1, subject, live.get(subject), workload, access)
+        for number, subject in enumerate(subjects, 1):
+            what = f"the flame graph of {subject.name}"
+            if subject in live and subject not in replayable:
+                sample_inside = partial(flame.profile, live[subject].label, workload, access=access)
+                job.attempt(f"profile-{number}", what, sample_inside)
+            elif subject not in replayable:
+                job.manifest.left_out.append(f"{what}, which can be neither replayed nor run.")
         labels = dict.fromkeys(kernel.label for kernel in live.values() if not kernel.emulated)
         for number, label in enumerate(labels, 1):
             settings = run.RunSettings(budget_s=budget_s)
@@ -154,6 +156,11 @@ class _Investigator:
             self.manifest.files.append(f"{name}.json")
             self.save_manifest()
 
+    def save_all(self, documents: Mapping[str, saved.Document]) -> None:
+        with keeping.uninterrupted():
+            for name, document in documents.items():
+                self.save(name, document)
+
     def save_manifest(self) -> None:
         self._write(MANIFEST, self.manifest)
 
@@ -201,22 +208,6 @@ def _sample(
     return taken
 
 
-def _sample_inside(
-    job: _Investigator,
-    number: int,
-    subject: Subject,
-    kernel: Kernel | None,
-    workload: Workload | None,
-    access: Access,
-) -> None:
-    """Save a profile of a subject that has no replay, taken in its kernel."""
-    what = f"the flame graph of {subject.name}"
-    if kernel:
-        job.attempt(f"profile-{number}", what, partial(flame.profile, kernel.label, workload, access=access))
-    else:
-        job.manifest.left_out.append(f"{what}, which can be neither replayed nor run.")
-
-
 def _time(
     job: _Investigator,
     subjects: Sequence[Subject],
@@ -225,43 +216,30 @@ def _time(
     budget_s: float | None,
 ) -> None:
     """Time the replays and every experiment in one loop, so that each subject has one figure in all files."""
-    results: dict[str, Experiment | Measurement] = {}
+    shape = job.manifest.shape
     try:
-        timing = Timing(conditions=Conditions(choose_cpu(None)), shapes=[job.manifest.shape])
+        timing = Timing(conditions=Conditions(choose_cpu(None)), shapes=[shape])
         timers = Timers(timing.conditions)
-        measuring = Measuring(
-            [subject.replay(job.manifest.shape) for subject in replayable], timers, as_recorded=True
-        )
+        measuring = Measuring([subject.replay(shape) for subject in replayable], timers, as_recorded=True)
         for subject, series in zip(replayable, measuring.measurement.series, strict=True):
             series.notes += subject.warnings
         explained = replayable if subjects[0].explained_alone else subjects
         experiments = dict(_experiments(job, explained, timing, timers, taken))
-    except TcprofError as error:
-        job.leave_out("the replay", error)
-        return
-    for name, experiment in experiments.items():
-        if experiment.trials:
-            results[name] = experiment
-        else:
-            job.save(name, experiment)
-    if not replayable:
-        return
-    timed = [experiment for experiment in experiments.values() if experiment.trials]
-    originals = [rounds for by_path in measuring.rounds for rounds in by_path]
-    budget_s = (budget_s or subjects[0].experiment_budget_s) * max(len(timed), 1)
-    results["replay"], complete = measuring.measurement, False
-    try:
-        explain.time_until_answered(timers, timed, originals, budget_s)
-        complete = True
+        if replayable:
+            timed = [experiment for experiment in experiments.values() if experiment.trials]
+            originals = [kept for by_path in measuring.rounds for kept in by_path]
+            budget_s = (budget_s or subjects[0].experiment_budget_s) * max(len(timed), 1)
+            with measuring.filling():
+                explain.time_until_answered(timers, timed, originals, budget_s)
     except TcprofError as error:
         job.leave_out("the replay and the experiments", error)
-        results = {}
-    finally:
-        measuring.catch_up()
-        # After Ctrl-C, the rounds so far are kept if they give an interval.
-        for name, result in results.items() if len(originals[0]) > 1 else ():
-            result.complete = complete
-            job.save(name, result)
+    except Unfinished:
+        for experiment in timed:
+            experiment.complete = False
+        job.save_all({**experiments, "replay": measuring.measurement})
+        raise
+    else:
+        job.save_all({**experiments, "replay": measuring.measurement} if replayable else experiments)
 
 
 def _experiments(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.regressions import code_gates, gates, site_gates, trace_gates
@@ -22,15 +22,11 @@ from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import traced
 from tcprof_jit.image.listing import Image
 from tcprof_jit.relink.portable import NoPath, Unreplayable
-from tcprof_profile.experiment import chain as chain_experiment
-from tcprof_profile.experiment import trials
-from tcprof_profile.experiment.chain import ChainSide
-from tcprof_profile.experiment.packet import PacketSide
+from tcprof_profile.experiment import chain, packet
 from tcprof_profile.replay import series
 from tcprof_profile.replay.chain import symbols
 from tcprof_profile.replay.chain.replay import ChainReplay
 from tcprof_profile.replay.interface import Replay
-from tcprof_profile.replay.packet.layout import TraceMemory
 from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.timers import Timers
@@ -129,6 +125,7 @@ class Subject(ABC):
         return measurement
 
     @classmethod
+    @abstractmethod
     def edit(
         cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
     ) -> Experiment:
@@ -136,11 +133,6 @@ class Subject(ABC):
 
         `taken` is the samples of each subject, or empty.
         """
-        shape = timing.shapes[0] if timing.shapes else subjects[0].default_shape
-        experiment = cls._experiment(subjects, shape, timing.depths, timers, taken)
-        experiment.notes += [note for subject in subjects for note in subject.warnings]
-        experiment.notes += filter(None, [subjects[0].untraced_note])
-        return experiment
 
     def sample(self, shape: str, sampling: Sampling) -> Profile:
         """Profile its replay with perf."""
@@ -150,18 +142,6 @@ class Subject(ABC):
     def _rejected(self, shapes: Sequence[str]) -> dict[str, str]:
         """Give the verifier's reason for each of these shapes that its kernel refused."""
         return {}
-
-    @classmethod
-    @abstractmethod
-    def _experiment(
-        cls,
-        subjects: Sequence[Self],
-        shape: str,
-        depths: Sequence[int] | None,
-        timers: Timers,
-        taken: Sequence[SampledReplay[Any]],
-    ) -> Experiment:
-        """Do the part of `edit` that depends on the kind of subject."""
 
 
 class ChainSubject(Subject):
@@ -230,22 +210,20 @@ class ChainSubject(Subject):
         return {shape: reason for shape, reason in self.recording.rejected.items() if shape in shapes}
 
     @classmethod
-    def _experiment(
-        cls,
-        subjects: Sequence[Self],
-        shape: str,
-        depths: Sequence[int] | None,
-        timers: Timers,
-        taken: Sequence[SampledReplay[Any]],
+    def edit(
+        cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
     ) -> Experiment:
         """The user's code gives its suspects and no timings if it cannot be replayed."""
+        a, b = subjects
+        shape = timing.shapes[0] if timing.shapes else a.default_shape
         try:
-            sides = [ChainSide(subject.replay(shape, depths)) for subject in subjects]
+            experiment = chain.prepare(a.replay(shape, timing.depths), b.replay(shape, timing.depths), timers)
         except (NoPath, Unreplayable) as error:
             if shape != OBJECT:
                 raise
-            return chain_experiment.untested([subject.recording for subject in subjects], error.message)
-        return trials.prepare(sides, timers)
+            experiment = chain.untested([a.recording, b.recording], error.message)
+        experiment.notes += filter(None, [*a.warnings, *b.warnings, a.untraced_note])
+        return experiment
 
 
 class PacketSubject(Subject):
@@ -286,39 +264,22 @@ class PacketSubject(Subject):
 
     def profile(self, taken: SampledReplay[Any]) -> Profile:
         taken.profile.warnings += self._replay.warnings()
-        return sampled_time.fill(taken.profile, self.trace, _by_step(taken))
+        return sampled_time.fill(taken.profile, self.trace, taken.paths)
 
     @property
     def warnings(self) -> list[str]:
         return [*super().warnings, *counts.failures(self.trace)]
 
     @classmethod
-    def _experiment(
-        cls,
-        subjects: Sequence[Self],
-        shape: str,
-        depths: Sequence[int] | None,
-        timers: Timers,
-        taken: Sequence[SampledReplay[Any]],
+    def edit(
+        cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
     ) -> Experiment:
-        experiment = trials.prepare([PacketSide(subject._replay) for subject in subjects], timers)
+        experiment = packet.prepare([subject._replay for subject in subjects], timers)
         for a, b in itertools.pairwise(subjects):
             experiment.notes += b.beside(a, ())[1]
-        for index, (subject, packet) in enumerate(zip(subjects, experiment.packets, strict=True)):
-            sampled_time.divide(packet, subject.trace, _by_step(taken[index])[0] if taken else None)
+        for index, subject in enumerate(subjects):
+            experiment.notes += subject.warnings
+            sampled_time.divide(
+                experiment.packets[index], subject.trace, taken[index].paths[0] if taken else None
+            )
         return experiment
-
-
-class _PathSamples(NamedTuple):
-    text: bytes
-    runs: int
-    addresses: Sequence[int]
-    #: For each address, the number of the guest's step that it is or stands in for. None in the harness.
-    steps: Sequence[int | None]
-
-
-def _by_step(taken: SampledReplay[TraceMemory]) -> list[_PathSamples]:
-    return [
-        _PathSamples(path.text, path.runs, path.addresses, path.memory.guest_steps(path.addresses))
-        for path in taken.paths
-    ]

@@ -1,10 +1,11 @@
-"""A recorded chain as a side of an experiment."""
+"""The experiment on two recorded chains."""
 
 from collections.abc import Sequence
 from typing import Self
 
-from tcprof_core.documents.experiment import SIDES, Experiment, ExperimentSide, SideName, Suspect
-from tcprof_core.documents.facts import KernelFacts
+from tcprof_core import progress
+from tcprof_core.documents.experiment import SIDES, Experiment, ExperimentSide, Suspect
+from tcprof_core.documents.measurement import store_bypass_disabled
 from tcprof_core.documents.recording import ALTERNATIVES, OBJECT, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.hazards import suspects
@@ -12,11 +13,13 @@ from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import CALL_LIMIT, Chain
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.roles import Role
-from tcprof_profile.experiment.versions import ProvenCode, Side, Versions, abridged
+from tcprof_profile.experiment import trials
+from tcprof_profile.experiment.versions import ProvenCode, Versions, abridged
 from tcprof_profile.replay import host
 from tcprof_profile.replay.chain import proof
 from tcprof_profile.replay.chain.proof import Proven
 from tcprof_profile.replay.chain.replay import ChainReplay
+from tcprof_profile.replay.timers import Timers
 
 
 class ProvenChain(ProvenCode):
@@ -37,35 +40,33 @@ class ProvenChain(ProvenCode):
         return [returns, f"stop after exactly {CALL_LIMIT} calls when looped"]
 
 
-class ChainSide(Side):
-    tries_ssbd = True
-    replay: ChainReplay
-
-    def __init__(self, replay: ChainReplay) -> None:
-        self.replay, self.original = replay, ProvenChain(replay.proven)
-
-    def edit(self, name: SideName, other: Self) -> tuple[list[Suspect], dict[str, ProvenCode]]:
-        versions = Versions(name, self.original, other.original)
-        return versions.prepare(), versions.versions
-
-    @classmethod
-    def experiment(cls, sides: Sequence[Self], machine: KernelFacts) -> Experiment:
-        a, b = (side.replay for side in sides)
-        one, other = a.recording.shapes[a.shape], b.recording.shapes[b.shape]
-        if (one.bytecode_sha256, len(one.retvals)) != (other.bytecode_sha256, len(other.retvals)):
-            raise BadInput(
-                f"{a.name} and {b.name} did not run the same programs to the same depth",
-                "Record both from one object and one packet.",
-            )
-        return Experiment(
-            shape=a.shape,
-            a=_described(a),
-            b=_described(b),
-            machine=machine,
-            suspects=[],
-            same_instructions=_instructions(a.proven) == _instructions(b.proven),
-            notes=[*a.proven.chain.notes, *b.proven.chain.notes],
+def prepare(a: ChainReplay, b: ChainReplay, timers: Timers) -> Experiment:
+    """Make and prove the edits of both chains, and add every version to the timers."""
+    one, other = a.recording.shapes[a.shape], b.recording.shapes[b.shape]
+    if (one.bytecode_sha256, len(one.retvals)) != (other.bytecode_sha256, len(other.retvals)):
+        raise BadInput(
+            f"{a.name} and {b.name} did not run the same programs to the same depth",
+            "Record both from one object and one packet.",
         )
+    with progress.task("editing out the suspects"):
+        first, second = ProvenChain(a.proven), ProvenChain(b.proven)
+        sides = {a: Versions("a", first, second), b: Versions("b", second, first)}
+        for side in sides.values():
+            side.prepare()
+    experiment = Experiment(
+        shape=a.shape,
+        a=_described(a),
+        b=_described(b),
+        machine=timers.machine(a),
+        suspects=[],
+        same_instructions=_instructions(a.proven) == _instructions(b.proven),
+        notes=[*a.proven.chain.notes, *b.proven.chain.notes],
+    )
+    always_disabled = store_bypass_disabled(experiment.machine)
+    ssbd = not always_disabled and host.can_disable_bypass(a.proven, timers.conditions)
+    for replay, side in sides.items():
+        trials.enrol(experiment, side, replay, timers, ssbd=ssbd)
+    return experiment
 
 
 def _described(replay: ChainReplay) -> ExperimentSide:

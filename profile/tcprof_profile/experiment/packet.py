@@ -1,27 +1,31 @@
-"""A traced packet as a side of an experiment: as it is, without its tail calls, and without their hazards."""
+"""The experiment on traced packets: each as it is, without its tail calls, and without their hazards."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
+from tcprof_core import progress
 from tcprof_core.documents.experiment import (
+    SIDES,
     TAIL_CALLS,
     Experiment,
     ExperimentSide,
     SideName,
     Suspect,
     TracedPacket,
+    all_edits,
 )
-from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import TcprofError
 from tcprof_jit.hazards import editing
 from tcprof_jit.hazards.editing import NoEdit
 from tcprof_jit.relink.portable import Chain
-from tcprof_profile.experiment.versions import ProvenCode, Side, Versions
+from tcprof_profile.experiment import trials
+from tcprof_profile.experiment.versions import ProvenCode, Versions
 from tcprof_profile.replay.packet import tail_calls
 from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.timers import Timers
 
 
 class ProvenPacket(ProvenCode):
@@ -47,77 +51,76 @@ class ProvenPacket(ProvenCode):
         ]
 
 
-class PacketSide(Side):
-    """The most common path of a trace."""
+def prepare(replays: Sequence[PacketReplay], timers: Timers) -> Experiment:
+    """Make and prove the edits of the most common path of one trace or two, and add them to the timers."""
+    with progress.task("editing out the suspects"):
+        originals = [ProvenPacket(replay.runs[0]) for replay in replays]
+        sides = list(map(edits, SIDES, originals, reversed(originals)))
+    experiment = Experiment(
+        shape=OBJECT,
+        a=_described(replays[0]),
+        b=_described(replays[-1]),
+        machine=timers.machine(replays[0]),
+        suspects=[],
+        packets=list(map(_packet, replays)),
+        notes=[note for replay in replays for note in _notes(replay)],
+    )
+    for replay, side in zip(replays, sides, strict=True):
+        trials.enrol(experiment, side, replay, timers, ssbd=False)
+    experiment.trials.setdefault("b", experiment.trials["a"])
+    return experiment
 
-    tries_ssbd = False
-    replay: PacketReplay
-    original: ProvenPacket
 
-    def __init__(self, replay: PacketReplay) -> None:
-        self.replay, self.original = replay, ProvenPacket(replay.runs[0])
+def edits(name: SideName, original: ProvenPacket, other: ProvenPacket) -> Versions:
+    """Make every edit of a packet: that of its tail calls as a whole, and one for each hazard."""
+    side = Versions(name, original, other, times_shared=True)
+    side.prepare()
+    side.versions.pop(all_edits(name), None)
+    side.suspects.insert(0, _without_tail_calls(side, original))
+    return side
 
-    def edit(self, name: SideName, other: Self) -> tuple[list[Suspect], dict[str, ProvenCode]]:
-        """Make every edit of a packet: that of its tail calls as a whole, and one for each hazard."""
-        versions = Versions(name, self.original, other.original, times_shared=True)
-        hazards = versions.prepare()
-        suspects = [self._without_tail_calls(versions), *hazards]
-        tested = {name, *(trial for suspect in suspects for trial in suspect.trials or ())}
-        return suspects, {trial: code for trial, code in versions.versions.items() if trial in tested}
 
-    def _without_tail_calls(self, versions: Versions) -> Suspect:
-        side, native = versions.side, self.original.run
-        suspect = Suspect(side=side, hazard=TAIL_CALLS, instructions=[])
-        try:
-            for removed, rewrite in tail_calls.removals(native):
-                try:
-                    edited, control = map(self.original.edited, rewrite)
-                except TcprofError as error:
-                    suspect.reason = f"the edit failed its proof: {error.message}"
-                    continue
-                names = f"{side}, no {TAIL_CALLS}", f"{side}, {TAIL_CALLS} control"
-                versions.versions.update(zip(names, (edited, control), strict=True))
-                suspect.trials, suspect.reason, suspect.instructions = (side, *names), "", [removed]
-                suspect.edit, suspect.proofs = (
-                    editing.difference(native.chain, rewrite.edited),
-                    edited.proofs(),
-                )
-                break
-        except NoEdit as reason:
-            suspect.reason = str(reason)
-        return suspect
+def _without_tail_calls(side: Versions, original: ProvenPacket) -> Suspect:
+    suspect = Suspect(side=side.side, hazard=TAIL_CALLS, instructions=[])
+    try:
+        for removed, rewrite in tail_calls.removals(original.run):
+            try:
+                edited, control = map(original.edited, rewrite)
+            except TcprofError as error:
+                suspect.reason = f"the edit failed its proof: {error.message}"
+                continue
+            names = f"{side.side}, no {TAIL_CALLS}", f"{side.side}, {TAIL_CALLS} control"
+            side.versions.update(zip(names, (edited, control), strict=True))
+            suspect.trials, suspect.reason, suspect.instructions = (side.side, *names), "", [removed]
+            suspect.edit = editing.difference(original.run.chain, rewrite.edited)
+            suspect.proofs = edited.proofs()
+            break
+    except NoEdit as reason:
+        suspect.reason = str(reason)
+    return suspect
 
-    @classmethod
-    def experiment(cls, sides: Sequence[Self], machine: KernelFacts) -> Experiment:
-        return Experiment(
-            shape=OBJECT,
-            a=sides[0]._described(),
-            b=sides[-1]._described(),
-            machine=machine,
-            suspects=[],
-            packets=[side._packet() for side in sides],
-            notes=[note for side in sides for note in side._notes()],
+
+def _described(replay: PacketReplay) -> ExperimentSide:
+    return ExperimentSide(
+        kernel=replay.name,
+        release=replay.trace.kernel.release,
+        kind=str(replay.runs[0].chain.kind),
+        instructions_per_call=None,
+        taken_branches_per_call=None,
+    )
+
+
+def _packet(replay: PacketReplay) -> TracedPacket:
+    run, program_type = replay.trace.runs[0], replay.trace.program_type
+    return TracedPacket(
+        path=run.path, returned=run.returned, program_type=program_type, instructions=run.instructions
+    )
+
+
+def _notes(replay: PacketReplay) -> Iterator[str]:
+    yield from replay.warnings()
+    if len(replay.shares) > 1:
+        yield (
+            f"{replay.name} has {len(replay.shares)} paths, and this is of the most common, which "
+            f"{replay.shares[0]:.0%} of its packets take."
         )
-
-    def _described(self) -> ExperimentSide:
-        return ExperimentSide(
-            kernel=self.replay.name,
-            release=self.replay.trace.kernel.release,
-            kind=str(self.original.run.chain.kind),
-            instructions_per_call=None,
-            taken_branches_per_call=None,
-        )
-
-    def _packet(self) -> TracedPacket:
-        run, program_type = self.original.run.guest.run, self.replay.trace.program_type
-        return TracedPacket(
-            path=run.path, returned=run.returned, program_type=program_type, instructions=run.instructions
-        )
-
-    def _notes(self) -> Iterator[str]:
-        yield from self.replay.warnings()
-        if len(shares := self.replay.shares) > 1:
-            yield (
-                f"{self.replay.name} has {len(shares)} paths, and this is of the most common, which "
-                f"{shares[0]:.0%} of its packets take."
-            )

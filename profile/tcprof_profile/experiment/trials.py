@@ -1,44 +1,27 @@
 """The experiment: all versions of the code, timed in the same rounds until no verdict is in doubt."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from typing import Any
 
-from tcprof_core import progress
-from tcprof_core.documents.experiment import SIDES, Experiment, Trial
-from tcprof_core.documents.measurement import Round, store_bypass_disabled
+from tcprof_core.documents.experiment import Experiment, Trial
+from tcprof_core.documents.measurement import Round
 from tcprof_profile import rounds
-from tcprof_profile.experiment.versions import Side
-from tcprof_profile.replay import host
+from tcprof_profile.experiment.versions import Versions
+from tcprof_profile.replay.interface import Replay
 from tcprof_profile.replay.timers import LEAST_ROUNDS, Timers, WithSsbd
-
-S = TypeVar("S", bound=Side)
 
 #: The most of the budget for every trial; then for those in doubt, if any; then for the originals alone.
 _ALL_SHARE, _DOUBT_SHARE, _GAP_SHARE = 3 / 8, 9 / 16, 1 / 16
 
 
-def prepare(sides: Sequence[S], timers: Timers) -> Experiment:
-    """Make and prove the edits of one side or two, and add every version to the timers."""
-    machine = timers.machine(sides[0].replay)
-    experiment = sides[0].experiment(sides, machine)
-    with progress.task("editing out the suspects"):
-        edits = [
-            side.edit(name, other) for name, side, other in zip(SIDES, sides, reversed(sides), strict=False)
-        ]
-    with_ssbd = (
-        sides[0].tries_ssbd
-        and not store_bypass_disabled(machine)
-        and host.can_disable_bypass(sides[0].original.run, timers.conditions)
-    )
-    for side, (suspects, versions) in zip(sides, edits, strict=True):
-        experiment.suspects += suspects
-        for name, version in versions.items():
-            experiment.trials[name] = Trial(
-                rounds=timers.add(side.replay, version.run),
-                ssbd_rounds=timers.add(side.replay, version.run, WithSsbd) if with_ssbd else [],
-            )
-    experiment.trials.setdefault("b", experiment.trials["a"])
-    return experiment
+def enrol(experiment: Experiment, side: Versions, replay: Replay[Any], timers: Timers, *, ssbd: bool) -> None:
+    """Add a side's suspects to the experiment, and a trial for each version, which the timers will fill."""
+    experiment.suspects += side.suspects
+    for name, version in side.versions.items():
+        experiment.trials[name] = Trial(
+            rounds=timers.add(replay, version.run),
+            ssbd_rounds=timers.add(replay, version.run, WithSsbd) if ssbd else [],
+        )
 
 
 def conduct(

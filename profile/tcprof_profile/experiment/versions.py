@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-from tcprof_core.documents.experiment import Experiment, SideName, Suspect, all_edits
-from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.experiment import SideName, Suspect, all_edits
 from tcprof_core.errors import TcprofError
 from tcprof_jit.hazards import editing, suspects
 from tcprof_jit.hazards.dataflow import Dataflow
@@ -17,7 +16,7 @@ from tcprof_jit.hazards.hazard import Hazard
 from tcprof_jit.relink.portable import Chain
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.trace import Executed, Trace
-from tcprof_profile.replay.interface import Replay, Run
+from tcprof_profile.replay.interface import Run
 
 _MOST_LISTED = 12
 
@@ -76,12 +75,14 @@ class Versions:
     original: ProvenCode
     other: ProvenCode
     versions: dict[str, ProvenCode] = field(default_factory=dict)
+    suspects: list[Suspect] = field(default_factory=list)
     #: Whether to test a hazard that both sides have alike, which explains no gap but has a cost.
     times_shared: bool = False
 
     def prepare(self) -> list[Suspect]:
+        """List the side's suspects, and make an edit and a control for each."""
         self.versions[self.side] = self.original
-        theirs, listed = self.other.suspects(self.original), []
+        theirs, listed = self.other.suspects(self.original), self.suspects
         for hazard, steps in self.original.suspects(self.other).items():
             shared = _kinds(steps) == _kinds(theirs.get(hazard, []))
             instructions = _typical(self.original, steps)
@@ -122,25 +123,6 @@ class Versions:
                 except NoEdit:
                     continue
         self.versions[all_edits(self.side)] = version
-
-
-class Side(ABC):
-    """A replay as one side of an experiment. `chain.py` and `packet.py` each implement it."""
-
-    #: Whether its trials are also timed with speculative store bypass disabled.
-    tries_ssbd: ClassVar[bool]
-
-    replay: Replay[Any]
-    original: ProvenCode
-
-    @abstractmethod
-    def edit(self, name: SideName, other: Self) -> tuple[list[Suspect], dict[str, ProvenCode]]:
-        """Give its suspects, and the versions of its code that test them, by the name of their trial."""
-
-    @classmethod
-    @abstractmethod
-    def experiment(cls, sides: Sequence[Self], machine: KernelFacts) -> Experiment:
-        """Describe the sides, in an experiment that has no suspects or trials yet."""
 
 
 def _kinds(steps: Sequence[Executed]) -> Counter[int]:

@@ -1,6 +1,7 @@
 """From replays to a measurement, which has a series of rounds for each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tcprof_core import keeping
@@ -38,6 +39,15 @@ class Measuring:
                     replay.extend(series, taken)
         return self.measurement.series
 
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Bring the series up to date as the block ends. Ctrl-C raises `Unfinished` if they are of use."""
+        with rounds.Filling(self.measurement, lambda: (series.rounds for series in self.measurement.series)):
+            try:
+                yield
+            finally:
+                self.catch_up()
+
 
 def measure(
     replays: Sequence[Replay[Any]],
@@ -51,8 +61,7 @@ def measure(
     """
     timers = Timers(conditions)
     measuring = Measuring(replays, timers, as_recorded=answered is None)
-    # After Ctrl-C, Filling asks for the rounds so far, which brings the series up to date.
-    with rounds.Filling(measuring.measurement, lambda: (series.rounds for series in measuring.catch_up())):
+    with measuring.filling():
         rounds.measure(
             list(timers),
             budget_s or DEFAULT_BUDGET_S,
@@ -60,5 +69,4 @@ def measure(
             least=LEAST_ROUNDS,
             answered=(lambda: answered(measuring.catch_up())) if answered else None,
         )
-        measuring.catch_up()
     return measuring.measurement

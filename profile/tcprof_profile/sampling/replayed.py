@@ -13,6 +13,7 @@ from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
 from tcprof_profile.replay import standalone
 from tcprof_profile.replay.interface import M, Replay
+from tcprof_profile.replay.packet.layout import TraceMemory
 from tcprof_profile.sampling import perf_record, sampled
 from tcprof_profile.sampling.perf_record import Sampler, Sampling
 
@@ -29,6 +30,11 @@ class SampledPath(Generic[M]):
     addresses: Sequence[int]
     #: It is closed, but still tells where each instruction was.
     memory: M
+
+    @property
+    def steps(self: "SampledPath[TraceMemory]") -> list[int | None]:
+        """For a packet, the guest's step at each of the addresses."""
+        return self.memory.guest_steps(self.addresses)
 
 
 @dataclass(frozen=True)

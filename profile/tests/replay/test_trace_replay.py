@@ -13,8 +13,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_core.documents.experiment import FunctionWork
 from tcprof_core.documents.measurement import Batch, Round
-from tcprof_profile.experiment import trials
-from tcprof_profile.experiment.packet import PacketSide
+from tcprof_profile.experiment.packet import prepare
 from tcprof_profile.replay import host
 from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
@@ -89,8 +88,7 @@ def test_check_times_traces_of_the_same_work_only(ask, tmp_path):
 
 
 def untimed(traces):
-    sides = [PacketSide(PacketReplay(trace)) for trace in traces]
-    return trials.prepare(sides, Timers(Conditions(host.choose_cpu(None))))
+    return prepare(list(map(PacketReplay, traces)), Timers(Conditions(host.choose_cpu(None))))
 
 
 @pytest.fixture(scope="module")
