@@ -31,7 +31,7 @@ class Impact(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def impact(saving_ns: Estimate, calls_per_packet: float, packets_per_s: float) -> Impact:
-    """A core gives a second of CPU time each second."""
+    """Turn a saving per call into cores, each of which gives a second of CPU time a second."""
     for option, value in ("--calls", calls_per_packet), ("--rate", packets_per_s):
         if not 0 < value < _LARGEST:
             raise BadInput(f"{option} cannot be {value:g}", "Give a number above zero.")

@@ -26,7 +26,7 @@ class PublishedCurve:
 
 
 def curves() -> list[PublishedCurve]:
-    """Oldest kernel first, with retpolines and then without."""
+    """Read the published curves: the oldest kernel first, with retpolines and then without."""
     times: dict[tuple[str, bool], dict[int, float]] = {}
     with _DATA.open(newline="") as stream:
         for row in csv.DictReader(stream):

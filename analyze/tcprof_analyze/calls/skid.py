@@ -18,7 +18,7 @@ class Predecessors:
             self._before.setdefault(address, Counter())[before] = count
 
     def charge(self, address: int, samples: int) -> dict[int, int]:
-        """Whose the samples at an address are. Off the path they stay where they are.
+        """Charge the samples at an address to what ran before it. Off the path they stay where they are.
 
         Where paths join, they are divided by how often each way is taken, and none is lost to rounding.
         """

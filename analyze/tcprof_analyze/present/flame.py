@@ -31,7 +31,7 @@ _BAR = 20
 def present(
     profiles: Sequence[Profile], paths: Sequence[Path], *, merge_links: bool, annotated: bool, by_ipc: bool
 ) -> Presentation:
-    """Of one profile, or of two and their difference. `paths` are the files that were drawn."""
+    """Show one profile, or two and their difference. `paths` are the files that were drawn."""
     return Presentation(
         json=lambda: _document(profiles, paths, merge_links=merge_links, annotated=annotated),
         blocks=lambda: blocks(profiles, merge_links=merge_links, annotated=annotated),

@@ -105,7 +105,7 @@ def by_depth(results: Sequence[Result]) -> Iterator[Table]:
 
 
 def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Iterator[Block]:
-    """What a packet, a call or a run costs, what that figure hides, and how it was obtained."""
+    """Show what a packet, a call or a run costs, what that figure hides, and how it was obtained."""
     if fleet.is_fleet(results, failures):
         yield from map(Text, paths(results))
         yield from fleet.table(results, failures)
@@ -125,7 +125,7 @@ def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Ite
 
 
 def _per_packet(results: Sequence[Result]) -> Iterator[Block]:
-    """A trace tells more of its packet than the time."""
+    """Tabulate each packet's time, and for traces also its instructions, cycles and paths."""
     if not all(result.paths for result in results):
         yield Table(["kernel"], ["calls", "ns"], list(map(per_packet_row, results)), "Per packet")
         return
@@ -225,7 +225,7 @@ def kernel_name(result: Result) -> str:
 
 
 def has_alternatives(results: Sequence[Result]) -> bool:
-    """A stage is a tail call with its program, or what an alternative does in their place."""
+    """Whether any shape does without tail calls, so that the figures are per stage of the chain."""
     return any(result.shape in ALTERNATIVES for result in results)
 
 
@@ -241,7 +241,7 @@ def per_packet_row(result: Result) -> list[str]:
 
 
 def paths(results: Sequence[Result]) -> list[str]:
-    """Say where the packet went: once, or for result kernel if they differ."""
+    """Say where the packet went: once, or for each kernel if they differ."""
     objects = [result for result in results if is_object(result) and len(result.paths) < 2]
     said = [packet_path.describe(result.path, result.returned, result.program_type) for result in objects]
     if len(set(said)) == 1 and not any(len(result.paths) > 1 for result in results):

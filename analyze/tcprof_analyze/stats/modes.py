@@ -27,7 +27,7 @@ class Mode(msgspec.Struct, frozen=True):
 
 
 def find(values: Sequence[float]) -> list[Mode]:
-    """From the lowest. Empty unless there are two or more."""
+    """Find the modes of some rounds, the lowest first. Empty unless there are two or more."""
     groups = _split(sorted(values), _MOST_SPLITS)
     while len(groups) > 1:
         least, index = min((_separation(*pair), n) for n, pair in enumerate(itertools.pairwise(groups)))
@@ -50,7 +50,7 @@ def _split(ordered: Group, times: int) -> list[Group]:
 
 
 def _separation(low: Group, high: Group) -> float:
-    """From 1 on, they are two modes."""
+    """How far apart two groups are. From 1 on, they are two modes."""
     means = statistics.fmean(low), statistics.fmean(high)
     spread = max(float(np.std(low)), float(np.std(high)))
     needed = max(APART * spread, MATERIAL * max(map(abs, means)))

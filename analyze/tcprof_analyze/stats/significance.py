@@ -1,4 +1,4 @@
-"""Whether two sets of rounds differ. Every command that compares two timings asks `difference`.
+"""Whether two sets of rounds differ. Every comparison of two timings rests on `difference`.
 
 The samples of each test and interval are blocks of neighbouring rounds, and each variance is raised to
 what `estimates.margin_of_mean` allows for.
@@ -101,7 +101,7 @@ def _freedom(rounds: Sequence[float]) -> int:
 
 
 def _variance(rounds: Sequence[float]) -> float:
-    """Of their mean."""
+    """The variance of the mean of some rounds."""
     return (estimates.margin_of_mean(rounds) / estimates.t_quantile(_freedom(rounds))) ** 2
 
 

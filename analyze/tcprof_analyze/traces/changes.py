@@ -21,7 +21,7 @@ class CountChange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 class TraceChanges(msgspec.Struct, frozen=True, kw_only=True):
-    """Instructions per packet. Each list holds only what changed, with the largest change first."""
+    """B minus a, in instructions per packet. Each list holds only what changed, the largest first."""
 
     a_kernel: str
     b_kernel: str
@@ -36,7 +36,7 @@ class TraceChanges(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def named_apart(traces: Sequence[Trace], others: Sequence[str] = ()) -> list[Trace]:
-    """Traces of one kernel go by the first of these that tells them apart: `others`, objects, numbers."""
+    """Name traces by the first of these that tells them apart: kernels, `others`, objects, numbers."""
     choices = (
         [trace.name for trace in traces],
         others,
@@ -95,7 +95,7 @@ def _changed(a: Sequence[Counted], b: Sequence[Counted]) -> list[CountChange]:
 
 
 def conditions(a: Trace, b: Trace) -> Iterator[str]:
-    """How two traces were made differently, in ways that change a count by themselves."""
+    """Say how two traces were made differently, in ways that change a count by themselves."""
     if a.kernel.guest_cpu != b.kernel.guest_cpu:
         yield (
             f"{a.name} was traced on the CPU model {a.kernel.guest_cpu} and {b.name} on "
@@ -107,7 +107,7 @@ def conditions(a: Trace, b: Trace) -> Iterator[str]:
 
 
 def other_results(a: Trace, b: Trace) -> str:
-    """How the packets fare differently in the two, if they do."""
+    """Say how the packets fare differently in two traces, if they do."""
     results = [_results(a), _results(b)]
     if results[0] == results[1]:
         return ""
@@ -124,7 +124,7 @@ def _results(trace: Trace) -> str:
 
 
 def doubts(a: Trace, b: Trace) -> Iterator[str]:
-    """All that keeps the difference from being that of one kernel, or one build, to another."""
+    """Name all that keeps the difference from being that of one kernel, or one build, to another."""
     yield from (f"{condition}." for condition in conditions(a, b))
     paths = [sorted((run.path, run.weight) for run in side.runs) for side in (a, b)]
     if results := other_results(a, b):

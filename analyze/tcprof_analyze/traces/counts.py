@@ -54,7 +54,7 @@ class PathCount(msgspec.Struct, frozen=True, kw_only=True):
 
 class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     kernel: str
-    #: Always true, and no doubt on the counts: an emulated kernel runs the same instructions.
+    #: Always true, and harmless to the counts: an emulated kernel runs the same instructions.
     emulated: bool
     release: str
     guest_cpu: str
@@ -182,7 +182,7 @@ class _Tally:
         return "[prologue]", stacks.function_name(self._trace, address), ""
 
     def notes(self) -> Iterator[str]:
-        """Where the run is unlike one in service."""
+        """Say how the traced run is unlike one in production."""
         yield from self.failures
         functions = self._sums["functions"]
         if any(map(_SENDS_EVENT.fullmatch, self._sums["helpers"])) and "irq_work_queue" not in functions:

@@ -11,7 +11,7 @@ EVENT = "instructions"
 
 
 def profile(trace: Trace) -> Profile:
-    """Its weights are exact counts, and it has no samples. With several paths, each has its weight."""
+    """Turn a trace into a profile of exact counts, in which each path counts by its share of the packets."""
     totals: Counter[tuple[str, ...]] = Counter()
     for run in trace.runs:
         for frames, steps in Counter(stacks.of_steps(trace, run)).items():

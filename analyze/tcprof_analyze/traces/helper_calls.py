@@ -52,7 +52,7 @@ class HelperCall:
 
     @property
     def failure(self) -> str:
-        """What it returned, if that says that it failed."""
+        """The value that the helper returned, if that value means failure."""
         if self.returned is None:
             return ""
         # Before Linux 6.4, a map's own code returns an int.
@@ -99,7 +99,7 @@ class _Calls:
 
 
 def of_steps(trace: Trace, run: TracedRun, contexts: Sequence[StepContext]) -> Iterator[HelperCall | None]:
-    """A call takes in the code that the kernel inlined for it, but not a BPF callback that it runs."""
+    """Give each step its helper call. A call includes code inlined for it, but not a BPF callback."""
     decoded, calls = traced.decode(run), _Calls(trace, run)
     # The latest call of each place, by where that starts and by each of its instructions.
     latest: dict[int, HelperCall] = {}

@@ -47,7 +47,7 @@ def _read(path: PathSamples) -> perf_script.Samples[int]:
 def _charged(
     path: PathSamples, read: perf_script.Samples[int], keys: Sequence[K], *, raw: bool
 ) -> Iterator[_Charge]:
-    """`keys` has one for each step. The harness's samples are left out, as its time is."""
+    """Charge samples to a path's steps, each of which has a key. The harness's samples are left out."""
     first = {key: step for step, key in reversed(list(enumerate(keys)))}
     # Before each address stands the step that its samples go to, as a negative number. -1 is the harness.
     owners = [-1 if step is None else -2 - first[keys[step]] for step in path.steps]

@@ -38,7 +38,7 @@ def function_name(trace: Trace, address: int) -> str:
 
 
 def contexts(trace: Trace, run: TracedRun) -> Iterator[StepContext]:
-    """One for each step. Equal ones are the same object."""
+    """Give the context of each step of a run. Equal contexts are the same object."""
     decoded, stack_pointers = traced.decode(run), run.registers[:, RSP].tolist()
     entry = StepContext((), "", run.path[0], run.addresses[0], None, in_kernel=False)
     prologues = traced.prologues(trace)

@@ -126,11 +126,11 @@ def test_an_object_on_the_host(tcprof, root, tmp_path):
     assert "In the kernel: host" in page
     assert f"tcprof {' '.join(asked)}<" in page
 
-    # With no experiment, the headline is a run's time: a step in depth holds the programs' work too.
+    # With no experiment, the headline is a packet's time: a step in depth holds the programs' work too.
     (tmp_path / "explanation-1.json").unlink()
     replayed, inside = tcprof("report", tmp_path, "--json").json["also"]
-    assert "ns a run by replay of host (object)" in replayed
-    assert inside.endswith("ns a run inside host (object).")
+    assert "ns a packet by replay of host (object)" in replayed
+    assert inside.endswith("ns a packet inside host (object).")
 
 
 def test_the_method_claims_no_experiment_that_was_not_run(tmp_path):
