@@ -49,7 +49,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
 
 class Suspect(msgspec.Struct, kw_only=True):
-    """One hazard on one side."""
+    """One hazard on one side, or all the tail calls of a traced packet."""
 
     side: SideName
     hazard: str

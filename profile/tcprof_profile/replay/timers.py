@@ -43,9 +43,8 @@ class Timer(Instrument[Round]):
     def __init__(self, settings: Sequence[int], conditions: Conditions, sweeps: int = 1) -> None:
         self.settings, self.conditions, self.sweeps = settings, conditions, sweeps
         self.awake_cpu = conditions.cpu_id
+        #: The runs that are still being timed, and their rounds so far.
         self.rounds: dict[Run[Any], list[Round]] = {}
-        #: Whether it has left the rounds, because nothing that it bears on is in doubt.
-        self.retired = False
         self._repeats: dict[Hashable, int] = {}
 
     def add(self, run: Run[Any]) -> list[Round]:
@@ -57,7 +56,7 @@ class Timer(Instrument[Round]):
         return list(self.rounds.values())
 
     def wanted(self) -> bool:
-        return not self.retired
+        return bool(self.rounds)
 
     def headline(self, taken: Round) -> float | None:
         return taken.slope()
@@ -185,10 +184,11 @@ class Timers:
         return self._timers.setdefault((kind, group), kind(replay.settings, self.conditions, sweeps)).add(run)
 
     def retire_all_but(self, needed: Sequence[list[Round]]) -> None:
-        """Retire the timers that fill none of these lists. If one came back, it would no longer be paired."""
+        """Stop timing the runs that fill none of these lists. One that came back would not be paired."""
+        wanted = set(map(id, needed))
         for timer in self:
-            if timer.decides and not any(kept is rounds for kept in timer.kept for rounds in needed):
-                timer.retired = True
+            if timer.decides:
+                timer.rounds = {run: kept for run, kept in timer.rounds.items() if id(kept) in wanted}
 
 
 def _durations(report: HarnessReply) -> list[int]:

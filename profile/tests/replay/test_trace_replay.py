@@ -1,11 +1,10 @@
 """The commands that time traces."""
 
-import json
-
 import msgspec
 import pytest
 
-from tcprof import api, main
+from tcprof import api
+from tcprof.engine import explain
 from tcprof.engine.sources import Source
 from tcprof_analyze.present.conclusion import conclusion
 from tcprof_bpf import build
@@ -13,6 +12,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_core.documents.experiment import FunctionWork
 from tcprof_core.documents.measurement import Batch, Round
+from tcprof_profile.experiment import trials
 from tcprof_profile.experiment.packet import prepare
 from tcprof_profile.replay import host
 from tcprof_profile.replay.packet.replay import PacketReplay
@@ -27,20 +27,6 @@ PATH = ["ingress", "filter", "balance", "forward"]
 BALANCER = build.PROGRAMS / "balancer"
 SOURCE = PROGRAMS / "replayed.bpf.c"
 QUICKLY = "--budget", "0.05"
-
-
-@pytest.fixture
-def ask(capsys):
-    def run(*words):
-        status = main.execute(list(map(str, words)))
-        out, err = capsys.readouterr()
-        return (
-            status,
-            json.loads(out) if "--json" in words and out else " ".join(out.split()),
-            " ".join(err.split()),
-        )
-
-    return run
 
 
 def test_replay_gives_ns_per_packet_and_saves_it(ask, tmp_path, monkeypatch):
@@ -65,7 +51,7 @@ def test_replay_gives_ns_per_packet_and_saves_it(ask, tmp_path, monkeypatch):
     [
         (["replay", OLD, "--depths", "1,2"], "--depths does not apply"),
         (["replay", OLD, "--shape", "direct"], "--shape does not apply"),
-        (["replay", OLD, "v5.10"], "a recording cannot boot"),
+        (["replay", OLD, "v5.10"], "cannot stand beside a trace"),
         (["replay", OLD, GUEST], "Add --object FILE"),
         (["explain", OLD, NEW, "--shape", "direct"], "--shape does not apply"),
         (["flame", OLD, "--duration", "1"], "Add --replay"),
@@ -127,7 +113,26 @@ def test_a_cost_takes_an_edit_that_beats_its_control(experiment):
         ("program p", 0),
     ]
     said = conclusion(found)
-    assert said.startswith("debian:trixie is 99.7") and "are in map m (+100 ns). " in said
+    assert said.startswith("debian:trixie is 100") and "are in map m (+100 ns). " in said
+
+
+def test_only_the_edits_in_doubt_are_timed_further():
+    timers = Timers(Conditions(host.choose_cpu(None)))
+    experiment = prepare([PacketReplay(trace) for trace in api.trace([NEW])], timers)
+    doubtful, original = "a, no tail calls", experiment.trials["a"].rounds
+    trials.conduct(timers, [experiment], [original], 0.01, in_doubt=lambda _: [doubtful], is_settled=bool)
+    counts = {name: len(trial.rounds) for name, trial in experiment.trials.items()}
+    assert counts == dict.fromkeys(counts, 8) | dict.fromkeys(["a", "b", doubtful], 9)
+
+
+def test_a_time_is_settled_once_the_smt_sibling_sets_its_interval():
+    def taken(ns, loop_ns):
+        return Round(batches=[Batch(0, 1, 15.0), Batch(1, 1, 15.0 + ns)], control_ns=loop_ns)
+
+    times = [200, 300, 201, 301] * 10
+    assert explain.is_settled([taken(ns, 1.0 if ns < 250 else 1.5) for ns in times])
+    assert not explain.is_settled([taken(ns, 1.0) for ns in times])
+    assert explain.is_settled([taken(200 + ns % 2 / 10, 1.0) for ns in times])
 
 
 def test_explain_takes_one_trace_and_needs_no_perf(ask, tmp_path, monkeypatch):
