@@ -215,7 +215,8 @@ def test_an_edit_of_a_packet_is_timed_until_it_is_shown_or_negligible(ns, noise,
 def test_a_report_gives_one_gap_with_one_sign(per, timed_twice):
     rng = random.Random(6)
     a, b = timed(rng, 335, busy=1), timed(rng, 200, busy=1)
-    again = (timed(rng, 357, busy=1), timed(rng, 220, busy=1)) if timed_twice else (a, b)
+    as_saved = [[(round(ns, 3), loop) for ns, loop in side] for side in (a, b)]
+    again = (timed(rng, 357, busy=1), timed(rng, 220, busy=1)) if timed_twice else as_saved
     report = compose(Results([replay(per, *again), experiment(per, {"a": a, "b": b})]))
     said = " ".join(markdown.render(report).split())
     assert set(re.findall(rf"new is (\S+ ± \S+) ns a {per} faster than old", said)) == {"134.9 ± 0.5"}

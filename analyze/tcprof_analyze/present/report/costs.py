@@ -23,6 +23,9 @@ from tcprof_analyze.present.plots import plotting
 from tcprof_analyze.present.plots.costs import cost_by_depth
 from tcprof_core.documents.measurement import REPLAY, Measurement
 
+#: A series saves its times to this precision, so the same rounds give means that are no further apart.
+_SAVED_NS = 0.001
+
 #: A saved measurement, with its results.
 Run = tuple[Measurement, Sequence[Result]]
 
@@ -48,7 +51,9 @@ def _costs(run: Run, explanations: Sequence[Explanation]) -> Iterator[Block]:
     measured, results = run
     repeated = [result for result in results if explained(result, explanations)]
     if all(
-        math.isclose(ns, result.ns.value) for result in repeated for ns in _times_of(result, explanations)
+        math.isclose(ns, result.ns.value, abs_tol=_SAVED_NS)
+        for result in repeated
+        for ns in _times_of(result, explanations)
     ):
         repeated = []
     if own := [result for result in results if result not in repeated]:
