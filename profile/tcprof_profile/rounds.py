@@ -75,15 +75,17 @@ def measure(
     *,
     least: int = 5,
     answered: Callable[[], bool] | None = None,
+    earlier: int = 0,
 ) -> None:
     """Add rounds until the question is `answered` or the budget ends, but at least `least`.
 
     It is asked only at a few looks, and must allow for being asked more than once, as
     `estimates.CERTAINTY` does. By default, the answer is that every headline is precise.
+    The looks are spaced by all rounds, with the `earlier` ones that another loop took.
     """
     answered = answered or (lambda: all(map(_is_precise, instruments)))
     start = last = time.monotonic()
-    look = estimates.FIRST_LOOK
+    look = max(estimates.FIRST_LOOK, math.ceil(earlier * estimates.LOOK_GROWTH))
     with _awake(instruments), progress.task(title, budget_s) as advance:
         # The first round calibrates and warms up, and is thrown away.
         _round(instruments, 0)
@@ -97,10 +99,10 @@ def measure(
                 continue
             if now + (now - before) > start + budget_s:
                 break
-            if count >= look:
+            if earlier + count >= look:
                 if answered():
                     break
-                look = math.ceil(count * estimates.LOOK_GROWTH)
+                look = math.ceil((earlier + count) * estimates.LOOK_GROWTH)
 
 
 def _is_precise(instrument: Instrument[Any]) -> bool:

@@ -100,6 +100,13 @@ def test_ctrl_c_while_a_round_is_added_leaves_none_of_it():
     assert a.rounds == []
 
 
+@pytest.mark.parametrize(("earlier", "more"), [(0, 32), (20, 12), (32, 13)])
+def test_a_loop_that_goes_on_from_another_keeps_its_looks(earlier, more):
+    one = Noting()
+    rounds.measure([one], 60, "timing", answered=lambda: True, earlier=earlier)
+    assert len(one.rounds) == more
+
+
 @pytest.mark.parametrize(("at", "outcome"), [(1, pytest.raises(CannotMeasure)), (2, nullcontext())])
 def test_a_failure_is_raised_only_if_nothing_can_be_kept(at, outcome):
     one, failures = Noting(error=CannotMeasure("it broke"), at=at), {}

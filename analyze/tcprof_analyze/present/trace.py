@@ -38,7 +38,7 @@ def present(traces: Sequence[Trace], *, full: bool = False) -> Presentation:
 
 def warnings(traces: Sequence[Trace]) -> list[str]:
     return list(
-        dict.fromkeys(warning for a, b in itertools.pairwise(traces) for warning in changes.doubts(a, b))
+        dict.fromkeys(warning for a, b in itertools.pairwise(traces) for warning in changes.warnings(a, b))
     )
 
 

@@ -123,7 +123,7 @@ def _results(trace: Trace) -> str:
     return ", ".join(f"{value} for {count} packets" for value, count in sorted(packets.items()))
 
 
-def doubts(a: Trace, b: Trace) -> Iterator[str]:
+def warnings(a: Trace, b: Trace) -> Iterator[str]:
     """Name all that keeps the difference from being that of one kernel, or one build, to another."""
     yield from (f"{condition}." for condition in conditions(a, b))
     paths = [sorted((run.path, run.weight) for run in side.runs) for side in (a, b)]

@@ -243,7 +243,7 @@ class PacketSubject(Subject):
         return traced.image(self.trace)
 
     def beside(self, baseline: Self, shapes: Sequence[str]) -> tuple[list[str], list[str]]:
-        return [OBJECT], list(changes.doubts(baseline.trace, self.trace))
+        return [OBJECT], list(changes.warnings(baseline.trace, self.trace))
 
     def require_same_work(self, baseline: Self) -> None:
         if results := changes.other_results(baseline.trace, self.trace):

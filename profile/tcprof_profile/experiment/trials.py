@@ -49,12 +49,13 @@ def conduct(
     def times_hold() -> bool:
         return all(map(is_settled, originals))
 
-    timed = list(timers)
-    rounds.measure(timed, _ALL_SHARE * budget_s, "replaying", least=LEAST_ROUNDS, answered=verdicts_hold)
+    def go_on(title: str, share: float, answered: Callable[[], bool], least: int = 1) -> None:
+        earlier = len(originals[0])
+        rounds.measure(list(timers), share * budget_s, title, least=least, answered=answered, earlier=earlier)
+
+    go_on("replaying", _ALL_SHARE, verdicts_hold, LEAST_ROUNDS)
     if not verdicts_hold():
-        rounds.measure(
-            timed, _DOUBT_SHARE * budget_s, "timing what is in doubt", least=1, answered=verdicts_hold
-        )
+        go_on("timing what is in doubt", _DOUBT_SHARE, verdicts_hold)
     if not times_hold():
         timers.retire_all_but(originals)
-        rounds.measure(timed, _GAP_SHARE * budget_s, "timing the gap", least=1, answered=times_hold)
+        go_on("timing the gap", _GAP_SHARE, times_hold)
