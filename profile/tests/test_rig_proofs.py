@@ -14,11 +14,11 @@ from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.host import Host
 from tcprof_profile.rig import denylist, egress, xdp
 from tcprof_profile.rig.filters import FilterCase
-from tcprof_profile.rig.script import Script, Traffic
+from tcprof_profile.rig.script import Script, TrafficSettings
 
 pytestmark = pytest.mark.usefixtures("root")
 
-TRAFFIC = Traffic(rounds=2, duration_s=0.01)
+TRAFFIC = TrafficSettings(rounds=2, duration_s=0.01)
 
 
 @pytest.mark.parametrize("name", ["iptables", "ipset", "tc-lpm", "tc-hash", "cgroup"])

@@ -11,7 +11,7 @@ from typing import Literal
 from tcprof_bpf.chain import MAX_DEPTH
 from tcprof_bpf.objects import obstacles
 from tcprof_bpf.objects.obstacles import NoDepths, Unrunnable, Unsteady
-from tcprof_bpf.objects.relays import PathFinder, Run, Runs
+from tcprof_bpf.objects.relays import PathFinder, RelayedRun, Runs
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import Slot
@@ -193,7 +193,7 @@ class _DepthSearch(PathFinder):
             retvals[depth] = run.returned
         return retvals
 
-    def _explain_stray_run(self, depth: int, group: Sequence[Slot], run: Run | None) -> NoDepths:
+    def _explain_stray_run(self, depth: int, group: Sequence[Slot], run: RelayedRun | None) -> NoDepths:
         path, passed = self.path, run.slots if run else ()
         extra = [slot for slot in passed if slot not in group or passed.count(slot) > 1]
         if depth < len(path) and extra and self.need != "path":

@@ -22,7 +22,7 @@ _TIMEOUT_S = 600
 
 
 @dataclass(frozen=True)
-class Run:
+class RelayedRun:
     """The outcome of one test run, or of the repeats of one."""
 
     returned: int
@@ -34,7 +34,7 @@ class Run:
 
 
 #: None stands for a packet that the kernel would not test-run.
-Runs = list[Run | None]
+Runs = list[RelayedRun | None]
 
 
 class PathFinder:
@@ -74,7 +74,7 @@ class PathFinder:
         runs = self.runs_in(replies)
         return runs[:count], runs[count:]
 
-    def expected(self, runs: dict[int, Run]) -> list[int]:
+    def expected(self, runs: dict[int, RelayedRun]) -> list[int]:
         """Pick the packets that return what the user expects. Raise BadInput if none does."""
         fitting = [index for index, run in runs.items() if self.traffic.expect in (None, run.returned)]
         if not fitting:
@@ -121,6 +121,6 @@ class PathFinder:
             raise obstacles.untraceable(workload, failures[0].errno)
         return [None if trace.errno else self._parse(trace) for trace in traces]
 
-    def _parse(self, trace: TraceReply) -> Run:
+    def _parse(self, trace: TraceReply) -> RelayedRun:
         slots = tuple(self._slots[number] for (number,) in struct.iter_unpack("<I", trace.relays))
-        return Run(trace.retval, slots, trace.count, bool(trace.rewritten))
+        return RelayedRun(trace.retval, slots, trace.count, bool(trace.rewritten))

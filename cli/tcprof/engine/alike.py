@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tcprof.engine import baselines, open, run
 from tcprof.engine.sides import Side
-from tcprof.engine.subjects import Subject, Timing
+from tcprof.engine.subjects import ReplaySettings, Subject
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
 from tcprof_bpf import chain
@@ -39,7 +39,7 @@ class Timed:
 
 
 @dataclass(frozen=True)
-class Timer:
+class PairTimer:
     """Times pairs of sides in these shapes. It raises BrokenKernel if a side fails a check."""
 
     shapes: Sequence[str]
@@ -106,7 +106,9 @@ class Timer:
             return series[: len(shapes)], series[len(shapes) :]
 
         answered, conditions = self.answered, Conditions(choose_cpu(self.settings.cpu_id))
-        timing = Timing(conditions=conditions, shapes=shapes, depths=depths, budget_s=self.settings.budget_s)
+        timing = ReplaySettings(
+            conditions=conditions, shapes=shapes, depths=depths, budget_s=self.settings.budget_s
+        )
         with all_or_nothing():
             measurement = subjects[0].time(
                 subjects, timing, (lambda series: answered(*halves(series))) if answered else None

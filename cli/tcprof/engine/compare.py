@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from tcprof import inputs
 from tcprof.engine import open, resolve, run, sides
-from tcprof.engine.alike import Timed, Timer
+from tcprof.engine.alike import PairTimer, Timed
 from tcprof.engine.gate import timing_options
 from tcprof.engine.sides import Side
 from tcprof.engine.sources import Source, sources_of
@@ -79,7 +79,7 @@ def compare(
 
 def _timed(both: Sequence[Side], shapes: Sequence[str], settings: run.RunSettings) -> VerifiedComparisons:
     try:
-        timed = Timer(shapes, settings).time(*both)
+        timed = PairTimer(shapes, settings).time(*both)
     except BrokenKernel:
         return accounts.joined(None, _accounts(both))
     return _with_counts(accounts.joined(timed.compare(), _accounts(both, timed)), timed.subjects)
@@ -120,7 +120,7 @@ def _as_saved(
     settings: run.RunSettings,
 ) -> VerifiedComparisons:
     """Compare two saved results, or the kernels of one. Each is given with the argument that named it."""
-    depths = Timer(shapes, settings).depths
+    depths = PairTimer(shapes, settings).depths
     first, second = (
         narrowed(result, shapes, depths) if isinstance(result, Measurement) else result
         for _, result in (a, b)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tcprof.engine import open, resolve, run
 from tcprof.engine.sources import sources_of
-from tcprof.engine.subjects import Timing
+from tcprof.engine.subjects import ReplaySettings
 from tcprof_analyze.explanation import findings
 from tcprof_analyze.stats.timings import Timings
 from tcprof_bpf.workload import Workload
@@ -67,7 +67,7 @@ def explain(
         except CannotMeasure as error:
             notes.append(f"functions have no times, as {error.message}. {error.remedy}".rstrip())
     experiment = first.edit(
-        subjects, Timing(conditions=conditions, shapes=shapes, depths=depths), timers, taken
+        subjects, ReplaySettings(conditions=conditions, shapes=shapes, depths=depths), timers, taken
     )
     experiment.notes += notes
     if experiment.trials:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tcprof.engine import open, run
-from tcprof.engine.alike import Timed, Timer
+from tcprof.engine.alike import PairTimer, Timed
 from tcprof.engine.sides import Side
 from tcprof.engine.subjects import ChainSubject
 from tcprof_analyze.regressions import barriers, code_gates, gates
@@ -84,8 +84,8 @@ class Gate:
         return all(gates.is_settled(one, self.limit, either_way=self.either_way) for one in comparisons)
 
     @property
-    def _timer(self) -> Timer:
-        return Timer(self.shapes, self.settings, self._answered)
+    def _timer(self) -> PairTimer:
+        return PairTimer(self.shapes, self.settings, self._answered)
 
     def _time(self, a: Side, b: Side) -> Timed:
         """Time both sides on one physical CPU, by replay if need be."""

@@ -13,7 +13,7 @@ from tcprof import __version__
 from tcprof.engine import explain, flame, open, resolve, run
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof.engine.sources import sources_of
-from tcprof.engine.subjects import Subject, Timing
+from tcprof.engine.subjects import ReplaySettings, Subject
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core import files, keeping, saved, tools
@@ -218,7 +218,7 @@ def _time(
     """Time the replays and every experiment in one loop, so that each subject has one figure in all files."""
     shape = job.manifest.shape
     try:
-        timing = Timing(conditions=Conditions(choose_cpu(None)), shapes=[shape])
+        timing = ReplaySettings(conditions=Conditions(choose_cpu(None)), shapes=[shape])
         timers = Timers(timing.conditions)
         measuring = Measuring([subject.replay(shape) for subject in replayable], timers, as_recorded=True)
         for subject, series in zip(replayable, measuring.measurement.series, strict=True):
@@ -245,7 +245,7 @@ def _time(
 def _experiments(
     job: _Investigator,
     subjects: Sequence[Subject],
-    timing: Timing,
+    timing: ReplaySettings,
     timers: Timers,
     taken: dict[Subject, SampledReplay[Any]],
 ) -> Iterator[tuple[str, Experiment]]:

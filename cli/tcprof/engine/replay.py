@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tcprof.engine import open, resolve, run
 from tcprof.engine.sources import sources_of
-from tcprof.engine.subjects import Timing
+from tcprof.engine.subjects import ReplaySettings
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import Recording
@@ -42,5 +42,5 @@ def replay(
     for source in listed:
         source.may_be_broken = not verify
     subjects = open.subjects(listed, "time", shapes=shapes, depths=depths)
-    timing = Timing(conditions=conditions, shapes=shapes, depths=depths, budget_s=budget_s)
+    timing = ReplaySettings(conditions=conditions, shapes=shapes, depths=depths, budget_s=budget_s)
     return subjects[0].time(subjects, timing, answered)

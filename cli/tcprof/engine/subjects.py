@@ -36,7 +36,7 @@ from tcprof_profile.sampling.replayed import SampledReplay
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timing:
+class ReplaySettings:
     """How subjects are to be timed on this CPU."""
 
     conditions: Conditions
@@ -110,7 +110,7 @@ class Subject(ABC):
         return list(self.verification.warnings)
 
     @classmethod
-    def time(cls, subjects: Sequence[Self], timing: Timing, answered: Answered = None) -> Measurement:
+    def time(cls, subjects: Sequence[Self], timing: ReplaySettings, answered: Answered = None) -> Measurement:
         """Replay the subjects on this CPU, all in the same rounds."""
         replays, notes = [], []
         for subject in subjects:
@@ -127,7 +127,11 @@ class Subject(ABC):
     @classmethod
     @abstractmethod
     def edit(
-        cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
+        cls,
+        subjects: Sequence[Self],
+        timing: ReplaySettings,
+        timers: Timers,
+        taken: Sequence[SampledReplay[Any]],
     ) -> Experiment:
         """Prove an edit and a control for each suspect, and add them to the timers, which fill the result.
 
@@ -211,7 +215,11 @@ class ChainSubject(Subject):
 
     @classmethod
     def edit(
-        cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
+        cls,
+        subjects: Sequence[Self],
+        timing: ReplaySettings,
+        timers: Timers,
+        taken: Sequence[SampledReplay[Any]],
     ) -> Experiment:
         """The user's code gives its suspects and no timings if it cannot be replayed."""
         a, b = subjects
@@ -272,7 +280,11 @@ class PacketSubject(Subject):
 
     @classmethod
     def edit(
-        cls, subjects: Sequence[Self], timing: Timing, timers: Timers, taken: Sequence[SampledReplay[Any]]
+        cls,
+        subjects: Sequence[Self],
+        timing: ReplaySettings,
+        timers: Timers,
+        taken: Sequence[SampledReplay[Any]],
     ) -> Experiment:
         experiment = packet.prepare([subject._replay for subject in subjects], timers)
         for a, b in itertools.pairwise(subjects):

@@ -24,7 +24,7 @@ from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile import rounds
 from tcprof_profile.rig import filters, pacing, script
 from tcprof_profile.rig.filters import FilterCase
-from tcprof_profile.rig.script import Rig, Script, Traffic
+from tcprof_profile.rig.script import Rig, Script, TrafficSettings
 from tcprof_profile.rounds import Instrument, Turn
 from tcprof_profile.sampling.perf_record import Capture, Sampler
 
@@ -38,7 +38,7 @@ _SAMPLING_WINDOWS = 4
 class EgressPlan:
     #: The cases to time, with the smaller lists first.
     cases: Sequence[FilterCase]
-    traffic: Traffic
+    traffic: TrafficSettings
     #: The server's address, which no list covers.
     allowed: str
     #: Bits per second at which CPU use is measured.

@@ -15,7 +15,7 @@ from tcprof_profile.rig import cidr_file, denylist, script
 from tcprof_profile.rig import egress as rig
 from tcprof_profile.rig.denylist import Denylist
 from tcprof_profile.rig.filters import FilterCase
-from tcprof_profile.rig.script import Traffic
+from tcprof_profile.rig.script import TrafficSettings
 from tcprof_profile.sampling import perf_record
 from tcprof_profile.sampling.sampled import Sampled, blank
 
@@ -85,7 +85,7 @@ def _lists(settings: EgressSettings) -> tuple[list[Denylist], list[str]]:
 def plan(settings: EgressSettings) -> tuple[rig.EgressPlan, list[str]]:
     """Return the plan, and notes on the list. Raise BadInput if the settings make no sense."""
     _check(settings)
-    sending = Traffic(
+    sending = TrafficSettings(
         rounds=settings.rounds, duration_s=settings.duration_s, length=settings.length, cpu_id=settings.cpu_id
     )
     lists, notes = _lists(settings)

@@ -5,7 +5,7 @@ from typing import Any
 from tcprof_core.documents.traffic import Flow, RigRun
 from tcprof_kernels.host import Host
 from tcprof_profile.rig import script
-from tcprof_profile.rig.script import Rig, Script, Traffic
+from tcprof_profile.rig.script import Rig, Script, TrafficSettings
 
 #: This rate is so low that sending takes about 1% of a CPU.
 _PACKETS_PER_S = 500
@@ -25,7 +25,7 @@ def spins(rig: Rig[Any]) -> bool:
 def spins_on_host() -> bool:
     with Host().start(script.needs({}, mib=0)) as machine:
         run = RigRun(kernel="host", machine=machine.facts)
-        return spins(Rig(machine, run, Traffic(rounds=2, duration_s=_WINDOW_S)))
+        return spins(Rig(machine, run, TrafficSettings(rounds=2, duration_s=_WINDOW_S)))
 
 
 def never_slept(flow: Flow) -> bool:

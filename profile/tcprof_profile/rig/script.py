@@ -49,7 +49,7 @@ _TIMEOUT_S = 120
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traffic:
+class TrafficSettings:
     """How traffic is sent and timed."""
 
     rounds: int
@@ -122,7 +122,12 @@ class Rig(Generic[R]):
     """
 
     def __init__(
-        self, machine: Machine, run: R, traffic: Traffic, server: str = SERVER, others: Sequence[str] = ()
+        self,
+        machine: Machine,
+        run: R,
+        traffic: TrafficSettings,
+        server: str = SERVER,
+        others: Sequence[str] = (),
     ) -> None:
         self.machine, self.run, self.traffic, self.server = machine, run, traffic, server
         #: Each run of iperf3 takes a new port, since the sockets of the run before may linger.

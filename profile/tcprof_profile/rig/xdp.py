@@ -21,7 +21,7 @@ from tcprof_kernels.machine import Machine, Needs
 from tcprof_profile import rounds
 from tcprof_profile.in_kernel import timing
 from tcprof_profile.rig import script
-from tcprof_profile.rig.script import Rig, Script, Traffic
+from tcprof_profile.rig.script import Rig, Script, TrafficSettings
 from tcprof_profile.rounds import Instrument, Turn
 
 #: The methods that need traffic.
@@ -52,7 +52,7 @@ class _Counters(NamedTuple):
 class XdpPlan:
     rules: rulesets.Rules
     keys: str
-    traffic: Traffic
+    traffic: TrafficSettings
     protocol: str
     threshold_ns: int
 

@@ -10,7 +10,7 @@ from tcprof_core.errors import BadInput
 from tcprof_kernels.machine import Kernel, Machine
 from tcprof_profile.rig import script
 from tcprof_profile.rig import xdp as rig
-from tcprof_profile.rig.script import Traffic
+from tcprof_profile.rig.script import TrafficSettings
 
 PROTOCOLS = ("tcp", "udp")
 
@@ -46,7 +46,7 @@ def plan(settings: XdpSettings) -> rig.XdpPlan:
     return rig.XdpPlan(
         rules=rulesets.generate(settings.rulesets, settings.rules, settings.seed),
         keys=settings.keys,
-        traffic=Traffic(
+        traffic=TrafficSettings(
             rounds=settings.rounds,
             duration_s=settings.duration_s,
             length=settings.length,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tcprof_bpf.chain import MAX_DEPTH
 from tcprof_bpf.objects import obstacles
-from tcprof_bpf.objects.relays import PathFinder, Run, Runs
+from tcprof_bpf.objects.relays import PathFinder, RelayedRun, Runs
 from tcprof_core import packet_path
 from tcprof_core.documents.trace import RUN_LIMIT
 
@@ -50,7 +50,7 @@ def group_packets(finder: PathFinder) -> tuple[list[PacketGroup], list[str]]:
     return [PacketGroup(group[0], *packets[group[0]], len(group)) for group in groups], notes
 
 
-def finished(finder: PathFinder, run: Run | None) -> Run:
+def finished(finder: PathFinder, run: RelayedRun | None) -> RelayedRun:
     """Return a run that was made without relays. Raise BadInput if it needed a program that is not loaded."""
     workload = finder.workload
     if run and not run.passes:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from tcprof_bpf.objects.debug_data import origins, places
-from tcprof_bpf.objects.relays import PathFinder, Run
+from tcprof_bpf.objects.relays import PathFinder, RelayedRun
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import MapAddressReply, Reply, of_kind
@@ -144,7 +144,7 @@ class _Stepping:
         return [_run(entry, *parts) for parts in zip(groups, stepped, results, strict=True)], replies
 
 
-def _run(entry: str, group: PacketGroup, stepped: Stepped, result: Run) -> TracedRun:
+def _run(entry: str, group: PacketGroup, stepped: Stepped, result: RelayedRun) -> TracedRun:
     return TracedRun(
         packet=Hex(group.packet),
         number=group.number,

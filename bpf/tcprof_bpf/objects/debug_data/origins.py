@@ -13,7 +13,7 @@ from tcprof_bpf.bytecode.code import programs as programs_of
 from tcprof_bpf.bytecode.elf import Elf
 from tcprof_bpf.bytecode.instructions import Instruction
 from tcprof_bpf.objects.debug_data import inlined
-from tcprof_bpf.objects.debug_data.sources import Source
+from tcprof_bpf.objects.debug_data.sources import SourceFile
 from tcprof_bpf.workload import Object, Workload
 from tcprof_core.documents.recording import Origin, SourceFrame, SourceLine
 
@@ -92,7 +92,7 @@ class Origins:
         return self._line(chain, min(depths, key=lambda depth: self._sharing[chain[depth]]))
 
     def _btf_line(self, function: DeclaredFunction, offset: int) -> SourceLine | None:
-        source = Source(
+        source = SourceFile(
             functions=[(function.start, function.name)], lines=self._lines.get(function.section, [])
         )
         return source.line_at(function.start + offset)

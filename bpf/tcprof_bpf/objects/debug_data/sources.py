@@ -23,7 +23,7 @@ class ProgArray(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Source:
+class SourceFile:
     """What BTF says of a loaded program. Offsets count translated instructions. Arrays need no BTF."""
 
     #: The program's prog arrays, by map id.
@@ -52,17 +52,17 @@ class Source:
         return None
 
 
-def parse(replies: Iterable[Reply]) -> dict[str, Source]:
+def parse(replies: Iterable[Reply]) -> dict[str, SourceFile]:
     """Read the sources, by program. Someone else's array is called "name#id", as in a recording's slots."""
-    sources: dict[str, Source] = {}
+    sources: dict[str, SourceFile] = {}
     names: dict[int, str] = {}
-    current = Source()
+    current = SourceFile()
     for reply in replies:
         match reply:
             case ArrayNameReply():
                 names[reply.id] = reply.name
             case SourceReply():
-                current = sources[reply.name] = Source()
+                current = sources[reply.name] = SourceFile()
             case SourceArrayReply():
                 name = names.get(reply.id, f"{reply.name}#{reply.id}")
                 current.arrays[reply.id] = ProgArray(name, reply.size)
