@@ -8,7 +8,7 @@ import msgspec
 
 from tcprof_bpf.bytecode import instructions
 from tcprof_bpf.bytecode.arguments import TailCall, tail_calls
-from tcprof_bpf.objects.debug_data.sources import Source
+from tcprof_bpf.objects.debug_data.sources import SourceFile
 from tcprof_bpf.objects.debug_data.sources import parse as parse_sources
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
@@ -120,7 +120,7 @@ class Audit(Document, kw_only=True):
         return _order(self.programs[:1], sites, self.slots)
 
 
-def loaded_sources(machine: Machine, image: Image) -> dict[str, Source]:
+def loaded_sources(machine: Machine, image: Image) -> dict[str, SourceFile]:
     """Read the source lines of programs that are already loaded on the machine."""
     script = [requests.DumpSourceOf(program.id or 0, name) for name, program in image.programs.items()]
     return parse_sources(runner.execute(machine, script, timeout=_TIMEOUT_S))
@@ -129,7 +129,7 @@ def loaded_sources(machine: Machine, image: Image) -> dict[str, Source]:
 def audit(
     subject: str,
     image: Image,
-    sources: Mapping[str, Source],
+    sources: Mapping[str, SourceFile],
     *,
     has_direct_calls: bool,
     wanted: Sequence[Slot] = (),
@@ -158,7 +158,7 @@ def audit(
 def _sites(
     image: Image,
     name: str,
-    source: Source,
+    source: SourceFile,
     filled: Mapping[tuple[str, int], str],
     kernel: reasons.KernelTraits,
 ) -> Iterator[AuditedSite]:
@@ -202,7 +202,7 @@ def _shape(listing: Listing, site: Site) -> str:
 
 def _targets(
     call: TailCall,
-    source: Source,
+    source: SourceFile,
     filled: Mapping[tuple[str, int], str],
     jumps_to: str | None,
     *,

@@ -25,7 +25,7 @@ from tcprof_kernels.machine import Kernel, Machine
 _SHAPES = ("direct", "indirect", "subprog")
 _TIMEOUT_S = 600
 
-_Read = tuple[Image, dict[str, sources.Source]]
+_Read = tuple[Image, dict[str, sources.SourceFile]]
 
 
 def run(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tcprof_bpf.bytecode.arguments import TailCall
-from tcprof_bpf.objects.debug_data.sources import Source
+from tcprof_bpf.objects.debug_data.sources import SourceFile
 
 _OWN_SITES = (
     "Give each its own site with bpf_tail_call_static(), which the compiler cannot merge. "
@@ -43,7 +43,7 @@ class KernelTraits:
     hardened: bool
 
 
-def find(call: TailCall, source: Source, kernel: KernelTraits, *, blinded: bool) -> list[IndirectReason]:
+def find(call: TailCall, source: SourceFile, kernel: KernelTraits, *, blinded: bool) -> list[IndirectReason]:
     """Return one or more reasons why a site is indirect. Each is enough alone, so all must be dealt with."""
     hardened = blinded or kernel.hardened
     causes = list(_in_the_program(call, source, hardened=hardened))
@@ -61,7 +61,7 @@ def find(call: TailCall, source: Source, kernel: KernelTraits, *, blinded: bool)
     ]
 
 
-def _in_the_program(call: TailCall, source: Source, *, hardened: bool) -> Iterator[tuple[str, str]]:
+def _in_the_program(call: TailCall, source: SourceFile, *, hardened: bool) -> Iterator[tuple[str, str]]:
     arrays = [source.arrays[map_id] for map_id in call.maps if map_id in source.arrays]
     if not arrays and len(source.arrays) == 1:  # Blinding hides a map's address too.
         arrays = list(source.arrays.values())
