@@ -146,10 +146,13 @@ class Guest(Kernel):
         return self.source.image()
 
     def for_stepping(self, words: Sequence[str]) -> "Guest":
-        """Copy this guest to run emulated, with a gdb stub, and with these boot words before the user's."""
+        """Copy this guest to run emulated, with a gdb stub and a clock that counts instructions.
+
+        `words` go on the kernel's command line, before the user's.
+        """
         guest = copy.copy(self)
         guest._has_stub, model = True, self.processor.model
-        guest.processor = qemu.choose_processor(None if model == "host" else model, "tcg")
+        guest.processor = qemu.Processor("tcg", qemu.EMULATED_CPU if model == "host" else model, True)
         guest.settings = dataclasses.replace(self.settings, words=(*words, *self.settings.words))
         return guest
 

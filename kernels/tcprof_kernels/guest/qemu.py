@@ -37,6 +37,8 @@ class Processor:
     #: "kvm" or "tcg".
     accelerator: str
     model: str
+    #: Whether the guest's clock advances one nanosecond for each instruction that it runs.
+    counts_instructions: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ def command(
     return [
         *(PROGRAM, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         *("-accel", processor.accelerator, "-cpu", processor.model, "-smp", str(cpus)),
+        # An idle guest sleeps in real time. With sleep=off, it would spin from one timer to the next.
+        *(("-icount", "shift=0,sleep=on") if processor.counts_instructions else ()),
         *("-m", f"{memory_mib}M", "-object", memory, "-machine", "pc,memory-backend=ram"),
         *("-serial", f"file:{paths.console}"),
         *("-chardev", "stdio,id=agent,signal=off", "-serial", "chardev:agent"),

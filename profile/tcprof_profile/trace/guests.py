@@ -23,8 +23,10 @@ _MODELS = (
     ("GenuineIntel", "clflushopt", "Skylake-Client-noTSX-IBRS"),
 )
 #: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
-#: run other code to read the time.
-_STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=3000000", "clocksource=tsc")
+#: run other code to read the time. At 1 GHz, a tick and a nanosecond are both one instruction.
+_STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=1000000", "clocksource=tsc")
+#: Some of the kernel's copies branch on the addresses of their buffers, which may lie on its stack.
+_STEADY_STACK = "randomize_kstack_offset=off"
 #: A replay maps the kernel's addresses into a process, which has 47 bits for them.
 _FOUR_LEVELS = "no5lvl"
 _IMAGES = ("/boot/vmlinuz-{}", "/lib/modules/{}/vmlinuz")
@@ -51,7 +53,7 @@ def guest_for(kernel: Kernel, cpu: str) -> Guest:
     if isinstance(kernel, Host):
         kernel = _like_host(cpu)
     if isinstance(kernel, Guest):
-        return kernel.for_stepping([*_STEADY_CLOCK, _FOUR_LEVELS])
+        return kernel.for_stepping([*_STEADY_CLOCK, _STEADY_STACK, _FOUR_LEVELS])
     raise BadInput(
         f"{kernel.label} cannot be traced where it runs, because a trace needs an emulated guest",
         "Copy its /boot/vmlinuz-$(uname -r) here, and name that file.",
