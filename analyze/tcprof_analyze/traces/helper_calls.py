@@ -10,7 +10,7 @@ from tcprof_core import packet_path
 from tcprof_core.documents.trace import REGISTERS, Trace, TracedRun
 from tcprof_jit.image import traced
 
-_TAIL_CALL = "bpf_tail_call"
+TAIL_CALL = "bpf_tail_call"
 #: The helpers that take a map, by the register that holds it. Without BTF, they go by the kernel's names.
 _MAP_IN = {
     "rdi": re.compile(
@@ -23,7 +23,7 @@ _MAP_IN = {
     ),
 }
 #: These take a record that was reserved in a ring buffer.
-_ENDS_RECORD = re.compile(r"bpf_ringbuf_(submit|discard)(_dynptr)?")
+ENDS_RECORD = re.compile(r"bpf_ringbuf_(submit|discard)(_dynptr)?")
 UNKNOWN_MAP = "[unknown map]"
 #: The helpers that can fail, by how they say so. A map lookup that misses has done its work.
 _GIVES_ERRNO = re.compile(
@@ -47,8 +47,19 @@ class HelperCall:
     helper: str
     #: Empty if it takes none. A map that was found in the map `outer` is "outer[]".
     map: str
-    #: Set once it has returned.
+    #: The step at which it is made.
+    start: int = 0
+    #: Both are set once it has returned. `end` is the first step after it.
     returned: int | None = None
+    end: int | None = None
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.helper.endswith(("lookup_elem", "lookup_percpu_elem"))
+
+    @property
+    def missed(self) -> bool:
+        return self.is_lookup and self.returned == 0
 
     @property
     def failure(self) -> str:
@@ -82,17 +93,17 @@ class _Calls:
     def begin(self, step: int, helper: str, end: int) -> HelperCall:
         register = next((name for name, helpers in _MAP_IN.items() if helpers.fullmatch(helper)), None)
         name = self._maps.get(self._value(step, register), UNKNOWN_MAP) if register else ""
-        if _ENDS_RECORD.fullmatch(helper):
+        if ENDS_RECORD.fullmatch(helper):
             name = self._records.get(self._value(step, "rdi"), UNKNOWN_MAP)
         elif helper == "bpf_ringbuf_reserve_dynptr":
             self._records[self._value(step, "rcx")] = name
-        self._awaited[end] = HelperCall(helper, name)
+        self._awaited[end] = HelperCall(helper, name, step)
         return self._awaited[end]
 
     def arrive(self, step: int, address: int) -> None:
         if call := self._awaited.pop(address, None):
-            call.returned = self._value(step, "rax")
-            if call.map and call.helper.endswith("lookup_elem"):
+            call.returned, call.end = self._value(step, "rax"), step
+            if call.map and call.is_lookup:
                 self._maps.setdefault(call.returned, f"{call.map}[]")
             elif call.helper == "bpf_ringbuf_reserve":
                 self._records[call.returned] = call.map
@@ -109,7 +120,7 @@ def of_steps(trace: Trace, run: TracedRun, contexts: Sequence[StepContext]) -> I
             continue
         calls.arrive(step, address)
         place, instruction = context.place, decoded[address]
-        if place and place.helper and place.helper != _TAIL_CALL:
+        if place and place.helper and place.helper != TAIL_CALL:
             if address == place.address or place.address not in latest:
                 latest[place.address] = calls.begin(step, place.helper, place.address + place.size)
             latest[address] = latest[place.address]

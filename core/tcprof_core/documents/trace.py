@@ -10,6 +10,7 @@ import msgspec
 
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.object_facts import ObjectFacts
 from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
 from tcprof_core.documents.verification import Observation
 from tcprof_core.saved import Address, Document, Hex
@@ -136,6 +137,10 @@ class Trace(Document, kw_only=True, dict=True):
     provenance: dict[str, str] = {}
     #: The checks of `verify`, made in the boot that traced it. Older traces have none.
     verification: list[Observation] = []
+    #: The scenario of the setup file that it is of, if that has any.
+    scenario: str = ""
+    #: What the objects declare, so that they need not be at hand. Older traces have none.
+    declared: ObjectFacts | None = None
 
     def __post_init__(self) -> None:
         if not 0 < len(self.runs) <= RUN_LIMIT:

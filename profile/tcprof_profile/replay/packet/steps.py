@@ -1,16 +1,18 @@
 """A traced run, decoded: each instruction with its registers and the memory that it touched."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from iced_x86 import InstructionInfoFactory, MemorySizeExt, Register
+from iced_x86 import Register
 
 from tcprof_core.documents.trace import PAGE_SIZE, REGISTERS, Trace, TracedRun
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.decode import ADDRESS_MASK, Line, instructions
-from tcprof_jit.x86.trace import READS, WRITES, Registers
+from tcprof_jit.x86.operands import DIRECTION, MemoryOperand
+from tcprof_jit.x86.operands import memory_operands as memory_operands
+from tcprof_jit.x86.operands import repeats as repeats
+from tcprof_jit.x86.trace import Registers
 from tcprof_profile.replay.packet import addresses
 from tcprof_profile.replay.sandbox.memory import MOST_STEPS
 
@@ -18,9 +20,7 @@ LONGEST_INSTRUCTION = 15
 #: iced has no number for the flags, so they are filed under one that it does not use.
 FLAGS = -1
 _COLUMNS = [FLAGS if name == "rflags" else getattr(Register, name.upper()) for name in REGISTERS]
-_DIRECTION = 1 << 10
 _CACHE_LINE = 64
-_factory = InstructionInfoFactory()
 
 
 class NeedsKernel(CannotMeasure):
@@ -32,40 +32,6 @@ class NeedsKernel(CannotMeasure):
             "Its counts still hold: see `tcprof trace` and `tcprof check --measure instructions`. "
             "To time it, use `tcprof run` on a real kernel.",
         )
-
-
-class MemoryOperand(NamedTuple):
-    """A named or implied memory operand. One that is relative to rip has its address as displacement."""
-
-    base: int
-    scaled: int
-    scale: int
-    displacement: int
-    per_cpu: bool
-    size: int
-    reads: bool
-    writes: bool
-
-    def address(self, registers: Registers, gs_base: int) -> int:
-        indexed = registers.get(self.base, 0) + registers.get(self.scaled, 0) * self.scale
-        return (self.displacement + indexed + gs_base * self.per_cpu) & ADDRESS_MASK
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def memory_operands(line: Line) -> Sequence[MemoryOperand]:
-    element = MemorySizeExt.size(line.instruction.memory_size)
-    return [
-        MemoryOperand(
-            *(used.base, used.index, used.scale, used.displacement, used.segment == Register.GS),
-            *(MemorySizeExt.size(used.memory_size) or element, used.access in READS, used.access in WRITES),
-        )
-        for used in _factory.info(line.instruction).used_memory()
-    ]
-
-
-def repeats(line: Line) -> bool:
-    instruction = line.instruction
-    return instruction.is_string_instruction and (instruction.has_rep_prefix or instruction.has_repne_prefix)
 
 
 class Touch(NamedTuple):
@@ -136,7 +102,7 @@ class GuestRun:
 
     def _touch(self, line: Line, operand: MemoryOperand, registers: Registers, times: int) -> Touch:
         start = address = operand.address(registers, self.run.gs_base)
-        if times > 1 and registers[FLAGS] & _DIRECTION:
+        if times > 1 and registers[FLAGS] & DIRECTION:
             start -= (times - 1) * operand.size
         span, at = range(start, start + times * operand.size), line.instruction.ip
         for page in range(start - start % PAGE_SIZE, span.stop, PAGE_SIZE):
