@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tcprof_bpf import build
 from tcprof_bpf.objects.preparing import declared
+from tcprof_bpf.workload import MapShape
 from tcprof_core import tools
 from tcprof_core.documents.recording import Slot
 from tcprof_core.errors import BadInput
@@ -188,3 +189,13 @@ def test_the_kernels_selftests_have_the_sites_of_their_bytecode(selftests, audit
             assert len(sites) == count, (file.name, program)
             seen.update(Counter(site["function"].rpartition(".")[2] for site in sites))
         assert seen == tail_calls_by_function(file), file.name
+
+
+def test_legacy_maps_inside_wrapper_types_keep_their_flags():
+    assert {
+        name: defined.shape for name, defined in declared.read(compiled("wrapped_maps")).maps.items()
+    } == {
+        "trie": MapShape("lpm_trie", 8, 4, 1024, flags=1),
+        "hash": MapShape("hash", 4, 8, 100, flags=1),
+        "opaque": MapShape("hash", 4, 8, 100, flags=1),
+    }

@@ -1,6 +1,7 @@
 """Map definitions, in BTF or in a legacy section, and their rewriting as BTF that libbpf accepts."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tcprof_bpf.bytecode import code
@@ -25,6 +26,7 @@ _LEGACY = ("type", "key_size", "value_size", "max_entries", "map_flags")
 _LEGACY_TAIL = ("id", "pinning", "inner_id")
 _NUMBERS = (*_LEGACY, "numa_node", "map_extra")
 _NUMA_NODE_FLAG = 4
+_DEEPEST_WRAPPER = 32
 
 
 @dataclass(eq=False)
@@ -99,9 +101,10 @@ def _from_legacy(elf: Elf, btf: Btf, section: ElfSection) -> dict[ElfSymbol, Def
             raise ValueError(f"the definition of map {symbol.name} has only {symbol.size} bytes")
         words = struct.unpack_from(f"<{symbol.size // 4}I", section.data, symbol.value)
         numbers = dict(zip((*_LEGACY, *_LEGACY_TAIL), words, strict=False))
-        if variable := btf.find(BtfKind.VAR, symbol.name):
-            # Past the first four words the layouts differ, so go by the members' names where there are some.
-            named = {m.name: words[m.bit_offset // 32] for m in btf.resolve(variable.type).members[4:]}
+        variable = btf.find(BtfKind.VAR, symbol.name)
+        fields = dict(_fields(btf, variable.type)) if variable else {}
+        # Past the first four words the layouts differ, so go by the fields' names where there are some.
+        if named := {fields[index]: words[index] for index in range(4, len(words)) if index in fields}:
             flags = next((value for name, value in named.items() if "flags" in name), 0)
             numbers = {name: numbers[name] for name in _LEGACY[:4]} | {"map_flags": flags}
             numbers |= {name: named[name] for name in ("id", "inner_id", "inner_map_idx") if name in named}
@@ -110,6 +113,20 @@ def _from_legacy(elf: Elf, btf: Btf, section: ElfSection) -> dict[ElfSymbol, Def
         numbers["map_flags"] = numbers.get("map_flags", 0) & ~_NUMA_NODE_FLAG
         definitions[symbol] = Definition(numbers, legacy=True)
     return definitions
+
+
+def _fields(btf: Btf, type_id: int, start: int = 0, depth: int = 0) -> Iterator[tuple[int, str]]:
+    """Yield the index and the name of each word of a struct that is a number, through any wrappers."""
+    if depth > _DEEPEST_WRAPPER:
+        raise ValueError("its BTF has a map definition that holds itself")
+    for member in btf.resolve(type_id).members:
+        kind, bit_offset = btf.resolve(member.type).kind, start + member.bit_offset
+        if kind in (BtfKind.STRUCT, BtfKind.UNION):
+            for index, name in _fields(btf, member.type, bit_offset, depth + 1):
+                # A wrapper around one word, such as Rust's `Flags(u32)`, is named from outside.
+                yield index, member.name if member.name and btf.size_of(member.type) == 4 else name
+        elif kind in (BtfKind.INT, BtfKind.ENUM) and bit_offset % 32 == 0:
+            yield bit_offset // 32, member.name
 
 
 def _link_inner(legacy: list[Definition]) -> None:
