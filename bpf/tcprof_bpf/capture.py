@@ -12,14 +12,17 @@ from tcprof_bpf import pcap
 from tcprof_core import compression, files
 from tcprof_core.errors import BadInput
 
-#: What a test run takes: an Ethernet header at least, and a page less the kernel's head and tail room.
-FRAME_SIZES = range(14, 3521)
+#: From an Ethernet header to the most that libpcap captures. A kernel's test run takes less, and is asked.
+FRAME_SIZES = range(14, (256 << 10) + 1)
+#: The most that an XDP program without fragments can see: a page less the kernel's head and tail room.
+ONE_BUFFER = 3520
 
 _LINK_TYPES = {9: "PPP", 105: "802.11", 113: "Linux cooked", 127: "802.11", 276: "Linux cooked v2"}
-_OFFLOAD = (
+OFFLOAD = (
     "Segmentation and receive offload (TSO, GSO, GRO) make such frames, as does a jumbo MTU. "
     "Capture after `ethtool -K INTERFACE tso off gso off gro off`."
 )
+_NO_FRAGMENTS = "An XDP program takes larger frames only if its section is xdp.frags."
 _HEX = re.compile(r"(?:(?:[0\\]x)?[0-9a-f]{2}[\s:,-]*+)++", re.IGNORECASE)
 #: How Wireshark, tcpdump, xxd, hexdump and gdb begin a dump. Its offsets would pass for bytes.
 _OFFSET = re.compile(r"(?:0x)?(?:0{4,8}(?::|\s\s|\s\S\S\s|(?<=0{7})\s)|[0-9a-f]{4,16}:\s)", re.IGNORECASE)
@@ -40,7 +43,9 @@ _REMARK = re.compile(r"/\*.*?\*/|//.*|^#.*", re.MULTILINE)
 _IP_FRAME = re.compile(r"^[0-9a-f]{24}(?:080045|86dd6)", re.IGNORECASE | re.MULTILINE)
 _SWAPPED = re.compile(rb".{12}(?:\x00\x08.\x45|\xdd\x86.\x60)", re.DOTALL)
 _DUMP_WIDTH = 16
-_LONGEST_DUMP = 1 << 16
+#: No offset in a dump starts this high, so such a number is an address.
+_LOWEST_ADDRESS = 1 << 16
+_LONGEST_DUMP = 4 * files.MIB
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,9 @@ class Sample:
     notes: tuple[str, ...] = ()
 
 
-def read_frame(path: Path) -> bytes:
-    """Read one Ethernet frame: raw, in hexadecimal, or as a dump with offsets."""
-    with compression.unpacked(io.BytesIO(files.head(path, files.MIB)), path) as stream:
+def read_frame(path: Path, longest: int = ONE_BUFFER) -> bytes:
+    """Read one Ethernet frame of up to `longest` bytes: raw, in hexadecimal, or as a dump with offsets."""
+    with compression.unpacked(io.BytesIO(files.head(path, _LONGEST_DUMP)), path) as stream:
         data = stream.read(_LONGEST_DUMP)
     if len(data) == _LONGEST_DUMP and not pcap.is_capture(data):
         raise BadInput(f"{path} is far too large for one frame", "Check that it is the right file.")
@@ -68,10 +73,10 @@ def read_frame(path: Path) -> bytes:
         raise BadInput(f"{path} is a capture, not one raw frame", "Give it with --pcap.")
     if _SWAPPED.match(data):
         raise BadInput(f"{path} has each pair of bytes swapped", "Dump it with `xxd` or `hexdump -C`.")
-    if len(data) not in FRAME_SIZES:
+    if not FRAME_SIZES.start <= len(data) <= longest:
         raise BadInput(
-            f"{path} holds {len(data)} bytes, and a test run takes {FRAME_SIZES[0]} to {FRAME_SIZES[-1]}",
-            "Give one whole Ethernet frame." + f" {_OFFLOAD}" * (len(data) > FRAME_SIZES[-1]),
+            f"{path} holds {len(data)} bytes, and a frame must have {FRAME_SIZES.start} to {longest}",
+            _advice_on_size(longest) if len(data) > longest else "Give one whole Ethernet frame.",
         )
     if _is_bare_ip(data):
         raise BadInput(
@@ -79,6 +84,10 @@ def read_frame(path: Path) -> bytes:
             "Give the whole frame, as `tcpdump -xx` prints it on an Ethernet interface, or use --pcap.",
         )
     return data
+
+
+def _advice_on_size(longest: int) -> str:
+    return f"{OFFLOAD} {_NO_FRAGMENTS}" if longest == ONE_BUFFER else OFFLOAD
 
 
 def _from_text(text: str, path: Path) -> bytes:
@@ -125,7 +134,7 @@ def _from_dump(text: str, path: Path) -> bytes:
                 raise refusal
             continue
         offset = int(match["offset"], 16)
-        if not data and offset >= _LONGEST_DUMP and match["bytes"].startswith(":"):
+        if not data and offset >= _LOWEST_ADDRESS and match["bytes"].startswith(":"):
             # A debugger gives addresses.
             base = offset
         offset -= base
@@ -143,21 +152,25 @@ def _from_dump(text: str, path: Path) -> bytes:
 class PacketCapture:
     """A pcap or pcapng file, compressed or not. The counts are whole once its frames have been read."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, longest: int = ONE_BUFFER) -> None:
         self.path = path
+        self._longest = longest
         self.total = self.fit = 0
-        self._short = self._long = self._snapped = self._rebuilt = 0
+        self._short = self._long = self._snapped = self._rebuilt = self._after_program = 0
         self._foreign: Counter[int] = Counter()
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
         """Yield the Ethernet frames that a test run takes, each with its number in the capture."""
-        for link_type, data, length in self._records():
+        for link_type, data, length, after_program in self._records():
             self.total += 1
+            if after_program:
+                self._after_program += 1
+                continue
             if (frame := pcap.as_ethernet(link_type, data)) is None:
                 self._foreign[link_type] += 1
                 continue
             missing = max(0, length - len(data))
-            if len(frame) + missing > FRAME_SIZES[-1]:
+            if len(frame) + missing > self._longest:
                 self._long += 1
             elif len(frame) < FRAME_SIZES.start:
                 self._short += 1
@@ -167,10 +180,11 @@ class PacketCapture:
                 self._rebuilt += link_type != pcap.ETHERNET
                 yield self.total, frame + bytes(missing)
         if not self.fit:
+            tool = "xdpdump --rx-capture entry" if self._after_program else "tcpdump"
             raise BadInput(
                 f"{self.path} holds no packet{' that a test run takes' * bool(self.total)}",
                 " ".join(
-                    [*self.notes(), *([] if self._long else ["Capture again: tcpdump -i eth0 -w FILE"])]
+                    [*self.notes(), *([] if self._long else [f"Capture again: {tool} -i eth0 -w FILE"])]
                 ),
             )
 
@@ -191,8 +205,14 @@ class PacketCapture:
                 ) from error
 
     def notes(self) -> Iterator[str]:
+        if self._after_program:
+            yield (
+                f"Packets left out for being xdpdump's copies from after a program: {self._after_program:,}. "
+                "Only those from before it are used."
+            )
         if self._long:
-            yield f"Packets left out for being over {FRAME_SIZES[-1]} bytes: {self._long:,}. {_OFFLOAD}"
+            advice = _advice_on_size(self._longest)
+            yield f"Packets left out for being over {self._longest} bytes: {self._long:,}. {advice}"
         if self._short:
             yield f"Packets left out for being shorter than an Ethernet header: {self._short:,}."
         for link_type, count in self._foreign.items():
@@ -204,10 +224,10 @@ class PacketCapture:
             yield f"Packets that the snapshot length cut short, filled up with zeros: {self._snapped:,}."
 
 
-def sample(path: Path, most: int, seed: int = 1) -> Sample:
+def sample(path: Path, most: int, seed: int = 1, *, longest: int = ONE_BUFFER) -> Sample:
     """Draw up to `most` packets from a capture. No others are ever held in memory."""
     rng = random.Random(seed)
-    capture = PacketCapture(path)
+    capture = PacketCapture(path, longest)
     kept: list[tuple[int, bytes]] = []
     for numbered in capture.frames():
         place = capture.fit - 1 if capture.fit <= most else int(rng.random() * capture.fit)

@@ -3,14 +3,12 @@
 libpcap stops at a second link type or snapshot length, which any merged capture may have.
 """
 
+import re
 import struct
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from tcprof_bpf.workload import DEFAULT_PACKET
-
-#: A packet's link type, its captured bytes, and its length on the wire.
-Record = tuple[int, bytes, int]
 
 ETHERNET = 1
 _COOKED, _COOKED_V2, _NFLOG = 113, 276, 239
@@ -30,6 +28,27 @@ _SECTION = b"\n\r\r\n"
 _BYTE_ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
 _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 1, 2, 3, 6
 _LARGEST_RECORD = 16 << 20
+_IF_NAME = 2
+# xdpdump gives each program two interfaces, in the order in which the programs run:
+# eth0:forward()@fentry
+# eth0:forward()@fexit
+# Its first versions left the program out of the name.
+_XDPDUMP_POINT = re.compile(rb"(?P<device>[^:]+)(?::.*\(\))?@f(?P<side>entry|exit)\0*")
+
+
+class Record(NamedTuple):
+    link_type: int
+    data: bytes
+    #: The packet's length on the wire.
+    length: int
+    #: Whether xdpdump captured the packet after an XDP program had run on it.
+    after_program: bool = False
+
+
+class _Interface(NamedTuple):
+    link_type: int
+    snapshot: int
+    after_program: bool
 
 
 class Damaged(Exception):
@@ -68,32 +87,59 @@ def _pcap(stream: IO[bytes], magic: bytes) -> Iterator[Record]:
         while (head := stream.read(header.size)) and not head.startswith(magic + struct.pack(order + "H", 2)):
             captured, length = header.unpack(head)
             data = _take(stream, captured)
-            yield link & 0xFFFF, data[: max(0, length - checksum)] if checksum else data, length - checksum
+            length -= checksum
+            yield Record(link & 0xFFFF, data[: max(0, length)] if checksum else data, length)
 
 
 def _pcapng(stream: IO[bytes]) -> Iterator[Record]:
     order = "<"
-    interfaces: list[tuple[int, int]] = []
+    interfaces: list[_Interface] = []
+    first_points: dict[bytes, bytes] = {}
     head = _SECTION + stream.read(8)
     while head:
         if head.startswith(_SECTION):
-            order, interfaces = _BYTE_ORDERS[head[8:]], []
+            order, interfaces, first_points = _BYTE_ORDERS[head[8:]], [], {}
         kind, size = struct.unpack(order + "II4x", head)
         body = head[8:] + _take(stream, size - len(head))
         if body[-4:] != head[4:8]:
             raise Damaged("a block's two lengths differ")
         if kind == _INTERFACE:
-            interfaces.append(struct.unpack_from(order + "H2xI", body))
+            link_type, snapshot = struct.unpack_from(order + "H2xI", body)
+            name = _option(body[8:-4], order, _IF_NAME)
+            interfaces.append(_Interface(link_type, snapshot, _is_after_program(name, first_points)))
         elif kind in (_PACKET, _OLD_PACKET):
             layout = "I8xII" if kind == _PACKET else "H10xII"
             interface, captured, length = struct.unpack_from(order + layout, body)
             if 20 + captured > len(body) - 4:
                 raise Damaged("a packet is longer than its block")
-            yield interfaces[interface][0], body[20 : 20 + captured], length
+            link_type, _, after_program = interfaces[interface]
+            yield Record(link_type, body[20 : 20 + captured], length, after_program)
         elif kind == _SIMPLE_PACKET:
-            (link_type, snapshot), (length,) = interfaces[0], struct.unpack_from(order + "I", body)
-            yield link_type, body[4:-4][: min(length, snapshot or length)], length
+            link_type, snapshot, after_program = interfaces[0]
+            (length,) = struct.unpack_from(order + "I", body)
+            yield Record(link_type, body[4:-4][: min(length, snapshot or length)], length, after_program)
         head = stream.read(12)
+
+
+def _option(options: bytes, order: str, code: int) -> bytes:
+    """Return the value of a block's option, or nothing if the block lacks it."""
+    at = 0
+    while at + 4 <= len(options):
+        kind, size = struct.unpack_from(order + "HH", options, at)
+        if kind == code:
+            return options[at + 4 : at + 4 + size]
+        at += 4 + size + -size % 4
+    return b""
+
+
+def _is_after_program(name: bytes, first_points: dict[bytes, bytes]) -> bool:
+    """Return whether an interface is one of xdpdump's, other than the entry of its device's first program.
+
+    `first_points` holds the name of each device's first entry so far, and is updated.
+    """
+    if not (point := _XDPDUMP_POINT.fullmatch(name)):
+        return False
+    return point["side"] == b"exit" or first_points.setdefault(point["device"], name) != name
 
 
 def as_ethernet(link_type: int, data: bytes) -> bytes | None:

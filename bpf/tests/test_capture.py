@@ -26,6 +26,14 @@ def block(kind, body):
     return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
 
 
+def xdpdump(names, packets):
+    """Write a capture of (interface, frame) pairs, with an option before each interface's name."""
+    options = [struct.pack("<HHB3xHH", 9, 1, 9, 2, len(name)) + name.encode() for name in names]
+    interfaces = [block(1, struct.pack("<HHI", 1, 0, 65535) + option) for option in options]
+    blocks = [block(6, struct.pack("<5I", n, 0, 0, len(f), len(f)) + f) for n, f in packets]
+    return b"".join([pcapng([], ()), *interfaces, *blocks])
+
+
 def pcapng(frames, link_types=(1,)):
     section = block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))
     interfaces = [block(1, struct.pack("<HHI", each, 0, 65535)) for each in link_types]
@@ -256,3 +264,31 @@ def test_digits_that_are_not_one_frame(saved, text, message):
 def test_joined_captures_and_checksums(saved):
     data = pcap([DEFAULT_PACKET]) + pcap([DEFAULT_PACKET + b"CRC!"], link_type=0x24000001)
     assert capture.sample(saved(data), 9) == capture.Sample({1: DEFAULT_PACKET, 2: DEFAULT_PACKET}, 2)
+
+
+@pytest.mark.parametrize(
+    ("names", "before"),
+    [
+        (["eth0:forward()@fentry", "eth0:forward()@fexit"], [0]),
+        (["eth0@fentry", "eth0@fexit"], [0]),
+        (["e:a()@fentry", "e:a()@fexit", "e:b()@fentry", "e:b()@fexit"], [0]),
+        (["e:a()@fentry", "e:a()@fexit", "f:b()@fentry", "f:b()@fexit", "veth0@if3"], [0, 2, 4]),
+    ],
+)
+def test_only_xdpdumps_packets_from_before_the_program_are_taken(saved, names, before):
+    packets = [(number, bytes([number]) * 60) for number in range(len(names))] * 3
+    sample = capture.sample(saved(xdpdump(names, packets)), 100)
+    assert [frame[0] for frame in sample.packets.values()] == before * 3
+    assert f"from after a program: {3 * (len(names) - len(before))}." in sample.notes[0]
+
+
+def test_a_capture_of_only_exits_is_refused(saved):
+    with pytest.raises(BadInput, match="holds no packet") as refusal:
+        capture.sample(saved(xdpdump(["e:a()@fentry", "e:a()@fexit"], [(1, DEFAULT_PACKET)])), 9)
+    assert "xdpdump --rx-capture entry" in refusal.value.remedy
+
+
+def test_a_dump_of_a_frame_of_64_kib_and_more(saved):
+    frame = DEFAULT_PACKET + bytes(range(256)) * 270
+    text = dump(frame, lambda at, row: f"{at:08x}: {row.hex(' ', -2)}")
+    assert capture.read_frame(saved(text.encode()), len(frame)) == frame

@@ -51,7 +51,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state.entries_of(objects, names.assignments("--map", choice.maps, "flows=flows.json"), sizes),
         context.encode(names.assignments("--context", choice.context, "mark=0x200"), entry, types[entry]),
     )
-    sample = _packets(choice)
+    sample = _packets(choice, _longest_frame(objects, entry))
     packets = sample.packets
     return Workload(
         OBJECT,
@@ -214,9 +214,17 @@ def _entry(objects: Sequence[Opened], slots: Sequence[Slot], any_entry: bool) ->
     return likely[0]
 
 
-def _packets(choice: ObjectChoice) -> capture.Sample:
+def _longest_frame(objects: Sequence[Opened], entry: str) -> int:
+    """Return the size of the longest frame that the entry may be given, if the kernel takes it."""
+    holder = next(opened for opened in objects if entry in opened.object.sites)
+    is_one_buffer = holder.own_name(entry) in holder.declared.one_buffer
+    return capture.ONE_BUFFER if is_one_buffer else capture.FRAME_SIZES[-1]
+
+
+def _packets(choice: ObjectChoice, longest: int) -> capture.Sample:
     if choice.packet and choice.pcap:
         raise BadInput("--packet and --pcap both choose the packet", "Give only one of them.")
     if choice.pcap:
-        return capture.sample(choice.pcap, CANDIDATES)
-    return capture.Sample({1: capture.read_frame(choice.packet) if choice.packet else DEFAULT_PACKET}, 1)
+        return capture.sample(choice.pcap, CANDIDATES, longest=longest)
+    frame = capture.read_frame(choice.packet, longest) if choice.packet else DEFAULT_PACKET
+    return capture.Sample({1: frame}, 1)

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Collection
 
+from tcprof_bpf import capture
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner.replies import Refusal
 from tcprof_bpf.workload import Workload
@@ -69,6 +70,13 @@ def refusal(workload: Workload, number: int) -> Unrunnable:
     return Unrunnable(
         f"the kernel cannot test-run {workload.entry} on this packet: {os.strerror(number)}",
         f"It needs a type that takes packets, such as XDP or tc, and a whole frame. {_WATCH}",
+    )
+
+
+def too_long(workload: Workload, release: str, limit: int) -> Unrunnable:
+    return Unrunnable(
+        f"Linux {release} test-runs {workload.entry} only on frames of up to {limit} bytes",
+        f"Give a shorter frame, or a newer kernel. {capture.OFFLOAD}",
     )
 
 

@@ -5,7 +5,7 @@ A relay (runner/src/relays.c) stands in a slot and logs each pass, but it spends
 
 import struct
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tcprof_bpf.objects import obstacles
 from tcprof_bpf.runner import client as runner
@@ -72,7 +72,16 @@ class PathFinder:
             kept=keep and not of_kind(replies, NoRelayReply),
         )
         runs = self.runs_in(replies)
+        self._note_long_frames(of_kind(replies, TraceReply)[:count])
         return runs[:count], runs[count:]
+
+    def _note_long_frames(self, traces: Sequence[TraceReply]) -> None:
+        if limits := [trace.frame_limit for trace in traces if trace.frame_limit]:
+            note = (
+                f"Packets left out for being over {limits[0]} bytes, the most that Linux "
+                f"{self.machine.facts.release} takes in a test run: {len(limits):,} of {len(traces):,}."
+            )
+            self.workload = replace(self.workload, notes=tuple(dict.fromkeys((*self.workload.notes, note))))
 
     def expected(self, runs: dict[int, RelayedRun]) -> list[int]:
         """Pick the packets that return what the user expects. Raise BadInput if none does."""
@@ -116,6 +125,8 @@ class PathFinder:
             raise obstacles.blocked(workload, workload.entry, release)
         traces = of_kind(replies, TraceReply)
         if traces and all(trace.errno for trace in traces):
+            if traces[0].frame_limit:
+                raise obstacles.too_long(workload, release, traces[0].frame_limit)
             raise obstacles.refusal(workload, traces[0].errno)
         if failures := of_kind(replies, NoRelayReply):
             raise obstacles.untraceable(workload, failures[0].errno)

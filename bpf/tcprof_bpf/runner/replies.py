@@ -173,6 +173,8 @@ class TraceReply(Reply, tag="trace"):
     relays: Hex
     retval: int = 0
     errno: int = 0
+    #: The longest frame that the kernel takes, if it refused this one for being longer.
+    frame_limit: int = 0
 
 
 class PlacesReply(Reply, tag="places"):

@@ -7,7 +7,7 @@ import warnings
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from tcprof_bpf.capture import PacketCapture
+from tcprof_bpf.capture import ONE_BUFFER, PacketCapture
 from tcprof_profile.rig import cidr_file
 
 
@@ -19,9 +19,9 @@ def read_cidrs(path: Path | str) -> list[IPv4Network]:
     return [IPv4Network(line) for line in listed.text.decode().split()]
 
 
-def read_packets(path: Path | str) -> list[bytes]:
-    """Each Ethernet frame of a capture that a test run takes, as `--pcap` reads them. VLAN tags stay."""
-    capture = PacketCapture(Path(path))
+def read_packets(path: Path | str, *, longest: int = ONE_BUFFER) -> list[bytes]:
+    """Each Ethernet frame of up to `longest` bytes in a capture, as `--pcap` reads them. VLAN tags stay."""
+    capture = PacketCapture(Path(path), longest)
     frames = [frame for _, frame in capture.frames()]
     for note in capture.notes():
         warnings.warn(f"{path}: {note}", stacklevel=3)

@@ -52,6 +52,8 @@ class Declared(Object):
     bytecode_sha256: str
     #: The section that the given object has each program in.
     sections: dict[str, str]
+    #: The XDP programs that do not take a frame in fragments.
+    one_buffer: frozenset[str]
     #: What the preparation guessed or left out.
     notes: tuple[str, ...]
 
@@ -151,6 +153,11 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
             if any(function.uses_kernel(arrays) for function in functions)
         },
         sections={program.name: program.section for program in programs},
+        one_buffer=frozenset(
+            program.name
+            for program in programs
+            if type_of[program.name] == "xdp" and not names[program.section].startswith("xdp.frags")
+        ),
         notes=tuple(notes),
     )
 

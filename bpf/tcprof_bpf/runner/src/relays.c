@@ -170,13 +170,15 @@ COMMAND(trace, 3)
 		return;
 	packets = open_packets(words[1]);
 	for (size_t i = 0; next_packet(&packets); i++) {
+		struct program *entry = find_program(tracer.load, words[0]);
 		struct trace trace;
 
 		if (words[3] && number(words[3]) != i)
 			continue;
-		trace = trace_packet(find_program(tracer.load, words[0]), &packets,
-				     number(words[2]));
+		trace = trace_packet(entry, &packets, number(words[2]));
 		reply_begin("trace");
+		if (trace.error)
+			reply_number("frame_limit", exceeded_frame_limit(entry, packets.size));
 		reply_number(trace.error ? "errno" : "retval",
 			     trace.error ? (uint32_t)trace.error : trace.retval);
 		reply_number("rewritten", trace.rewritten);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Running a loaded program on a packet, with BPF_PROG_TEST_RUN. */
+#include <linux/if_ether.h>
 #include <stddef.h>
 #include "commands.h"
 #include "exact.h"
@@ -18,6 +19,44 @@ int test_run(struct load *load, const struct program *program, struct bpf_test_r
 	fit_test_run(program, options);
 	read_events(load);
 	return -bpf_prog_test_run_opts(program->fd, options);
+}
+
+static bool takes_frame(int fd, const uint8_t *frame, uint32_t size)
+{
+	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = frame, .data_size_in = size);
+
+	return !bpf_prog_test_run_opts(fd, &options);
+}
+
+/* An empty program of the same type is asked, so that no map of the user's changes. */
+uint32_t exceeded_frame_limit(const struct program *like, uint32_t size)
+{
+	LIBBPF_OPTS(bpf_prog_load_opts, kind, .prog_flags = like->flags & BPF_F_XDP_HAS_FRAGS,
+		    .expected_attach_type = like->attach_type);
+	const struct bpf_insn code[] = {
+		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
+		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
+	};
+	int fd = bpf_prog_load(like->type, "tcprof_probe", "Dual MIT/GPL", code, 2, &kind);
+	uint32_t taken = 0, refused = size;
+	uint8_t *frame;
+
+	if (fd < 0)
+		return 0;
+	frame = allocate(size);
+	if (size > ETH_ZLEN && takes_frame(fd, frame, ETH_ZLEN) && !takes_frame(fd, frame, size))
+		taken = ETH_ZLEN;
+	while (taken && refused - taken > 1) {
+		uint32_t middle = taken + (refused - taken) / 2;
+
+		if (takes_frame(fd, frame, middle))
+			taken = middle;
+		else
+			refused = middle;
+	}
+	free(frame);
+	close(fd);
+	return taken;
 }
 
 /* once HANDLE PROGRAM PACKET_FILE */
