@@ -16,6 +16,7 @@ from tcprof_analyze.stats import modes
 from tcprof_analyze.stats.modes import Mode
 from tcprof_analyze.stats.timings import Timings
 from tcprof_core.documents.experiment import (
+    MITIGATIONS,
     SIDES,
     Experiment,
     ExperimentSide,
@@ -66,6 +67,8 @@ class Finding(msgspec.Struct, kw_only=True):
     control_ns: Estimate | None = None
     beyond_control_ns: Estimate | None = None
     ssbd: Effect | None = None
+    #: In a `PacketCost`, what the packet takes with the edit.
+    edited_ns: Estimate | None = None
     #: How many rounds its figures rest on.
     rounds: int = 0
 
@@ -76,7 +79,7 @@ class Finding(msgspec.Struct, kw_only=True):
 
 
 class PacketCost(msgspec.Struct, kw_only=True):
-    """What one traced packet takes, and what it saves without its tail calls or one of their hazards."""
+    """What one traced packet takes, and what it saves without its tail calls, a hazard or a mitigation."""
 
     kernel: str
     release: str
@@ -241,7 +244,7 @@ def _untested(result: Explanation, suspect: Suspect) -> Finding:
     return Finding(
         hazard=suspect.hazard,
         kernel=result.side(suspect.side).kernel,
-        why=HAZARDS[suspect.hazard].why if suspect.hazard in HAZARDS else "",
+        why=HAZARDS[suspect.hazard].why if suspect.hazard in HAZARDS else MITIGATIONS.get(suspect.hazard, ""),
         instructions=suspect.instructions,
         edit=suspect.edit,
         control=suspect.control,
@@ -284,7 +287,8 @@ def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes)
         finding = _untested(result, suspect)
         if suspect.trials:
             saving = times.on_its_side(suspect.trials)
-            finding.add_figures(saving, saving.recovered.share_of(times.trials[suspect.trials[0]]))
+            finding.add_figures(saving, saving.recovered.share_of(times.trials[suspect.side]))
+            finding.edited_ns = times.trials[suspect.trials[1]].estimate()
             finding.verdict = EditOutcome.COSTS if saving.is_shown() else EditOutcome.NOT_SHOWN
         return finding
 

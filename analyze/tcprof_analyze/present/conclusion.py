@@ -6,6 +6,7 @@ from tcprof_analyze.explanation.effects import hides_a_gap
 from tcprof_analyze.explanation.findings import EditOutcome, Explanation, Finding
 from tcprof_analyze.explanation.reasons import Reason, is_most
 from tcprof_analyze.present.numbers import share_range, time_change, with_margin
+from tcprof_core.documents.experiment import MITIGATIONS
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.estimates import Estimate
@@ -23,8 +24,11 @@ def conclusion(explanation: Explanation) -> str:
         [packet] = explanation.packets
         size = f"A packet takes {with_margin(packet.ns)} ns on {packet.kernel}."
         return f"{size} {packet_causes(explanation)}".rstrip()
-    causes = packet_causes(explanation) if explanation.packets else _chain_causes(explanation)
-    return f"{_gap(explanation)} {causes}".rstrip()
+    if explanation.packets:
+        causes = [_mitigations_as_cause(explanation), packet_causes(explanation)]
+    else:
+        causes = [_chain_causes(explanation)]
+    return " ".join(filter(None, [_gap(explanation), *causes]))
 
 
 def headline(explanation: Explanation) -> str:
@@ -35,7 +39,8 @@ def headline(explanation: Explanation) -> str:
             f"{with_margin(packet.ns)} ns on {packet.kernel}" for packet in explanation.packets
         )
         gap = _gap(explanation) if len(explanation.packets) > 1 else ""
-        return f"A packet takes {times}, replayed on {cpu}. {gap}".rstrip()
+        sentences = f"A packet takes {times}, replayed on {cpu}.", gap, _mitigations_as_cause(explanation)
+        return " ".join(filter(None, sentences))
     if not (costs and explanation.slower and explanation.findings):
         return conclusion(explanation)
     sides = [(explanation.a.kernel, costs.a_ns), (explanation.b.kernel, costs.b_ns)]
@@ -110,11 +115,56 @@ def _against(finding: Finding, gap: Estimate) -> str:
 
 
 def packet_causes(explanation: Explanation) -> str:
-    """Say where the time of traced packets changed, and what their tail calls cost."""
-    sentences = [_largest_parts(explanation), _tail_calls(explanation)]
+    """Say where the time of traced packets changed, and what their mitigations and tail calls cost."""
+    costs = [_mitigations(explanation), _tail_calls(explanation)]
+    # Samples charge a thunk to the map whose code returned through it, which would blame that map.
+    if _mitigations_as_cause(explanation):
+        return " ".join(filter(None, costs))
+    sentences = [_largest_parts(explanation), *costs]
     if explanation.costs and explanation.findings:
         sentences.append(_cause(explanation.findings, explanation.costs.gap_ns))
     return " ".join(filter(None, sentences))
+
+
+def _plain_name(mitigation: str) -> str:
+    return mitigation.removeprefix("all ")
+
+
+def _mitigations_as_cause(explanation: Explanation) -> str:
+    """Say so if mitigations are surely most of the gap, and what the packets take without them."""
+    causes = [finding for finding in explanation.findings if finding.hazard in MITIGATIONS]
+    shares = [finding.recovered_share for finding in causes if finding.recovered_share]
+    if sum(share.low for share in shares) <= 0.5:
+        return ""
+    names = {finding.hazard for finding in causes}
+    parts = " and ".join(
+        f"{_plain_name(finding.hazard)} are {share_range(finding.recovered_share)}" for finding in causes
+    )
+    # Each edit includes those before it.
+    gone = names | {finding.after for finding in causes if finding.after}
+    times = []
+    for packet in explanation.packets:
+        edited = [edit.edited_ns for edit in packet.hazards if edit.hazard in gone and edit.edited_ns]
+        times.append(f"{with_margin(edited[-1] if edited else packet.ns)} ns on {packet.kernel}")
+    without = " and ".join(_plain_name(name) for name in MITIGATIONS if name in gone)
+    return (
+        f"The cause is a mitigation: {parts} of the gap. On a machine that runs no {without}, "
+        f"a packet would take {' and '.join(times)}."
+    )
+
+
+def _mitigations(explanation: Explanation) -> str:
+    sentences = []
+    for name in MITIGATIONS:
+        costs = [
+            f"{cost} on {packet.kernel}"
+            for packet in explanation.packets
+            for edit in packet.hazards
+            if edit.hazard == name and (cost := _cost(edit))
+        ]
+        if costs:
+            sentences.append(f"{_plain_name(name).capitalize()} cost {' and '.join(costs)}.")
+    return " ".join(sentences)
 
 
 def _largest_parts(explanation: Explanation) -> str:

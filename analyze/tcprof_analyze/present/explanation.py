@@ -143,7 +143,7 @@ def _packets(explanation: Explanation) -> Iterator[Block]:
     edits = _packet_edits(explanation)
     if rows := [_edit_row(edit, edit.verdict) for edit in edits if edit.recovered_ns]:
         numbers = ["saves, ns", "of a packet", "control, ns"]
-        yield Table(["without", "in", "verdict"], numbers, rows, "Edits of the tail calls")
+        yield Table(["without", "in", "verdict"], numbers, rows, "Edits")
     for edit in edits:
         name = f"{edit.hazard} in {edit.kernel}"
         if edit.after and edit.recovered_ns:

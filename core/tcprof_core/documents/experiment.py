@@ -13,6 +13,12 @@ SideName = Literal["a", "b"]
 SIDES: tuple[SideName, SideName] = ("a", "b")
 #: Tail calls are no hazard, but the edit that removes a packet's is saved as a suspect of this name.
 TAIL_CALLS = "tail calls"
+#: The edits that take a mitigation out of a packet's whole path, helpers included, and why it costs time.
+RETURN_THUNKS, RETPOLINES = "all return thunks", "all retpolines"
+MITIGATIONS = {
+    RETURN_THUNKS: "Every function returns through a thunk, which keeps the CPU from predicting where to.",
+    RETPOLINES: "Every indirect call or jump is made by a return, which is always mispredicted.",
+}
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
@@ -49,7 +55,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
 
 class Suspect(msgspec.Struct, kw_only=True):
-    """One hazard on one side, or all the tail calls of a traced packet."""
+    """One hazard on one side, or all the tail calls or thunks of a traced packet."""
 
     side: SideName
     hazard: str

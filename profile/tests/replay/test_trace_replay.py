@@ -1,12 +1,14 @@
 """The commands that time traces."""
 
+import re
+
 import msgspec
 import pytest
 
 from tcprof import api
 from tcprof.engine import explain
 from tcprof.engine.sources import Source
-from tcprof_analyze.present.conclusion import conclusion
+from tcprof_analyze.present.conclusion import conclusion, headline
 from tcprof_bpf import build
 from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
@@ -15,6 +17,7 @@ from tcprof_core.documents.measurement import Batch, Round
 from tcprof_profile.experiment import trials
 from tcprof_profile.experiment.packet import prepare
 from tcprof_profile.replay import host
+from tcprof_profile.replay.packet import thunks
 from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.timers import Timers
@@ -116,6 +119,36 @@ def test_a_cost_takes_an_edit_that_beats_its_control(experiment):
     assert said.startswith("debian:trixie is 100") and "are in map m (+100 ns). " in said
 
 
+def test_return_thunks_that_are_the_gap_lead_the_conclusion(experiment):
+    times = {"a": 300, "b": 200, "a, without all return thunks": 100, "b, without all return thunks": 100}
+    explained = api.packet_findings(with_times(experiment, times))
+    assert [(finding.hazard, round(finding.recovered_ns.value)) for finding in explained.findings] == [
+        ("all return thunks", 100)
+    ]
+    for said in conclusion(explained), headline(explained):
+        assert "The cause is a mitigation: return thunks are 100%" in said and "map m" not in said
+        assert re.search(r"runs no return thunks, a packet would take 102\S* ± .* and 102", said)
+    # A control that saves as much shows that the thunks were not what cost time.
+    times |= {"a, all return thunks control": 100, "b, all return thunks control": 100}
+    assert "mitigation" not in conclusion(api.packet_findings(with_times(experiment, times)))
+
+
+def steps(native):
+    """Count the instructions that a run really executes."""
+    verified = native.prove()
+    return len(verified.rows) - len(verified.memory.prelude)
+
+
+@pytest.mark.parametrize(("name", "returns"), [(OLD, 23), (NEW, 10)])
+def test_an_edit_leaves_out_every_return_thunk_and_its_control_none(name, returns):
+    native = PacketReplay(api.show(name)).runs[0]
+    passages = list(thunks.return_thunks(native.guest))
+    assert len(passages) == returns and not list(thunks.retpolines(native.guest))
+    # Safe RET adds a jump, a call and a lea to each return.
+    assert steps(thunks.without(native, passages)) == steps(native) - 3 * returns
+    assert steps(thunks.through_copies(native, passages)) == steps(native)
+
+
 def test_only_the_edits_in_doubt_are_timed_further():
     timers = Timers(Conditions(host.choose_cpu(None)))
     experiment = prepare([PacketReplay(trace) for trace in api.trace([NEW])], timers)
@@ -207,6 +240,15 @@ def test_indirect_calls_lose_their_retpolines(traced):
     found = untimed([traced("first")])
     tested = {each.hazard: each for each in found.suspects if each.trials}
     assert "+ jmp rcx" in tested["retpoline"].edit and "tail calls" in tested
+    assert "+jmp rcx" in tested["all retpolines"].edit
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("entry", ["stamp", "visit"])
+def test_the_kernels_own_retpolines_are_edited_out_after_its_return_thunks(traced, entry):
+    suspect = untimed([traced(entry)]).suspects[-1]
+    assert (suspect.hazard, suspect.after, suspect.reason) == ("all retpolines", "all return thunks", "")
+    assert any(line.startswith("+call r") for line in suspect.edit)
 
 
 @pytest.mark.guest

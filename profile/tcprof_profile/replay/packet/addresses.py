@@ -13,6 +13,8 @@ _DEVICES = 0xFFFF_FFFF_FF00_0000
 DETOURS = _DEVICES - IMAGE
 PRELUDE = DETOURS + (1 << 20)
 
+#: Thunks that an edit adds.
+THUNKS, THUNKS_SIZE = DETOURS + (8 << 20), 8 << 20
 #: No moved address is lower.
 LOWEST = 1 << 20
 _REST = range(1 << 32, 0x7F00 << 32)

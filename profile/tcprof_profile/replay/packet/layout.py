@@ -2,8 +2,9 @@
 
 import itertools
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from iced_x86 import Register
 
@@ -33,11 +34,32 @@ def _load(register: int, value: bytes) -> bytes:
     return bytes([0x48 + number // 8, 0xB8 + number % 8]) + value
 
 
+class Patch(NamedTuple):
+    """An instruction to write over one of the guest's."""
+
+    code: bytes
+    #: For a branch, the native address that it leads to. `code` then lacks the displacement.
+    target: int | None = None
+
+    def at(self, address: int) -> bytes:
+        if self.target is None:
+            return self.code
+        return self.code + (self.target - address - len(self.code) - 4).to_bytes(4, "little", signed=True)
+
+
 class TraceMemory(SharedMemory):
     """A packet's memory, with a prelude that puts back what the last run overwrote, and sets registers."""
 
-    def __init__(self, relocated: Relocated, chain: Chain, placement: Placement) -> None:
-        self.relocated, self.chain, self.placement = relocated, chain, placement
+    def __init__(
+        self,
+        relocated: Relocated,
+        chain: Chain,
+        placement: Placement,
+        patches: Mapping[int, Patch],
+        added: Mapping[int, bytes],
+    ) -> None:
+        """`patches` are by the guest's address, and `added` instructions by their native one."""
+        self.relocated, self.chain, self.placement, self._added = relocated, chain, placement, added
         self._functions = [routine for routine in chain.routines if routine.program is not None]
         self._starts = self._free_starts()
         pages = relocated.pages.copied()
@@ -50,6 +72,10 @@ class TraceMemory(SharedMemory):
         for source, target in relocated.usage.jumps.items():
             if target in relocated.programs.places:
                 move_pointer(pages, source, self.native(target) - target)
+        for address, patch in patches.items():
+            pages.write(self.native(address), patch.at(self.native(address)))
+        for address, code in added.items():
+            pages.write(address, code)
         self.entry = self.native(relocated.guest.run.addresses[0])
         pieces = list(self._prelude(pages))
         #: The addresses of its instructions. The last one jumps.
@@ -142,7 +168,7 @@ class TraceMemory(SharedMemory):
                 address: None if op.label < 0 else op.line.instruction.ip
                 for address, (_, op) in self.ops.items()
             },
-            **dict.fromkeys(self.prelude),
+            **dict.fromkeys([*self.prelude, *self._added]),
         }
 
     def guest_steps(self, path: Sequence[int]) -> list[int | None]:

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tcprof_core.documents.experiment import Extent
@@ -14,7 +14,7 @@ from tcprof_jit.x86.trace import MemoryAccess, Registers
 from tcprof_profile.replay.interface import Run
 from tcprof_profile.replay.packet import relocation, steps
 from tcprof_profile.replay.packet.addresses import moved
-from tcprof_profile.replay.packet.layout import TraceMemory
+from tcprof_profile.replay.packet.layout import Patch, TraceMemory
 from tcprof_profile.replay.packet.relocation import Relocated
 from tcprof_profile.replay.packet.steps import GuestRun, NeedsKernel
 from tcprof_profile.replay.sandbox import harness, process
@@ -37,10 +37,14 @@ def registers(row: Row) -> Registers:
 
 @dataclass(eq=False)
 class NativeRun(Run[TraceMemory]):
-    """A traced run, as it is or with its programs edited."""
+    """A traced run, as it is, with its programs edited, or with instructions patched."""
 
     relocated: Relocated
     chain: Chain
+    #: As `TraceMemory` takes them, and the guest's instructions that need not run because of them.
+    patches: Mapping[int, Patch] = field(default_factory=dict)
+    added: Mapping[int, bytes] = field(default_factory=dict)
+    skipped: frozenset[int] = frozenset()
 
     @property
     def guest(self) -> GuestRun:
@@ -48,14 +52,14 @@ class NativeRun(Run[TraceMemory]):
 
     @property
     def edited(self) -> bool:
-        return self.chain is not self.relocated.programs.chain
+        return self.chain is not self.relocated.programs.chain or bool(self.patches)
 
     @property
     def whole(self) -> int:
         return Extent.PACKET
 
     def memory(self, where: Placement) -> TraceMemory:
-        return TraceMemory(self.relocated, self.chain, where)
+        return TraceMemory(self.relocated, self.chain, where, self.patches, self.added)
 
     def addresses(self, box: Sandbox[TraceMemory]) -> list[int]:
         return [row[_ADDRESS] for row in self.step_through(box)]
@@ -75,7 +79,8 @@ class NativeRun(Run[TraceMemory]):
     @cached_property
     def _free(self) -> frozenset[int]:
         """The guest's instructions that need not run as they did."""
-        return self.relocated.programs.machinery if self.edited else frozenset()
+        programs = self.relocated.programs
+        return self.skipped if self.chain is programs.chain else programs.machinery
 
     @cached_property
     def _expected(self) -> list[int]:
