@@ -1,4 +1,4 @@
-"""A trace: every instruction of a test run on one kernel, with its registers and the memory it touched."""
+"""A trace: the instructions of every packet on one kernel, and the registers and memory of some of them."""
 
 import bisect
 import zlib
@@ -10,6 +10,7 @@ import msgspec
 
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.packet_counts import CountedPackets, MapDigest
 from tcprof_core.documents.object_facts import ObjectFacts
 from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
 from tcprof_core.documents.verification import Observation
@@ -56,7 +57,9 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
     """One packet's run, from the entry program's first instruction to the return from the last program."""
 
     packet: Hex
-    #: Its number in the capture, and how many of the packets that were tried take its path.
+    #: The bytes that it left with. None in a trace of version 1.
+    packet_out: Hex | None = None
+    #: Its number among the packets, and how many of them it stands for.
     number: int = 1
     weight: int = 1
     #: The programs that it went through, from the entry on.
@@ -121,8 +124,16 @@ class Trace(Document, kw_only=True, dict=True):
     program_type: str
     #: Whether each run is the first after loading, and not one of the steady state.
     first_packet: bool = False
-    #: One run for each path, the most common first.
+    #: The packets that were stepped. The one that stands for the most comes first.
     runs: list[TracedRun]
+    #: Every packet that was counted. None in a trace of version 1, which has only its runs.
+    packets: CountedPackets | None = None
+    #: What the user expects the packets to return.
+    expected: int | None = None
+    #: What each map held after the last packet, by name. Rings and prog arrays are not among them.
+    map_digests: dict[str, MapDigest] = {}
+    #: The source lines that any counted packet ran, stepped or not. None in a trace of version 1.
+    covered: list[SourceLine] | None = None
     #: Both are sorted by address. An object without BTF has no places.
     functions: list[CodeRange]
     places: list[CodePlace] = []
