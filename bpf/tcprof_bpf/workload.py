@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from tcprof_bpf.entries import Entries
 from tcprof_core.documents.recording import NotLoaded, Slot
 
 #: Ethernet, IPv4 and UDP between two documentation addresses: 64 bytes, with a valid IP checksum.
@@ -61,6 +62,14 @@ class Global(msgspec.Struct, frozen=True):
     value: bytes
 
 
+class InnerMap(msgspec.Struct, frozen=True):
+    """A map to make, and to put into the map of maps `outer` under `key`."""
+
+    outer: str
+    key: bytes
+    shape: MapShape
+
+
 @dataclass(frozen=True)
 class State:
     """What the objects' own loader would give them before they run."""
@@ -68,11 +77,12 @@ class State:
     globals: Sequence[Global] = ()
     #: max_entries, by map.
     sizes: Mapping[str, int] = field(default_factory=dict)
-    #: Keys and values, by map. A per-CPU value is one or more values end to end, with no padding:
-    #: of N values, CPU I gets number I modulo N.
+    #: Keys and values, by map, laid out as `Entries` describes.
     entries: Mapping[str, Sequence[tuple[bytes, bytes]]] = field(default_factory=dict)
     #: The context of each test run, such as a `struct __sk_buff`. The runner sets an XDP one's `data_end`.
     context: bytes | None = None
+    #: By the name that each has in `entries`, such as "by_cpu[0]".
+    inner_maps: Mapping[str, InnerMap] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -270,7 +280,7 @@ class Workload:
         needed: dict[str, Path | bytes] = {self.object_file: self.object, self.packet_file: self.packet}
         needed |= {self.member_file(n): member.prepared for n, member in enumerate(self.objects)}
         for name, entries in self.state.entries.items():
-            needed[self.entries_file(name)] = pack_packets(key + value for key, value in entries)
+            needed[self.entries_file(name)] = Entries.of(entries).packed
         if self.traffic:
             needed[self.candidates_file] = pack_packets(self.traffic.packets.values())
         return needed

@@ -96,6 +96,10 @@ class Type:
         return bool(self.detail >> 24 & 1) if self.kind == BtfKind.INT else self.flag
 
     @property
+    def character(self) -> bool:
+        return self.kind == BtfKind.INT and bool(self.detail >> 24 & 2)
+
+    @property
     def boolean(self) -> bool:
         return self.kind == BtfKind.INT and bool(self.detail >> 24 & 4)
 

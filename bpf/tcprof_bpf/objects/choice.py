@@ -36,7 +36,7 @@ OPTIONS = {
     "slots": Option("--slot", "MAP:INDEX=PROGRAM", "Fill this slot of a prog array. Repeatable."),
     "types": Option("--type", "[SECTION=]TYPE", "The program type, where a section's name does not tell it."),
     "globals": Option("--global", "NAME=VALUE", "Set a global variable before loading. Repeatable."),
-    "maps": Option("--map", "NAME=FILE", "Fill a map from `bpftool map dump -j` output. Repeatable."),
+    "maps": Option("--map", "NAME=FILE", "Fill a map, or the inner map OUTER[KEY], from a dump. Repeatable."),
     "max_entries": Option("--max-entries", "MAP=N", "Set a map's size. Repeatable."),
     "context": Option(
         "--context", "FIELD=VALUE", "Set a field of the context, such as mark or cb[0]. Repeatable."

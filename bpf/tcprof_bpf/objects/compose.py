@@ -45,11 +45,13 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
     if choice.entry is not None:
         names.check_name("program", choice.entry, types, owner)
     entry = choice.entry or _entry(objects, slots, any_entry)
+    dumps = names.assignments("--map", choice.maps, "flows=flows.json")
     given = State(
         tuple(state.globals_of(objects, names.assignments("--global", choice.globals, "enabled=1"))),
         sizes,
-        state.entries_of(objects, names.assignments("--map", choice.maps, "flows=flows.json"), sizes),
+        state.entries_of(objects, dumps, sizes),
         context.encode(names.assignments("--context", choice.context, "mark=0x200"), entry, types[entry]),
+        state.inner_maps_of(objects, dumps, sizes),
     )
     sample = _packets(choice, _longest_frame(objects, entry))
     packets = sample.packets

@@ -13,6 +13,7 @@ from tcprof_bpf.runner import memory, requests
 from tcprof_bpf.runner.replies import (
     BadEntryReply,
     ErrorReply,
+    LostEntriesReply,
     NotLoadedReply,
     Refusal,
     RejectedReply,
@@ -80,6 +81,8 @@ def load(workload: Workload) -> Iterator[RunnerRequest]:
                 if value.object == index:
                     yield requests.SetGlobal(value.section, value.offset, value.value)
             yield requests.OpenObject(handle, workload.member_file(index))
+        for name, inner in state.inner_maps.items():
+            yield requests.AddInnerMap(handle, inner.outer, inner.key, name, inner.shape.max_entries)
         yield from (requests.AddEntries(handle, name, workload.entries_file(name)) for name in state.entries)
         if needed is None:
             yield from (requests.VerifyPrograms(handle), requests.RequireProgram(handle))
@@ -117,6 +120,11 @@ def decode(result: tools.Completed) -> list[Reply]:
             raise _failure(reply.message, reply.errno)
         if isinstance(reply, BadEntryReply):
             raise _bad_entry(reply)
+        if isinstance(reply, LostEntriesReply):
+            raise BadInput(
+                f"the LRU map {reply.map} evicted {reply.lost} of its {reply.given} entries as it was filled",
+                f"Give it room to spare, as with --max-entries {reply.map}={2 * reply.max_entries}.",
+            )
         # The verifier says EACCES or EPERM too, but then it leaves a log.
         if (
             isinstance(reply, RejectedReply)
@@ -162,6 +170,11 @@ def rejection_remedy(reply: Refusal) -> str:
 def _bad_entry(reply: BadEntryReply) -> BadInput | CannotMeasure:
     name, number = reply.map, reply.errno
     message = f"the kernel refused entry {reply.index + 1} for the map {name}"
+    if reply.missing_device:
+        return BadInput(
+            f"{message}, because this machine has no network device with the index {reply.missing_device}",
+            f"In a guest, make one with --prepare: ip link add NAME index {reply.missing_device} type veth",
+        )
     if number == errno.ENOMEM:
         return CannotMeasure(f"{message}, because it is short of memory", _MORE_MEMORY)
     if number in (errno.E2BIG, errno.ENOSPC):

@@ -27,6 +27,7 @@ def guest_mib(workloads: Iterable[Workload]) -> int:
 def _bytes_of_maps(workload: Workload) -> int:
     maps = {name: shape for member in workload.objects for name, shape in member.maps.items()}
     state = workload.state
+    maps |= {name: inner.shape for name, inner in state.inner_maps.items()}
     return sum(
         _bytes_of(shape, state.sizes.get(name, shape.max_entries), len(state.entries.get(name, ())))
         for name, shape in maps.items()

@@ -50,6 +50,15 @@ class BadEntryReply(Reply, tag="bad_entry"):
     map: str
     max_entries: int
     index: int
+    #: The index of the device that the entry names, if the machine has no such device.
+    missing_device: int
+
+
+class LostEntriesReply(Reply, tag="lost_entries"):
+    map: str
+    max_entries: int
+    given: int
+    lost: int
 
 
 class JumpReply(Reply, tag="jump"):

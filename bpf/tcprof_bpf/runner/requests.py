@@ -23,7 +23,7 @@ class RunnerRequest(msgspec.Struct):
                 yield str(value)
 
 
-# Loading: loads.c, objects.c, opening.c, deferred.c, slots.c, kept.c and jumps.c.
+# Loading: loads.c, objects.c, opening.c, entries.c, deferred.c, slots.c, kept.c and jumps.c.
 
 
 class LoadObject(RunnerRequest, tag="load"):
@@ -65,6 +65,14 @@ class AddEntries(RunnerRequest, tag="entries"):
     handle: str
     map: str
     file: str
+
+
+class AddInnerMap(RunnerRequest, tag="inner"):
+    handle: str
+    outer: str
+    key: bytes
+    name: str
+    max_entries: int
 
 
 class SetContext(RunnerRequest, tag="context"):

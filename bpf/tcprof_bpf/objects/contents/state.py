@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +11,15 @@ import msgspec
 
 from tcprof_bpf.bytecode import btf
 from tcprof_bpf.bytecode.elf import Elf
+from tcprof_bpf.entries import Entries
 from tcprof_bpf.objects import names
 from tcprof_bpf.objects.contents import map_dump, values
-from tcprof_bpf.objects.preparing.declared import Declared
-from tcprof_bpf.workload import Global, Object
+from tcprof_bpf.objects.preparing.declared import Declared, DeclaredMap
+from tcprof_bpf.workload import Global, InnerMap, Object
 from tcprof_core.errors import BadInput
 
 _DATA_SECTION = re.compile(r"\.(data|rodata|bss)(\..*)?")
+_INNER = re.compile(r"([^\[]+)\[(.+)\]")
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,18 @@ def globals_of(objects: Sequence[Opened], given: Mapping[str, str]) -> Iterator[
         yield Global(number, variable.section, variable.offset, bytes(data))
 
 
-def _holder(objects: Sequence[Opened], name: str) -> Opened:
+def _find_map(objects: Sequence[Opened], name: str, sizes: Mapping[str, int]) -> tuple[Opened, DeclaredMap]:
+    """Find the object and the definition of the map NAME, or of the inner map OUTER[KEY]."""
+    parts = _INNER.fullmatch(name)
+    outer = parts[1] if parts else name
     known = {map_name: opened for opened in reversed(objects) for map_name in opened.object.maps}
-    names.check_name("map", name, known, owner(objects))
-    return known[name]
+    names.check_name("map", outer, known, owner(objects))
+    declared = known[outer].declared.maps[known[outer].own_name(outer)]
+    if parts:
+        if declared.inner is None:
+            raise BadInput(f"{outer} is a {declared.type}, and holds no maps", f"Name it as {outer} alone.")
+        declared = declared.inner
+    return known[outer], msgspec.structs.replace(declared, max_entries=sizes.get(name, declared.max_entries))
 
 
 def usable_sizes(given: Mapping[str, str]) -> dict[str, int]:
@@ -112,7 +122,7 @@ def usable_sizes(given: Mapping[str, str]) -> dict[str, int]:
 def check_sizes(objects: Sequence[Opened], given: Mapping[str, str]) -> None:
     usable = usable_sizes(given)
     for name, text in given.items():
-        declared = _holder(objects, name).object.maps[name]
+        _, declared = _find_map(objects, name, {})
         if name not in usable:
             raise BadInput(
                 f"{name} cannot have {text} entries",
@@ -122,12 +132,40 @@ def check_sizes(objects: Sequence[Opened], given: Mapping[str, str]) -> None:
 
 def entries_of(
     objects: Sequence[Opened], given: Mapping[str, str], sizes: Mapping[str, int]
-) -> dict[str, list[tuple[bytes, bytes]]]:
+) -> dict[str, Entries]:
+    """Read the files of `--map`."""
     entries = {}
     for name, file in given.items():
-        holder = _holder(objects, name)
-        declared = holder.declared.maps[holder.own_name(name)]
-        declared = msgspec.structs.replace(declared, max_entries=sizes.get(name, declared.max_entries))
+        holder, declared = _find_map(objects, name, sizes)
         # A shell leaves a ~ after NAME= as it is.
         entries[name] = map_dump.read(Path(os.path.expanduser(file)), name, declared, holder.types)  # noqa: PTH111
     return entries
+
+
+def inner_maps_of(
+    objects: Sequence[Opened], given: Iterable[str], sizes: Mapping[str, int]
+) -> dict[str, InnerMap]:
+    """Describe each inner map that `--map` fills or that `--max-entries` sizes."""
+    inner_maps: dict[str, InnerMap] = {}
+    taken: dict[tuple[str, bytes], str] = {}
+    for name in dict.fromkeys([*given, *sizes]):
+        if parts := _INNER.fullmatch(name):
+            _, inner = _find_map(objects, name, sizes)
+            key = _encode_key(objects, parts[1], parts[2].strip(), sizes)
+            if (earlier := taken.setdefault((parts[1], key), name)) != name:
+                raise BadInput(f"{earlier} and {name} are one inner map", "Write its key in one way.")
+            inner_maps[name] = InnerMap(parts[1], key, inner.shape)
+    return inner_maps
+
+
+def _encode_key(objects: Sequence[Opened], outer: str, text: str, sizes: Mapping[str, int]) -> bytes:
+    holder, declared = _find_map(objects, outer, sizes)
+    key = bytearray(declared.key_size)
+    key_type = declared.key_type or values.unsigned(holder.types, declared.key_size)
+    values.VariablePart(holder.types, key_type, f"the key of {outer}").assign(key, text)
+    if declared.type == "array_of_maps" and int.from_bytes(key, "little") >= declared.max_entries:
+        raise BadInput(
+            f"there is no {outer}[{text}]: {outer} has {declared.max_entries}",
+            f"Keys count from 0. --max-entries {outer}=N sets their number.",
+        )
+    return bytes(key)

@@ -10,11 +10,11 @@ from tcprof_bpf.bytecode.btf import Btf, BtfKind, Member, Type
 from tcprof_bpf.objects import names
 from tcprof_core.errors import BadInput
 
-_BYTE = re.compile(r"0x[0-9a-f]{2}", re.IGNORECASE)
+_BYTES = re.compile(r"(?:0[xX][0-9a-fA-F]{2} )*")
 _MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}", re.IGNORECASE)
 _STEP = re.compile(r"\.(\w+)|\[\s*(\w+)\s*\]")
-#: A string, or a number in hexadecimal, which bpftool leaves unquoted without -j: "low": 0x3
-_STRING_OR_HEX = re.compile(r'"(?:[^"\\]|\\.)*+"?|(0x[0-9a-fA-F]+)')
+#: A string, or what bpftool leaves unquoted without -j: a number in hexadecimal, or a null pointer.
+_STRING_OR_BARE = re.compile(r'"(?:[^"\\]|\\.)*+"?|(0x[0-9a-fA-F]+|\(nil\))')
 _AGGREGATES = (BtfKind.STRUCT, BtfKind.UNION)
 _ENUMS = (BtfKind.ENUM, BtfKind.ENUM64)
 
@@ -22,13 +22,14 @@ _ENUMS = (BtfKind.ENUM, BtfKind.ENUM64)
 def parse_json(text: str) -> Any:
     """Parse JSON as bpftool prints it, or raise ValueError."""
     try:
-        try:
-            return json.loads(text, object_pairs_hook=_members)
-        except ValueError:
-            quoted = _STRING_OR_HEX.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], text)
-            return json.loads(quoted, object_pairs_hook=_members)
+        return JSON.decode(quote_bare_words(text))
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
+
+
+def quote_bare_words(text: str) -> str:
+    """Make JSON of what bpftool prints without -j. The text must not start inside a string."""
+    return _STRING_OR_BARE.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], text)
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -42,11 +43,20 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+JSON = json.JSONDecoder(object_pairs_hook=_members)
+
+
 def raw_bytes(value: Any) -> bytes | None:
     """Read a list such as ["0x0a", "0x00"] as bytes. Return None for anything else."""
-    if isinstance(value, list) and all(isinstance(byte, str) and _BYTE.fullmatch(byte) for byte in value):
-        return bytes(int(byte, 16) for byte in value)
-    return None
+    if not isinstance(value, list):
+        return None
+    try:
+        text = " ".join([*value, ""])
+    except TypeError:
+        return None
+    if len(text) != 5 * len(value) or not _BYTES.fullmatch(text):
+        return None
+    return bytes.fromhex(text.lower().replace("0x", ""))
 
 
 def unsigned(btf: Btf, size: int) -> int:
@@ -159,11 +169,15 @@ class VariablePart:
             return None
         allowed = self._range(resolved)
         if isinstance(value, str):
-            named = {"false": 0, "true": 1} | {member.name: member.value for member in resolved.members}
+            named = {"false": 0, "true": 1, "(nil)": 0}
+            named |= {member.name: member.value for member in resolved.members}
             if value.lower().startswith("0x") and not resolved.boolean:
                 allowed = range(1 << self._bits)
             if value in named:
                 return named[value]
+            # bpftool prints a char as itself. GCC marks such a type, and only then is "5" not a number.
+            if resolved.name == "char" and len(value) == 1 and (resolved.character or not value.isdigit()):
+                return ord(value) if ord(value) < 256 else None
             value = names.integer(value)
         return int(value) if isinstance(value, int) and int(value) in allowed else None
 

@@ -34,6 +34,8 @@ class DeclaredMap(MapShape, frozen=True):
     #: The ids of the key's and the value's types in the prepared copy's BTF, or 0.
     key_type: int = 0
     value_type: int = 0
+    #: In a map of maps, the template of its inner maps.
+    inner: "DeclaredMap | None" = None
 
     @property
     def shape(self) -> MapShape:
@@ -110,6 +112,10 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
     for symbol, definition in definitions.items():
         if symbol.name in sizes:
             definition.numbers["max_entries"], definition.original = sizes[symbol.name], None
+        inner_sizes = [size for name, size in sizes.items() if name.startswith(f"{symbol.name}[")]
+        if inner_sizes and definition.inner and definition.inner["type"] in maps.ARRAYS:
+            # The verifier builds the size of the template into each lookup in an inner array.
+            definition.inner.numbers["max_entries"], definition.inner.original = max(inner_sizes), None
     programs = code.programs(elf, notes)
     if not programs:
         raise BadInput(f"{path} holds no program to load", 'Give each program a section, as in SEC("xdp").')
@@ -131,10 +137,14 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
 
     replies = libbpf.inspect(prepared, path)
     defined = {symbol.name for symbol in definitions}
-    declared_maps = {
+    shapes = {
         reply.name: DeclaredMap(*msgspec.structs.astuple(reply)[1:])
         for reply in of_kind(replies, DeclaredMapReply)
-        if reply.name in defined
+    }
+    declared_maps = {
+        name: msgspec.structs.replace(shape, inner=shapes.get(f"{name}.inner"))
+        for name, shape in shapes.items()
+        if name in defined
     }
     typed = {reply.name: reply.type for reply in of_kind(replies, DeclaredProgramReply)}
     return Declared(

@@ -10,6 +10,7 @@ from tcprof_bpf.bytecode.elf import ALLOC, GLOBAL, LOCAL, OBJECT, WRITE, Elf, El
 
 SECTION = ".maps"
 HASH, PROG_ARRAY = 1, 3
+ARRAYS = (2, 6)
 #: The size of a map that leaves it to its loader, unless its values would then take more than the limit.
 DEFAULT_ENTRIES, _DEFAULT_BYTES_LIMIT = 1024, 16 << 20
 

@@ -36,6 +36,8 @@ struct map_request {
 	char *name;
 	int placeholder;
 	ino_t inode;
+	/* In a map of maps, the index in the load of the template of its inner maps. */
+	size_t template;
 	struct bpf_map_create_opts options;
 };
 
@@ -120,6 +122,21 @@ bool create_map(struct load *load, struct map *map)
 		else
 			return false;
 	}
+}
+
+struct map *add_inner_map(struct load *load, const struct map *outer, const char *name,
+			  uint32_t max_entries)
+{
+	struct map template = load->maps[outer->request->template], *map = add_map(load, name);
+
+	map->type = template.type;
+	map->key_size = template.key_size;
+	map->value_size = template.value_size;
+	map->max_entries = max_entries;
+	map->request = allocate(sizeof(*map->request));
+	map->request->name = template.request->name;
+	map->request->options = template.request->options;
+	return map;
 }
 
 static int submit(const struct program *program, uint32_t log_level)
@@ -261,8 +278,11 @@ int __wrap_bpf_map_create(enum bpf_map_type type, const char *name, __u32 key_si
 	map->request = allocate(sizeof(*map->request));
 	map->request->name = strdup(name);
 	map->request->options = *options;
-	if (options->inner_map_fd)
+	if (options->inner_map_fd) {
 		map->request->options.inner_map_fd = dup(options->inner_map_fd);
+		map->request->template =
+			map_behind(deferring, options->inner_map_fd) - deferring->maps;
+	}
 	map->request->placeholder = new_placeholder();
 	map->request->inode = placeholder_inode(map->request->placeholder);
 	return dup(map->request->placeholder);

@@ -18,6 +18,20 @@ COMMAND(section_type, 1)
 	reply_end();
 }
 
+static void reply_map(const struct bpf_map *map)
+{
+	reply_begin("declared_map");
+	reply_text("name", bpf_map__name(map));
+	reply_text("type", libbpf_bpf_map_type_str(bpf_map__type(map)) ?: "unknown");
+	reply_number("key_size", bpf_map__key_size(map));
+	reply_number("value_size", bpf_map__value_size(map));
+	reply_number("max_entries", bpf_map__max_entries(map));
+	reply_number("flags", bpf_map__map_flags(map));
+	reply_number("key_type", bpf_map__btf_key_type_id(map));
+	reply_number("value_type", bpf_map__btf_value_type_id(map));
+	reply_end();
+}
+
 /* inspect FILE. Lists the object's programs and maps, or says why libbpf cannot read it. */
 COMMAND(inspect, 1)
 {
@@ -39,16 +53,10 @@ COMMAND(inspect, 1)
 		reply_end();
 	}
 	bpf_object__for_each_map(map, object) {
-		reply_begin("declared_map");
-		reply_text("name", bpf_map__name(map));
-		reply_text("type", libbpf_bpf_map_type_str(bpf_map__type(map)) ?: "unknown");
-		reply_number("key_size", bpf_map__key_size(map));
-		reply_number("value_size", bpf_map__value_size(map));
-		reply_number("max_entries", bpf_map__max_entries(map));
-		reply_number("flags", bpf_map__map_flags(map));
-		reply_number("key_type", bpf_map__btf_key_type_id(map));
-		reply_number("value_type", bpf_map__btf_value_type_id(map));
-		reply_end();
+		reply_map(map);
+		/* libbpf names the template of a map's inner maps "NAME.inner". */
+		if (bpf_map__inner_map(map))
+			reply_map(bpf_map__inner_map(map));
 	}
 	bpf_object__close(object);
 }

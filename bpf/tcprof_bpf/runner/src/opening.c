@@ -4,7 +4,6 @@
 #include "commands.h"
 #include "deferred.h"
 #include "loads.h"
-#include "packets.h"
 #include "reply.h"
 
 /* What the alias, size and global commands have said of the next object to be opened. */
@@ -47,18 +46,6 @@ static const char *alias_of(const char *name)
 		if (setting->kind == ALIAS && !strcmp(setting->name, name))
 			return setting->text;
 	return name;
-}
-
-static size_t read_hex(const char *text, uint8_t *bytes, size_t room)
-{
-	size_t size = strlen(text) / 2;
-
-	errno = 0;
-	if (size > room)
-		fail("%zu bytes do not fit into %zu", size, room);
-	for (size_t i = 0; i < size; i++)
-		bytes[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
-	return size;
 }
 
 static void apply_settings(struct bpf_object *object)
@@ -206,57 +193,4 @@ COMMAND(context, 2)
 
 	if (load)
 		load->context_size = read_hex(words[1], load->context, sizeof(load->context));
-}
-
-static bool is_per_cpu(enum bpf_map_type type)
-{
-	return type == BPF_MAP_TYPE_PERCPU_ARRAY || type == BPF_MAP_TYPE_PERCPU_HASH ||
-	       type == BPF_MAP_TYPE_LRU_PERCPU_HASH;
-}
-
-/*
- * entries HANDLE MAP FILE. The file is as one of packets, each of them a key and then its value.
- * For a per-CPU map there may be several values, which go round the CPUs. Ends the script if one is
- * refused.
- */
-COMMAND(entries, 3)
-{
-	struct load *load = find_load(words[0]);
-	struct packets entries;
-	size_t stride, copies;
-	struct map *map;
-	uint8_t *value;
-
-	/* An object that libbpf gave up on has no maps, and its programs say why. */
-	for (map = load ? load->maps : NULL; load && map < load->maps + load->map_count; map++)
-		if (!strcmp(map->name, words[1]))
-			break;
-	if (!load || map == load->maps + load->map_count || !create_map(load, map))
-		return;
-	stride = (map->value_size + 7) / 8 * 8;
-	copies = is_per_cpu(map->type) ? libbpf_num_possible_cpus() : 1;
-	value = allocate(stride * copies);
-	entries = open_packets(words[2]);
-	for (size_t index = 0; next_packet(&entries); index++) {
-		size_t given = entries.size < map->key_size || !map->value_size
-				       ? 0
-				       : (entries.size - map->key_size) / map->value_size;
-
-		for (size_t cpu = 0; given && cpu < copies; cpu++)
-			memcpy(value + cpu * stride,
-			       entries.data + map->key_size + cpu % given * map->value_size,
-			       map->value_size);
-		errno = EINVAL;
-		if (given && !bpf_map_update_elem(map->fd, map->key_size ? entries.data : NULL,
-						  value, BPF_ANY))
-			continue;
-		reply_begin("bad_entry");
-		reply_number("errno", errno);
-		reply_text("map", map->name);
-		reply_number("max_entries", map->max_entries);
-		reply_number("index", index);
-		reply_end();
-		exit(0);
-	}
-	free(value);
 }

@@ -45,6 +45,18 @@ uint64_t number(const char *word)
 	return value;
 }
 
+size_t read_hex(const char *text, uint8_t *bytes, size_t room)
+{
+	size_t size = strlen(text) / 2;
+
+	errno = 0;
+	if (size > room)
+		fail("%zu bytes do not fit into %zu", size, room);
+	for (size_t i = 0; i < size; i++)
+		bytes[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
+	return size;
+}
+
 void *read_file(const char *path, size_t *size)
 {
 	FILE *file = fopen(path, "r");

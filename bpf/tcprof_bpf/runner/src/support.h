@@ -19,6 +19,8 @@ __attribute__((noreturn, format(printf, 1, 2))) void fail(const char *format, ..
 /* Returns zeroed memory, or fails. */
 void *allocate(size_t size);
 uint64_t number(const char *word);
+/* Decodes hexadecimal text, and returns the number of bytes. */
+size_t read_hex(const char *text, uint8_t *bytes, size_t room);
 /* Reads a whole file, for the caller to free. */
 void *read_file(const char *path, size_t *size);
 /* Makes room for one more element in an array of `count`, whose capacity is a power of two. */
