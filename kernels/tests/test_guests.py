@@ -58,6 +58,7 @@ def test_init_says_why_it_gave_up():
 @pytest.mark.guest
 def test_a_boot_ends_at_its_deadline(monkeypatch):
     monkeypatch.setenv("TCPROF_BOOT_TIMEOUT", "0.01")
+    monkeypatch.setenv("TCPROF_SAVED_GUESTS_MIB", "0")
     assert "did not boot within 0.01 s" in boot_error("debian:bookworm").message
 
 

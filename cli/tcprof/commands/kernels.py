@@ -42,7 +42,7 @@ def _kernels(context: typer.Context, json: options.Json = False) -> None:
 
 @app.command("list")
 def list_(context: typer.Context, json: options.Json = False) -> None:
-    """List the shipped recordings and the cached kernels.
+    """List the shipped recordings, the cached kernels and the saved guests.
 
     \b
     Example:
@@ -82,17 +82,26 @@ def remove(
     names: Annotated[
         list[str] | None, typer.Argument(help="Kernels, as `tcprof kernels` names them.")
     ] = None,
-    all: Annotated[bool, typer.Option("--all", help="Remove every cached kernel and recording.")] = False,
+    all: Annotated[bool, typer.Option("--all", help="Remove every kernel, recording and guest.")] = False,
+    guests: Annotated[bool, typer.Option("--guests", help="Remove the saved guests only.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Remove kernels, and the recordings made on them, from the cache.
+    """Remove kernels, with their recordings and saved guests, from the cache.
 
     \b
     Example:
       tcprof kernels remove debian:bullseye
     """
-    if bool(names) == all:
-        raise BadInput("name the kernels to remove, or else give --all", "`tcprof kernels` lists them.")
+    if bool(names) + all + guests != 1:
+        raise BadInput(
+            "name the kernels to remove, or else give --all or --guests", "`tcprof kernels` lists them."
+        )
+    if guests:
+        gone = kernels.remove_guests()
+        lines = [f"removed a saved guest of {guest.name} ({guest.size_bytes / 1e6:.0f} MB)" for guest in gone]
+        document = {"removed": [], "removed_guests": gone}
+        _show(context, json, document, map(Text, lines or ["the cache held no saved guest"]))
+        return
     removed = kernels.remove(names) if names else kernels.remove_all()
     lines = [f"removed {entry.name} ({entry.size_bytes / 1e6:.0f} MB)" for entry in removed]
     _show(context, json, {"removed": removed}, map(Text, lines or ["the cache held no kernel"]))
@@ -125,6 +134,10 @@ def _inventory(inventory: kernels.Inventory) -> Iterator[Block]:
     # A path is not wrapped, so that it can be copied.
     yield Preformatted(lambda width: [Span(f"Cached in {inventory.cache}", Tone.STRONG)])
     yield _cached(inventory.cached) if inventory.cached else Text("nothing yet")
+    if guests := inventory.saved_guests:
+        saved = [(g.name, g.cpu, g.qemu, g.used, f"{g.size_bytes / 1e6:.0f}") for g in guests]
+        yield from (Gap(), Heading("Saved guests, which resume in place of a boot"))
+        yield Table(("kernel", "CPU", "QEMU", "last used"), ("MB",), saved)
     cached = {entry.name for entry in inventory.cached}
     others = [name for name in resolve.DEBIAN_NAMES if name not in cached]
     yield Gap()

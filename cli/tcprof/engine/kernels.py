@@ -13,7 +13,9 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
 from tcprof_jit.record import cache
 from tcprof_kernels.fetch import sources, store
+from tcprof_kernels.guest import saved_guests
 from tcprof_kernels.guest.boot import Guest
+from tcprof_kernels.guest.saved_guests import SavedGuest
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.spec import split_settings
 
@@ -37,6 +39,7 @@ class Inventory(msgspec.Struct, kw_only=True):
     cached: list[Cached]
     #: The names of the traces that ship as an example.
     traces: list[str] = []
+    saved_guests: list[SavedGuest] = []
 
 
 def inventory() -> Inventory:
@@ -49,6 +52,7 @@ def inventory() -> Inventory:
         cache=files.cache_root(),
         cached=[_cached(entry) for entry in store.entries()],
         traces=shipped.trace_names(),
+        saved_guests=saved_guests.entries(),
     )
 
 
@@ -65,7 +69,7 @@ def fetch(specs: Sequence[str], *, refresh: bool = False) -> list[resolve.JobOut
 
 
 def remove(specs: Sequence[str]) -> list[Cached]:
-    """Remove kernels and their recordings from the cache. If one is not there, none is removed."""
+    """Remove kernels, with their recordings and saved guests. If one is not there, none is removed."""
     entries = {entry.name: _cached(entry) for entry in store.entries()}
     names = []
     for spec in specs:
@@ -78,18 +82,25 @@ def remove(specs: Sequence[str]) -> list[Cached]:
     removed = [entries[name] for name in dict.fromkeys(names)]
     for entry in removed:
         store.remove(entry.name)
+        saved_guests.remove(entry.image_sha256)
         for path in cache.cached_recordings(entry.image_sha256):
             path.unlink(missing_ok=True)
     return removed
 
 
 def remove_all() -> list[Cached]:
-    """Also removes the recordings of kernels that were named by their path."""
+    """Remove every kernel, recording and saved guest, those of kernels that were named by a path too."""
     removed = [_cached(entry) for entry in store.entries()]
     store.clear()
+    saved_guests.remove()
     for path in cache.cached_recordings():
         path.unlink(missing_ok=True)
     return removed
+
+
+def remove_guests() -> list[SavedGuest]:
+    """Remove every saved guest, and keep the kernels."""
+    return saved_guests.remove()
 
 
 def _cached(entry: store.Entry) -> Cached:

@@ -5,27 +5,25 @@ import dataclasses
 import hashlib
 import os
 import re
-import socket
-import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
-from tcprof_core import files, progress, system, tools
+from tcprof_core import files, progress, system
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_kernels import describe
 from tcprof_kernels.agent import STALL_S, AgentMachine
 from tcprof_kernels.fetch.image import KernelImage
 from tcprof_kernels.fetch.sources import ImageSource
-from tcprof_kernels.guest import diagnosis, qemu
-from tcprof_kernels.guest.gdb import GdbStub
+from tcprof_kernels.guest import diagnosis, process, qemu, saved_guests
+from tcprof_kernels.guest.monitor import MonitorError
+from tcprof_kernels.guest.process import Hardware, QemuProcess
 from tcprof_kernels.guest.qemu import WINDOW_SIZE, WINDOW_START
 from tcprof_kernels.guest.settings import BootSettings
-from tcprof_kernels.line import Channel
 from tcprof_kernels.machine import Kernel, Needs
 
 _BOOT_TIMEOUT_S = {"tcg": 180, "kvm": 60}
@@ -35,30 +33,30 @@ _KERNEL_MAP = 0xFFFFFFFF80000000
 _SERIAL_LIMIT = 512
 #: The most that a terminal holds for a reader that is late. It drops the rest.
 _SERIAL_CHUNK = 4000
+#: A job's files get memory in steps of this size, so that similar jobs share a saved guest.
+_MEMORY_STEP_MIB = 64
 
 
 class GuestMachine(AgentMachine):
     """Requests go over the second serial port. Files go through shared memory where there is /dev/mem."""
 
-    #: The gdb stub, which only a guest made by `Guest.for_stepping` has.
-    stub: GdbStub | None = None
-
-    def __init__(
-        self, guest: "Guest", line: Channel, memory: IO[bytes], logs: tuple[IO[bytes], IO[bytes]]
-    ) -> None:
-        super().__init__(guest.label, line)
+    def __init__(self, guest: "Guest", running: QemuProcess) -> None:
+        super().__init__(guest.label, running.line)
         self._processor = guest.processor
         self._image = guest.image
-        self._memory = memory.fileno()
-        self._console, self._qemu_errors = logs
+        self._qemu = running
+        self._memory = running.memory.fileno()
+        #: The gdb stub, which only a guest made by `Guest.for_stepping` has.
+        self.stub = running.stub
 
-    def await_boot(self, timeout: float) -> None:
+    def await_ready(self, timeout: float) -> None:
+        """Wait for the answer with which init ends a stage of the boot."""
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             try:
                 self._line.answer(min(1, timeout))
             except TimeoutError:
-                if diagnosis.has_stopped(_tail(self._console) + _tail(self._qemu_errors)):
+                if diagnosis.has_stopped(self._qemu.console() + self._qemu.errors()):
                     raise self.failure("did not boot") from None
             except EOFError:
                 raise self.failure("did not boot") from None
@@ -66,8 +64,22 @@ class GuestMachine(AgentMachine):
                 return
         raise self.failure(f"did not boot within {timeout:g} s", slow=True)
 
+    def unpack(self, archive: IO[bytes]) -> None:
+        """Unpack a cpio archive into the root folder, through the window."""
+        archive.seek(0)
+        self._copy_step("the job's files", "unpack", WINDOW_START)
+        for block in iter(partial(archive.read, WINDOW_SIZE), b""):
+            self._copy_step("the job's files", os.pwrite(self._memory, block, WINDOW_START))
+        self._copy_step("the job's files", "end")
+
+    def begin_job(self, timeout: float) -> None:
+        """Have init load the job's modules and write its sysctls."""
+        with suppress(EOFError):
+            self._line.write(b"begin_job\n", STALL_S)
+        self.await_ready(timeout)
+
     def failure(self, what: str, *, slow: bool = False) -> TcprofError:
-        logs = _tail(self._console), _tail(self._qemu_errors)
+        logs = self._qemu.console(), self._qemu.errors()
         return diagnosis.explain(self.label, what, *logs, slow=slow, kvm=self._processor.accelerator == "kvm")
 
     def describe(self) -> KernelFacts:
@@ -75,7 +87,7 @@ class GuestMachine(AgentMachine):
         facts.accelerator, facts.guest_cpu = self._processor.accelerator, self._processor.model
         if facts.emulated:
             return facts
-        own = qemu.emulated_vendor(_qemu(), facts.guest_cpu)
+        own = qemu.emulated_vendor(qemu.program(), facts.guest_cpu)
         if own and facts.cpu_identity and own != facts.cpu_identity.vendor:
             facts.replaced_vendor = own
         # Whatever the guest is told, its code runs on the host's CPU.
@@ -97,12 +109,13 @@ class GuestMachine(AgentMachine):
         return range(int(span[1], 16), int(span[2], 16) + 1)
 
     @cached_property
-    def _has_window(self) -> bool:
+    def has_window(self) -> bool:
+        """Whether the guest can reach the stretch of its memory through which files are passed."""
         span = f"{WINDOW_START:08x}-{WINDOW_START + WINDOW_SIZE - 1:08x}"
         return self._ask("has_window", span) == [0]
 
     def _append(self, name: str, data: bytes) -> None:
-        if len(data) <= _SERIAL_LIMIT or not self._has_window:
+        if len(data) <= _SERIAL_LIMIT or not self.has_window:
             for start in range(0, len(data), _SERIAL_CHUNK):
                 super()._append(name, data[start : start + _SERIAL_CHUNK])
             return
@@ -111,7 +124,7 @@ class GuestMachine(AgentMachine):
             self._copy_step(name, "from_window", name, WINDOW_START, size)
 
     def _fetch(self, name: str, size: int) -> bytes:
-        if size <= _SERIAL_LIMIT or not self._has_window:
+        if size <= _SERIAL_LIMIT or not self.has_window:
             return super()._fetch(name, size)
         parts = []
         for block, start in enumerate(range(0, size, WINDOW_SIZE)):
@@ -121,8 +134,6 @@ class GuestMachine(AgentMachine):
 
 
 class Guest(Kernel):
-    _has_stub = False
-
     def __init__(
         self,
         label: str,
@@ -151,14 +162,14 @@ class Guest(Kernel):
         `words` go on the kernel's command line, before the user's.
         """
         guest = copy.copy(self)
-        guest._has_stub, model = True, self.processor.model
+        model = self.processor.model
         guest.processor = qemu.Processor("tcg", qemu.EMULATED_CPU if model == "host" else model, True)
         guest.settings = dataclasses.replace(self.settings, words=(*words, *self.settings.words))
         return guest
 
     def identity(self) -> str:
         self._check_host()
-        program = _qemu().stat()
+        program = qemu.program().stat()
         parts: list[object] = [self.image.sha256, self.processor, program.st_size, program.st_mtime_ns]
         parts += [qemu.kernel_command_line(self.settings), self.settings.sysctls]
         if not self.emulated:
@@ -189,37 +200,91 @@ class Guest(Kernel):
         from tcprof_kernels.guest import initramfs
 
         self._check_host()
-        launcher = [*tools.dying_with_parent("KILL"), *qemu.on_big_cores(self.processor), _qemu()]
         timeout = _boot_timeout(self.processor.accelerator)
         diagnosis.check_options(self.image, self.label)
         with ExitStack() as stack:
-            # These files have no name, so that not even SIGKILL leaves one behind.
-            archive, console, memory, errors = (
-                stack.enter_context(os.fdopen(system.memfd_create("tcprof"), "w+b")) for _ in range(4)
-            )
+            base, job = (stack.enter_context(process.nameless_file()) for _ in range(2))
             with progress.task(f"booting {self.label}"):
                 code = modules.in_load_order(self.image, needs.modules)
-                initramfs.write(archive, needs, code, self.settings.sysctls)
-                # The archive and its unpacked files are in memory at once, and the files may take only half.
-                memory_mib = needs.memory_mib + 2 * (archive.tell() // files.MIB)
-                shared = [file.fileno() for file in (archive, console, memory)]
-                paths = qemu.Paths(str(self.image.path), *(f"/proc/self/fd/{fd}" for fd in shared))
-                _, *arguments = qemu.command(paths, self.processor, self.settings, needs.cpus, memory_mib)
-                ours, theirs = map(stack.enter_context, socket.socketpair())
-                if self._has_stub:
-                    shared.append(theirs.fileno())
-                    arguments += ["-chardev", f"socket,id=gdb,fd={shared[-1]}", "-gdb", "chardev:gdb"]
-                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
-                process = stack.enter_context(tools.spawn([*launcher, *arguments], pass_fds=shared, **pipes))
-                machine = GuestMachine(self, Channel(process), memory, (console, errors))
-                theirs.close()
-                machine.stub = GdbStub(ours) if self._has_stub else None
-                machine.await_boot(timeout)
+                initramfs.write(base, job, needs, code, self.settings.sysctls)
+                # An archive and its unpacked files are in memory at once, and the files may take only half.
+                steps = 2 * (base.tell() + job.tell()) // (_MEMORY_STEP_MIB * files.MIB) + 1
+                memory_mib = needs.memory_mib + steps * _MEMORY_STEP_MIB
+                hardware = Hardware(self.image.path, self.processor, self.settings, needs.cpus, memory_mib)
+                machine, idle = None, stack.enter_context(ExitStack())
+                # Under KVM a boot is quick, and timings should not share one layout of memory.
+                if self.emulated and saved_guests.limit_bytes():
+                    key = self._saved_key(hardware, base)
+                    machine = self._resume(idle, hardware, base, key)
+                    machine = machine or self._boot(idle, hardware, base, timeout, key)
+                if machine and machine.has_window:
+                    machine.unpack(job)
+                else:
+                    idle.close()
+                    initramfs.append(base, job)
+                    machine = self._boot(stack, hardware, base, timeout)
+                machine.begin_job(timeout)
             yield machine
 
+    def _saved_key(self, hardware: Hardware, base: IO[bytes]) -> str:
+        """Hash all that a booted guest depends on. Its sysctls come later, with the job."""
+        program = qemu.program().resolve()
+        status = program.stat()
+        command = dataclasses.replace(hardware, kernel=Path(self.image.sha256)).command("", "", "")
+        base.seek(0)
+        digest = hashlib.sha256(base.read())
+        digest.update(repr([program, status.st_size, status.st_mtime_ns, command]).encode())
+        return digest.hexdigest()[:32]
 
-def _qemu() -> Path:
-    return tools.require(qemu.PROGRAM, "boot a guest")
+    def _resume(self, stack: ExitStack, hardware: Hardware, base: IO[bytes], key: str) -> GuestMachine | None:
+        """Resume a saved guest. Return None if there is none, or if it is damaged or does not answer."""
+        with ExitStack() as attempt, suppress(MonitorError, EOFError, OSError):
+            memory = attempt.enter_context(process.nameless_file())
+            if not (saved := saved_guests.load(key, memory)):
+                return None
+            header, state = saved
+            memory.truncate(hardware.memory_mib * files.MIB)
+            running = attempt.enter_context(process.start(hardware, base, memory, ["-incoming", "defer"]))
+            # The program that was hashed may be a script, which runs a QEMU that has been upgraded.
+            if running.monitor.version != header.guest.qemu:
+                return None
+            running.earlier_console = header.console
+            running.monitor.import_state(state)
+            running.monitor.go_on()
+            running.line.write(b"answer ready\n", STALL_S)
+            running.line.answer(STALL_S)
+            stack.enter_context(attempt.pop_all())
+            return GuestMachine(self, running)
+        return None
+
+    def _boot(
+        self, stack: ExitStack, hardware: Hardware, archive: IO[bytes], timeout: float, key: str = ""
+    ) -> GuestMachine:
+        """Boot a guest, and save it if there is a key to save it under."""
+        memory = stack.enter_context(process.nameless_file())
+        running = stack.enter_context(process.start(hardware, archive, memory))
+        machine = GuestMachine(self, running)
+        machine.await_ready(timeout)
+        if key:
+            try:
+                self._save(running, key)
+            except (EOFError, OSError) as error:
+                raise machine.failure("went away while it was saved") from error
+        return machine
+
+    def _save(self, running: QemuProcess, key: str) -> None:
+        guest = saved_guests.SavedGuest(
+            name=self.label,
+            release=self.image.release,
+            image_sha256=self.image.sha256,
+            cpu=self.processor.model,
+            qemu=running.monitor.version,
+        )
+        # QEMU cannot save every CPU model.
+        with suppress(MonitorError):
+            state = running.monitor.stop_and_export()
+            saved_guests.store(key, guest, running.console(), state, running.memory)
+        running.monitor.go_on()
 
 
 def _boot_timeout(accelerator: str) -> float:
@@ -228,8 +293,3 @@ def _boot_timeout(accelerator: str) -> float:
         if float(text) > 0:
             return float(text)
     raise BadInput(f"TCPROF_BOOT_TIMEOUT is {text!r}", "Set it to a number of seconds.")
-
-
-def _tail(log: IO[bytes]) -> str:
-    size = os.fstat(log.fileno()).st_size
-    return os.pread(log.fileno(), files.MIB, max(0, size - files.MIB)).decode(errors="replace")

@@ -21,18 +21,10 @@ mount -a 2>/mount.log
 	echo 1 >/proc/sys/net/core/bpf_jit_kallsyms
 } 2>/dev/null
 
-for module in /modules/*.ko; do
-	[ ! -e "$module" ] || insmod "$module" || give_up "it cannot load the module ${module#*-}"
-done
-while read -r name value; do
-	[ -e "/proc/sys/$name" ] || give_up "it has no sysctl $name"
-	echo "$value" >"/proc/sys/$name" || give_up "it refuses the value $value for the sysctl $name"
-done </etc/sysctls
-
 # shellcheck source=../agent.sh
 . /agent.sh
 
-# The window is a stretch of memory that the kernel leaves alone and that tcprof shares. See guest.py.
+# The window is a stretch of memory that the kernel leaves alone and that tcprof shares. See boot.py.
 # has_window RANGE
 has_window() {
 	true </dev/mem && grep -q -i "^$1 : reserved" /proc/iomem
@@ -49,6 +41,30 @@ to_window() {
 from_window() {
 	dd if=/dev/mem bs="$3" skip="$2" count=1 iflag=skip_bytes >>"./$1" 2>/dev/null
 	answer $?
+}
+
+# unpack WINDOW_START, and then the size of each block of a cpio archive as it enters the window, and "end".
+unpack() {
+	answer 0
+	{
+		while read -r size && [ "$size" != end ]; do
+			dd if=/dev/mem bs="$size" skip="$1" count=1 iflag=skip_bytes 2>/dev/null
+			answer $? >&4
+		done | (cd / && exec cpio -i -u >/dev/null 2>&1)
+	} 4>&1
+	answer $?
+}
+
+# Up to here, a guest is the same for every job, and may be saved.
+begin_job() {
+	for module in /modules/*.ko; do
+		[ ! -e "$module" ] || insmod "$module" || give_up "it cannot load the module ${module#*-}"
+	done >&2
+	while read -r name value; do
+		[ -e "/proc/sys/$name" ] || give_up "it has no sysctl $name"
+		echo "$value" >"/proc/sys/$name" || give_up "it refuses the value $value for the sysctl $name"
+	done </etc/sysctls >&2
+	answer ready
 }
 
 stty -F /dev/ttyS1 raw -echo clocal 115200 || give_up "it has no second serial port: CONFIG_SERIAL_8250_RUNTIME_UARTS"

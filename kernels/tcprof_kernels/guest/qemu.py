@@ -49,6 +49,10 @@ class Paths:
     memory: str
 
 
+def program() -> Path:
+    return tools.require(PROGRAM, "boot a guest")
+
+
 def choose_processor(model: str | None, accelerator: str | None = None) -> Processor:
     accelerator = accelerator or ("tcg" if kvm_gap() else "kvm")
     return Processor(accelerator, model or ("host" if accelerator == "kvm" else EMULATED_CPU))
