@@ -50,6 +50,9 @@ class Object:
     #: By own name, the programs that use more of the kernel than tail calls, with their helpers' ids.
     use_kernel: Mapping[str, Collection[int]] = field(default_factory=dict)
 
+    #: The functions and types that it takes from the kernel, any of which may be in a module.
+    kernel_names: Collection[str] = field(default=(), repr=False)
+
 
 class Global(msgspec.Struct, frozen=True):
     """Bytes to write into a data section before loading."""
@@ -83,6 +86,9 @@ class State:
     context: bytes | None = None
     #: By the name that each has in `entries`, such as "by_cpu[0]".
     inner_maps: Mapping[str, InnerMap] = field(default_factory=dict)
+
+    #: The text of a shell script that makes devices, routes and sockets in a guest.
+    prepare: str = ""
 
 
 @dataclass(frozen=True)

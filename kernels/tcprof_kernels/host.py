@@ -53,7 +53,7 @@ class Host(Kernel):
         self.label = label
 
     @contextmanager
-    def start(self, needs: Needs) -> Iterator[HostMachine]:
+    def _start(self, needs: Needs) -> Iterator[HostMachine]:
         with _work_folder() as folder:
             machine = HostMachine(folder, needs.tools)
             (machine.folder / "bin").mkdir()

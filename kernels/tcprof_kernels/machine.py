@@ -1,8 +1,8 @@
 """The one interface to a running kernel: put files, run a command, get files, describe yourself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,32 @@ from pathlib import Path
 import msgspec
 
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.errors import BadInput
 from tcprof_core.tools import Completed
 from tcprof_kernels import describe
 
 #: Files for a machine's work folder, by plain file name. A Path keeps its execute permission.
 Files = Mapping[str, Path | bytes]
+
+
+@dataclass(frozen=True)
+class GuestScript:
+    """A shell script of the user's. It is untrusted, so it runs only in a guest."""
+
+    #: What messages call it.
+    name: str
+    text: str
+    #: Files for the work folder, such as further commands in bin/.
+    commands: Files = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class World:
+    """What a guest is given once it runs, before the job loads any program."""
+
+    #: Functions and types that the programs take from the kernel. A module that holds one is loaded.
+    btf_names: Collection[str] = ()
+    scripts: Sequence[GuestScript] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +52,7 @@ class Needs:
     paths: Sequence[Path] = ()
     cpus: int = 1
     memory_mib: int = 512
+    world: World = World()
 
 
 class Machine(ABC):
@@ -79,10 +101,33 @@ class Kernel(ABC):
     member: FleetMember | None = None
     #: Whether this is the kernel that tcprof runs on.
     is_host = False
+    #: Whether it is started for the job alone, so that nothing done in it lasts.
+    is_guest = False
+
+    @contextmanager
+    def start(self, needs: Needs) -> Iterator[Machine]:
+        """Boot or connect. Nothing is left behind when the block ends."""
+        self.admit(needs.world)
+        with self._start(needs) as machine:
+            self.furnish(machine, needs.world)
+            yield machine
+
+    def admit(self, world: World) -> None:
+        """Raise BadInput if the job would run a script of the user's anywhere but in a guest."""
+        if world.scripts and not self.is_guest:
+            raise BadInput(
+                f"{world.scripts[0].name} runs only in a guest, because a setup file is not trusted, "
+                f"and {self.label} is a real machine",
+                "Name a guest, such as debian:trixie or that kernel's vmlinuz, or leave the script out.",
+            )
+
+    def furnish(self, machine: Machine, world: World) -> None:
+        """Give a started kernel its world. Only a guest does anything: no real machine is changed."""
+        self.admit(world)
 
     @abstractmethod
-    def start(self, needs: Needs) -> AbstractContextManager[Machine]:
-        """Boot or connect. Nothing is left behind when the block ends."""
+    def _start(self, needs: Needs) -> AbstractContextManager[Machine]:
+        """Boot or connect, with all that the job needs but its world."""
 
     def identity(self) -> str | None:
         """Hash all that decides this kernel's JIT output. Return None if that can change unseen."""

@@ -46,6 +46,17 @@ def source_lines(elf: Elf) -> dict[str, list[tuple[int, SourceLine]]]:
     return by_section
 
 
+def relocated_types(elf: Elf) -> set[int]:
+    """List the ids of the types that CO-RE relocations look for in the kernel."""
+    ext = elf.section(".BTF.ext")
+    # An older header ends before the offset and the size of this table.
+    if not ext or (header := struct.unpack_from("<I", ext.data, 4)[0]) < _TABLES + 3 * 8:
+        return set()
+    start, size = struct.unpack_from("<II", ext.data, _TABLES + 2 * 8)
+    rows = _rows(bytes(ext.data[header + start :][:size])) if size else ()
+    return {struct.unpack_from("<I", rest)[0] for _, _, rest in rows}
+
+
 def move_tables(data: bytes, btf: Btf, moves: Mapping[str, tuple[str, int]]) -> bytearray:
     """Rewrite the tables for moved code. `moves` gives a section's new name, and its offset there."""
     [start] = struct.unpack_from("<I", data, 4)

@@ -41,6 +41,9 @@ OPTIONS = {
     "context": Option(
         "--context", "FIELD=VALUE", "Set a field of the context, such as mark or cb[0]. Repeatable."
     ),
+    "prepare": Option(
+        "--prepare", "FILE", "Run this shell script in the guest first, to make routes and such."
+    ),
     "packet": Option("--packet", "FILE", "Run the object on this one frame."),
     "pcap": Option("--pcap", "FILE", "Take the object's packet from this pcap or pcapng capture."),
     "expect": Option("--expect", "VALUE", "What the object must return, such as XDP_TX."),
@@ -68,6 +71,7 @@ class ObjectChoice:
     memory: str | None = None
     #: A TOML file that holds any of the others. What is given here wins over it.
     setup: Path | None = None
+    prepare: Path | None = None
 
     @property
     def objects(self) -> list[Path]:

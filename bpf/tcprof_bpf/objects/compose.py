@@ -52,6 +52,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state.entries_of(objects, dumps, sizes),
         context.encode(names.assignments("--context", choice.context, "mark=0x200"), entry, types[entry]),
         state.inner_maps_of(objects, dumps, sizes),
+        prepare=_script(choice.prepare) if choice.prepare else "",
     )
     sample = _packets(choice, _longest_frame(objects, entry))
     packets = sample.packets
@@ -132,6 +133,7 @@ def _name_apart(objects: Sequence[declared.Declared]) -> Iterator[Object]:
             own_names={name: own for own, name in new.items()},
             original=member.original,
             use_kernel=member.use_kernel,
+            kernel_names=member.kernel_names,
         )
         programs.update(renamed.sites)
         maps.update(renamed.maps)
@@ -221,6 +223,13 @@ def _longest_frame(objects: Sequence[Opened], entry: str) -> int:
     holder = next(opened for opened in objects if entry in opened.object.sites)
     is_one_buffer = holder.own_name(entry) in holder.declared.one_buffer
     return capture.ONE_BUFFER if is_one_buffer else capture.FRAME_SIZES[-1]
+
+
+def _script(path: Path) -> str:
+    text = files.read_text(Path(path), limit=files.MIB)
+    if "\0" in text:
+        raise BadInput(f"{path} is not a shell script: it holds a NUL", "Give --prepare a file of commands.")
+    return text
 
 
 def _packets(choice: ObjectChoice, longest: int) -> capture.Sample:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tcprof_bpf import build
-from tcprof_bpf.runner import memory, requests
+from tcprof_bpf.runner import memory, requests, world
 from tcprof_bpf.runner.replies import (
     BadEntryReply,
     ErrorReply,
@@ -56,7 +56,12 @@ def files(workloads: Iterable[Workload] = ()) -> dict[str, Path | bytes]:
 
 def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
     """Say what a machine needs in order to load these workloads."""
-    return Needs(files=files(workloads), tools=tools, memory_mib=memory.guest_mib(workloads))
+    return Needs(
+        files=files(workloads),
+        tools=[*tools, *world.tools(workloads)],
+        memory_mib=memory.guest_mib(workloads),
+        world=world.of(workloads),
+    )
 
 
 def load(workload: Workload) -> Iterator[RunnerRequest]:
@@ -149,9 +154,9 @@ def rejection_reason(reply: Refusal) -> str:
     reasons = lines[-1:] or reply.libbpf.splitlines() or [os.strerror(reply.errno)]
     reason = reasons[0]
     if _POISONED_RELOCATION in reason:
-        return f"{reason} (it uses a type or a field that this kernel's BTF lacks)"
+        return f"{reason} (it uses a type or a field that neither this kernel nor a loaded module has)"
     if reply.missing_kfuncs:
-        return f"{reason} (of the object's kfuncs, this kernel lacks {reply.missing_kfuncs})"
+        return f"{reason} (neither this kernel nor a loaded module has {reply.missing_kfuncs})"
     return reason
 
 

@@ -20,47 +20,77 @@ def module_name(path: str) -> str:
     return path.rpartition("/")[2].partition(".")[0].replace("-", "_")
 
 
+class ModuleFile:
+    """One module's ELF file, unpacked."""
+
+    def __init__(self, code: bytes) -> None:
+        self.code = code
+        self._elf = ELFFile(io.BytesIO(code))
+        self._info = self.section(".modinfo").decode(errors="replace").split("\0")
+
+    def section(self, name: str) -> bytes:
+        section = self._elf.get_section_by_name(name)
+        return bytes(section.data()) if section else b""
+
+    def info(self, key: str) -> list[str]:
+        """List the values of a key of .modinfo, such as "alias"."""
+        return [line.partition("=")[2] for line in self._info if line.startswith(f"{key}=")]
+
+    @property
+    def dependencies(self) -> list[str]:
+        return [module_name(name) for name in re.findall(r"[\w-]+", " ".join(self.info("depends")))]
+
+
+def paths(image: KernelImage) -> dict[str, Path]:
+    """Find the file of each of a kernel's modules, by the module's name."""
+    listed = image.modules.rglob("*.ko*") if image.modules else ()
+    return {module_name(path.name): path for path in listed if FILE_NAME.fullmatch(path.name)}
+
+
+def built_in(image: KernelImage) -> set[str]:
+    listed = (image.modules / "modules.builtin").read_text(errors="replace") if image.modules else ""
+    return {module_name(line) for line in listed.split()}
+
+
 def in_load_order(image: KernelImage, names: Iterable[str]) -> dict[str, bytes]:
     """Read these modules and all that they depend on, leaving out what is built in.
 
     A name that the kernel does not have is left out too: the job may be able to do without it.
     """
     wanted = [module_name(name) for name in names]
-    if not wanted or image.modules is None:
+    if not wanted:
         return {}
-    listed = (image.modules / "modules.builtin").read_text(errors="replace")
-    settled = {module_name(line) for line in listed.split()}
-    paths = {module_name(p.name): p for p in image.modules.rglob("*.ko*") if FILE_NAME.fullmatch(p.name)}
+    settled, available = built_in(image), paths(image)
     ordered: dict[str, bytes] = {}
 
     def add(name: str) -> None:
-        if name in settled or name not in paths:
+        if name in settled or name not in available:
             return
         settled.add(name)
-        code, info = _read(paths[name])
-        for needed in re.findall(r"[\w-]+", " ".join(re.findall(r"^depends=(.*)", info, re.MULTILINE))):
-            add(module_name(needed))
+        module = read(available[name])
+        for needed in module.dependencies:
+            add(needed)
         # "softdep=pre: crc32c" names an algorithm, which crc32c_generic provides.
-        for soft in " ".join(re.findall(r"^softdep=pre:(.*?)(?:post:.*)?$", info, re.MULTILINE)).split():
-            for candidate in paths.keys() & {module_name(soft), f"{module_name(soft)}_generic"}:
+        before = [
+            line[4:].partition("post:")[0] for line in module.info("softdep") if line.startswith("pre:")
+        ]
+        for soft in " ".join(before).split():
+            for candidate in available.keys() & {module_name(soft), f"{module_name(soft)}_generic"}:
                 add(candidate)
-        ordered[name] = code
+        ordered[name] = module.code
 
     for name in wanted:
         add(name)
     return ordered
 
 
-def _read(path: Path) -> tuple[bytes, str]:
-    """Return a module's code, and its .modinfo with one "key=value" on each line."""
+def read(path: Path) -> ModuleFile:
     try:
         with path.open("rb") as stream, compression.unpacked(stream, "it") as reader:
             code = bytearray()
             while len(code) < _SIZE_LIMIT and (chunk := reader.read(files.MIB)):
                 code += chunk
-        section = ELFFile(io.BytesIO(code)).get_section_by_name(".modinfo")
-        info = section.data() if section else b""
+        return ModuleFile(bytes(code))
     except (OSError, ELFError, BadInput) as error:
         why = error.message if isinstance(error, BadInput) else error
         raise CannotMeasure(f"cannot read the module {path}: {why}", "Fetch or build it again.") from error
-    return bytes(code), info.decode(errors="replace").replace("\0", "\n")

@@ -24,7 +24,7 @@ from tcprof_kernels.guest.monitor import MonitorError
 from tcprof_kernels.guest.process import Hardware, QemuProcess
 from tcprof_kernels.guest.qemu import WINDOW_SIZE, WINDOW_START
 from tcprof_kernels.guest.settings import BootSettings
-from tcprof_kernels.machine import Kernel, Needs
+from tcprof_kernels.machine import Kernel, Machine, Needs, World
 
 _BOOT_TIMEOUT_S = {"tcg": 180, "kvm": 60}
 #: __START_KERNEL_map: the virtual address of physical address 0 in the mapping of kernel text.
@@ -134,6 +134,8 @@ class GuestMachine(AgentMachine):
 
 
 class Guest(Kernel):
+    is_guest = True
+
     def __init__(
         self,
         label: str,
@@ -193,8 +195,14 @@ class Guest(Kernel):
         paths = qemu.Paths(str(self.source.path()), "initramfs.cpio", "console.log", "memory")
         return qemu.command(paths, self.processor, self.settings, Needs.cpus, memory_mib)
 
+    def furnish(self, machine: Machine, world: World) -> None:
+        if world.btf_names or world.scripts:
+            from tcprof_kernels.guest.world import furnish
+
+            furnish(machine, self.image, world)
+
     @contextmanager
-    def start(self, needs: Needs) -> Iterator[GuestMachine]:
+    def _start(self, needs: Needs) -> Iterator[GuestMachine]:
         # pyelftools is slow to import, and a cached recording needs none of it.
         from tcprof_kernels.fetch import modules
         from tcprof_kernels.guest import initramfs

@@ -78,7 +78,7 @@ class _Unreachable(Kernel):
     def __init__(self, label: str, error: CannotMeasure) -> None:
         self.label, self._error = label, error
 
-    def start(self, needs: Needs) -> AbstractContextManager[Machine]:
+    def _start(self, needs: Needs) -> AbstractContextManager[Machine]:
         raise self._error
 
 

@@ -101,7 +101,7 @@ class SshHost(Kernel):
         return None if is_local else self._host.lower()
 
     @contextmanager
-    def start(self, needs: Needs) -> Iterator[SshMachine]:
+    def _start(self, needs: Needs) -> Iterator[SshMachine]:
         options = [word for option in _OPTIONS for word in ("-o", option)]
         shell = [shlex.quote(word) for word in (*self.become, "sh")]
         ssh = tools.require("ssh", f"reach {self.label}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from tcprof_bpf.bytecode import btf, code, identity
+from tcprof_bpf.bytecode import btf, code, identity, kernel_names
 from tcprof_bpf.bytecode.elf import Elf, ElfSymbol
 from tcprof_bpf.objects.preparing import externs, libbpf, maps, program_types, sections, slots, split_arrays
 from tcprof_bpf.runner.replies import DeclaredMapReply, DeclaredProgramReply, of_kind
@@ -162,6 +162,7 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
             for name, functions in reach.items()
             if any(function.uses_kernel(arrays) for function in functions)
         },
+        kernel_names=kernel_names.needed(elf, types, names.values()),
         sections={program.name: program.section for program in programs},
         one_buffer=frozenset(
             program.name
