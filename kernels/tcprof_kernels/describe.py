@@ -35,6 +35,7 @@ def parse(text: str) -> KernelFacts:
         cpu=values.get("model name", ""),
         cpu_identity=_cpu_identity(values),
         cpu_count=sum(key == "model name" for key, _ in pairs) or None,
+        cpu_flags=values.get("flags", ""),
         vulnerabilities=below("/sys/devices/system/cpu/vulnerabilities/"),
         sysctls=sysctls,
         governor=values.get("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", ""),

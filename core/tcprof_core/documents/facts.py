@@ -4,6 +4,9 @@ from typing import Protocol
 
 import msgspec
 
+#: The last of the boot words that every traced guest has. Saved traces depend on its place.
+LAST_FIXED_WORD = "no5lvl"
+
 
 class CpuIdentity(msgspec.Struct, frozen=True, kw_only=True):
     """What CPUID says. A model name such as "AMD EPYC" covers several designs."""
@@ -26,9 +29,13 @@ class KernelFacts(msgspec.Struct, kw_only=True):
     cpu: str = ""
     cpu_identity: CpuIdentity | None = None
     cpu_count: int | None = None
+    #: The features that the kernel sees, as /proc/cpuinfo lists them.
+    cpu_flags: str = ""
     #: "tcg" or "kvm" for a guest that tcprof booted, and that guest's `-cpu`.
     accelerator: str = ""
     guest_cpu: str = ""
+    #: The release of the QEMU that ran that guest.
+    qemu: str = ""
     #: That model's own vendor, where KVM gave the guest the host's instead. Under KVM, `cpu` is the host's.
     replaced_vendor: str = ""
     #: /sys/devices/system/cpu/vulnerabilities, by file name.
@@ -43,6 +50,11 @@ class KernelFacts(msgspec.Struct, kw_only=True):
     def emulated(self) -> bool:
         """Whether timings taken on this kernel say nothing about hardware."""
         return self.accelerator == "tcg"
+
+    @property
+    def chosen_words(self) -> list[str]:
+        """The boot words of a traced guest that came from its user, or from the machine that it is like."""
+        return self.cmdline.partition(f" {LAST_FIXED_WORD} ")[2].rpartition("rdinit=")[0].split()
 
 
 class OnCpu(Protocol):

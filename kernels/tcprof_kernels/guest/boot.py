@@ -85,6 +85,7 @@ class GuestMachine(AgentMachine):
     def describe(self) -> KernelFacts:
         facts = super().describe()
         facts.accelerator, facts.guest_cpu = self._processor.accelerator, self._processor.model
+        facts.qemu = self._qemu.monitor.version
         if facts.emulated:
             return facts
         own = qemu.emulated_vendor(qemu.program(), facts.guest_cpu)

@@ -27,6 +27,8 @@ _MODELS = (
 _STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=1000000", "clocksource=tsc")
 #: Some of the kernel's copies branch on the addresses of their buffers, which may lie on its stack.
 _STEADY_STACK = "randomize_kstack_offset=off"
+#: The runner holds interrupts back during a run, through the APIC's registers in /dev/mem.
+_OPEN_APIC = ("iomem=relaxed", "nox2apic")
 #: A replay maps the kernel's addresses into a process, which has 47 bits for them.
 _FOUR_LEVELS = "no5lvl"
 _IMAGES = ("/boot/vmlinuz-{}", "/lib/modules/{}/vmlinuz")
@@ -53,7 +55,7 @@ def guest_for(kernel: Kernel, cpu: str) -> Guest:
     if isinstance(kernel, Host):
         kernel = _like_host(cpu)
     if isinstance(kernel, Guest):
-        return kernel.for_stepping([*_STEADY_CLOCK, _STEADY_STACK, _FOUR_LEVELS])
+        return kernel.for_stepping([*_STEADY_CLOCK, _STEADY_STACK, *_OPEN_APIC, _FOUR_LEVELS])
     raise BadInput(
         f"{kernel.label} cannot be traced where it runs, because a trace needs an emulated guest",
         "Copy its /boot/vmlinuz-$(uname -r) here, and name that file.",

@@ -1,0 +1,14 @@
+"""The file of `--machine`: the facts of a machine that traces are to be like."""
+
+from typing import ClassVar
+
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.saved import Document
+
+
+class SavedMachine(Document, kw_only=True):
+    FORMAT: ClassVar[str] = "tcprof-machine"
+
+    #: The KERNEL argument that it was read from.
+    name: str
+    kernel: KernelFacts
