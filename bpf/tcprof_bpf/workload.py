@@ -169,6 +169,8 @@ class Workload:
     #: A guest's memory in bytes, in place of the size that the maps call for.
     memory: int | None = None
     route: Route = Route()
+    #: The name of the setup file's scenario that it is, if that has any.
+    scenario: str = ""
 
     # `tcprof.api` released the traffic and the route under these names.
     path = property(lambda self: self.route.programs)

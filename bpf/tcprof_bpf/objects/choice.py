@@ -24,6 +24,10 @@ class Option(NamedTuple):
         return "=" in self.metavar
 
     @property
+    def repeats(self) -> bool:
+        return self.assigns or self.flag in ("--object", "--scenario")
+
+    @property
     def names_files(self) -> bool:
         return self.metavar.endswith("FILE")
 
@@ -32,6 +36,7 @@ class Option(NamedTuple):
 OPTIONS = {
     "object": Option("--object", "FILE", "Use this BPF object, not the reference chain. Repeatable."),
     "setup": Option("--setup", "FILE", "Take the object and its options from this TOML file."),
+    "scenarios": Option("--scenario", "NAME", "Take only this scenario of the setup file. Repeatable."),
     "entry": Option("--entry", "PROGRAM", "The object's program that runs first."),
     "slots": Option("--slot", "MAP:INDEX=PROGRAM", "Fill this slot of a prog array. Repeatable."),
     "types": Option("--type", "[SECTION=]TYPE", "The program type, where a section's name does not tell it."),
@@ -72,6 +77,13 @@ class ObjectChoice:
     #: A TOML file that holds any of the others. What is given here wins over it.
     setup: Path | None = None
     prepare: Path | None = None
+    #: The names of the setup file's scenarios to take. With none, all are taken.
+    scenarios: str | Sequence[str] | None = None
+
+    @property
+    def loads_object(self) -> bool:
+        """Whether any option is given but `--scenario`, which also picks from a saved trace."""
+        return any(flag != "--scenario" for flag, _ in self.options())
 
     @property
     def objects(self) -> list[Path]:

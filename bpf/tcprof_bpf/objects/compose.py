@@ -25,8 +25,8 @@ _LEAST_MEMORY, _MOST_MEMORY = 128 * files.MIB, 1 << 40
 
 
 def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
-    """Read the chosen objects into a workload. With `any_entry`, take the first of several likely entries."""
-    choice = setup.resolve(choice)
+    """Read the chosen objects into a workload. With `any_entry`, take the first entry and scenario."""
+    choice = setup.resolve(setup.split(choice)[0] if any_entry else choice)
     if not choice.objects:
         for option, _ in choice.options():
             raise BadInput(f"{option} goes with --object", f"Add --object FILE, or leave {option} out.")
@@ -71,6 +71,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state=given,
         memory=None if choice.memory is None else parse_memory(choice.memory),
         program_type=types[entry],
+        scenario="".join(words(choice.scenarios)),
     )
 
 

@@ -69,7 +69,7 @@ def expand(command: Callable[..., None]) -> Callable[..., None]:
 
 def _object_option(option: Option) -> Any:
     word = Path if option.metavar == "FILE" else str
-    kind: Any = list[word] if option.assigns or option.flag == "--object" else word  # type: ignore[valid-type]
+    kind: Any = list[word] if option.repeats else word  # type: ignore[valid-type]
     return Annotated[kind | None, typer.Option(option.flag, metavar=option.metavar, help=option.help)]
 
 

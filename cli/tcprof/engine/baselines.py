@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tcprof.engine import run
 from tcprof_bpf import chain
-from tcprof_bpf.objects import setup
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.workload import Workload
@@ -65,7 +64,7 @@ def _own_object(saved: Measurement, choice: ObjectChoice) -> Workload:
                 paths.append(Path(folder, str(number), kept.name))
                 paths[-1].parent.mkdir()
                 paths[-1].write_bytes(kept.content())
-            workload = from_object(dataclasses.replace(setup.resolve(choice), object=paths, setup=None))
+            workload = from_object(dataclasses.replace(choice, object=paths))
         except BadInput as error:
             reason = re.sub(rf"{re.escape(folder)}/\d+/", "", error.message)
             raise CannotRepeat(f"its objects cannot be loaded with these options ({reason})") from error

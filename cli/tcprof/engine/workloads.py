@@ -27,3 +27,20 @@ def choose(
     from tcprof_bpf.objects.compose import from_object
 
     return [from_object(choice, any_entry=any_entry)]
+
+
+def of_scenarios(
+    shapes: Sequence[str] | None,
+    choice: ObjectChoice = NO_OBJECT,
+    default: Sequence[str] = ("direct",),
+    *,
+    any_entry: bool = False,
+) -> list[Workload]:
+    """The reference chain's shapes, or the user's object in each scenario that the choice takes."""
+    from tcprof_bpf.objects import setup
+
+    return [
+        workload
+        for one in setup.split(choice)
+        for workload in choose(shapes, one, default, any_entry=any_entry)
+    ]
