@@ -41,22 +41,25 @@ _PACKAGES = {
     "taskset": PackageNames("util-linux", "util-linux", "util-linux"),
     "tc": PackageNames("iproute2", "iproute-tc", "iproute2"),
 }
-_UBUNTU = {"linux-perf": "linux-tools-generic"}
+#: Where a distribution's package is not that of the others with its package manager.
+_OWN_NAMES = {
+    "ubuntu": {"linux-perf": "linux-tools-generic", "bpftool": "linux-tools-generic"},
+    "rhel": {"qemu-system-x86-core": "qemu-kvm-core"},
+}
 
 
 def install_hint(name: str) -> str:
     names, family = _PACKAGES.get(name, PackageNames(name, name, name)), _family()
     if has_apt():
-        command, package = (
-            "apt install",
-            _UBUNTU.get(names.apt, names.apt) if "ubuntu" in family else names.apt,
-        )
+        command, package = "apt install", names.apt
     elif family & {"fedora", "rhel"}:
         command, package = "dnf install", names.dnf
     elif "arch" in family:
         command, package = "pacman -S", names.pacman
     else:
         command = package = ""
+    for distribution in family & _OWN_NAMES.keys():
+        package = _OWN_NAMES[distribution].get(package, package)
     return (
         f"Install it: sudo {command} {package}" if package else f"Install it. Debian has it in {names.apt}."
     )

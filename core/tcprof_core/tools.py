@@ -24,6 +24,8 @@ _PER_KERNEL = {
     "perf": ("lib/linux-tools/*/perf", "bin/perf_[0-9]*"),
     "bpftool": ("lib/linux-tools/*/bpftool",),
 }
+#: RHEL and its rebuilds have only this QEMU, which emulates too.
+_OFF_THE_PATH = {"qemu-system-x86_64": "libexec/qemu-kvm"}
 _USR = Path("/usr")
 _GRACE_S = 3
 
@@ -65,6 +67,8 @@ def find(name: str) -> Path | None:
     path = shutil.which(named or name, path=search)
     if not named and name in _PER_KERNEL and (not path or _is_system_script(Path(path))):
         path = _per_kernel_build(name) or path
+    if not named and not path and name in _OFF_THE_PATH:
+        path = shutil.which(_USR / _OFF_THE_PATH[name])
     return Path(path).absolute() if path else None
 
 

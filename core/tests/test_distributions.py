@@ -13,6 +13,10 @@ from tcprof_core import packages, tools
         ({"ID": "debian"}, "perf", "sudo apt install linux-perf"),
         ({"ID": "pop", "ID_LIKE": "ubuntu debian"}, "perf", "sudo apt install linux-tools-generic"),
         ({"ID": "ubuntu", "ID_LIKE": "debian"}, "iperf3", "sudo apt install iperf3"),
+        ({"ID": "ubuntu", "ID_LIKE": "debian"}, "bpftool", "sudo apt install linux-tools-generic"),
+        ({"ID": "debian"}, "bpftool", "sudo apt install bpftool"),
+        ({"ID": "fedora"}, "qemu-system-x86_64", "sudo dnf install qemu-system-x86-core"),
+        ({"ID": "almalinux", "ID_LIKE": "rhel fedora"}, "qemu-system-x86_64", "dnf install qemu-kvm-core"),
         ({"ID": "fedora"}, "ssh", "sudo dnf install openssh-clients"),
         ({"ID": "rocky", "ID_LIKE": "rhel centos fedora"}, "ip", "sudo dnf install iproute"),
         ({"ID": "arch"}, packages.LIBBPF, "sudo pacman -S libbpf libelf zlib"),
@@ -45,3 +49,14 @@ def test_perf_is_found_behind_a_distributions_script(tmp_path, monkeypatch, inst
     monkeypatch.setattr(platform, "release", lambda: "5.15.0-1")
     monkeypatch.setenv("PATH", f"{tmp_path}/local/bin:{tmp_path}/bin")
     assert tools.find("perf") == tmp_path / installed[chosen]
+
+
+@pytest.mark.system
+def test_qemu_is_found_where_rhel_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(tools, "_USR", tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("TCPROF_QEMU_SYSTEM_X86_64", raising=False)
+    assert tools.find("qemu-system-x86_64") is None
+    (tmp_path / "libexec").mkdir()
+    (tmp_path / "libexec/qemu-kvm").touch(0o755)
+    assert tools.find("qemu-system-x86_64") == tmp_path / "libexec/qemu-kvm"

@@ -85,8 +85,8 @@ def test_logins_come_from_variables_and_then_from_the_configuration(inventory):
     assert b.destination == ["-J", "jump", "-l", "deploy", "-p", "2222", "b"]
     assert b.become == ["doas", "-n", "-u", "root"] and b.member.forks == 2
     assert here.is_host and here.label == specs[-1]
-    with pytest.raises(CannotMeasure, match="ansible_user of c is a template"):
-        templated.start(Needs())
+    with pytest.raises(CannotMeasure, match="ansible_user of c is a template"), templated.start(Needs()):
+        pass
 
 
 def test_bad_inventories_and_patterns_are_named(inventory, tmp_path):
@@ -99,3 +99,18 @@ def test_bad_inventories_and_patterns_are_named(inventory, tmp_path):
     ]:
         with pytest.raises(BadInput, match=reason):
             open_kernel(spec)
+
+
+@pytest.mark.system
+def test_names_that_a_plugin_marks_unsafe_are_plain_text(tmp_path, monkeypatch):
+    """ansible-core 2.15 and 2.18 print this for a host that an inventory plugin has named."""
+    listed = {
+        "_meta": {"hostvars": {"web1": {"ansible_connection": {"__ansible_unsafe": "local"}}}},
+        "all": {"children": ["web"]},
+        "web": {"hosts": [{"__ansible_unsafe": "web1"}]},
+    }
+    (tool := tmp_path / "ansible-inventory").write_text(f"#!/bin/sh\necho '{json.dumps(listed)}'\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("TCPROF_ANSIBLE_INVENTORY", str(tool))
+    assert expand([f"ansible:{tmp_path}"]) == [f"ansible:{tmp_path}:web1"]
+    assert open_kernel(f"ansible:{tmp_path}:web1").is_host

@@ -138,7 +138,7 @@ def _perf() -> str:
 
 
 def _debian() -> str:
-    debian.require_keyring()
+    debian.keyring()
     tools.require("apt-get", "fetch Debian's kernels")
     debian.mirrors()
     return "apt, Debian's keys and the address of a mirror are at hand"

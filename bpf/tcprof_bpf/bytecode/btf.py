@@ -172,7 +172,8 @@ class Btf:
     def _parse(self, words: tuple[int, ...], at: int) -> int:
         name, info, third = words[at : at + 3]
         at += 3
-        kind, length = BtfKind(info >> 24 & 31), info & 0xFFFF
+        # Before Linux 7.2, these had 5 and 16 bits, and the bits above each were zero.
+        kind, length = BtfKind(info >> 24 & 0x7F), info & 0xFFFFFF
         new = Type(kind, self._text(name), flag=bool(info >> 31))
         new.size, new.type = (third, 0) if kind in _SIZED else (0, third)
         if kind in (BtfKind.INT, BtfKind.VAR, BtfKind.DECL_TAG):

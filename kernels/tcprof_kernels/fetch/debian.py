@@ -14,6 +14,8 @@ from tcprof_kernels.fetch import package
 
 SUITES = ("bullseye", "bookworm", "trixie", "forky", "sid", "oldstable", "stable", "testing", "unstable")
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+#: The list of Debian's archives that apt's own tools use. Ubuntu installs it too.
+_APT_TEMPLATE = Path("/usr/share/python-apt/templates/Debian.info")
 # This flavour has drivers for virtual machines only, so it is a third of the size and boots sooner.
 _FLAVOUR = "cloud-amd64"
 _DEADLINE_S = 1800
@@ -79,6 +81,13 @@ def _no_lists(suite: str, complaints: str) -> Exception:
         return BadInput(
             f"the Debian mirror has no suite {suite}", f"Use one such as {', '.join(SUITES[:3])}."
         )
+    if re.search("NO_PUBKEY|EXPKEYSIG|Missing key", complaints):
+        return CannotMeasure(
+            f"{keyring()} lacks the key that {suite} is signed with",
+            "Upgrade debian-archive-keyring. Where the distribution's is too old, as on Ubuntu, set "
+            "TCPROF_DEBIAN_KEYRING to the debian-archive-keyring.gpg of Debian's own package.",
+            detail=last_lines(complaints),
+        )
     return CannotMeasure(f"apt found no kernel in {suite}", _MIRROR_REMEDY, detail=last_lines(complaints))
 
 
@@ -96,6 +105,10 @@ def mirrors() -> tuple[str, str]:
     ]
     updates = [uri for release, uri in sources if release.removesuffix("-updates") in set(SUITES) - {release}]
     main = updates or [uri for release, uri in sources if release in SUITES and uri.endswith("/debian/")]
+    if not main and _APT_TEMPLATE.is_file():
+        main = re.findall(
+            r"^BaseURI: (\S+/debian/)$", _APT_TEMPLATE.read_text(errors="replace"), re.MULTILINE
+        )
     if not main:
         raise CannotMeasure(
             "this system's apt sources name no Debian mirror",
@@ -104,9 +117,20 @@ def mirrors() -> tuple[str, str]:
     return main[0], security[0] if security else ""
 
 
-def require_keyring() -> None:
+def keyring() -> Path:
+    """Return the file of the keys that Debian's archive must be signed with."""
+    if named := os.environ.get("TCPROF_DEBIAN_KEYRING"):
+        path = Path(named).absolute()
+        if not path.is_file():
+            raise BadInput(f"TCPROF_DEBIAN_KEYRING names {path}, which is not a file", "Check the path.")
+        if re.search(r"[\s,\]]", str(path)):
+            raise BadInput(
+                f"apt cannot take keys from {path}", "Move them to a path without spaces or commas."
+            )
+        return path
     if not _KEYRING.exists():
         raise CannotMeasure(f"{_KEYRING} is missing", tools.install_hint("debian-archive-keyring"))
+    return _KEYRING
 
 
 class _Apt:
@@ -114,13 +138,12 @@ class _Apt:
 
     def __init__(self, folder: Path, suite: str, *, with_security: bool) -> None:
         main, security = mirrors()
-        require_keyring()
         self._folder = folder
         (folder / "lists/partial").mkdir(parents=True)
         sources = [(main, suite)]
         if with_security and security and "-" not in suite and suite not in ("sid", "unstable"):
             sources.append((security, f"{suite}-security"))
-        options = f"[arch=amd64 target=Packages signed-by={_KEYRING}]"
+        options = f"[arch=amd64 target=Packages signed-by={keyring()}]"
         (folder / "sources.list").write_text("".join(f"deb {options} {u} {s} main\n" for u, s in sources))
         (folder / "apt.conf").write_text("#clear APT::Update;\n#clear APT::Default-Release;\n")
         settings = {

@@ -5,6 +5,7 @@ import re
 from tcprof_core import files
 from tcprof_core.errors import BadInput, CannotMeasure, KernelPanic, TcprofError, last_lines
 from tcprof_kernels.fetch.image import KernelImage
+from tcprof_kernels.guest import qemu
 
 REQUIRED_OPTIONS = (
     "BLK_DEV_INITRD",
@@ -83,7 +84,7 @@ def _explain(label: str, what: str, console: str, qemu_errors: str, slow: bool) 
     console = console.replace("\r", "")
     complaints = "\n".join(line for line in qemu_errors.splitlines() if "warning:" not in line)
     if re.search(r"unable to find CPU model|Property '.*-cpu\..*' not found|Expected key=value", complaints):
-        remedy = "`qemu-system-x86_64 -cpu help` lists the models."
+        remedy = f"`{qemu.program()} -cpu help` lists the models."
         return BadInput("QEMU does not accept that --cpu", remedy, detail=last_lines(complaints))
     lines = [line for line in console.splitlines() if not (_DUMP.match(line) or _ROUTINE.search(line))]
     detail = last_lines("\n".join([*lines, complaints]))

@@ -54,7 +54,7 @@ class _Entry:
         for name in _SETTINGS[setting]:
             value = self.variables.get(name)
             if isinstance(value, dict):
-                value = value.get("__ansible_unsafe", "{{ vault }}")
+                value = "{{ vault }}"
             if "{{" in str(value) or "{%" in str(value):
                 raise CannotMeasure(
                     f"{name} of {self.member.name} is a template or a secret, which only a playbook expands",
@@ -192,4 +192,5 @@ def _ask(tool: str, spec: str, *arguments: str) -> Any:
             "Fix what it names. It must be of ansible-core 2.15 or later.",
             detail=last_lines(done.stderr),
         )
-    return json.loads(done.text)
+    # Ansible wraps any text that came from a plugin, a host's name included, to keep it from being expanded.
+    return json.loads(done.text, object_hook=lambda table: table.get("__ansible_unsafe", table))
