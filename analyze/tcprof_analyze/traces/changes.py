@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from tcprof_analyze.traces import guests
 from tcprof_analyze.traces.counts import Counted, TraceCounts
 from tcprof_core import packet_path
 from tcprof_core.documents.trace import Trace
@@ -99,7 +100,7 @@ def conditions(a: Trace, b: Trace) -> Iterator[str]:
     if a.kernel.guest_cpu != b.kernel.guest_cpu:
         yield (
             f"{a.name} was traced on the CPU model {a.kernel.guest_cpu} and {b.name} on "
-            f"{b.kernel.guest_cpu}, by which a kernel chooses its mitigations"
+            f"{b.kernel.guest_cpu}, by which a kernel chooses some of its code"
         )
     if a.first_packet != b.first_packet:
         first, steady = (a, b) if a.first_packet else (b, a)
@@ -125,7 +126,7 @@ def _results(trace: Trace) -> str:
 
 def warnings(a: Trace, b: Trace) -> Iterator[str]:
     """Name all that keeps the difference from being that of one kernel, or one build, to another."""
-    yield from (f"{condition}." for condition in conditions(a, b))
+    yield from (f"{condition}." for condition in (*conditions(a, b), *guests.differences(a, b)))
     paths = [sorted((run.path, run.weight) for run in side.runs) for side in (a, b)]
     if results := other_results(a, b):
         yield f"{results}, so they did different work."

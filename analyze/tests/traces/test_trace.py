@@ -11,6 +11,7 @@ from tcprof_analyze.present import trace as present
 from tcprof_analyze.traces import changes
 from tcprof_analyze.traces.counts import Counted
 from tcprof_core import saved
+from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.trace import pack_pages, pack_registers
 from tcprof_profile.trace import guests
 from testkit.paths import FORMATS
@@ -175,24 +176,13 @@ def test_host_boots_its_image_or_says_what_to_name(ask, monkeypatch, tmp_path):
     header = bytearray(4096)
     header[0x202:0x206], header[0x236] = b"HdrS", 1
     (tmp_path / "vmlinuz").write_bytes(header)
-    (tmp_path / "cmdline").write_text("root=/dev/sda1 mitigations=off quiet\n")
-    monkeypatch.setattr(guests, "_CMDLINE", tmp_path / "cmdline")
+    here = KernelFacts(
+        release="6.1", cmdline="root=/dev/sda1 preempt=full", vulnerabilities={"spectre_v2": "Vulnerable"}
+    )
+    monkeypatch.setattr(guests.describe, "this_host", lambda: here)
     command = ask("trace", "host", "--dry-run")[1]
     assert f"-kernel {tmp_path}/vmlinuz" in command and "-accel tcg" in command
-    assert "mitigations=off" in command and "root=" not in command
-
-
-@pytest.mark.parametrize(
-    ("cpuinfo", "model"),
-    [
-        ("vendor_id : AuthenticAMD\nflags : clflushopt clwb vaes", "EPYC-Milan"),
-        ("vendor_id : AuthenticAMD\nflags : clflushopt", "EPYC"),
-        ("vendor_id : GenuineIntel\nflags : clflushopt clwb avx512_vnni", "Cascadelake-Server-noTSX"),
-        ("Features : fp asimd", "Haswell-noTSX"),
-    ],
-)
-def test_the_cpu_model_is_like_this_cpu(cpuinfo, model):
-    assert guests.model_like(cpuinfo) == model
+    assert "preempt=full spectre_v2=off" in command and "root=" not in command
 
 
 def scrambled(value, rng):

@@ -1,6 +1,5 @@
 """A KERNEL argument as a source of code: what was saved of it, and what can be recorded or traced from it."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,6 +19,7 @@ from tcprof_jit.image import shipped
 from tcprof_jit.record.cache import Recorder
 from tcprof_kernels.guest.boot import Guest
 from tcprof_profile.trace import guests
+from tcprof_profile.trace.likeness import Likeness
 
 #: A KERNEL argument, or a document that a caller of the API has already.
 Given = str | Recording | Trace
@@ -86,13 +86,16 @@ class Source:
         """Give its trace the name that the output is to use. By default that is the kernel's own."""
         return trace
 
-    def guest(self, like: Trace | None = None) -> Guest:
-        """The guest to trace it in. Its CPU model is that of --cpu, of `like`, or else like this CPU."""
+    def likeness(self, baseline: Trace | None = None) -> Likeness:
+        """What its guest is to be like: that of the baseline, its object's machine, or else this one."""
+        is_host = bool(self.kernel and self.kernel.is_host)
+        return guests.choose_likeness(self.access.cpu, baseline, None, is_host=is_host)
+
+    def guest(self, baseline: Trace | None = None) -> Guest:
+        """The guest to trace it in."""
         if self.kernel is None:
             raise self._untraceable()
-        model = self.access.cpu or (like and like.kernel.guest_cpu) or guests.model_like()
-        kernel = resolve.runnable(self.spec, dataclasses.replace(self.access, cpu=model))
-        return guests.guest_for(kernel, model)
+        return guests.guest_for(self.kernel, self.likeness(baseline))
 
     def traced_object(self) -> Workload:
         """The programs to trace. Raise BadInput if there are none."""

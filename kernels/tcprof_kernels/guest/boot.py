@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
-from tcprof_core import files, progress, system
+from tcprof_core import files, progress, system, tools
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_kernels import describe
@@ -159,15 +159,13 @@ class Guest(Kernel):
         """The kernel's image, which is fetched on first use."""
         return self.source.image()
 
-    def for_stepping(self, words: Sequence[str]) -> "Guest":
+    def for_stepping(self, model: str, settings: BootSettings, without: Sequence[str] = ()) -> "Guest":
         """Copy this guest to run emulated, with a gdb stub and a clock that counts instructions.
 
-        `words` go on the kernel's command line, before the user's.
+        Its CPU is of that model, without those features.
         """
         guest = copy.copy(self)
-        model = self.processor.model
-        guest.processor = qemu.Processor("tcg", qemu.EMULATED_CPU if model == "host" else model, True)
-        guest.settings = dataclasses.replace(self.settings, words=(*words, *self.settings.words))
+        guest.processor, guest.settings = qemu.Processor("tcg", model, True, tuple(without)), settings
         return guest
 
     def identity(self) -> str:
@@ -194,7 +192,9 @@ class Guest(Kernel):
     def command(self, memory_mib: int = Needs.memory_mib) -> list[str]:
         """Return QEMU's command for a small job, with plain names for the files `start` keeps in memory."""
         paths = qemu.Paths(str(self.source.path()), "initramfs.cpio", "console.log", "memory")
-        return qemu.command(paths, self.processor, self.settings, Needs.cpus, memory_mib)
+        name, *arguments = qemu.command(paths, self.processor, self.settings, Needs.cpus, memory_mib)
+        program = tools.find(name)
+        return [str(program) if program and program.name != name else name, *arguments]
 
     def furnish(self, machine: Machine, world: World) -> None:
         if world.btf_names or world.scripts:
@@ -237,12 +237,10 @@ class Guest(Kernel):
 
     def _saved_key(self, hardware: Hardware, base: IO[bytes]) -> str:
         """Hash all that a booted guest depends on. Its sysctls come later, with the job."""
-        program = qemu.program().resolve()
-        status = program.stat()
         command = dataclasses.replace(hardware, kernel=Path(self.image.sha256)).command("", "", "")
         base.seek(0)
         digest = hashlib.sha256(base.read())
-        digest.update(repr([program, status.st_size, status.st_mtime_ns, command]).encode())
+        digest.update(repr([qemu.build_id(), command]).encode())
         return digest.hexdigest()[:32]
 
     def _resume(self, stack: ExitStack, hardware: Hardware, base: IO[bytes], key: str) -> GuestMachine | None:

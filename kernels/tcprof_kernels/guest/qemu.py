@@ -1,5 +1,6 @@
 """Choose a guest's CPU and accelerator, and build QEMU's command line."""
 
+import hashlib
 import json
 import os
 import re
@@ -39,6 +40,13 @@ class Processor:
     model: str
     #: Whether the guest's clock advances one nanosecond for each instruction that it runs.
     counts_instructions: bool = False
+    #: Features to switch off, unless the settings in `model` switch them on.
+    without: tuple[str, ...] = ()
+
+    @property
+    def option(self) -> str:
+        name, *settings = self.model.split(",")
+        return ",".join([name, *(f"{feature}=off" for feature in self.without), *settings])
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,27 @@ class Paths:
 
 def program() -> Path:
     return tools.require(PROGRAM, "boot a guest")
+
+
+def build_id() -> str:
+    """Return text that changes whenever QEMU is replaced."""
+    path = program().resolve()
+    status = path.stat()
+    return hashlib.sha256(repr([path, status.st_size, status.st_mtime_ns]).encode()).hexdigest()[:32]
+
+
+def has_model(name: str) -> bool:
+    """Tell whether QEMU has a CPU model. If QEMU is missing or fails, the boot is left to say so."""
+    if tools.find(PROGRAM) is None:
+        return True
+    # QEMU is slow to start.
+    cached = files.cache_dir("cpu-models") / build_id()
+    if not cached.exists():
+        listed = tools.run([program(), "-cpu", "help"], timeout=60)
+        if listed.status != 0 or EMULATED_CPU not in listed.text:
+            return True
+        files.write_atomic(cached, listed.stdout, overwrite=True)
+    return name.encode() in cached.read_bytes().split()
 
 
 def choose_processor(model: str | None, accelerator: str | None = None) -> Processor:
@@ -113,7 +142,7 @@ def command(
     memory = f"memory-backend-file,id=ram,size={memory_mib}M,mem-path={paths.memory},share=on"
     return [
         *(PROGRAM, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
-        *("-accel", processor.accelerator, "-cpu", processor.model, "-smp", str(cpus)),
+        *("-accel", processor.accelerator, "-cpu", processor.option, "-smp", str(cpus)),
         # An idle guest sleeps in real time. With sleep=off, it would spin from one timer to the next.
         *(("-icount", "shift=0,sleep=on") if processor.counts_instructions else ()),
         *("-m", f"{memory_mib}M", "-object", memory, "-machine", "pc,memory-backend=ram"),

@@ -1,27 +1,21 @@
 """Which guest a KERNEL is traced in."""
 
 import os
-import re
+from dataclasses import replace
 from pathlib import Path
 
+from tcprof_core.documents.facts import LAST_FIXED_WORD
+from tcprof_core.documents.machine import SavedMachine
+from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_kernels import describe
 from tcprof_kernels.guest.boot import Guest
-from tcprof_kernels.guest.qemu import EMULATED_CPU
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.spec import open_kernel
+from tcprof_profile.trace import likeness
+from tcprof_profile.trace.likeness import Likeness
 
-_CPUINFO, _CMDLINE = Path("/proc/cpuinfo"), Path("/proc/cmdline")
-#: QEMU's models, newest first, each with its vendor and a feature that came with it.
-_MODELS = (
-    ("AuthenticAMD", "vaes", "EPYC-Milan"),
-    ("AuthenticAMD", "clwb", "EPYC-Rome"),
-    ("AuthenticAMD", "clflushopt", "EPYC"),
-    ("HygonGenuine", "clflushopt", "Dhyana"),
-    ("GenuineIntel", "vaes", "Icelake-Server-noTSX"),
-    ("GenuineIntel", "avx512_vnni", "Cascadelake-Server-noTSX"),
-    ("GenuineIntel", "clflushopt", "Skylake-Client-noTSX-IBRS"),
-)
 #: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
 #: run other code to read the time. At 1 GHz, a tick and a nanosecond are both one instruction.
 _STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=1000000", "clocksource=tsc")
@@ -29,46 +23,58 @@ _STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=1000000", "clocksource=tsc")
 _STEADY_STACK = "randomize_kstack_offset=off"
 #: The runner holds interrupts back during a run, through the APIC's registers in /dev/mem.
 _OPEN_APIC = ("iomem=relaxed", "nox2apic")
-#: A replay maps the kernel's addresses into a process, which has 47 bits for them.
-_FOUR_LEVELS = "no5lvl"
+#: The last word turns five-level paging off: a replay maps the kernel's addresses into 47 bits.
+_FIXED_WORDS = (*_STEADY_CLOCK, _STEADY_STACK, *_OPEN_APIC, LAST_FIXED_WORD)
 _IMAGES = ("/boot/vmlinuz-{}", "/lib/modules/{}/vmlinuz")
-#: The boot parameters that change which code a packet runs.
-_SHAPING = re.compile(
-    r"(mitigations|nospectre_v\d|spectre_v2|spectre_bhi|retbleed|spec_rstack_overflow|"
-    r"indirect_target_selection|preempt|ibt|cfi|init_on_alloc|init_on_free)(=[\w,]+)?"
-)
 
 
-def model_like(cpuinfo: str | None = None) -> str:
-    """Choose QEMU's CPU model that is most like this CPU, or like the one that `cpuinfo` describes."""
-    words = set((_CPUINFO.read_text() if cpuinfo is None else cpuinfo).partition("\n\n")[0].split())
-    return next((model for vendor, flag, model in _MODELS if {vendor, flag} <= words), EMULATED_CPU)
+def choose_likeness(
+    cpu: str | None, baseline: Trace | None, machine: SavedMachine | None, *, is_host: bool = False
+) -> Likeness:
+    """Choose what a guest is to be like: the baseline's guest, else the user's machine, else this one.
 
-
-def guest_for(kernel: Kernel, cpu: str) -> Guest:
-    """Make the guest in which to trace a kernel, which must have been opened with that CPU model."""
+    A `cpu` replaces the model. It also brings its own mitigations, unless the user named a machine.
+    This machine's other boot words apply only if the kernel to trace `is_host`.
+    """
+    if baseline and cpu in (None, baseline.kernel.guest_cpu):
+        return likeness.of_trace(baseline)
+    if machine:
+        like = likeness.of_machine(machine.name, machine.kernel)
+    else:
+        like = likeness.of_machine("this machine", describe.this_host())
+        like = replace(like, words=like.words if is_host else ())
     if cpu == "host":
         raise BadInput(
             "a trace is made under emulation, which has no CPU model named host",
-            f"Leave --cpu out to get {model_like()}, which is like this CPU.",
+            f"Leave --cpu out to get {like.model}, which is like {like.name}.",
         )
+    if cpu:
+        return replace(like, model=cpu, mitigations=like.mitigations if machine else None)
+    return like
+
+
+def model_like() -> str:
+    return choose_likeness(None, None, None).model
+
+
+def guest_for(kernel: Kernel, like: Likeness) -> Guest:
+    """Make the guest in which to trace a kernel."""
     if isinstance(kernel, Host):
-        kernel = _like_host(cpu)
-    if isinstance(kernel, Guest):
-        return kernel.for_stepping([*_STEADY_CLOCK, _STEADY_STACK, *_OPEN_APIC, _FOUR_LEVELS])
-    raise BadInput(
-        f"{kernel.label} cannot be traced where it runs, because a trace needs an emulated guest",
-        "Copy its /boot/vmlinuz-$(uname -r) here, and name that file.",
-    )
+        kernel = _like_host()
+    if not isinstance(kernel, Guest):
+        raise BadInput(
+            f"{kernel.label} cannot be traced where it runs, because a trace needs an emulated guest",
+            "Copy its /boot/vmlinuz-$(uname -r) here, and name that file.",
+        )
+    settings = like.settings(kernel.settings, lambda: kernel.image.release)
+    settings = replace(settings, words=(*_FIXED_WORDS, *settings.words))
+    return kernel.for_stepping(like.model, settings, () if like.keeps_fsrm else ("fsrm",))
 
 
-def _like_host(cpu: str) -> Guest:
+def _like_host() -> Guest:
     images = [pattern.format(os.uname().release) for pattern in _IMAGES]
-    words = [word for word in _CMDLINE.read_text().partition(" -- ")[0].split() if _SHAPING.fullmatch(word)]
     for image in images:
-        if os.access(image, os.R_OK) and isinstance(
-            guest := open_kernel("@".join([image, *words]), cpu=cpu), Guest
-        ):
+        if os.access(image, os.R_OK) and isinstance(guest := open_kernel(image), Guest):
             guest.label = "host"
             return guest
     if locked := next((image for image in images if Path(image).exists()), None):
