@@ -49,7 +49,8 @@ class Side(Source):
     def _read_or_record(self) -> Recording:
         if self.measurement is None:
             return super()._read_or_record()
-        if not self._holds_code:
+        # A replay of traces has no code either, and gives its own reason.
+        if not (self._holds_code or self.series[0].traced):
             raise (CannotMeasure if self.kernel else BadInput)(
                 f"{self.spec} gave times but no JIT code, which is needed to read or to replay it",
                 "Use a result or a recording of a kernel whose JIT is on and shows its images.",

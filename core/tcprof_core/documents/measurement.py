@@ -185,12 +185,22 @@ class Measurement(Document, kw_only=True):
     def recording(self, name: str, kernel: str | None = None) -> Recording:
         """Return the recording of `kernel`, or the only one there is. Errors call the measurement `name`."""
         bodies = [body for key, body in self.recordings.items() if kernel in (None, key)]
-        if len(bodies) != 1:
+        if len(bodies) == 1:
+            return unpack(bodies[0], Recording, name)
+        if bodies:
             raise BadInput(
-                f"{name} holds the code of {len(bodies)} kernels, not of one",
-                "Save a result of one kernel, whose JIT is on, or name the kernel itself.",
+                f"{name} holds the code of {len(bodies)} kernels, not of one: {', '.join(self.recordings)}",
+                "Save a result of one kernel, or name the kernel itself.",
             )
-        return unpack(bodies[0], Recording, name)
+        if any(series.traced for series in self.series):
+            raise BadInput(
+                f"{name} is a replay of traces, which keeps their times but no code",
+                "Look at it with `tcprof show`. For the code, name the kernel with --object, or its trace.",
+            )
+        raise BadInput(
+            f"{name} holds times but no JIT code{f' of {kernel}' if kernel else ''}",
+            "Use a result or a recording of a kernel whose JIT is on and shows its images.",
+        )
 
     def recording_text(self, name: str, kernel: str | None = None) -> str:
         """Return a recording as the text of a saved file. Only users of the public API call this."""
