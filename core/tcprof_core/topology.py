@@ -1,4 +1,4 @@
-"""Which of this host's CPUs to time on, and which PMU counts there. The runner's cpu.h has the same rules."""
+"""Which of this host's CPUs to time on, its caches, and its PMU. The runner's cpu.h has the same rules."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -26,6 +26,13 @@ def pmu_bits(cpu_id: int) -> int:
         if cpu_id in _cpus(listed):
             return int(listed.with_name("type").read_text()) << 32
     return 0
+
+
+def data_caches(cpu_id: int) -> list[int]:
+    """Return the bytes of each level of a CPU's data caches, from the first."""
+    folders = (SYSFS / f"devices/system/cpu/cpu{cpu_id}/cache").glob("index*/size")
+    data = (size for size in folders if size.with_name("type").read_text().strip() != "Instruction")
+    return sorted(int(size.read_text().strip().removesuffix("K")) << 10 for size in data)
 
 
 # The file holds a list such as "0-3,8".

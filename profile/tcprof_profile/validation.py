@@ -33,7 +33,7 @@ def measure(
         recording, facts = record(machine, "host", workloads), machine.facts
         replays = [ChainReplay(recording, workload.shape, depths) for workload in workloads]
         timers = Timers(conditions)
-        measuring = Measuring(replays, timers, as_recorded=False)
+        measuring = Measuring(replays, timers, thorough=False)
         depths_by_shape = {replay.shape: replay.settings for replay in replays}
         bench = Bench(machine, workloads, depths_by_shape, "time", conditions.cpu_id)
         measurement, ssbd = (

@@ -16,7 +16,7 @@ from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import MERGED, Measurement, Round, Series, medians
 from tcprof_core.documents.recording import OBJECT
-from tcprof_core.documents.trace_timing import StandIn, TimedPath, TraceTiming
+from tcprof_core.documents.trace_timing import MapLines, StandIn, TimedPath, TraceTiming
 from tcprof_core.errors import BadInput
 from tcprof_core.estimates import Estimate
 
@@ -127,6 +127,15 @@ class Result(msgspec.Struct, kw_only=True):
     #: Whether those cycles were counted, and not estimated from the time and the core clock.
     cycles_counted: bool = False
     paths: list[PathTime] = []
+    #: The time with the cold lines evicted, which is the warm one if there are none.
+    ns_cold: Estimate | None = None
+    cache_lines: list[MapLines] = []
+    #: The bytes that the lookups of all flows range over, this CPU's caches, and so the end that applies.
+    varying_bytes: int | None = None
+    caches: list[int] = []
+    cache_state: Literal["warm", "between", "cold"] | None = None
+    #: The time with this machine's thunks, where the trace has others.
+    ns_own_mitigations: Estimate | None = None
     #: From the trace before it.
     change: TimeChange | None = None
 
@@ -240,6 +249,28 @@ def _add_trace(result: Result, traced: TraceTiming, loop: Sequence[float | None]
     result.cycles, result.cycles_counted = cycles, counted is not None
     result.ipc = traced.instructions / cycles.value if cycles and cycles.low > 0 else None
     result.paths = list(map(path_time, traced.paths))
+    _add_caches(result, traced)
+    if len(traced.own_mitigations_ns) > 1:
+        result.ns_own_mitigations = own = Timings(traced.own_mitigations_ns, []).estimate()
+        result.warnings.append(
+            f"{result.kernel} was traced with {traced.other_mitigations}, which this machine runs. With this "
+            f"machine's thunks, a packet takes about {own.value:.0f} ns, and not {result.ns.value:.0f}. "
+            "For this machine's figure, trace it here."
+        )
+
+
+def _add_caches(result: Result, traced: TraceTiming) -> None:
+    rows = result.cache_lines = traced.cache_lines
+    if len(traced.cold_ns) > 1:
+        result.ns_cold = Timings(traced.cold_ns, []).estimate()
+    elif rows and not any(row.cold for row in rows):
+        result.ns_cold = result.ns
+    result.caches = traced.caches
+    if rows and all(row.bytes is not None for row in rows):
+        result.varying_bytes = spread = sum(row.bytes or 0 for row in rows)
+        if len(traced.caches) > 1:
+            fits_own, fits_shared = spread <= traced.caches[1], spread <= traced.caches[-1]
+            result.cache_state = "warm" if fits_own else "between" if fits_shared else "cold"
 
 
 def _mean(rounds: Sequence[Round], figure: Callable[[Round], float | None]) -> Estimate | None:

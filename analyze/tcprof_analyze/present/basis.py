@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.calls.summary import Result
+from tcprof_analyze.present import caches
 from tcprof_analyze.present.numbers import store_bypass
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS
 
 BLIND_SPOTS = (
-    "Replay repeats a packet with warm caches and predictors, on one CPU. It cannot see cache misses, "
-    "contention between CPUs, the driver, or what mitigations cost only in kernel mode."
+    "Replay repeats a packet with warm caches and predictors, on one CPU. Only a cold figure allows for "
+    "cache misses, and none for contention between CPUs, the driver, or what mitigations cost only in "
+    "kernel mode."
 )
 
 
@@ -37,6 +39,7 @@ def of_results(results: Sequence[Result]) -> list[str]:
         lines += [
             "Stepping, before and after the repeats, showed the guest's path instruction for instruction. "
             f"Putting memory back and starting a run take {span} ns, which are taken out.",
+            *([caches.METHOD] if any(row.cold for result in results for row in result.cache_lines) else []),
             BLIND_SPOTS,
         ]
     return list(dict.fromkeys(lines))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, TimeChange, summarize_all
-from tcprof_analyze.present import basis, fleet
+from tcprof_analyze.present import basis, caches, fleet
 from tcprof_analyze.present.blocks import Block, Presentation, Table, Text, Tone
 from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import (
@@ -132,6 +132,7 @@ def _per_packet(results: Sequence[Result]) -> Iterator[Block]:
     rows = list(map(_traced_row, results))
     yield Table(["kernel"], ["instructions", "ns", "cycles", "IPC"], rows, "Per packet")
     yield from (Text(change_sentence(result.change), Tone.STRONG) for result in results if result.change)
+    yield from caches.blocks(results)
     yield from (_by_path(result) for result in results if len(result.paths) > 1)
 
 

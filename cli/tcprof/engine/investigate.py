@@ -220,7 +220,7 @@ def _time(
     try:
         timing = ReplaySettings(conditions=Conditions(choose_cpu(None)), shapes=[shape])
         timers = Timers(timing.conditions)
-        measuring = Measuring([subject.replay(shape) for subject in replayable], timers, as_recorded=True)
+        measuring = Measuring([subject.replay(shape) for subject in replayable], timers, thorough=True)
         for subject, series in zip(replayable, measuring.measurement.series, strict=True):
             series.notes += subject.warnings
         explained = replayable if subjects[0].explained_alone else subjects

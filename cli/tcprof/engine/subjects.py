@@ -4,13 +4,13 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self
 
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.regressions import code_gates, gates, site_gates, trace_gates
 from tcprof_analyze.regressions.gates import Judgement
-from tcprof_analyze.traces import changes, counts, sampled_time
+from tcprof_analyze.traces import cache_lines, changes, counts, sampled_time
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.profiles import Profile
@@ -265,7 +265,7 @@ class PacketSubject(Subject):
 
     @cached_property
     def _replay(self) -> PacketReplay:
-        return PacketReplay(self.trace)
+        return PacketReplay(self.trace, partial(cache_lines.cold_lines, self.trace))
 
     def replay(self, shape: str, depths: Sequence[int] | None = None) -> PacketReplay:
         return self._replay

@@ -19,8 +19,13 @@ _CELL_SIZE = 4
 
 
 class MapDigest(msgspec.Struct, frozen=True):
-    """A map's contents. Both fields are None if it has too many entries to read."""
+    """A map's shape and contents. The last two fields are None if it has too many entries to read."""
 
+    #: As libbpf and bpftool name it, such as "lru_hash".
+    type: str = ""
+    key_size: int = 0
+    value_size: int = 0
+    max_entries: int = 0
     #: Of an array, those that are not all zeros. Of a map of maps, the inner maps.
     entries: int | None = None
     #: Equal for equal keys and values, in whatever order they were added. It covers inner maps too.

@@ -10,8 +10,8 @@ import msgspec
 
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
-from tcprof_core.documents.packet_counts import CountedPackets, MapDigest
 from tcprof_core.documents.object_facts import ObjectFacts
+from tcprof_core.documents.packet_counts import CountedPackets, MapDigest
 from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
 from tcprof_core.documents.verification import Observation
 from tcprof_core.saved import Address, Document, Hex

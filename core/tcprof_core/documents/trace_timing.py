@@ -34,6 +34,18 @@ class TimedPath(msgspec.Struct, kw_only=True):
     preparing_ns: list[_Time] = []
 
 
+class MapLines(msgspec.Struct, frozen=True, kw_only=True):
+    """The cache lines of one map that a packet touches, as a mean over the packets."""
+
+    map: str
+    lines: float
+    #: Those whose address depends on the key, and those of them that the cold replay evicts.
+    varying: float
+    cold: float
+    #: Roughly the memory that the varying lines of all packets are spread over. None if that is not known.
+    bytes: int | None
+
+
 class TraceTiming(msgspec.Struct, kw_only=True):
     """The timed paths of a trace. Each round of its series is their mean, weighted by their shares."""
 
@@ -41,3 +53,14 @@ class TraceTiming(msgspec.Struct, kw_only=True):
     #: The mean number of instructions per packet.
     instructions: int | float
     paths: Annotated[list[TimedPath], msgspec.Meta(min_length=1)]
+    cache_lines: list[MapLines] = []
+    #: The bytes of each level of the data caches of the CPU that did the timing, where the kernel tells.
+    caches: list[int] = []
+    #: For each round with the cold lines evicted, a packet's time.
+    cold_ns: list[_Time] = []
+    #: What the trace has in place of the mitigations of the machine that did the timing, if they differ.
+    other_mitigations: str = ""
+    #: For each round with that machine's thunks in place of the trace's, a packet's time.
+    own_mitigations_ns: list[_Time] = []
+    #: The scenario of the setup file that was traced, if that has any.
+    scenario: str = ""

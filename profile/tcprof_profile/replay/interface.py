@@ -2,9 +2,9 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Measurement, Round, Series
@@ -62,6 +62,15 @@ class Run(ABC, Generic[M]):
         return process.serve(self.memory(where), self.under(conditions))
 
 
+class Variant(NamedTuple):
+    """Other versions of a replay's runs, which are timed for a few rounds beside them."""
+
+    runs: Sequence[Run[Any]]
+    #: The list of the series that gets each round's time, weighted as the runs are.
+    ns: list[float]
+    evicts: bool = False
+
+
 class Replay(ABC, Generic[M]):
     """The proven runs of a recording's chain, or of a trace's packets. They give one series."""
 
@@ -85,6 +94,10 @@ class Replay(ABC, Generic[M]):
     @abstractmethod
     def extend(self, series: Series, taken: Sequence[Round]) -> None:
         """Add a round to the series, given that round of each run."""
+
+    def variants(self, series: Series) -> Iterable[Variant]:
+        """Give what else is worth timing where the figure itself is asked for, and not just a verdict."""
+        return ()
 
     def keep_code(self, measurement: Measurement) -> None:
         """Put the code that was timed into the result, if its format has a place for that."""

@@ -1,15 +1,17 @@
 """From replays to a measurement, which has a series of rounds for each."""
 
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from tcprof_core import keeping
-from tcprof_core.documents.measurement import Measurement, Series
+from tcprof_core.documents.measurement import Measurement, Round, Series
 from tcprof_profile import rounds
-from tcprof_profile.replay.interface import Replay
+from tcprof_profile.replay.interface import Replay, Variant
+from tcprof_profile.replay.packet.cold import ColdTimer
 from tcprof_profile.replay.sandbox.confinement import Conditions
-from tcprof_profile.replay.timers import LEAST_ROUNDS, AsRecorded, Timers
+from tcprof_profile.replay.timers import LEAST_ROUNDS, AsRecorded, BriefTimer, Timers
 
 #: Seconds of timing in all, however many kernels there are.
 DEFAULT_BUDGET_S = 6.0
@@ -18,8 +20,10 @@ DEFAULT_BUDGET_S = 6.0
 class Measuring:
     """A measurement whose replays have been added to a job's timers."""
 
-    def __init__(self, replays: Sequence[Replay[Any]], timers: Timers, *, as_recorded: bool) -> None:
+    def __init__(self, replays: Sequence[Replay[Any]], timers: Timers, *, thorough: bool) -> None:
+        """A `thorough` one also times a chain where its kernel put it, and each replay's variants."""
         self._replays = replays
+        self._variants: list[tuple[Replay[Any], Variant, list[list[Round]]]] = []
         #: For each replay, the rounds of each of its paths.
         self.rounds = [
             [timers.add(replay, run, path=path) for path, run in enumerate(replay.runs)] for replay in replays
@@ -28,7 +32,11 @@ class Measuring:
         for replay, series in zip(replays, self.measurement.series, strict=True):
             series.cpu_id = timers.conditions.cpu_id
             replay.keep_code(self.measurement)
-            if as_recorded and replay.has_recorded_placement:
+            for variant in replay.variants(series) if thorough else ():
+                kind = ColdTimer if variant.evicts else BriefTimer
+                by_path = [timers.add(replay, run, kind, path=path) for path, run in enumerate(variant.runs)]
+                self._variants.append((replay, variant, by_path))
+            if thorough and replay.has_recorded_placement:
                 series.recorded_rounds = timers.add(replay, replay.runs[0], AsRecorded)
 
     def catch_up(self) -> list[Series]:
@@ -37,6 +45,11 @@ class Measuring:
             for taken in list(zip(*by_path, strict=True))[len(series.rounds) :]:
                 with keeping.uninterrupted():
                     replay.extend(series, taken)
+        for replay, variant, by_path in self._variants:
+            variant.ns[:] = [
+                round(statistics.fmean([one.slope() or 0 for one in taken], replay.shares), 3)
+                for taken in zip(*by_path, strict=True)
+            ]
         return self.measurement.series
 
     @contextmanager
@@ -57,10 +70,10 @@ def measure(
 ) -> Measurement:
     """Time the replays in the same rounds.
 
-    With a question to be `answered`, the rounds end when it is, and none goes to the recorded placement.
+    With a question to be `answered`, the rounds end when it is, and nothing else is timed.
     """
     timers = Timers(conditions)
-    measuring = Measuring(replays, timers, as_recorded=answered is None)
+    measuring = Measuring(replays, timers, thorough=answered is None)
     with measuring.filling():
         rounds.measure(
             list(timers),

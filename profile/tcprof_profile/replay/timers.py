@@ -109,21 +109,32 @@ class Timer(Instrument[Round]):
             repeats = max(1, round(BATCH_NS / rough_ns(run, box, setting)))
             self._repeats[run.work(setting)] = repeats
         for _ in range(_MOST_REDOS):
-            report = box.ask(box.memory.request(_WARM_UP_BATCHES + _KEPT_BATCHES, repeats))
-            run.check_report(setting, report)
-            # Whatever ran in between has also undone the warming up.
-            if report.snapshots[0].switches == report.snapshots[-1].switches:
-                for before, after in itertools.pairwise(report.snapshots[_WARM_UP_BATCHES:]):
-                    ns = round((after.ns - before.ns - overhead) / repeats, 3)
-                    result.batches.append(
-                        Batch(int(setting), repeats, ns, self._counted(before, after, repeats))
-                    )
+            if batches := self._batches(run, box, setting, repeats, overhead):
+                result.batches += batches
                 return
             result.discarded += _KEPT_BATCHES
         raise CannotMeasure(
             f"{_MOST_REDOS} batches in a row were interrupted on CPU {self.conditions.cpu_id}",
             "Try again when the machine is less busy, or choose another CPU with --cpu-id.",
         )
+
+    def _batches(
+        self, run: Run[Any], box: Sandbox[Any], setting: int, repeats: int, overhead: float
+    ) -> list[Batch]:
+        """Time a few batches. Give none if another process ran in between, which undoes the warming up."""
+        report = box.ask(box.memory.request(_WARM_UP_BATCHES + _KEPT_BATCHES, repeats))
+        run.check_report(setting, report)
+        if report.snapshots[0].switches != report.snapshots[-1].switches:
+            return []
+        return [
+            Batch(
+                int(setting),
+                repeats,
+                round((after.ns - before.ns - overhead) / repeats, 3),
+                self._counted(before, after, repeats),
+            )
+            for before, after in itertools.pairwise(report.snapshots[_WARM_UP_BATCHES:])
+        ]
 
     def _counted(self, before: Snapshot, after: Snapshot, repeats: int) -> dict[str, float]:
         """Give the counts per run, or none unless the events were on the hardware for the whole batch."""
@@ -156,6 +167,18 @@ class WithSsbd(Timer):
 
     def wanted(self) -> bool:
         return len(self.kept[0]) < LEAST_ROUNDS
+
+
+class BriefTimer(Timer):
+    """Times a few short rounds of a figure that stands beside the main one, and decides no verdict."""
+
+    decides = False
+
+    def __init__(self, settings: Sequence[int], conditions: Conditions, sweeps: int = 1) -> None:
+        super().__init__(settings, conditions, min(sweeps, 3))
+
+    def wanted(self) -> bool:
+        return len(self.kept[0]) < 2 * LEAST_ROUNDS
 
 
 class Timers:

@@ -21,7 +21,7 @@ from tcprof_profile.replay.packet import thunks
 from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.timers import Timers
-from tcprof_profile.trace import guests, tracer
+from tcprof_profile.trace import tracer
 from testkit.paths import PROGRAMS
 
 OLD, NEW = "balancer-6.1", "balancer-6.12"
@@ -32,21 +32,20 @@ SOURCE = PROGRAMS / "replayed.bpf.c"
 QUICKLY = "--budget", "0.05"
 
 
-def test_replay_gives_ns_per_packet_and_saves_it(ask, tmp_path, monkeypatch):
-    monkeypatch.setattr(guests, "model_like", lambda: "Icelake-Server-noTSX")
+def test_replay_gives_ns_per_packet_and_saves_it(ask, tmp_path):
     files = "-o", tmp_path / "replay.json", "--plot", tmp_path / "plot.svg", "--csv", tmp_path / "table.csv"
-    status, shown, warned = ask("replay", OLD, NEW, *QUICKLY, *files, "--json")
+    status, shown, _ = ask("replay", OLD, NEW, *QUICKLY, *files, "--json")
     assert status == 0
     counts = [(each["kernel"], each["instructions"], each["path"]) for each in shown["results"]]
     assert counts == [("debian:bookworm", 1374, PATH), ("debian:trixie", 1157, PATH)]
     assert all(each["ns_per_run"] == each["ns_per_packet"] for each in shown["results"])
     assert shown["changes"][0]["instructions"] == -217
-    assert "traced on the CPU model EPYC-Milan, and this CPU is more like Icelake" in warned
+    assert all(result["ns_cold"] and result["cache_lines"] for result in shown["results"])
     assert "debian:trixie" in (tmp_path / "plot.svg").read_text()
     report = api.load_report(tmp_path)
     assert report.finding.startswith("A packet takes") and report.sections[0].title == "Time per packet"
     again = ask("run", tmp_path / "replay.json")[1]
-    assert "cache misses, contention between CPUs, the driver" in again and "217 fewer" in again
+    assert "contention between CPUs, the driver" in again and "217 fewer" in again
 
 
 @pytest.mark.parametrize(

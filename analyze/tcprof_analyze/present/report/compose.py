@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tcprof_analyze.calls import summary
 from tcprof_analyze.explanation.findings import Explanation, explain
-from tcprof_analyze.present import conclusion, explanation, measurement
+from tcprof_analyze.present import caches, conclusion, explanation, measurement
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
@@ -63,6 +63,7 @@ def compose(results: Results) -> Report:
         _broken(results)
         or [
             *_packet_times(of_traces, packets),
+            *filter(None, (caches.ranges(timed) for _, timed in of_traces)),
             *traces.findings(traced),
             *filter(None, map(conclusion.packet_causes, packets)),
             *_findings(chains, diffs, [timed for _, timed in of_chains]),

@@ -2,6 +2,7 @@
 
 import itertools
 import mmap
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from iced_x86 import Register
 from tcprof_core.documents.experiment import Extent
 from tcprof_core.documents.trace import PAGE_SIZE
 from tcprof_jit.relink.portable import Chain
+from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.routines import Op, Place, Routine
 from tcprof_jit.x86.trace import MemoryAccess
 from tcprof_profile.replay.packet.addresses import IMAGE, PRELUDE, moved
@@ -26,12 +28,19 @@ _LFENCE, _RETURN, _STORE_RAX = b"\x0f\xae\xe8", b"\xc3", b"\x48\xa3"
 _LOW_2_GIB = ~IMAGE & 0xFFFFFFFF
 #: Random placements lie within so many bytes.
 _PLACEMENT_SPAN = 64 << 20
+#: Two words: the ticks that preludes have taken so far, and the tick at which the last one ended.
+_CLOCK = MemoryAccess(LOG.address - PAGE_SIZE, 2 * WORD)
 
 
 def _load(register: int, value: bytes) -> bytes:
     """Encode `mov REGISTER, VALUE`, always in its longest form."""
     number = register - Register.RAX
     return bytes([0x48 + number // 8, 0xB8 + number % 8]) + value
+
+
+def _ticks() -> Iterator[bytes]:
+    """Encode a reading of the time stamp counter into rax, once all before it is done."""
+    return map(encode, ("lfence", "rdtsc", "shl rdx, 32", "or rax, rdx"))
 
 
 class Patch(NamedTuple):
@@ -57,8 +66,9 @@ class TraceMemory(SharedMemory):
         placement: Placement,
         patches: Mapping[int, Patch],
         added: Mapping[int, bytes],
+        evicted: Sequence[int] | None,
     ) -> None:
-        """`patches` are by the guest's address, and `added` instructions by their native one."""
+        """`patches` and `evicted` lines are by their address in the guest, and `added` code is not."""
         self.relocated, self.chain, self.placement, self._added = relocated, chain, placement, added
         self._functions = [routine for routine in chain.routines if routine.program is not None]
         self._starts = self._free_starts()
@@ -77,7 +87,7 @@ class TraceMemory(SharedMemory):
         for address, code in added.items():
             pages.write(address, code)
         self.entry = self.native(relocated.guest.run.addresses[0])
-        pieces = list(self._prelude(pages))
+        pieces = list(self._prelude(pages, evicted))
         #: The addresses of its instructions. The last one jumps.
         self.prelude = list(itertools.accumulate(map(len, pieces), initial=PRELUDE))
         self._idle = self.prelude[-1] + len(jump(0, 0))
@@ -115,11 +125,21 @@ class TraceMemory(SharedMemory):
         place = self.relocated.programs.places.get(address)
         return self.address_of(place) if place else moved(address)
 
-    def _prelude(self, pages: Pages) -> Iterator[bytes]:
+    def _prelude(self, pages: Pages, evicted: Sequence[int] | None) -> Iterator[bytes]:
+        """Encode the prelude. One that evicts lines also times itself.
+
+        Evicting costs more after a packet than after a bare prelude, so that cannot stand in for it.
+        """
+        if evicted is not None:
+            yield from (_load(Register.RBX, word(_CLOCK.address)), *_ticks(), encode("sub [rbx], rax"))
         for address in self.relocated.restored:
             offset = address % PAGE_SIZE
             yield _load(Register.RAX, bytes(pages[address - offset][offset : offset + WORD]))
             yield _STORE_RAX + word(address)
+        if evicted is not None:
+            for line in evicted:
+                yield from (_load(Register.RAX, word(moved(line))), encode("clflush [rax]"))
+            yield from (encode("mfence"), *_ticks(), encode("add [rbx], rax"), encode("mov [rbx + 8], rax"))
         yield from (
             _load(name, word(self.relocated.registers[name])) for name in GENERAL if name != Register.RSP
         )
@@ -130,7 +150,7 @@ class TraceMemory(SharedMemory):
         rights = {page: mmap.PROT_READ | (0 if page in data else mmap.PROT_EXEC) for page in pages}
         rights.update(dict.fromkeys(self.relocated.writable, mmap.PROT_READ | mmap.PROT_WRITE))
         rights.update(
-            dict.fromkeys(range(LOG.address, self.log.end, PAGE_SIZE), mmap.PROT_READ | mmap.PROT_WRITE)
+            dict.fromkeys(range(_CLOCK.address, self.log.end, PAGE_SIZE), mmap.PROT_READ | mmap.PROT_WRITE)
         )
         offsets = zip(sorted(rights), itertools.count(0, PAGE_SIZE))
         for (_, protection), run in itertools.groupby(offsets, lambda at: (at[0] - at[1], rights[at[0]])):
@@ -182,6 +202,11 @@ class TraceMemory(SharedMemory):
             step += self.origins[address] is not None
             steps.append(max(step, 0))
         return [*steps, None]
+
+    def prelude_clock(self) -> tuple[int, int]:
+        """Give the ticks that evicting preludes have taken in all, and the tick at which the last ended."""
+        spent, last = struct.unpack("<2Q", self.read(_CLOCK))
+        return spent, last
 
     def left_behind(self) -> bytes:
         return bytes(self._map[self._offset(address)] for address in self.relocated.left)

@@ -1,24 +1,37 @@
 """The replay of a trace: one run for each of its paths, weighted into the time of a packet."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 
 import msgspec
 
-from tcprof_core import progress
+from tcprof_core import progress, topology
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.experiment import Extent
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import REPLAY, Batch, Round, Series, medians, store_bypass_disabled
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import OBJECT
-from tcprof_core.documents.trace import Trace
-from tcprof_core.documents.trace_timing import TimedPath, TraceTiming
+from tcprof_core.documents.trace import Trace, TracedRun
+from tcprof_core.documents.trace_timing import MapLines, TimedPath, TraceTiming
+from tcprof_core.errors import TcprofError
+from tcprof_jit.hazards.editing import NoEdit
 from tcprof_jit.relink.portable import CALL_LIMIT
-from tcprof_profile.replay.interface import Replay
-from tcprof_profile.replay.packet import stepping
+from tcprof_profile.replay import host
+from tcprof_profile.replay.interface import Replay, Variant
+from tcprof_profile.replay.packet import remitigating, stepping
 from tcprof_profile.replay.packet.layout import TraceMemory
 from tcprof_profile.replay.packet.pointers import WORD
 from tcprof_profile.replay.packet.stepping import NativeRun
-from tcprof_profile.trace import guests
+
+_RETRACE = "For this machine's figure, trace it here."
+
+
+#: Given runs and their shares, this gives the addresses of each run's cold lines, and all lines by map.
+ColdLines = Callable[[Sequence[TracedRun], Sequence[float]], tuple[Sequence[Sequence[int]], list[MapLines]]]
 
 
 class PacketReplay(Replay[TraceMemory]):
@@ -29,21 +42,25 @@ class PacketReplay(Replay[TraceMemory]):
     has_recorded_placement = False
     runs: Sequence[NativeRun]
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace, self.name = trace, trace.name
+    def __init__(self, trace: Trace, cold_lines: ColdLines | None = None) -> None:
+        self.trace, self.name, self._cold_lines = trace, trace.name, cold_lines
         with progress.task(f"proving the replay of {trace.name}"):
             self.runs = [stepping.prepare(trace, run) for run in trace.runs]
         self.shares, self.settings = trace.shares, list(Extent)
 
+    @cached_property
+    def _mitigations(self) -> tuple[Mitigations | None, Mitigations | None]:
+        """The trace's, and this machine's."""
+        return Mitigations.of(self.trace.kernel), Mitigations.of(host.facts())
+
+    @property
+    def _other_mitigations(self) -> str:
+        return mitigations.difference(*self._mitigations)
+
     def warnings(self) -> Iterator[str]:
         """Say where the replay is further than it need be from what this machine would run."""
-        traced_on = self.trace.kernel.guest_cpu
-        if traced_on != (like := guests.model_like()):
-            yield (
-                f"{self.name} was traced on the CPU model {traced_on or 'of an unknown name'}, and "
-                f"this CPU is more like {like}. A kernel chooses its mitigations by the model, which can "
-                f"move the time by a fifth. For this CPU's, trace it here, or with --cpu {like}."
-            )
+        if differs := self._other_mitigations:
+            yield f"{self.name} was traced with {differs}, which this machine runs. {_RETRACE}"
         if not all(run.relocated.programs.places for run in self.runs):
             yield (
                 f"the programs of {self.name} could not be moved, so its interval does not cover other "
@@ -69,6 +86,28 @@ class PacketReplay(Replay[TraceMemory]):
                 guest_cpu=trace.kernel.guest_cpu, instructions=trace.instructions, paths=paths
             ),
         )
+
+    def variants(self, series: Series) -> Iterator[Variant]:
+        """Give the packets with their cold lines evicted, and with this machine's thunks if those differ."""
+        assert series.traced
+        if self._cold_lines:
+            cold, series.traced.cache_lines = self._cold_lines(
+                [run.guest.run for run in self.runs], self.shares
+            )
+            series.traced.caches = topology.data_caches(series.cpu_id or 0)
+            if any(cold):
+                evicting = [replace(run, evicted=lines) for run, lines in zip(self.runs, cold, strict=True)]
+                yield Variant(evicting, series.traced.cold_ns, evicts=True)
+        traced, own = self._mitigations
+        if traced and own and self._other_mitigations:
+            # The warning then stands without a size.
+            with suppress(NoEdit, TcprofError):
+                edited = [remitigating.as_on(run, traced, own) for run in self.runs]
+                for run in edited:
+                    run.prove(twice=False)
+                series.traced.other_mitigations = self._other_mitigations
+                series.notes = [note for note in series.notes if not note.endswith(_RETRACE)]
+                yield Variant(edited, series.traced.own_mitigations_ns)
 
     def extend(self, series: Series, taken: Sequence[Round]) -> None:
         """Add each path's time, and a round that is the mean of the paths by their shares."""

@@ -41,9 +41,11 @@ class NativeRun(Run[TraceMemory]):
 
     relocated: Relocated
     chain: Chain
-    #: As `TraceMemory` takes them, and the guest's instructions that need not run because of them.
+    #: These three are as `TraceMemory` takes them.
     patches: Mapping[int, Patch] = field(default_factory=dict)
     added: Mapping[int, bytes] = field(default_factory=dict)
+    evicted: Sequence[int] | None = None
+    #: The guest's instructions that need not run, because of the patches.
     skipped: frozenset[int] = frozenset()
 
     @property
@@ -59,7 +61,7 @@ class NativeRun(Run[TraceMemory]):
         return Extent.PACKET
 
     def memory(self, where: Placement) -> TraceMemory:
-        return TraceMemory(self.relocated, self.chain, where, self.patches, self.added)
+        return TraceMemory(self.relocated, self.chain, where, self.patches, self.added, self.evicted)
 
     def addresses(self, box: Sandbox[TraceMemory]) -> list[int]:
         return [row[_ADDRESS] for row in self.step_through(box)]
@@ -80,7 +82,7 @@ class NativeRun(Run[TraceMemory]):
     def _free(self) -> frozenset[int]:
         """The guest's instructions that need not run as they did."""
         programs = self.relocated.programs
-        return self.skipped if self.chain is programs.chain else programs.machinery
+        return self.skipped if self.chain is programs.chain else self.skipped | programs.machinery
 
     @cached_property
     def _expected(self) -> list[int]:

@@ -23,7 +23,7 @@ from tcprof_profile.replay.packet.stepping import NativeRun
 from tcprof_profile.replay.packet.steps import GuestRun
 
 #: A prefix that the CPU ignores. It pads a call, which must return to where the old one did.
-_IGNORED_PREFIX = b"\x2e"
+IGNORED_PREFIX = b"\x2e"
 _BRANCH_SIZE = 5
 
 
@@ -106,7 +106,7 @@ def without(native: NativeRun, passages: Sequence[Passage]) -> NativeRun:
     patches = {}
     for site, plain, _ in passages:
         code, size = encode(plain), len(site.code)
-        padded = code.rjust(size, _IGNORED_PREFIX) if plain.startswith("call") else code.ljust(size, TRAP)
+        padded = code.rjust(size, IGNORED_PREFIX) if plain.startswith("call") else code.ljust(size, TRAP)
         patches[site.instruction.ip] = Patch(padded)
     return _patched(native, passages, patches)
 

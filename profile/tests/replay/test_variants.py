@@ -1,0 +1,106 @@
+"""A packet with its cold cache lines evicted, and with another machine's thunks. No test looks at a time."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from tcprof import api
+from tcprof_analyze.present import caches
+from tcprof_analyze.traces import cache_lines
+from tcprof_core import topology
+from tcprof_core.documents.mitigations import Mitigations
+from tcprof_core.documents.trace_timing import MapLines
+from tcprof_jit.hazards.editing import NoEdit
+from tcprof_profile.replay import host
+from tcprof_profile.replay.packet import remitigating
+from tcprof_profile.replay.packet.addresses import moved
+from tcprof_profile.replay.packet.replay import PacketReplay
+from tcprof_profile.replay.sandbox.harness import LOGGED_REGISTERS
+
+PLAIN, SAFE_RET = Mitigations("plain", "plain"), Mitigations("retpoline", "safe-ret")
+
+
+@pytest.fixture(scope="module", params=["balancer-6.1", "balancer-6.12"])
+def trace(request):
+    return api.show(request.param)
+
+
+def rows_of(trace):
+    return {row.map: row for row in cache_lines.cold_lines(trace, trace.runs, trace.shares)[1]}
+
+
+def test_a_trace_without_its_maps_sizes_takes_every_varying_line_as_cold(trace):
+    rows = rows_of(replace(trace, map_digests={})).values()
+    assert any(row.varying for row in rows)
+    assert all(row.cold == row.varying and (row.bytes is None) == bool(row.varying) for row in rows)
+
+
+def test_the_prelude_evicts_those_lines_and_the_packet_runs_as_before(trace):
+    replay = api_replay(trace)
+    [variant] = [one for one in replay.variants(replay.series(host.facts())) if one.evicts]
+    verified = variant.runs[0].prove()
+    prelude, rax = verified.memory.prelude, len(LOGGED_REGISTERS) - 3
+    in_rax = {row[rax] for row in verified.rows if row[-1] in prelude}
+    cold = [line.address for line in cache_lines.of_run(trace, trace.runs[0]) if line.is_cold]
+    assert cold and set(map(moved, cold)) <= in_rax
+    assert len(verified.rows) - len(prelude) == steps(replay.runs[0])
+
+
+def api_replay(trace):
+    return PacketReplay(trace, lambda runs, shares: cache_lines.cold_lines(trace, runs, shares))
+
+
+def steps(native):
+    verified = native.prove(twice=False)
+    return len(verified.rows) - len(verified.memory.prelude)
+
+
+@pytest.fixture(scope="module")
+def measurement():
+    return api.replay(["balancer-6.12"], budget_s=0.05)
+
+
+@pytest.mark.parametrize(
+    ("mib", "state", "advice"),
+    [(0.5, "warm", "expect the warm end"), (8, "between", "a time between"), (64, "cold", "the cold end")],
+)
+def test_the_maps_and_the_caches_say_which_end_applies(measurement, mib, state, advice):
+    [series] = measurement.series
+    assert len(series.traced.cold_ns) >= 8 and series.traced.caches == topology.data_caches(series.cpu_id)
+    row = MapLines(map="m", lines=3, varying=2, cold=2, bytes=int(mib * (1 << 20)))
+    traced = replace(series.traced, cache_lines=[row], caches=[1 << 15, 1 << 20, 1 << 25], cold_ns=[700, 702])
+    [result] = api.summarize(replace(measurement, series=[replace(series, traced=traced)]))
+    assert (result.ns_cold.value, result.cache_state) == (701, state)
+    assert " to 701 ns on debian:trixie. " in caches.ranges([result]) and advice in caches.ranges([result])
+
+
+def test_data_caches_are_read_from_sysfs(tmp_path, monkeypatch):
+    levels = [("Data", "48K"), ("Instruction", "32K"), ("Unified", "1024K"), ("Unified", "32768K")]
+    for index, (kind, size) in enumerate(random.Random(1).sample(levels, 4)):
+        (folder := tmp_path / f"devices/system/cpu/cpu3/cache/index{index}").mkdir(parents=True)
+        (folder / "type").write_text(f"{kind}\n")
+        (folder / "size").write_text(f"{size}\n")
+    monkeypatch.setattr(topology, "SYSFS", tmp_path)
+    assert (topology.data_caches(3), topology.data_caches(4)) == ([48 << 10, 1 << 20, 32 << 20], [])
+
+
+def test_another_machines_thunks_take_the_place_of_the_traces(trace):
+    native = PacketReplay(trace).runs[0]
+    returns = {"debian:bookworm": 23, "debian:trixie": 10}[trace.name]
+    added = {PLAIN: 0, Mitigations("its", "its"): 1, SAFE_RET: 3}
+    for wanted, per_return in added.items():
+        assert (
+            steps(remitigating.as_on(native, SAFE_RET, wanted)) == steps(native) + (per_return - 3) * returns
+        )
+    with pytest.raises(NoEdit):
+        remitigating.as_on(native, SAFE_RET, Mitigations("retpoline", "call-depth"))
+
+
+def test_other_mitigations_get_a_warning_with_their_size(monkeypatch):
+    facts = host.facts()
+    monkeypatch.setattr(host, "facts", lambda: replace(facts, vulnerabilities={"spectre_v2": "Vulnerable"}))
+    [result] = api.summarize(api.replay(["balancer-6.12"], budget_s=0.05))
+    [warning] = [warning for warning in result.warnings if "was traced with" in warning]
+    assert "Safe RET in place of plain returns" in warning
+    assert f"about {result.ns_own_mitigations.value:.0f} ns, and not {result.ns.value:.0f}." in warning
