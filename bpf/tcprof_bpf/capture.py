@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcprof_bpf import pcap
+from tcprof_bpf.spool import PacketSpool
 from tcprof_core import compression, files
 from tcprof_core.errors import BadInput
 
@@ -224,12 +225,16 @@ class PacketCapture:
             yield f"Packets that the snapshot length cut short, filled up with zeros: {self._snapped:,}."
 
 
-def sample(path: Path, most: int, seed: int = 1, *, longest: int = ONE_BUFFER) -> Sample:
-    """Draw up to `most` packets from a capture. No others are ever held in memory."""
+def sample(
+    path: Path, most: int, seed: int = 1, *, longest: int = ONE_BUFFER, spool: PacketSpool | None = None
+) -> Sample:
+    """Draw up to `most` packets from a capture. No others are held in memory, but all go to `spool`."""
     rng = random.Random(seed)
     capture = PacketCapture(path, longest)
     kept: list[tuple[int, bytes]] = []
     for numbered in capture.frames():
+        if spool:
+            spool.add(*numbered)
         place = capture.fit - 1 if capture.fit <= most else int(rng.random() * capture.fit)
         if place < most:
             kept[place : place + 1] = [numbered]

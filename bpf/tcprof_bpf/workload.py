@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from tcprof_bpf.entries import Entries
+from tcprof_bpf.spool import PacketSpool
 from tcprof_core.documents.recording import NotLoaded, Slot
 
 #: Ethernet, IPv4 and UDP between two documentation addresses: 64 bytes, with a valid IP checksum.
@@ -95,10 +96,14 @@ class State:
 class Traffic:
     """The packets that the user offers, and the value that the programs must return for them."""
 
-    #: The packets to choose from, by their number in the capture.
+    #: The packets from which a chain takes its one, by their number in the capture.
     packets: Mapping[int, bytes]
     capture: Path | None = None
     expect: int | None = None
+    #: How often a trace runs the whole capture before it counts.
+    warm_up: int = 0
+    #: All the packets of the capture, which is what a trace runs.
+    spool: PacketSpool | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         """Spell the traffic as saved digests do. See `Workload.digest`."""
@@ -124,7 +129,7 @@ class Route:
 
 def _spelled(record: "State | Traffic", released: str) -> str:
     """List the fields that digests have always covered, and any newer field that is set."""
-    values = {member.name: getattr(record, member.name) for member in fields(record)}
+    values = {member.name: getattr(record, member.name) for member in fields(record) if member.compare}
     return ", ".join(
         f"{name}={value!r}" for name, value in values.items() if value or name in released.split()
     )

@@ -37,9 +37,8 @@ def present(traces: Sequence[Trace], *, full: bool = False) -> Presentation:
 
 
 def warnings(traces: Sequence[Trace]) -> list[str]:
-    return list(
-        dict.fromkeys(warning for a, b in itertools.pairwise(traces) for warning in changes.warnings(a, b))
-    )
+    between = (warning for a, b in itertools.pairwise(traces) for warning in changes.warnings(a, b))
+    return [*(warning for trace in traces for warning in counts.unexpected(trace)), *dict.fromkeys(between)]
 
 
 def headlines(results: Sequence[TraceCounts]) -> list[str]:
@@ -69,8 +68,9 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
 
 
 def number(value: float, *, signed: bool = False) -> str:
-    """A whole count as it is, and a mean of several paths with one decimal."""
-    return f"{value:{'+' if signed and value else ''},.{0 if value == int(value) else 1}f}"
+    """A whole count as it is, and a mean with one decimal, or with three if it would then look like none."""
+    decimals = 0 if value == int(value) else 1 if abs(value) >= 0.1 else 3
+    return f"{value:{'+' if signed and value else ''},.{decimals}f}"
 
 
 def route(path: Sequence[str]) -> str:
@@ -136,20 +136,44 @@ def _headers(names: Sequence[str]) -> Sequence[str]:
 
 
 def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
-    state = "first packet" if result.first_packet else "steady state"
-    yield Heading(f"{name}: {', '.join(result.objects)} on {result.release}, {result.guest_cpu}, {state}")
-    if len(result.paths) == 1:
+    where = f"{result.release}, {result.guest_cpu}, {_state(result)}"
+    yield Heading(f"{name}: {', '.join(result.objects)} on {where}")
+    if result.packets == 1:
         yield Text(
             packet_path.describe(result.path, result.returned, result.program_type, most=_LONGEST_PATH)
         )
     else:
-        yield _paths(result)
+        yield from _packets(result)
     in_kernel = sum(program.in_kernel or 0 for program in result.programs)
-    mean = " per packet" if result.paths[1:] else ""
+    in_programs = result.instructions - result.not_stepped - in_kernel
+    mean = " per packet" if result.packets > 1 else ""
+    rest = ""
+    if result.not_stepped:
+        share = result.not_stepped / result.instructions
+        rest = f"The other {number(result.not_stepped)} ({share:.1%}) were counted, but not stepped. "
     yield Text(
-        f"{number(result.instructions)} instructions{mean}: {number(result.instructions - in_kernel)} in BPF "
-        f"programs, and {number(in_kernel)} in the kernel's helpers, maps and thunks. {_tail_calls(result)}"
+        f"{number(result.instructions)} instructions{mean}: {number(in_programs)} in BPF programs, and "
+        f"{number(in_kernel)} in the kernel's helpers, maps and thunks. {rest}{_tail_calls(result)}"
     )
+
+
+def _state(result: TraceCounts) -> str:
+    if result.is_capture:
+        return f"{result.packets:,} packets{' after a warm-up' if result.warm_up_runs else ''}"
+    if result.first_packet:
+        return "first packet"
+    return "steady state" if result.packets == 1 else f"steady state of {result.packets:,} repeats"
+
+
+def _packets(result: TraceCounts) -> Iterator[Block]:
+    """Show how the packets' counts are spread, and the packets that were stepped."""
+    if (spread := result.spread) and len(result.dearest) > 1:
+        dearest = ", ".join(f"{dear.packet} ({dear.instructions:,})" for dear in result.dearest)
+        yield Text(
+            f"Mean {number(result.instructions)}, median {spread.median:,}, p99 {spread.p99:,} and maximum "
+            f"{spread.max:,}. The dearest {'packets' if result.is_capture else 'repeats'}: {dearest}."
+        )
+    yield _paths(result)
 
 
 def _paths(result: TraceCounts) -> Table:
@@ -157,11 +181,11 @@ def _paths(result: TraceCounts) -> Table:
         [
             " → ".join(taken.path),
             taken.returned_name or str(taken.returned),
-            *(str(taken.packet), str(taken.packets), f"{taken.share:.1%}", number(taken.instructions)),
+            *(str(taken.packet), f"{taken.packets:,}", f"{taken.share:.1%}", number(taken.instructions)),
         ]
         for taken in result.paths
     ]
-    return Table(["path", "returned"], ["traced packet", "packets", "share", "instructions"], rows)
+    return Table(["path", "returned"], ["stepped packet", "stands for", "share", "instructions"], rows)
 
 
 def _tail_calls(result: TraceCounts) -> str:

@@ -1,22 +1,25 @@
-"""Where the instructions of a trace go. Every figure is per packet: with several paths, a weighted mean."""
+"""Where the instructions of a trace go. Every figure is per packet: the mean of all that were counted."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import msgspec
+import numpy as np
 
 from tcprof_analyze.traces import helper_calls, stacks
 from tcprof_analyze.traces.stacks import StepContext
 from tcprof_core import packet_path
+from tcprof_core.documents.packet_counts import CountSpread
 from tcprof_core.documents.recording import SourceLine
-from tcprof_core.documents.trace import CodePlace, Trace, TracedRun
+from tcprof_core.documents.trace import NOT_STEPPED, CodePlace, Trace, TracedRun
 from tcprof_core.errors import TcprofError
 from tcprof_jit.image import traced
 
 _SENDS_EVENT = re.compile(r"bpf_ringbuf_reserve\w*|bpf_\w+_output")
 _LRU_REFILLS = {"__bpf_lru_node_move_to_free", "bpf_lru_list_pop_free_to_local"}
+_DEAREST = 5
 
 
 class Counted(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -46,10 +49,18 @@ class PathCount(msgspec.Struct, frozen=True, kw_only=True):
     returned: int
     returned_name: str | None
     instructions: int
-    #: The packet that was traced, by its number in the capture, and how many take this path.
+    #: The packet that was stepped, by its number, and how many it stands for.
     packet: int
     packets: int
     share: float
+
+
+class DearPacket(msgspec.Struct, frozen=True, kw_only=True):
+    #: Its number in the capture, or among the repeats of one packet.
+    packet: int
+    instructions: int
+    returned: int
+    returned_name: str | None
 
 
 class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,7 +76,16 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     path: list[str]
     returned: int
     returned_name: str | None
+    #: The mean of all packets, and the part of it that no stepped packet accounts for.
     instructions: float
+    not_stepped: float = 0
+    #: How many were counted: those of a capture, or the repeats of a packet unless they are all alike.
+    packets: int = 1
+    is_capture: bool = False
+    warm_up_runs: int = 0
+    spread: CountSpread | None = None
+    #: The most expensive packets. Of those with one count, only the first is listed.
+    dearest: list[DearPacket] = []
     tail_calls: TailCalls
     paths: list[PathCount]
     #: Each function's own instructions, so they add up to `instructions`.
@@ -98,9 +118,9 @@ def count(trace: Trace) -> TraceCounts:
             instructions=run.instructions,
             packet=run.number,
             packets=run.weight,
-            share=share,
+            share=run.weight / trace.packet_count,
         )
-        for run, share in zip(trace.runs, trace.shares, strict=True)
+        for run in trace.runs
     ]
     return TraceCounts(
         kernel=trace.name,
@@ -114,6 +134,12 @@ def count(trace: Trace) -> TraceCounts:
         returned=paths[0].returned,
         returned_name=paths[0].returned_name,
         instructions=trace.instructions,
+        not_stepped=trace.per_packet(trace.unstepped_total),
+        packets=trace.packet_count,
+        is_capture=trace.packets.is_capture if trace.packets else trace.packet_count > 1,
+        warm_up_runs=trace.packets.warm_up_runs if trace.packets else 0,
+        spread=trace.spread,
+        dearest=list(_dearest(trace)),
         tail_calls=tally.tail_calls(),
         paths=paths,
         functions=_largest_first(tally.named("functions")),
@@ -123,6 +149,34 @@ def count(trace: Trace) -> TraceCounts:
         maps=_largest_first(tally.named("maps", calls="map calls")),
         notes=[*trace.notes, *tally.notes()],
     )
+
+
+def _dearest(trace: Trace) -> Iterator[DearPacket]:
+    if not (packets := trace.packets) or packets.count == 1:
+        return
+    numbers, (_, firsts) = packets.numbers, np.unique(packets.instructions, return_index=True)
+    for at in firsts[::-1][:_DEAREST]:
+        returned = int(packets.returned[at])
+        yield DearPacket(
+            packet=int(numbers[at]),
+            instructions=int(packets.instructions[at]),
+            returned=returned,
+            returned_name=packet_path.action_name(returned, trace.program_type),
+        )
+
+
+def unexpected(trace: Trace) -> list[str]:
+    """A warning if some packets return another value than the user expects."""
+    if not trace.packets or trace.expected is None:
+        return []
+    others = Counter(trace.packets.returned[trace.packets.returned != trace.expected].tolist())
+    name = partial(packet_path.action, program_type=trace.program_type)
+    listed = ", ".join(f"{name(value)} for {count:,}" for value, count in others.most_common(_DEAREST))
+    warning = (
+        f"in {trace.name}, {others.total():,} of {trace.packet_count:,} packets do not return "
+        f"{name(trace.expected)}, as --expect asks, but {listed}. They are in every figure."
+    )
+    return [warning] if others else []
 
 
 def _largest_first(rows: Iterator[Counted]) -> list[Counted]:
@@ -141,6 +195,10 @@ class _Tally:
         self.failures: dict[str, None] = {}
         for run in trace.runs:
             self._add(run)
+        if rest := trace.unstepped_total:
+            self._sums["functions"][NOT_STEPPED] = self._sums["programs"][NOT_STEPPED] = rest
+            if trace.places:
+                self._lines[NOT_STEPPED, "", ""] = rest
 
     def _add(self, run: TracedRun) -> None:
         contexts, sums, line_of = list(stacks.contexts(self._trace, run)), self._sums, cache(self._line)

@@ -50,7 +50,8 @@ OPTIONS = {
         "--prepare", "FILE", "Run this shell script in the guest first, to make routes and such."
     ),
     "packet": Option("--packet", "FILE", "Run the object on this one frame."),
-    "pcap": Option("--pcap", "FILE", "Take the object's packet from this pcap or pcapng capture."),
+    "pcap": Option("--pcap", "FILE", "Run the object on the packets of this pcap or pcapng capture."),
+    "warm_up": Option("--warm-up", "PASSES", "Run the capture this often before a trace counts it."),
     "expect": Option("--expect", "VALUE", "What the object must return, such as XDP_TX."),
     "memory": Option(
         "--memory", "SIZE", "A guest's memory, such as 2G. Default: enough for the object's maps."
@@ -84,6 +85,8 @@ class ObjectChoice:
     def loads_object(self) -> bool:
         """Whether any option is given but `--scenario`, which also picks from a saved trace."""
         return any(flag != "--scenario" for flag, _ in self.options())
+
+    warm_up: str | None = None
 
     @property
     def objects(self) -> list[Path]:

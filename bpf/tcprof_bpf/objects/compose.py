@@ -11,16 +11,18 @@ from tcprof_bpf.objects.choice import ObjectChoice, words
 from tcprof_bpf.objects.contents import context, state
 from tcprof_bpf.objects.contents.state import Opened
 from tcprof_bpf.objects.preparing import declared, program_types
+from tcprof_bpf.spool import PacketSpool
 from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, State, Traffic, Workload
 from tcprof_core import files, packet_path
 from tcprof_core.documents.recording import OBJECT, Slot
 from tcprof_core.errors import BadInput
 
-#: How many of a capture's packets are tried, to find one that goes deep.
+#: How many of a capture's packets a chain tries, to find one that goes deep. A trace runs them all.
 CANDIDATES = 256
 
 _SLOT = re.compile(r"\s*([^:=\s]+)\s*:\s*(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})\s*=\s*(\S+)\s*")
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*(?:([KMGT])(?:i?B)?)?\s*", re.IGNORECASE)
+_MOST_WARM_UPS = 100
 _LEAST_MEMORY, _MOST_MEMORY = 128 * files.MIB, 1 << 40
 
 
@@ -54,7 +56,8 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state.inner_maps_of(objects, dumps, sizes),
         prepare=_script(choice.prepare) if choice.prepare else "",
     )
-    sample = _packets(choice, _longest_frame(objects, entry))
+    spool = PacketSpool() if choice.pcap else None
+    sample = _packets(choice, spool, _longest_frame(objects, entry))
     packets = sample.packets
     return Workload(
         OBJECT,
@@ -65,7 +68,13 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         retvals={},
         bytecode_sha256=_digest(objects),
         packet=next(iter(packets.values())),
-        traffic=Traffic(packets, choice.pcap, None if choice.expect is None else parse_retval(choice.expect)),
+        traffic=Traffic(
+            packets,
+            choice.pcap,
+            None if choice.expect is None else parse_retval(choice.expect),
+            _warm_up(choice),
+            spool,
+        ),
         notes=(*dict.fromkeys(note for opened in objects for note in _notes(opened)), *sample.notes),
         objects=tuple(opened.object for opened in objects),
         state=given,
@@ -233,10 +242,20 @@ def _script(path: Path) -> str:
     return text
 
 
-def _packets(choice: ObjectChoice, longest: int) -> capture.Sample:
+def _warm_up(choice: ObjectChoice) -> int:
+    passes = 0 if choice.warm_up is None else names.integer(str(choice.warm_up).strip())
+    if passes is None or not 0 <= passes <= _MOST_WARM_UPS:
+        raise BadInput(
+            f"--warm-up {choice.warm_up} is not a number of passes from 0 to {_MOST_WARM_UPS}",
+            "One pass puts every flow of the capture in the maps: --warm-up 1",
+        )
+    return passes
+
+
+def _packets(choice: ObjectChoice, spool: PacketSpool | None, longest: int) -> capture.Sample:
     if choice.packet and choice.pcap:
         raise BadInput("--packet and --pcap both choose the packet", "Give only one of them.")
     if choice.pcap:
-        return capture.sample(choice.pcap, CANDIDATES, longest=longest)
+        return capture.sample(choice.pcap, CANDIDATES, longest=longest, spool=spool)
     frame = capture.read_frame(choice.packet, longest) if choice.packet else DEFAULT_PACKET
     return capture.Sample({1: frame}, 1)

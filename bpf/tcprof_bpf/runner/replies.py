@@ -186,6 +186,33 @@ class TraceReply(Reply, tag="trace"):
     frame_limit: int = 0
 
 
+class RelayedReply(Reply, tag="relayed"):
+    relays: Hex
+
+
+class CountedReply(Reply, tag="counted"):
+    #: What the clock shows for an empty program. It is 0 if test runs of this type are not timed.
+    idle_ticks: int
+    #: 1 if QEMU runs a `rep` instruction once more after its last round, or else 0.
+    ticks_after_rep: int
+    frame_limit: int
+
+
+class SteppedReply(Reply, tag="stepped"):
+    packet: Hex
+    packet_out: Hex
+
+
+class MapDigestReply(Reply, tag="map_digest"):
+    map: str
+    type: str
+    key_size: int
+    value_size: int
+    max_entries: int
+    entries: int | None = None
+    digest: str | None = None
+
+
 class PlacesReply(Reply, tag="places"):
     program: str
     #: For each instruction, 8 bytes of where its machine code starts, and 4 of its index as it was loaded.

@@ -217,9 +217,14 @@ class TracePackets(RunnerRequest, tag="trace"):
 class ExplorePackets(RunnerRequest, tag="explore"):
     program: str
     packets_file: str
+    runs: int | None = None
 
 
-# Stepping: exact.c.
+class ReadRelays(RunnerRequest, tag="relayed"):
+    pass
+
+
+# Counting and stepping: exact.c, counting.c and digests.c.
 
 
 class BeExact(RunnerRequest, tag="exact"):
@@ -234,9 +239,18 @@ class AnnounceHelper(RunnerRequest, tag="announce_helper"):
     id: int
 
 
-class Announce(RunnerRequest, tag="announce"):
+class CountPackets(RunnerRequest, tag="count_packets"):
     handle: str
     program: str
+    packets_file: str
+    records_file: str
+    warm_up_runs: int
+    runs: int
+    announced: Sequence[int] = ()
+
+
+class DigestMaps(RunnerRequest, tag="digest_maps"):
+    handle: str
 
 
 # Timing: timing.c, spin.c, stats.c and profiler.c.

@@ -14,16 +14,18 @@ from tcprof.engine.subjects import ChainSubject, PacketSubject, Subject
 from tcprof_analyze.traces import changes
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import OBJECT, Recording
-from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.trace import INSTRUCTION_LIMIT, Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError
 from tcprof_jit.image import traced
 from tcprof_jit.relink.portable import NoPath, Unreplayable
 from tcprof_jit.verify import verdict
 from tcprof_kernels import parallel
+from tcprof_kernels.guest import qemu
 from tcprof_kernels.guest.boot import Guest
 from tcprof_kernels.machine import Kernel
 from tcprof_kernels.parallel import JobOutcome
+from tcprof_profile.replay.sandbox.memory import MOST_STEPS
 from tcprof_profile.trace import tracer
 
 K = TypeVar("K", bound=Kernel)
@@ -32,6 +34,7 @@ K = TypeVar("K", bound=Kernel)
 #: "code" takes recordings, and "trace" takes traces.
 #: "count" takes traces if the user's programs call the kernel anywhere, since JIT code cannot count that.
 #: "time" takes traces only if the packet's own path needs more than JIT code, which can be timed per call.
+#: Both take traces of a capture of several packets if guests can be had, since a chain is of one packet.
 Purpose = Literal["code", "trace", "count", "time"]
 
 
@@ -65,20 +68,23 @@ def outcomes(
     has_trace = any(source.is_saved_trace for source in sources)
     if purpose == "trace" or (has_trace and purpose != "code"):
         _refuse_for_traces(sources, purpose, shapes, depths)
-        return _packets(sources, first_packet=first_packet)
+        return _packets(sources, purpose, first_packet=first_packet)
     objects = [source.own_object for source in sources if source.kernel and source.own_object]
     if purpose == "code" or len(objects) < len(sources) or depths is not None:
         return _chains(sources)
+    if any(workload.traffic and len(workload.traffic.packets) > 1 for workload in objects):
+        untraced = _why_no_guests(sources)
+        return _chains(sources, untraced) if untraced else _packets(sources, purpose)
     # A trace and a recording each take a boot, so the one that is more likely to be needed comes first.
     calls_kernel = any(workload.leaves_jit_code for workload in objects)
-    packets, untraced = _attempt_packets(sources) if calls_kernel else ([], "")
+    packets, untraced = _attempt_packets(sources, purpose) if calls_kernel else ([], "")
     if packets and (purpose == "count" or any(map(_needs_kernel, packets))):
         return packets
     chains = _chains(sources, untraced)
     if purpose == "count" or all(map(_replays_alone, chains)) or untraced:
         return chains
     if not packets:
-        packets, untraced = _attempt_packets(sources)
+        packets, untraced = _attempt_packets(sources, purpose)
     return packets or _chains(sources, untraced)
 
 
@@ -148,15 +154,18 @@ def _check_holds_workloads(source: Source) -> None:
             )
 
 
-def _packets(sources: Sequence[Source], *, first_packet: bool = False) -> list[JobOutcome[Subject]]:
+def _packets(
+    sources: Sequence[Source], purpose: Purpose, *, first_packet: bool = False
+) -> list[JobOutcome[Subject]]:
     """Trace the sources that have no trace yet, in the way that the first existing trace was made."""
     like = next((source.trace for source in sources if source.trace), None)
     untraced = [source for source in dict.fromkeys(sources) if source.trace is None]
     workloads = {source: source.traced_object() for source in untraced}
     first_packet = first_packet or bool(like and like.first_packet)
+    limit = MOST_STEPS if purpose == "time" else INSTRUCTION_LIMIT
 
     def trace(guest: Guest, source: Source) -> None:
-        source.trace = tracer.trace(guest, workloads[source], first_packet=first_packet)
+        source.trace = tracer.trace(guest, workloads[source], first_packet=first_packet, limit=limit)
 
     failures = _side_by_side({source.guest(like): source for source in untraced}, trace)
     traced_sources = [source for source in sources if source.trace]
@@ -173,10 +182,21 @@ def _packets(sources: Sequence[Source], *, first_packet: bool = False) -> list[J
     return [_outcome(source, failures, subject) for source in sources]
 
 
-def _attempt_packets(sources: Sequence[Source]) -> tuple[list[JobOutcome[Subject]], str]:
+def _why_no_guests(sources: Sequence[Source]) -> str:
+    """Give a sentence on why a source has no guest to be traced in, or nothing if they all have one."""
+    try:
+        qemu.program()
+        for source in sources:
+            source.guest()
+    except (BadInput, CannotMeasure) as error:
+        return f"{error.message}. {error.remedy}".rstrip()
+    return ""
+
+
+def _attempt_packets(sources: Sequence[Source], purpose: Purpose) -> tuple[list[JobOutcome[Subject]], str]:
     """Trace every source. If one cannot be traced, give no subjects, and a sentence on why."""
     try:
-        packets = _packets(sources)
+        packets = _packets(sources, purpose)
         with suppress(BrokenKernel):
             parallel.values(packets)
     except (BadInput, CannotMeasure) as error:

@@ -32,6 +32,23 @@ class MapDigest(msgspec.Struct, frozen=True):
     digest: str | None = None
 
 
+class CountSpread(msgspec.Struct, frozen=True):
+    """Instructions of single packets. Each is the count of a packet, and never lies between two."""
+
+    min: int
+    median: int
+    p99: int
+    max: int
+
+    @classmethod
+    def of(cls, instructions: "NDArray[np.int64]") -> "CountSpread":
+        """The median is the least count that over half of the packets stay within, and p99 over 99%."""
+        import numpy as np
+
+        ordered = np.sort(instructions)
+        return cls(*(int(ordered[rank]) for rank in (0, len(ordered) // 2, len(ordered) * 99 // 100, -1)))
+
+
 class CountedPackets(msgspec.Struct, kw_only=True, dict=True):
     """The packets in the order in which they ran, as columns with one cell for each.
 

@@ -11,10 +11,10 @@ import msgspec
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.object_facts import ObjectFacts
-from tcprof_core.documents.packet_counts import CountedPackets, MapDigest
+from tcprof_core.documents.packet_counts import PACKET_LIMIT, CountedPackets, CountSpread, MapDigest
 from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
 from tcprof_core.documents.verification import Observation
-from tcprof_core.saved import Address, Document, Hex
+from tcprof_core.saved import Address, Body, Document, Hex
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,6 +30,8 @@ ROW_SIZE = 8 * len(REGISTERS)
 PAGE_SIZE = 4096
 #: The most instructions and pages of one run, and the most runs of one trace.
 INSTRUCTION_LIMIT, PAGE_LIMIT, RUN_LIMIT = 1_000_000, 16384, 32
+#: What tables and flame graphs call the instructions that were counted, and that no run accounts for.
+NOT_STEPPED = "[not stepped]"
 
 
 class CodeRange(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -73,6 +75,9 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
     #: See `pack_registers` and `pack_pages`.
     packed_registers: bytes
     packed_pages: bytes
+    #: Pages of the same layout, with 1 for each byte that was kept. The others are 0 in both. Only what the
+    #: run executed, or read before it wrote there, is kept. None in a trace of version 1, which kept all.
+    packed_kept: bytes | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.instructions <= INSTRUCTION_LIMIT:
@@ -83,6 +88,8 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
             raise ValueError("a run has no weight or no path")
         _inflate(self.packed_registers, (self.instructions + 1) * ROW_SIZE)
         _inflate(self.packed_pages, len(self.page_addresses) * PAGE_SIZE)
+        if self.packed_kept is not None:
+            _inflate(self.packed_kept, len(self.page_addresses) * PAGE_SIZE)
 
     @cached_property
     def registers(self) -> "NDArray[np.uint64]":
@@ -100,19 +107,40 @@ class TracedRun(msgspec.Struct, kw_only=True, dict=True):
 
     @cached_property
     def pages(self) -> dict[int, bytes]:
-        """Each page as it was before the run touched it."""
-        data = zlib.decompress(self.packed_pages)
+        """Each page as it was before the run, with zeros for the bytes that were not kept."""
+        return self._unpacked(self.packed_pages)
+
+    @cached_property
+    def _kept(self) -> dict[int, bytes]:
+        if self.packed_kept is None:
+            return dict.fromkeys(self.pages, b"\1" * PAGE_SIZE)
+        return self._unpacked(self.packed_kept)
+
+    def _unpacked(self, packed: bytes) -> dict[int, bytes]:
+        data = zlib.decompress(packed)
         return {
             int(at): data[n * PAGE_SIZE : (n + 1) * PAGE_SIZE] for n, at in enumerate(self.page_addresses)
         }
+
+    def is_kept(self, address: int, size: int = 1) -> bool:
+        """Tell whether `read` gives the true value of all these bytes."""
+        return read_pages(self._kept, address, size).count(1) == size
 
     def read(self, address: int, size: int) -> bytes:
         """Read memory as it was before the run, within the limits of `read_pages`."""
         return read_pages(self.pages, address, size)
 
 
+def _keep_whole_pages(body: Body) -> None:
+    """Upgrade version 1, which holds whole pages, and counts only the packets that its runs stand for."""
+    body["packets"] = None
+    for run in body["runs"]:
+        run["packed_kept"] = None
+
+
 class Trace(Document, kw_only=True, dict=True):
     FORMAT: ClassVar[str] = "tcprof-trace"
+    UPGRADES = (_keep_whole_pages,)
 
     #: The KERNEL argument that it was made from.
     name: str
@@ -128,6 +156,8 @@ class Trace(Document, kw_only=True, dict=True):
     runs: list[TracedRun]
     #: Every packet that was counted. None in a trace of version 1, which has only its runs.
     packets: CountedPackets | None = None
+    #: The command of --trigger. Each run is then an event, and has no packet.
+    trigger: str = ""
     #: What the user expects the packets to return.
     expected: int | None = None
     #: What each map held after the last packet, by name. Rings and prog arrays are not among them.
@@ -152,25 +182,55 @@ class Trace(Document, kw_only=True, dict=True):
     scenario: str = ""
     #: What the objects declare, so that they need not be at hand. Older traces have none.
     declared: ObjectFacts | None = None
+    #: The traces of the other scenarios of the setup file, on the same kernel.
+    further_scenarios: list["Trace"] = []
 
     def __post_init__(self) -> None:
         if not 0 < len(self.runs) <= RUN_LIMIT:
             raise ValueError(f"it has {len(self.runs)} runs, not 1 to {RUN_LIMIT}")
+        if self.stepped_packets > (self.packets.count if self.packets else PACKET_LIMIT):
+            raise ValueError("its runs stand for more packets than it has")
+
+    @property
+    def stepped_packets(self) -> int:
+        """How many packets the runs stand for."""
+        return sum(run.weight for run in self.runs)
 
     @property
     def shares(self) -> list[float]:
-        """Each run's part of the packets."""
-        total = sum(run.weight for run in self.runs)
-        return [run.weight / total for run in self.runs]
+        """Each run's part of the packets that the runs stand for."""
+        return [run.weight / self.stepped_packets for run in self.runs]
+
+    @property
+    def packet_instructions(self) -> "NDArray[np.int64]":
+        """The instructions of each packet. In a trace of version 1 they are not in the packets' order."""
+        import numpy as np
+
+        if self.packets:
+            return self.packets.instructions
+        return np.repeat([run.instructions for run in self.runs], [run.weight for run in self.runs])
+
+    @property
+    def packet_count(self) -> int:
+        return self.packets.count if self.packets else self.stepped_packets
 
     @property
     def instructions(self) -> float:
-        """The mean number of instructions per packet, which is a whole number if there is one run."""
-        return self.per_packet(sum(run.instructions * run.weight for run in self.runs))
+        """The mean of all packets, which is a whole number if they are all alike."""
+        return self.per_packet(int(self.packet_instructions.sum()))
+
+    @property
+    def spread(self) -> CountSpread:
+        return CountSpread.of(self.packet_instructions)
+
+    @property
+    def unstepped_total(self) -> int:
+        """The instructions of all packets together that no run accounts for."""
+        return int(self.packet_instructions.sum()) - sum(run.instructions * run.weight for run in self.runs)
 
     def per_packet(self, total: int) -> float:
         """Divide by the number of packets a total in which each run counts as often as its weight says."""
-        packets = sum(run.weight for run in self.runs)
+        packets = self.packet_count
         return total / packets if total % packets else total // packets
 
     def function_at(self, address: int) -> CodeRange | None:

@@ -70,7 +70,17 @@ class GdbStub:
         return None if any(len(reply) % 2 for reply in replies) else bytes.fromhex(b"".join(replies).decode())
 
     def write(self, address: int, data: bytes) -> None:
-        self._ask(b"M%x,%x:%s" % (address, len(data), data.hex().encode()))
+        for start in range(0, len(data), _CHUNK // 2):
+            piece = data[start : start + _CHUNK // 2]
+            self._ask(b"M%x,%x:%s" % (address + start, len(piece), piece.hex().encode()))
+
+    def monitor(self, command: str) -> str:
+        """Give a command to QEMU's monitor, and return what it printed."""
+        self._send(b"qRcmd," + command.encode().hex().encode())
+        printed = b""
+        while (reply := self._reply()).startswith(b"O") and reply != b"OK":
+            printed += bytes.fromhex(reply[1:].decode())
+        return printed.decode(errors="replace")
 
     def _catch_up(self) -> None:
         if self._owes_stop:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tcprof_bpf.runner import client as runner
@@ -39,6 +40,14 @@ def follow(
         raise machine.failure("stopped answering while it was traced") from error
     finally:
         pool.shutdown(wait=False)
+
+
+@contextmanager
+def stopped(stub: GdbStub) -> Iterator[None]:
+    """Stop a guest between two scripts."""
+    stub.halt()
+    yield
+    stub.run_to(_SIGNAL_ADDRESS)
 
 
 def _arrivals(stub: GdbStub, has_ended: Callable[[], bool]) -> Iterator[None]:

@@ -34,18 +34,6 @@ def balancer(*flags):
 
 
 @pytest.fixture(scope="module")
-def trace():
-    guest = Source(GUEST, access=api.Access()).guest()
-    with guest.start(runner.needs([])) as machine:
-
-        def take(chosen, **options):
-            machine.put(chosen.files)
-            return tracer.trace_on(machine, guest, chosen, **options)
-
-        yield take
-
-
-@pytest.fixture(scope="module")
 def steady(trace):
     return trace(balancer())
 
@@ -116,11 +104,13 @@ def test_a_first_packet_adds_its_flow(trace, steady):
     ]
 
 
-def test_packets_are_grouped_by_path_and_weighed(trace, tmp_path):
+def test_each_path_is_stepped_and_weighed(trace, tmp_path):
     found = trace(workload("dispatch", pcap=capture(tmp_path / "some.pcap", [2, 1, 1, 0, 1, 9, 1, 1])))
     paths = [(run.path, run.returned, run.number, run.weight) for run in found.runs]
     looped = ["dispatch", *["again"] * 33]
-    assert paths == [(["dispatch", "odd"], 2, 2, 5), (["dispatch"], 0, 1, 2), (looped, 7, 4, 1)]
+    # An empty slot and an index beyond the array take different counts.
+    fell_through = [(["dispatch"], 0, number, 1) for number in (1, 6)]
+    assert paths == [(["dispatch", "odd"], 2, 2, 5), fell_through[0], (looped, 7, 4, 1), fell_through[1]]
     counts = api.trace_counts(found)
     assert counts.instructions == sum(run.instructions * run.weight for run in found.runs) / 8
     assert (counts.tail_calls.taken, counts.tail_calls.fell_through) == ((5 + 33) / 8, (2 + 1) / 8)
@@ -186,13 +176,10 @@ def test_other_program_types(trace, entry, returned):
     assert (run.path, run.returned) == ([entry], returned)
 
 
-def test_a_run_on_an_allocators_slow_path_is_traced_again(trace, monkeypatch, tmp_path):
+def test_an_allocators_slow_path_is_named(trace, monkeypatch, tmp_path):
     """No program can make an allocator take it, so a function that always runs stands for it."""
     monkeypatch.setattr(tracer, "_SLOW_PATHS", re.compile("bpf_skb_load_bytes"))
-    attempts, run = [], tracer.Stepper.run
-    monkeypatch.setattr(tracer.Stepper, "run", lambda *given: attempts.append(found := run(*given)) or found)
     found = trace(workload("dispatch", pcap=capture(tmp_path / "one.pcap", [2])))
-    assert [each.instructions for each in attempts] == [found.instructions] * 3
     assert "slow path (bpf_skb_load_bytes)" in found.notes[-1]
 
 

@@ -23,7 +23,15 @@
 /* Holds the largest sample. */
 #define PERF_BUFFER_SIZE (16 * PAGE)
 
+/* What reads a ring buffer or a perf event array. */
+struct reader {
+	uint64_t *consumer, *producer;
+	bool has_event;
+};
+
 static bool exact;
+/* The buffer of the one perf event that all perf event arrays hold. */
+static struct perf_event_mmap_page *perf_buffer;
 
 /* exact. Makes all later loads and runs fit for stepping. */
 COMMAND(exact, 0)
@@ -100,22 +108,20 @@ void fit_test_run(const struct program *program, struct bpf_test_run_opts *optio
 }
 
 /* The kernel wakes a reader that has caught up, so this one stays a header behind. */
-static void read_ring(const struct map *map)
+static void read_ring(struct reader *ring, const struct map *map)
 {
-	uint64_t *consumer = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, map->fd, 0);
-	uint64_t *producer = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, map->fd, PAGE);
-
-	if (consumer == MAP_FAILED || producer == MAP_FAILED)
+	if (!ring->consumer) {
+		ring->consumer = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, map->fd, 0);
+		ring->producer = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, map->fd, PAGE);
+	}
+	if (ring->consumer == MAP_FAILED || ring->producer == MAP_FAILED)
 		fail("cannot read the ring buffer %s", map->name);
-	*consumer = *producer - BPF_RINGBUF_HDR_SZ;
-	munmap(consumer, PAGE);
-	munmap(producer, PAGE);
+	*ring->consumer = *ring->producer - BPF_RINGBUF_HDR_SZ;
 }
 
 /* An event on the guest's one CPU, with an empty buffer. It replaces the one before. */
 static int new_perf_event(void)
 {
-	static void *buffer;
 	static int fd;
 	struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
@@ -127,35 +133,48 @@ static int new_perf_event(void)
 		.wakeup_watermark = PERF_BUFFER_SIZE,
 	};
 
-	if (buffer) {
-		munmap(buffer, PAGE + PERF_BUFFER_SIZE);
+	if (perf_buffer) {
+		munmap(perf_buffer, PAGE + PERF_BUFFER_SIZE);
 		close(fd);
 	}
 	fd = syscall(SYS_perf_event_open, &attr, -1, 0, -1, 0);
 	if (fd < 0)
 		fail("cannot open a perf event");
-	buffer = mmap(NULL, PAGE + PERF_BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (buffer == MAP_FAILED)
+	perf_buffer =
+		mmap(NULL, PAGE + PERF_BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (perf_buffer == MAP_FAILED)
 		fail("cannot map a perf event's buffer");
 	return fd;
 }
 
 void read_events(const struct load *load)
 {
+	/* By the map's index. An exact runner has one load, to which no map is added once it runs.
+	 */
+	static struct reader *readers;
+	static int event = -1;
+	bool is_renewed = perf_buffer && perf_buffer->data_head;
 	uint32_t cpu = 0;
-	int event = -1;
 
-	for (size_t i = 0; exact && i < load->map_count; i++) {
+	if (!exact)
+		return;
+	if (!readers)
+		readers = allocate(load->map_count * sizeof(*readers));
+	if (is_renewed)
+		event = new_perf_event();
+	for (size_t i = 0; i < load->map_count; i++) {
 		const struct map *map = &load->maps[i];
 
 		if (map->fd >= 0 && map->type == BPF_MAP_TYPE_RINGBUF)
-			read_ring(map);
-		if (map->fd < 0 || map->type != BPF_MAP_TYPE_PERF_EVENT_ARRAY)
+			read_ring(&readers[i], map);
+		if (map->fd < 0 || map->type != BPF_MAP_TYPE_PERF_EVENT_ARRAY ||
+		    (readers[i].has_event && !is_renewed))
 			continue;
 		if (event < 0)
 			event = new_perf_event();
 		if (bpf_map_update_elem(map->fd, &cpu, &event, BPF_ANY))
 			fail("cannot put a perf event in %s", map->name);
+		readers[i].has_event = true;
 	}
 }
 
@@ -189,7 +208,13 @@ static void reply_places(const struct program *program)
 	free(indexes);
 }
 
-static void announce(int fd)
+void outrank_all(void)
+{
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
+		fail("cannot take a real-time priority");
+}
+
+void announce(int program_fd)
 {
 	static uint8_t *signal_page;
 	uint64_t address = 0;
@@ -202,24 +227,39 @@ static void announce(int fd)
 			fail("cannot map a page for the tracer");
 		*signal_page = RET;
 	}
-	read_info(fd, &info, sizeof(info));
-	/* A pending reschedule changes what preempt_enable() runs, so no task may outrank this. */
-	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 99}))
-		fail("cannot take a real-time priority");
+	read_info(program_fd, &info, sizeof(info));
+	/* A pending reschedule changes what preempt_enable() runs. */
+	outrank_all();
 	((void (*)(uint64_t))signal_page)(address);
 }
 
 /* As a tc program, unless it must be `like` another. */
+static int load_code(const struct bpf_insn *code, size_t length, const struct program *like)
+{
+	LIBBPF_OPTS(bpf_prog_load_opts, kind,
+		    .prog_flags = like ? like->flags & BPF_F_XDP_HAS_FRAGS : 0,
+		    .expected_attach_type = like ? like->attach_type : 0);
+
+	return bpf_prog_load(like ? like->type : BPF_PROG_TYPE_SCHED_CLS, "tcprof_probe",
+			     "Dual MIT/GPL", code, length, &kind);
+}
+
+int load_empty_program(const struct program *like)
+{
+	const struct bpf_insn code[] = {
+		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
+		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
+	};
+
+	return load_code(code, sizeof(code) / sizeof(*code), like);
+}
+
 static bool run_code(const struct bpf_insn *code, size_t length, const struct program *like,
 		     bool announced)
 {
 	uint8_t packet[64] = {};
-	LIBBPF_OPTS(bpf_prog_load_opts, kind,
-		    .prog_flags = like ? like->flags & BPF_F_XDP_HAS_FRAGS : 0,
-		    .expected_attach_type = like ? like->attach_type : 0);
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
-	int fd = bpf_prog_load(like ? like->type : BPF_PROG_TYPE_SCHED_CLS, "tcprof_probe",
-			       "Dual MIT/GPL", code, length, &kind);
+	int fd = load_code(code, length, like);
 	bool ran;
 
 	if (fd < 0)
@@ -286,15 +326,6 @@ COMMAND(places, 1)
 	putchar(']');
 	reply_end();
 	close(answer_fd);
-}
-
-/* announce HANDLE PROGRAM. Tells tcprof that the next run of this program is the one to step. */
-COMMAND(announce, 2)
-{
-	struct load *load = find_load(words[0]);
-
-	if (load)
-		announce(find_program(load, words[1])->fd);
 }
 
 /* announce_helper ID. Announces and runs a call of that helper, for tcprof to seed what it uses. */

@@ -13,3 +13,10 @@ void *number_lines(const struct bpf_insn *code, size_t length, struct bpf_prog_l
 void fit_test_run(const struct program *program, struct bpf_test_run_opts *options);
 /* Leaves room in each ring buffer and perf event array, as a reader that keeps up does. */
 void read_events(const struct load *load);
+
+/* Lets no other task run in this one's place. */
+void outrank_all(void);
+/* Tells tcprof that the next run of this program is one to step. */
+void announce(int program_fd);
+/* Loads a program of the same kind that only returns. Negative if the kernel takes none. */
+int load_empty_program(const struct program *like);

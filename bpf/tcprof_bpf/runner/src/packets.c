@@ -28,6 +28,14 @@ bool next_packet(struct packets *packets)
 	return true;
 }
 
+const struct packets *cycle_packet(struct packets *packets)
+{
+	if (packets->offset >= packets->file_size)
+		packets->offset = 0;
+	next_packet(packets);
+	return packets;
+}
+
 /* verdicts HANDLE PROGRAM PACKETS_FILE. One byte for each packet. */
 COMMAND(verdicts, 3)
 {

@@ -15,3 +15,5 @@ struct packets {
 struct packets open_packets(const char *path);
 /* Moves to the next packet. After the last one, it frees the file and returns false. */
 bool next_packet(struct packets *packets);
+/* Moves to the next packet, or after the last one to the first. Returns its argument. */
+const struct packets *cycle_packet(struct packets *packets);

@@ -209,8 +209,9 @@ static bool extend(const struct trace *trace)
 }
 
 /*
- * explore PROGRAM PACKETS_FILE. With a relay in each slot, loads the programs that the packets get
- * to, and puts them in the place of their relays. Then names each program that is "loaded".
+ * explore PROGRAM PACKETS_FILE [RUNS]. With a relay in each slot, loads the programs that the
+ * packets get to, and puts them in the place of their relays. Then names each program that is
+ * "loaded". With RUNS, it goes round the packets that many runs far.
  */
 COMMAND(explore, 2)
 {
@@ -219,7 +220,9 @@ COMMAND(explore, 2)
 	if (!tracer.load)
 		return;
 	packets = open_packets(words[1]);
-	while (next_packet(&packets)) {
+	for (uint64_t run = 0;
+	     words[2] ? run < number(words[2]) && cycle_packet(&packets) : next_packet(&packets);
+	     run++) {
 		struct trace trace;
 
 		do
@@ -233,4 +236,18 @@ COMMAND(explore, 2)
 		reply_text("program", tracer.load->programs[i].name);
 		reply_end();
 	}
+}
+
+/* relayed. Names the relays that runs have passed, unless `trace` or `explore` made them. */
+COMMAND(relayed, 0)
+{
+	struct log log;
+	uint32_t key = 0;
+
+	if (bpf_map_lookup_elem(tracer.log_fd, &key, &log))
+		fail("cannot read the trace");
+	reply_begin("relayed");
+	reply_hex("relays", log.relays,
+		  (log.count < LOG_ENTRIES ? log.count : LOG_ENTRIES) * sizeof(*log.relays));
+	reply_end();
 }
