@@ -15,7 +15,9 @@ from tcprof_profile.trace.counting import Column
 #: How much dearer than a stepped packet another may be, for that one to stand for it.
 REACH = 1.05
 #: The steps that may go to packets that none stands for yet, and the steps that may go to the rest.
-_NEEDED_STEPS, _SPARE_STEPS = 100_000, 8_000
+_NEEDED_STEPS, _SPARE_STEPS = 60_000, 5_000
+#: The share of all instructions that a packet must explain to be needed.
+_LEAST_GAIN = 0.01
 
 
 def _within_reach(ticks: Column, returned: Column, stepped_ticks: int, value: int) -> NDArray[np.bool_]:
@@ -41,7 +43,7 @@ def choose(ticks: Column, returned: Column, limit: int) -> list[int]:
         if len(chosen) == 1 and unexplained[dearest := np.argmax(ticks * (ticks <= limit))]:
             gains *= (np.arange(len(keys)) <= dearest) & (dearest < reach_ends)
         elif chosen:
-            gains *= ticks <= _NEEDED_STEPS - ticks[chosen].sum()
+            gains *= (ticks <= _NEEDED_STEPS - ticks[chosen].sum()) & (gains >= _LEAST_GAIN * (sizes @ ticks))
         if not gains.any():
             break
         chosen.append(kind := int(gains.argmax()))

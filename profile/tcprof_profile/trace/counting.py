@@ -2,7 +2,7 @@
 
 import struct
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,8 +75,11 @@ class Pass:
 class Passes:
     """Loads a workload, and runs `PACKETS_FILE` through it. A program is loaded once a packet gets to it."""
 
-    def __init__(self, machine: GuestMachine, workload: Workload, limit: int) -> None:
-        self._machine, self._limit = machine, limit
+    def __init__(
+        self, machine: GuestMachine, workload: Workload, limit: int, reseed: Callable[[], object]
+    ) -> None:
+        """`reseed` is called before each pass, so that they all draw the same random numbers."""
+        self._machine, self._limit, self._reseed = machine, limit, reseed
         self._finder = PathFinder(
             machine, workload.reachable().with_route(needed=(workload.entry,)), exact=True
         )
@@ -132,6 +135,7 @@ class Passes:
         )
         # A relay stays in the slot of each program that is not loaded.
         script = [*finder.load(), *finder.relay(), *finder.fill(), count, requests.ReadRelays(), *afterwards]
+        self._reseed()
         task = progress.task(f"{'stepping' if chosen else 'counting'} packets on {machine.label}")
         with task as advance, tempfile.NamedTemporaryFile(prefix="tcprof-") as file:
             log = Path(file.name)

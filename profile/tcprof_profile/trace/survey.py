@@ -1,7 +1,7 @@
 """Counting every packet of a workload's traffic, and stepping those that explain most of the count."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -47,7 +47,9 @@ def describing(workload: Workload) -> list[requests.RunnerRequest]:
     return [requests.DumpPrograms(workload.shape), requests.DumpPlaces(workload.shape)]
 
 
-def of_traffic(machine: GuestMachine, workload: Workload, *, first_packet: bool, limit: int) -> Survey:
+def of_traffic(
+    machine: GuestMachine, workload: Workload, *, first_packet: bool, limit: int, reseed: Callable[[], object]
+) -> Survey:
     """Run a capture once, or else one packet many times. Step no run of more than `limit` instructions."""
     assert workload.traffic
     spool = workload.traffic.spool
@@ -56,7 +58,7 @@ def of_traffic(machine: GuestMachine, workload: Workload, *, first_packet: bool,
         for number, frame in workload.traffic.packets.items():
             spool.add(number, frame)
     machine.put({PACKETS_FILE: spool.path})
-    passes, size = Passes(machine, workload, limit), len(spool.numbers)
+    passes, size = Passes(machine, workload, limit, reseed), len(spool.numbers)
     if size > 1:
         if passes.workload.slots:
             passes.load(FIRST_EXPLORATION)

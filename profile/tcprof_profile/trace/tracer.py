@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -61,8 +62,9 @@ def trace_on(
     """Trace a workload on a guest that is running. Its machine needs `runner.needs([workload])`."""
     assert workload.traffic
     symbols = KernelSymbols(machine, guest.image.sha256)
-    seeded = seeding.seed(machine, symbols, workload)
-    surveyed = survey.of_traffic(machine, workload, first_packet=first_packet, limit=limit)
+    reseed = functools.partial(seeding.seed, machine, symbols, workload)
+    seeded = reseed()
+    surveyed = survey.of_traffic(machine, workload, first_packet=first_packet, limit=limit, reseed=reseed)
     result = assemble(machine, guest, symbols, surveyed)
     result.first_packet = first_packet
     result.expected = None if first_packet else workload.traffic.expect
