@@ -79,7 +79,7 @@ def test_investigate_reports_on_the_object(tcprof, firewall, tmp_path):
         (["--entry", "unrunnable"], "cannot test-run"),
         (["--entry", "start", "--slot", "jumps:0=again"], "loops"),
         (["--entry", "start", *(f"--slot=jumps:{n}=step" for n in range(34))], "more than 33 calls"),
-        (["--entry", "start", "--slot", "jumps:0=leaf", "--expect", "8"], "returned 7"),
+        (["--entry", "start", "--slot", "jumps:0=leaf", "--expect", "8"], "returned TC_ACT_REDIRECT"),
     ],
 )
 def test_what_cannot_be_timed_gets_one_clear_message(tcprof, awkward, command, options, message):

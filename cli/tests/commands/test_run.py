@@ -140,7 +140,7 @@ def test_an_object_with_an_empty_slot_is_refused(root, command):
     status, output, error = command(
         "run", "--object", chain.workload("direct").object, "--entry", "link0", *slots, "--expect", "4"
     )
-    assert (status, output) == (2, "") and "returned 2" in error
+    assert (status, output) == (2, "") and "returned TC_ACT_SHOT" in error
 
 
 @pytest.fixture

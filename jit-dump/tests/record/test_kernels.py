@@ -19,6 +19,8 @@ from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.thunks import Thunks
 from tcprof_jit.record import cache
+from tcprof_jit.record.cache import Recorder
+from tcprof_kernels import parallel
 
 NOBODY = 65534
 KINDS = {
@@ -40,8 +42,9 @@ CPU = "Haswell-noTSX"
 @pytest.fixture(scope="module")
 def outcomes():
     specs = [*KINDS, HARDENED, HARDENED_AGAIN, NO_KCORE, *REFUSALS]
-    found = resolve.recording_outcomes(specs, access=resolve.Access(cpu=CPU, refresh=True))
-    return {outcome.spec: outcome for outcome in found}
+    kernels = [resolve.runnable(spec, resolve.Access(cpu=CPU)) for spec in specs]
+    made = parallel.on_each(kernels, Recorder(refresh=True).record, timing=False)
+    return {outcome.spec: outcome for outcome in made}
 
 
 def recorded(outcomes, spec):

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 
@@ -33,9 +32,12 @@ def machine():
 
 @pytest.fixture(autouse=True)
 def one_boot(machine, monkeypatch):
-    kernel = SimpleNamespace(
-        label=GUEST, emulated=machine.facts.emulated, start=lambda _: nullcontext(machine)
-    )
+    def start(needs):
+        machine.put({name: file for name, file in needs.files.items() if name != runner.NAME})
+        return nullcontext(machine)
+
+    kernel = resolve.runnable(GUEST)
+    monkeypatch.setattr(kernel, "start", start)
     monkeypatch.setattr(resolve, "kernel_or_none", lambda spec, access: kernel)
 
 
