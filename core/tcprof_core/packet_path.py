@@ -13,6 +13,7 @@ ACTIONS = {
     "xdp": _XDP_ACTIONS,
     "sched_cls": _TC_ACTIONS,
     "sched_act": _TC_ACTIONS,
+    "netfilter": {"NF_DROP": 0, "NF_ACCEPT": 1},
     **dict.fromkeys(("lwt_in", "lwt_out", "lwt_xmit", "lwt_seg6local"), _LWT_ACTIONS),
 }
 

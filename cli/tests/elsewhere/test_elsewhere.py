@@ -15,7 +15,7 @@ from tcprof_bpf import build, chain
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import NotLoadedReply, OnceReply, of_kind
-from tcprof_core import saved, tools
+from tcprof_core import files, saved, tools
 from tcprof_core.documents.egress import EgressResult, quantities
 from tcprof_core.documents.traffic import Flow
 from tcprof_core.errors import CannotMeasure
@@ -26,7 +26,7 @@ from tcprof_kernels.machine import Needs
 from tcprof_kernels.spec import open_kernel
 from tcprof_profile.rig import pacing
 from tcprof_profile.sampling import perf_record
-from testkit.paths import ELSEWHERE, FORMATS, ROOT
+from testkit.paths import ELSEWHERE, FORMATS, PROGRAMS, ROOT
 
 MEASUREMENT = FORMATS / "tcprof-measurement-1.json"
 
@@ -164,13 +164,40 @@ def test_a_libbpf_that_is_too_old_is_named(tmp_path, monkeypatch):
         build.compile_with_libbpf(tmp_path, [], "program")
 
 
-def test_make_libbpf_builds_one_that_the_runner_works_with(root, tmp_path, monkeypatch):
-    """From 1.4, libbpf probes the kernel with a program of its own in the middle of a load."""
-    scripts = ROOT / "profile"
+@pytest.fixture(scope="module")
+def newer_libbpf(tmp_path_factory):
+    """A cache with the library of `make libbpf`, which shares its kernels with the user's cache."""
+    cache, scripts = tmp_path_factory.mktemp("cache"), ROOT / "profile"
     source = tools.run(["sh", scripts / "linux-source.sh"], timeout=600).check().text.strip()
-    (tmp_path / "linux-source").symlink_to(source)
-    monkeypatch.setenv("TCPROF_CACHE", str(tmp_path))
-    tools.run(["sh", scripts / "build-libbpf.sh"], env={"CFLAGS": "-O0"}, timeout=600).check()
+    (cache / "linux-source").symlink_to(source)
+    for name in "kernels", "guests", "recordings", "symbols":
+        (cache / name).symlink_to(files.cache_dir(name))
+    environment = {"CFLAGS": "-O0", "TCPROF_CACHE": str(cache)}
+    tools.run(["sh", scripts / "build-libbpf.sh"], env=environment, timeout=600).check()
+    return cache
+
+
+@pytest.mark.system
+def test_a_netfilter_program_meets_a_frame_without_its_ethernet_header(tcprof, newer_libbpf, tmp_path):
+    built, environment = build.compile_bpf(PROGRAMS / "netfilter.bpf.c"), {"TCPROF_CACHE": str(newer_libbpf)}
+    (tmp_path / "ipv6.hex").write_text(("02" * 12 + "86dd" + "60000000000a11ff").ljust(128, "0"))
+    for packet in [], ["--packet", tmp_path / "ipv6.hex"]:
+        done = tcprof("trace", "debian:trixie", "--object", built, *packet, env=environment)
+        assert done.status == 0 and "returned NF_ACCEPT" in done.stdout, done.stderr
+
+
+@pytest.mark.guest
+def test_a_resizable_hash_is_filled_and_its_random_seed_is_named(ask, tmp_path):
+    (tmp_path / "flows.json").write_text('[{"key": 1, "value": 5}]')
+    built = build.compile_bpf(PROGRAMS / "resizable.bpf.c")
+    words = "--object", built, "--map", f"flows={tmp_path}/flows.json"
+    status, shown, warned = ask("trace", "debian:trixie-backports", *words)
+    assert status == 0 and "returned XDP_TX" in shown and "takes no fixed seed" in shown + warned
+
+
+def test_make_libbpf_builds_one_that_the_runner_works_with(root, newer_libbpf, monkeypatch):
+    """From 1.4, libbpf probes the kernel with a program of its own in the middle of a load."""
+    monkeypatch.setenv("TCPROF_CACHE", str(newer_libbpf))
     program = runner.binary.__wrapped__()
     assert b"det_arg_ctx" in program.read_bytes()
     with Host().start(Needs(files={**chain.workload("subprog").files, runner.NAME: program})) as machine:

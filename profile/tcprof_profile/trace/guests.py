@@ -53,10 +53,6 @@ def choose_likeness(
     return like
 
 
-def model_like() -> str:
-    return choose_likeness(None, None, None).model
-
-
 def guest_for(kernel: Kernel, like: Likeness) -> Guest:
     """Make the guest in which to trace a kernel."""
     if isinstance(kernel, Host):

@@ -45,7 +45,9 @@ def seed(machine: GuestMachine, symbols: KernelSymbols, workload: Workload) -> d
 
 
 def notes(seeded: dict[Secret, bool], ran: Collection[str]) -> Iterator[str]:
-    """Yield a note on each secret whose helper is among the functions that ran."""
+    """Yield a note on each secret that the functions which ran depend on."""
+    if any(function.startswith("rhtab_") for function in ran):
+        yield "A resizable hash map takes no fixed seed, so counts may differ between runs."
     for secret, is_fixed in seeded.items():
         if secret.function in ran and is_fixed:
             yield f"{secret.what} had a fixed seed. Other values may take other paths."

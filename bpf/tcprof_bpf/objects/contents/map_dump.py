@@ -21,7 +21,7 @@ ARRAYS = ("array", "percpu_array")
 PER_CPU = ("percpu_array", "percpu_hash", "lru_percpu_hash")
 OF_MAPS = ("array_of_maps", "hash_of_maps")
 #: The types whose entries are plain data. Those of the others stand for things in the dumped kernel.
-FILLABLE = ("array", "hash", "lru_hash", "lpm_trie", *PER_CPU, "devmap", "devmap_hash", "cpumap")
+FILLABLE = ("array", "hash", "rhash", "lru_hash", "lpm_trie", *PER_CPU, "devmap", "devmap_hash", "cpumap")
 #: What bpftool says of an empty slot, and of an entry that was deleted during the dump.
 _NO_ENTRY = "No such file or directory"
 _SAME_BUILD = "Check that the dump is of this map, from this build of the object."

@@ -115,7 +115,8 @@ def choose(
     if untyped := [section for section in contexts if section not in chosen]:
         raise BadInput(
             f"nothing in {path} tells the type of the programs in {_listed(untyped)}",
-            f"Add --type TYPE, or --type SECTION=TYPE for one section. TYPE is one such as {_EXAMPLES}.",
+            f"Add --type TYPE, or --type SECTION=TYPE for one section. TYPE is one such as {_EXAMPLES}. "
+            "A type that is newer than this libbpf, such as netfilter, needs `make libbpf`.",
         )
     notes += [
         f"The programs in {_listed(sections)} are taken for {name}, by {reason}. --type overrides that."

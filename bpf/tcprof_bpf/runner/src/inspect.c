@@ -18,11 +18,19 @@ COMMAND(section_type, 1)
 	reply_end();
 }
 
+/* The resizable hash came in Linux 7.2, and most builds of libbpf have no name for it. */
+enum { MAP_TYPE_RHASH = 35 };
+
+static const char *map_type_name(enum bpf_map_type type)
+{
+	return (int)type == MAP_TYPE_RHASH ? "rhash" : libbpf_bpf_map_type_str(type) ?: "unknown";
+}
+
 static void reply_map(const struct bpf_map *map)
 {
 	reply_begin("declared_map");
 	reply_text("name", bpf_map__name(map));
-	reply_text("type", libbpf_bpf_map_type_str(bpf_map__type(map)) ?: "unknown");
+	reply_text("type", map_type_name(bpf_map__type(map)));
 	reply_number("key_size", bpf_map__key_size(map));
 	reply_number("value_size", bpf_map__value_size(map));
 	reply_number("max_entries", bpf_map__max_entries(map));

@@ -8,6 +8,25 @@
 #include "reply.h"
 #include "test_run.h"
 
+/* These are newer than some of the headers that the runner is built with, or are not in them. */
+enum { PROG_TYPE_NETFILTER = 32, HOOK_PRE_ROUTING = 0, FAMILY_IPV4 = 2, FAMILY_IPV6 = 10 };
+
+/*
+ * By default a netfilter program runs at LOCAL_OUT, where the kernel takes the Ethernet header for
+ * the start of an IP packet. The context is the start of a struct nf_hook_state.
+ */
+static void choose_netfilter_hook(struct bpf_test_run_opts *options)
+{
+	static uint8_t state[2] = {HOOK_PRE_ROUTING};
+	const uint8_t *frame = options->data_in;
+	bool is_ipv6 =
+		options->data_size_in >= ETH_HLEN && (frame[12] << 8 | frame[13]) == ETH_P_IPV6;
+
+	state[1] = is_ipv6 ? FAMILY_IPV6 : FAMILY_IPV4;
+	options->ctx_in = state;
+	options->ctx_size_in = sizeof(state);
+}
+
 int test_run(struct load *load, const struct program *program, struct bpf_test_run_opts *options)
 {
 	options->ctx_in = load->context_size ? load->context : NULL;
@@ -16,6 +35,8 @@ int test_run(struct load *load, const struct program *program, struct bpf_test_r
 	if (program->type == BPF_PROG_TYPE_XDP)
 		memcpy(load->context + offsetof(struct xdp_md, data_end), &options->data_size_in,
 		       sizeof(options->data_size_in));
+	if ((int)program->type == PROG_TYPE_NETFILTER)
+		choose_netfilter_hook(options);
 	fit_test_run(program, options);
 	read_events(load);
 	return -bpf_prog_test_run_opts(program->fd, options);
