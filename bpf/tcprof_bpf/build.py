@@ -58,7 +58,7 @@ def compile_with_libbpf(folder: Path, wrapped: Sequence[str], name: str) -> Path
                     return
             done.check(packages.install_hint(packages.LIBBPF))
 
-    inputs = [*sorted(folder.glob("*.[ch]")), _INTERPOSER, *_own_libbpf()]
+    inputs = [*sorted(folder.glob("*.[ch]")), *sorted(PROGRAMS.glob("*.h")), _INTERPOSER, *_own_libbpf()]
     return _cached(compiler, [*flags, *wrapped], inputs, name, build)
 
 

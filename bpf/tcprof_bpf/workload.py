@@ -122,6 +122,8 @@ class Route:
     refused: tuple[NotLoaded, ...] = ()
     #: Whether the machine still holds the loaded programs, so that they need not be verified again.
     kept: bool = False
+    #: Whether each run needs a fresh packet, because the programs change it or its context.
+    fresh: bool = False
 
     def refuses(self, program: str) -> bool:
         return any(refusal.program == program for refusal in self.refused)

@@ -38,6 +38,7 @@ from tcprof_bpf.objects.loaded import selector
 from tcprof_core import pipes
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.flows import Flows
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
@@ -61,6 +62,7 @@ __all__ = [
     "EgressSettings",
     "Estimate",
     "Experiment",
+    "Flows",
     "Measurement",
     "ObjectChoice",
     "Profile",

@@ -165,11 +165,13 @@ def execute(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status. `--debug` may stand anywhere in it."""
     words = [word for word in arguments if word != "--debug"]
     progress.listen(terminal.show_progress)
+    progress.hear(terminal.note)
     try:
         with pipes.job(), keeping.carrying_on() as unsaved:
             status = _dispatch(words, debug="--debug" in arguments)
     finally:
         progress.listen(None)
+        progress.hear(None)
     for failure in unsaved.values():
         terminal.error(failure)
     if unsaved and status < BadInput.exit_status:

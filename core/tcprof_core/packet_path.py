@@ -1,12 +1,13 @@
 """The path that a packet took through the user's programs, and what it returned, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _XDP = ("ABORTED", "DROP", "PASS", "TX", "REDIRECT")
 _TC = ("UNSPEC", "OK", "RECLASSIFY", "SHOT", "PIPE", "STOLEN", "QUEUED", "REPEAT", "REDIRECT", "TRAP")
 _XDP_ACTIONS = {f"XDP_{name}": value for value, name in enumerate(_XDP)}
 _TC_ACTIONS = {f"TC_ACT_{name}": value & 0xFFFFFFFF for value, name in enumerate(_TC, -1)}
 _LWT_ACTIONS = {"BPF_OK": 0, "BPF_DROP": 2, "BPF_REDIRECT": 7, "BPF_LWT_REROUTE": 128}
+_MOST_VALUES = 6
 
 #: The return values that the kernel's headers name, by libbpf's name for the program type.
 ACTIONS = {
@@ -26,6 +27,20 @@ def action_name(returned: int | None, program_type: str) -> str | None:
 def action(returned: int, program_type: str) -> str:
     """Return the name of a return value, or else its number."""
     return action_name(returned, program_type) or str(returned)
+
+
+def _percent(share: float) -> str:
+    """Write a share so that it is never rounded to all or to none."""
+    if 0 < share < 0.0001:
+        return "under 0.01%"
+    return "over 99.99%" if 0.9999 < share < 1 else f"{round(share * 100, 2):g}%"
+
+
+def mix(shares: Mapping[str, float]) -> str:
+    """Give the commonest return values with their shares, as in "XDP_TX 99.2%, XDP_DROP 0.8%"."""
+    ranked = sorted(shares.items(), key=lambda named: -named[1])
+    parts = [f"{name} {_percent(share)}" for name, share in ranked]
+    return ", ".join(parts[:_MOST_VALUES]) + (", and others" if len(parts) > _MOST_VALUES else "")
 
 
 def describe(path: Sequence[str], returned: int | None, program_type: str, *, most: int | None = None) -> str:

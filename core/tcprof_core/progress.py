@@ -13,11 +13,23 @@ def _silent(description: str, total: float | None) -> Iterator[Advance]:
 
 
 _listener: Listener = _silent
+_teller: Callable[[str], None] | None = None
 
 
 def listen(listener: Listener | None) -> None:
     global _listener
     _listener = listener or _silent
+
+
+def hear(teller: Callable[[str], None] | None) -> None:
+    global _teller
+    _teller = teller
+
+
+def tell(news: str) -> None:
+    """Say something that the user should know before the work goes on."""
+    if _teller:
+        _teller(news)
 
 
 def task(description: str, total: float | None = None) -> AbstractContextManager[Advance]:

@@ -87,6 +87,8 @@ def _is_noisy(series: Series) -> bool:
 
 
 def _name(series: Series) -> str:
+    if series.offer:
+        return f"{series.kernel} with {series.offer.label}"
     return series.kernel if figures.per(series) == "packet" else f"{series.kernel} ({series.shape})"
 
 
@@ -106,7 +108,7 @@ def _noise(series: Series, beside: Sequence[Series]) -> Iterator[str]:
 def _interruptions(series: Series, beside: Sequence[Series]) -> Iterator[str]:
     rounds = [sample for other in _together(series, beside) for sample in other.rounds]
     discarded = sum(sample.discarded for sample in rounds)
-    tried = discarded + sum(len(sample.batches) + len(sample.instrumented) for sample in rounds)
+    tried = discarded + sum(sample.batch_count + len(sample.instrumented) for sample in rounds)
     if discarded > INTERRUPTED * tried:
         yield (
             f"{_timed_on(series)}: {discarded} of {tried} batches were interrupted and redone, so other work "

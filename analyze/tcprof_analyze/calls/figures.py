@@ -1,5 +1,6 @@
 """Which figure stands for a series of `run` or `replay`: its time per call, per packet or per run."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
@@ -13,7 +14,8 @@ from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
 
 _SYSCTLS = ("net.core.bpf_jit_enable", "net.core.bpf_jit_harden", "kernel.bpf_stats_enabled")
-
+#: Fewer of the packets than this do not count as a path of their own.
+NOTABLE = 0.01
 
 Per = Literal["call", "packet", "run"]
 
@@ -41,6 +43,14 @@ def timings(series: Series) -> Timings:
     return Timings.of(series.rounds, Round.slope if per(series) == "call" else whole_run)
 
 
+def returned_shares(series: Series) -> dict[int, float]:
+    """The share of the packets that returned each value, commonest first, if the series was fed any."""
+    feeds = [sample.fed for sample in series.rounds if sample.fed]
+    counts = sum((Counter(fed.returned) for fed in feeds), Counter[int]())
+    total = counts.total() + sum(fed.untold for fed in feeds)
+    return {value: count / total for value, count in counts.most_common()}
+
+
 def quantities(measurement: Measurement) -> list[Quantity]:
     return [quantity(series) for series in finished(measurement)]
 
@@ -58,6 +68,10 @@ def quantity(series: Series) -> Quantity:
     if series.path and series.returned is not None:
         ended = packet_path.action(series.returned, series.program_type)
         conditions.append(("the packet's path", f"{' → '.join(series.path)} ({ended})"))
+    if series.offer:
+        common = sorted(value for value, share in returned_shares(series).items() if share > NOTABLE)
+        returned = ", ".join(packet_path.action(value, series.program_type) for value in common)
+        conditions += [("what the packets returned", returned), ("the capture", series.offer.capture)]
     if series.ssbd is not None:
         conditions.append(("SSBD", "on" if series.ssbd else "off"))
     if series.method != REPLAY:
@@ -65,7 +79,7 @@ def quantity(series: Series) -> Quantity:
     reference = [sample.control_ns for sample in series.rounds if sample.control_ns]
     return Quantity(
         kernel=series.kernel,
-        label=f"{series.shape}, per {'call' if per_call else 'run'}",
+        label=series.offer.label if series.offer else f"{series.shape}, per {'call' if per_call else 'run'}",
         unit="ns",
         shape=series.shape,
         per_call=per_call,

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from tcprof_analyze.calls import attribution
-from tcprof_core.documents.profiles import Profile
+from tcprof_core.documents.profiles import BPF_PREFIX, Profile, Stack
 from tcprof_core.errors import CannotMeasure
 from tcprof_flame import events, stacks
 
@@ -11,6 +13,8 @@ from tcprof_flame import events, stacks
 _FEW_SAMPLES = 600
 #: How far the software clock's samples may be from the CPU time that they stand for.
 _COVERAGE = 0.9, 1.1
+#: How the names of the feeder's programs begin.
+_FEEDER = f"{BPF_PREFIX}tcprof_"
 
 
 def fill(
@@ -20,6 +24,23 @@ def fill(
     result.events = list(dict.fromkeys(map(events.base_name, result.events)))
     attribution.add_samples(result, text, code, path)
     return checked(result)
+
+
+def set_feeder_apart(profile: Profile) -> Profile:
+    """Keep the cost of feeding packets from counting as that of the programs.
+
+    The feeder's own samples, and those in user mode, where the packets are made, become one frame.
+    """
+    merged: dict[tuple[str, ...], Stack] = {}
+    for stack in profile.stacks:
+        frames = [frame for frame in stack.frames if not frame.startswith(_FEEDER)]
+        in_programs = any(frame.startswith(BPF_PREFIX) for frame in frames)
+        if not in_programs and (len(frames) < len(stack.frames) or len(frames) == 1):
+            frames = [frames[0], "feeder"]
+        total = merged.setdefault((stack.event, *frames), replace(stack, frames=frames, samples=0, weight=0))
+        total.samples += stack.samples
+        total.weight += stack.weight
+    return replace(profile, stacks=[merged[key] for key in sorted(merged)], empty=0)
 
 
 def checked(result: Profile) -> Profile:

@@ -8,7 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from tcprof_analyze.calls import advice, figures
+from tcprof_analyze.calls import advice, figures, flows
+from tcprof_analyze.calls.flows import Feeding
 from tcprof_analyze.stats import modes, regimes
 from tcprof_analyze.stats.modes import Mode
 from tcprof_analyze.stats.timings import Timings, change
@@ -138,6 +139,10 @@ class Result(msgspec.Struct, kw_only=True):
     ns_own_mitigations: Estimate | None = None
     #: From the trace before it.
     change: TimeChange | None = None
+    #: These are of `run --flows`. For a stream, `flows` counts those of the capture.
+    flows: int | None = None
+    cpus: int | None = None
+    feeding: Feeding | None = None
 
     @property
     def ns(self) -> Estimate:
@@ -178,7 +183,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         # Falling through an empty slot can take more instructions than the call and the next program.
         instructions = executed = instructions_source = None
     clocks = [sample.clock_ghz for sample in series.rounds if sample.clock_ghz and not series.emulated]
-    whole_path = depths[-1] == len(series.path) - 1
+    whole_path = bool(series.offer) or depths[-1] == len(series.path) - 1
     result = Result(
         kernel=series.kernel,
         release=series.release,
@@ -218,10 +223,13 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         round_range=(min(slopes), max(slopes)) if slopes else None,
         shared_core=_shared_core(series),
         rounds=len(series.rounds),
-        batches=sum(len(sample.batches) for sample in series.rounds),
+        batches=sum(sample.batch_count for sample in series.rounds),
         discarded=sum(sample.discarded for sample in series.rounds),
-        warnings=advice.warnings(series, beside),
+        warnings=[*advice.warnings(series, beside), *flows.warnings(series)],
     )
+    if offer := series.offer:
+        result.flows, result.cpus = offer.flows, offer.cpus
+        result.feeding = flows.summarize(series, offer, beside)
     if series.traced:
         _add_trace(result, series.traced, loop, clocks)
     return result

@@ -62,7 +62,10 @@ def _of_result(result: Result) -> Iterator[str]:
             "whole chain to its entry program, and its figure includes some of the statistics' own cost."
         )
         return
-    yield why_per(result.per, result.shape, traced=bool(result.paths))
+    if result.feeding:
+        yield "Times and rates are of the programs alone. A driver's own work comes on top."
+    else:
+        yield why_per(result.per, result.shape, traced=bool(result.paths))
     if result.shape == OBJECT and result.ns_per_call:
         yield (
             "At each depth the next slot is empty, so a step between depths is a call and the next program's "

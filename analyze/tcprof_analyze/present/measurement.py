@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tcprof_analyze.calls import published as literature
 from tcprof_analyze.calls.agreement import Agreement, agreements
 from tcprof_analyze.calls.summary import Result, TimeChange, summarize_all
-from tcprof_analyze.present import basis, caches, fleet
+from tcprof_analyze.present import basis, caches, fleet, flows
 from tcprof_analyze.present.blocks import Block, Presentation, Table, Text, Tone
 from tcprof_analyze.present.formats import spreadsheet
 from tcprof_analyze.present.numbers import (
@@ -44,6 +44,7 @@ def present(
     if not results:
         raise BadInput("the result holds no series with two finished rounds", "Resume it, or measure again.")
     compared = agreements(measurement) if validated else []
+    is_fed = any(result.feeding for result in results)
 
     def document() -> dict[str, object]:
         keys: dict[str, object] = {"results": results, "complete": measurement.complete}
@@ -70,13 +71,14 @@ def present(
         yield from _validation(compared) if compared else ()
 
     def plot() -> "Figure":
-        from tcprof_analyze.present.plots.costs import overview  # matplotlib is slow to import.
+        # matplotlib is slow to import.
+        from tcprof_analyze.present.plots.costs import overview
+        from tcprof_analyze.present.plots.flows import flows_figure
 
-        return overview(results, plot_depth, published)
+        return flows_figure(results) if is_fed else overview(results, plot_depth, published)
 
-    return Presentation(
-        document, blocks, warnings(measurement, results), lambda: spreadsheet.depths_csv(results), plot
-    )
+    to_csv = spreadsheet.flows_csv if is_fed else spreadsheet.depths_csv
+    return Presentation(document, blocks, warnings(measurement, results), lambda: to_csv(results), plot)
 
 
 def warnings(measurement: Measurement, results: Sequence[Result]) -> list[str]:
@@ -88,6 +90,7 @@ def warnings(measurement: Measurement, results: Sequence[Result]) -> list[str]:
 
 
 def by_depth(results: Sequence[Result]) -> Iterator[Table]:
+    results = [result for result in results if not result.feeding]
     if not any(result.ns_per_call for result in results) or len(results) > _MOST_COLUMNS:
         return
     path = results[0].path if all(result.path == results[0].path for result in results) else []
@@ -106,6 +109,12 @@ def by_depth(results: Sequence[Result]) -> Iterator[Table]:
 
 def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Iterator[Block]:
     """Show what a packet, a call or a run costs, what that figure hides, and how it was obtained."""
+    if fed := [result for result in results if result.feeding]:
+        yield from costs([result for result in results if not result.feeding])
+        yield from map(Text, dict.fromkeys(paths(fed)))
+        yield from flows.blocks(fed)
+        yield from (Text(line, Tone.NOTE) for line in basis.of_results(fed))
+        return
     if fleet.is_fleet(results, failures):
         yield from map(Text, paths(results))
         yield from fleet.table(results, failures)

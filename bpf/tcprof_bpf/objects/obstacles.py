@@ -107,9 +107,10 @@ def unsteady(what: str, *, rewritten: bool) -> Unsteady:
     if rewritten:
         return Unsteady(
             f"{what} changes from run to run, and the programs rewrite the packet",
-            f"The kernel does not restore the packet between the repeats of a test run. {_WATCH}",
+            "The kernel does not restore the packet between the repeats of a test run. `tcprof run` does, "
+            "with --method time or perf.",
         )
     return Unsteady(
         f"{what} changes from run to run",
-        f"Test runs share their maps and context, so nothing may depend on what a run changes. {_WATCH}",
+        f"Test runs share their maps, so no depth can be set. `tcprof run --flows 1` needs none. {_WATCH}",
     )

@@ -5,6 +5,7 @@ few slots at a time.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -29,15 +30,18 @@ _REWRITTEN = (
 _NOT_SAMPLED = "The path shown is that of a single run, and is not what the samples are of."
 
 
-def settle(machine: Machine, workload: Workload, need: Need) -> Workload:
+def settle(machine: Machine, workload: Workload, need: Need, *, restores: bool = False) -> Workload:
     """Run the workload's traffic, and return the workload for one packet, with its depth and its route.
 
     Raise BadInput if the workload cannot serve `need`. If a lesser need allows a workload that has no
     sound path, its depth is 0 and a note says why. The machine needs `runner.needs([workload])`.
+    A caller that `restores` can give each run a fresh packet, and must if the route says `fresh`.
     """
     if workload.traffic is None:
         return workload
-    search = _DepthSearch(machine, workload if need == "load" else workload.reachable(), need)
+    search = _DepthSearch(
+        machine, workload if need == "load" else workload.reachable(), need, restores=restores
+    )
     try:
         search.choose_packet()
         search.prove_depths()
@@ -53,12 +57,22 @@ def settle(machine: Machine, workload: Workload, need: Need) -> Workload:
     return replace(search.workload, traffic=None)
 
 
+def first_run(machine: Machine, workload: Workload) -> Workload:
+    """Choose the packet as `settle` does, but keep every program and slot that other packets may need."""
+    reachable = workload.reachable()
+    search = _DepthSearch(machine, reachable, "run", restores=True)
+    search.choose_packet()
+    chosen = replace(search.workload, traffic=None, depth=len(search.path), retvals={})
+    return chosen.with_route(needed=reachable.route.needed)
+
+
 class _DepthSearch(PathFinder):
     """A path finder that narrows its workload down to one packet and the slots that it passes."""
 
-    def __init__(self, machine: Machine, workload: Workload, need: Need) -> None:
+    def __init__(self, machine: Machine, workload: Workload, need: Need, *, restores: bool) -> None:
         super().__init__(machine, workload)
         self.need = need
+        self.restores = restores
         # `choose_packet` sets these: the packet's index in the traffic, and the slots that it passes.
         self.index = 0
         self.path: list[Slot] = []
@@ -142,6 +156,15 @@ class _DepthSearch(PathFinder):
 
     def _check_repeats(self, others: Sequence[Slot]) -> dict[int, int]:
         """Check that repeated runs do what a single one does, and return the value at each depth."""
+        if self.restores:
+            # A program may also change only its context, or only at some depths.
+            with suppress(Unsteady):
+                if not self.rewritten:
+                    return self._check_steady(others)
+            self.workload, self.rewritten = self.workload.with_route(fresh=True), False
+        return self._check_steady(others)
+
+    def _check_steady(self, others: Sequence[Slot]) -> dict[int, int]:
         retvals = self._check_depths(others)
         if retvals[len(self.path)] != self.workload.route.returned:
             what = f"the value that {self.workload.entry} returns"

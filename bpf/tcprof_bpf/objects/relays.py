@@ -93,6 +93,8 @@ class PathFinder:
     def load(self) -> list[RunnerRequest]:
         """Make the requests that start every script. They load the programs, and leave each slot empty."""
         script = [*runner.load(self.workload), requests.PrepareRelays(self.workload.shape, len(self._slots))]
+        if self.workload.route.fresh:
+            script.append(requests.RepeatFresh())
         return [requests.BeExact(), *script] if self._exact else script
 
     def relay(self, slots: Collection[Slot] | None = None) -> list[RunnerRequest]:

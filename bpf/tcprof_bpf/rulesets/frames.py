@@ -5,13 +5,12 @@ import struct
 from dataclasses import dataclass
 from socket import IPPROTO_ICMP, IPPROTO_TCP, IPPROTO_UDP
 
+from tcprof_bpf.flows.headers import VLAN_TYPES
 from tcprof_bpf.rulesets.rules import Rule, Rules
 from tcprof_bpf.workload import DEFAULT_PACKET
 
 _ETHERNET = DEFAULT_PACKET[:14]
 _IP_HEADER = 20
-#: 802.1Q, 802.1ad, and the outer tag that switches used before that.
-_VLAN_TYPES = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 #: TRANSPORT_BYTES in rulesets.h.
 _TRANSPORT_BYTES = 20
 #: IP lengths, and how common each is, after the "simple IMIX" of network testing.
@@ -93,7 +92,7 @@ def aimed_at(rule: Rule) -> Fields:
 def untagged(frame: bytes) -> bytes:
     """Remove a frame's VLAN tags, as a card that strips them does before XDP."""
     at = 12
-    while frame[at : at + 2] in _VLAN_TYPES and len(frame) >= at + 6:
+    while frame[at : at + 2] in VLAN_TYPES and len(frame) >= at + 6:
         at += 4
     return frame[:12] + frame[at:]
 

@@ -268,6 +268,40 @@ class TimingReply(Reply, tag="timing"):
     discarded: int
 
 
+class FedReply(Reply, tag="fed"):
+    """One CPU's part of a feeding. A `feed` gives the times, per packet, and a `spin_fed` the clocks."""
+
+    packets: int
+    #: How much of the traffic is this CPU's, against the others.
+    weight: int
+    singly: int
+    returned: dict[int, int]
+    untold: int
+    ns: float = 0
+    feeder_ns: float = 0
+    control_ns: float = 0
+    counters: dict[str, float] = {}
+    batches: int = 0
+    discarded: int = 0
+    start_ns: int = 0
+    end_ns: int = 0
+    cpu_ns: int = 0
+
+
+class CapacityReply(Reply, tag="capacity"):
+    memory: int
+    possible_cpus: int
+    cpus: list[int]
+
+
+class OccupancyReply(Reply, tag="occupancy"):
+    map: str
+    id: int
+    entries: int
+    max_entries: int
+    evicts: int
+
+
 class ProfileReply(Reply, tag="profile"):
     output: str
 

@@ -207,6 +207,10 @@ class PlaceRelay(RunnerRequest, tag="relay"):
     program: str
 
 
+class RepeatFresh(RunnerRequest, tag="fresh_repeats"):
+    pass
+
+
 class TracePackets(RunnerRequest, tag="trace"):
     program: str
     packets_file: str
@@ -302,6 +306,63 @@ class WatchProgram(RunnerRequest, tag="watch"):
     milliseconds: int
     count: int
     fallback: str
+
+
+# Feeding: offer.c, feeder.c, feed.c and capacity.c.
+
+
+class OfferStream(RunnerRequest, tag="offer_stream"):
+    file: str
+
+
+class OfferFlows(RunnerRequest, tag="offer_flows"):
+    packet_file: str
+    flows: int
+    new_chance: int
+
+
+class AddBand(RunnerRequest, tag="band"):
+    end: int
+    chance: int
+
+
+class VarySource(RunnerRequest, tag="vary"):
+    address_at: int
+    address_size: int
+    port_at: int
+    ip_checksum_at: int
+    transport_checksum_at: int
+    is_udp: int
+    network: Sequence[str]
+
+
+class PrepareFeeder(RunnerRequest, tag="feeder"):
+    handle: str
+    program: str
+    cpus: str
+    file: str | None
+
+
+class Feed(RunnerRequest, tag="feed"):
+    shared: int
+    seed: int
+    milliseconds: int
+    tolerant: int
+
+
+class SpinFed(RunnerRequest, tag="spin_fed"):
+    shared: int
+    seed: int
+    milliseconds: int
+
+
+class AskCapacity(RunnerRequest, tag="capacity"):
+    first_cpu: int | None
+
+
+class CountEntries(RunnerRequest, tag="occupancy"):
+    handle: str
+    largest: int
 
 
 # Traffic: rig.c and rig_*.c.

@@ -55,6 +55,7 @@ def flame(
     exact: Exact = False,
     runs: Runs = None,
     *,
+    flows: groups.ManyFlows,
     choice: groups.Object,
     selector: groups.Loaded,
     output: options.Output = None,
@@ -69,13 +70,22 @@ def flame(
     stacks and the profile: -o names one of them, or their folder.
 
     \b
-    Example:
+    Examples:
       tcprof flame v5.9 v5.10 --merge-links -o diff.svg
+      tcprof flame host --setup balancer.toml --flows 1,1M
     """
     specs = sources or ["host"]
     if len(specs) > 2:
         raise BadInput(f"flame takes one kernel or two, not {len(specs)}", "`tcprof investigate` takes more.")
     kernels = [spec for spec in specs if not inputs.is_profile(spec)]
+    # Two numbers of flows or of CPUs on one kernel give their difference, as two kernels do.
+    each_kernel = len(flows.one_by_one()) if flows else 1
+    specs = [spec for spec in specs for _ in range(each_kernel if spec in kernels else 1)]
+    if len(specs) > 2:
+        raise BadInput(
+            f"flame draws one profile or two, and these kernels, flows and CPUs make {len(specs)}",
+            "Give two values to only one of them.",
+        )
     if access.dry_run:
         dry_run.show(kernels, access, choice)
         return
@@ -93,9 +103,10 @@ def flame(
             sampling=workflow.Sampling(seconds, frequency, event or ()),
             replay=replay,
             exact=exact,
+            flows=flows,
         )
         measured = workflow.profiles(kernels, request, access, beside=from_files)
-    elif any((shape, duration, frequency, replay, exact, selector, choice != NO_OBJECT)):
+    elif any((shape, duration, frequency, replay, exact, selector, flows, choice != NO_OBJECT)):
         raise BadInput(
             f"{specs[0]} is a profile already, so options for taking one do not apply",
             "Leave them out, or name a kernel.",

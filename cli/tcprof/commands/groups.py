@@ -13,8 +13,10 @@ import typer
 from tcprof.commands import options
 from tcprof.engine.resolve import Access
 from tcprof.finish import Outputs
+from tcprof_bpf.flows import options as flow_options
 from tcprof_bpf.objects import loaded
 from tcprof_bpf.objects.choice import NO_OBJECT, OPTIONS, ObjectChoice, Option
+from tcprof_core.documents.flows import Flows
 from tcprof_core.errors import BadInput
 
 
@@ -76,6 +78,27 @@ def _object_option(option: Option) -> Any:
 _CHOICE = Group(ObjectChoice, {field: _object_option(option) for field, option in OPTIONS.items()})
 #: An object and its state.
 Object = Annotated[ObjectChoice, _CHOICE]
+
+
+def _flow_option(flag: str, metavar: str, text: str) -> Any:
+    kind: Any = str | None if metavar else bool
+    return Annotated[kind, typer.Option(flag, metavar=metavar or None, help=text)]
+
+
+_FLOWS = Group(
+    flow_options.parse,
+    {
+        "flows": _flow_option("--flows", "N,...", "Feed the object so many flows, such as 1,1k,1M."),
+        "stream": _flow_option("--stream", "", "Feed the object the packets of --pcap, in order."),
+        "cpus": _flow_option("--cpus", "N,...", "Feed it on so many CPUs at once, such as 1,2."),
+        "shared": _flow_option("--shared", "", "Give every flow to every CPU. By default each keeps to one."),
+        "popularity": _flow_option("--popularity", "KIND", "uniform (the default), zipf, or zipf:EXPONENT."),
+        "new_flows": _flow_option("--new-flows", "PERCENT", "The share of packets that start a new flow."),
+        "network": _flow_option("--sources", "NETWORK", "Where the flows come from. Default: anywhere."),
+    },
+)
+#: Traffic of many flows, if any is asked for.
+ManyFlows = Annotated[Flows | None, _FLOWS]
 
 _SELECTOR = Group(
     loaded.selector,

@@ -43,6 +43,7 @@ def run(
     cpu_id: options.CpuId = None,
     jit: Jit = "on",
     *,
+    flows: groups.ManyFlows,
     choice: groups.Object,
     selector: groups.Loaded,
     duration: Duration = None,
@@ -51,12 +52,15 @@ def run(
 ) -> None:
     """Time a tail call inside a running kernel, at each depth of a chain.
 
+    With --flows, --stream or --cpus, time your own programs under that traffic instead.
+
     A saved result in place of a KERNEL is shown beside the others. To resume an interrupted run, repeat its
     command.
 
     \b
-    Example:
+    Examples:
       tcprof run host --shape direct,indirect -o host.json --plot host.svg
+      tcprof run host --setup balancer.toml --flows 1,1k,1M --cpus 1,2
     """
     from tcprof.engine import open, workloads
     from tcprof.engine import run as engine
@@ -72,7 +76,7 @@ def run(
         dry_run.show(live, access, choice)
         return
 
-    timing = {"--shape": shape, "--depths": depths, "--budget": budget, "--cpu-id": cpu_id}
+    timing = {"--shape": shape, "--depths": depths, "--budget": budget, "--cpu-id": cpu_id, "--flows": flows}
     timing |= dict(choice.options())
     if selector:
         _refuse(timing, f"{selector} only watches a program")
@@ -87,7 +91,12 @@ def run(
         _refuse(timing, "a saved result is shown as it was measured")
         finish(outputs, lambda: merge(shown), outputs.present)
         return
-    settings = engine.RunSettings(depths, method, budget, cpu_id)
+    settings = engine.RunSettings(depths, method, budget, cpu_id, flows=flows)
+    if flows:
+        _refuse(
+            {"--plot-depth": outputs.plot_depth, "--published": outputs.published or None},
+            "no depth is timed",
+        )
     _measure(live, workloads.choose(shape, choice), settings, access, outputs, shown)
 
 
@@ -132,7 +141,9 @@ def _resumable(outputs: Outputs, asked: dict[str, object]) -> Measurement | None
     interrupted = inputs.document(str(path.absolute()), Measurement) if path and not outputs.force else None
     if interrupted is None or interrupted.complete or not interrupted.series:
         return None
-    if changed := [key for key, value in asked.items() if interrupted.request.get(key) != value]:
+    if changed := [
+        key for key in asked | interrupted.request if interrupted.request.get(key) != asked.get(key)
+    ]:
         raise BadInput(
             f"{path} holds an interrupted run of another request: its {changed[0]!r} differs",
             "Repeat its own command to resume it, choose another path, or add --force to replace it.",

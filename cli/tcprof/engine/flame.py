@@ -9,10 +9,12 @@ from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof.engine.sources import sources_of
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.traces import graph
+from tcprof_bpf.flows.supply import Supply
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
+from tcprof_core.documents.flows import Flows
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
@@ -20,6 +22,7 @@ from tcprof_core.errors import BadInput
 from tcprof_flame import units
 from tcprof_jit.record import sound
 from tcprof_kernels.machine import Kernel, Machine, Needs
+from tcprof_profile.in_kernel import flows as fed
 from tcprof_profile.sampling import perf_record, sampled
 from tcprof_profile.sampling.perf_record import Sampling as Sampling
 
@@ -37,6 +40,8 @@ class FlameRequest:
     replay: bool = False
     #: Count instructions in a trace, as for a kernel that is a saved trace already.
     exact: bool = False
+    #: Feed the object this traffic. Each kernel gets a profile for each number of flows and of CPUs.
+    flows: Flows | None = None
 
 
 def profiles(
@@ -47,6 +52,8 @@ def profiles(
     beside: Sequence[Profile] = (),
 ) -> Iterator[Profile]:
     """Yield each kernel's profile as it is taken. All must be comparable, with those `beside` too."""
+    if request.flows:
+        return _fed(specs, request, request.flows, access, beside)
     if request.exact or any(map(inputs.is_trace, specs)):
         return _traced(specs, request, access)
     own_object = request.choice != workloads.NO_OBJECT
@@ -83,6 +90,27 @@ def profiles(
     return map(take, sources, kernels)
 
 
+def _fed(
+    specs: Sequence[str], request: FlameRequest, flows: Flows, access: Access, beside: Sequence[Profile]
+) -> Iterator[Profile]:
+    if request.selector or request.replay or request.exact:
+        raise BadInput(
+            "flows are fed to test runs inside a kernel",
+            "Leave out --replay, --exact, --id, --name and --pinned.",
+        )
+    kernels = {spec: resolve.runnable(spec, access) for spec in specs}
+    units.check_emulation(
+        {other.kernel: other.emulated for other in beside}
+        | {spec: kernel.emulated for spec, kernel in kernels.items()}
+    )
+    [workload, *_] = workloads.choose([request.shape] if request.shape else None, request.choice)
+    return (
+        profile(spec, workload, sampling=request.sampling, access=access, flows=one)
+        for spec in specs
+        for one in flows.one_by_one()
+    )
+
+
 def _traced(specs: Sequence[str], request: FlameRequest, access: Access) -> Iterator[Profile]:
     if request.shape or request.selector:
         raise BadInput("a trace is of an object's programs", "Leave out --shape, --id, --name and --pinned.")
@@ -105,19 +133,29 @@ def profile(
     sampling: Sampling = DEFAULT_SAMPLING,
     access: Access = DEFAULT_ACCESS,
     replay: bool = False,
+    flows: Flows | None = None,
 ) -> Profile:
     """Profile a workload, by default a shape of the reference chain, at its full depth.
 
     A kernel that can run is profiled inside, unless `replay` is set. A recording is replayed on this CPU.
-    So is a trace, and with `replay`, an object whose path needs one.
+    So is a trace, and with `replay`, an object whose path needs one. `flows` is one number of flows, on
+    one number of CPUs, to feed to the user's object inside a kernel.
     """
     shape = workload.shape if workload else shape
     [opened] = sources_of([source], [workload] if workload else None, access)
+    if flows and (opened.kernel is None or replay or len(flows.one_by_one()) > 1):
+        raise BadInput(
+            "a profile is of one number of flows and of CPUs, inside a kernel that runs",
+            "Name such a kernel, and take a profile for each.",
+        )
     if opened.kernel is None or replay:
         return open.subjects([opened], "time")[0].sample(shape, sampling)
     kernel, workload = opened.kernel, workload or workloads.choose([shape])[0]
-    needs = perf_record.needs(runner.needs([workload]))
+    traffic, needs = Supply(workload, flows) if flows else None, runner.needs([workload])
+    needs = perf_record.needs(fed.needs(traffic, needs) if traffic else needs)
     with progress.task(f"profiling {kernel.label}"), sound.start(kernel, needs) as (machine, _):
+        if traffic:
+            return analysed(sampled.with_flows(machine, kernel.label, traffic, sampling))
         taken = sampled.in_kernel(machine, kernel.label, workload, sampling)
     return analysed(taken)
 
@@ -139,4 +177,5 @@ def analysed(taken: sampled.Sampled) -> Profile:
         code = attribution.CodeMap(
             taken.recording, taken.profile.shape, executed=taken.executed, programs=taken.programs
         )
-    return samples.fill(taken.profile, taken.capture.text, code, taken.path)
+    filled = samples.fill(taken.profile, taken.capture.text, code, taken.path)
+    return samples.set_feeder_apart(filled) if taken.fed else filled

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from tcprof.engine import resolve
 from tcprof_bpf import chain
 from tcprof_bpf.objects import loaded
@@ -73,6 +75,8 @@ def request(
         "method": settings.method,
         "cpu_id": settings.cpu_id,
         "guest_cpu": access.cpu,
+        # Released versions had no such key, and their interrupted runs must still resume.
+        **({"flows": msgspec.json.decode(msgspec.json.encode(settings.flows))} if settings.flows else {}),
     }
 
 
@@ -86,6 +90,8 @@ def run(
     checkpoint: Callable[[Measurement], None] | None = None,
 ) -> Measurement:
     """Time the workloads, by default the direct shape, at each depth on each kernel.
+
+    With `settings.flows`, time the user's object at each number of flows and of CPUs instead.
 
     `checkpoint` is given the unfinished measurement from time to time, and before any error or
     interruption is raised. Pass the last one as `resume` to carry on. Ctrl-C raises `Unfinished`.

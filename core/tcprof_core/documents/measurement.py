@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from tcprof_core import estimates
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.flows import FedRound, Offer
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace_timing import TraceTiming
 from tcprof_core.errors import BadInput
@@ -74,6 +75,13 @@ class Round(msgspec.Struct, kw_only=True):
     discarded: int = 0
     #: Batches that ran under bpftool or the kernel's statistics, whose times include that overhead.
     instrumented: list[Batch] = []
+    #: Set where each run got a fresh packet. A depth then has one batch, of all packets on all CPUs.
+    fed: FedRound | None = None
+
+    @property
+    def batch_count(self) -> int:
+        """How many batches were kept, before any were pooled."""
+        return self.fed.batches * len(self.batches) if self.fed else len(self.batches)
 
     def times(self) -> dict[int, float]:
         return medians(self.batches)
@@ -84,7 +92,7 @@ class Round(msgspec.Struct, kw_only=True):
 
 
 class Series(msgspec.Struct, kw_only=True):
-    """One shape on one kernel."""
+    """One shape on one kernel, or with `offer`, one number of flows and of CPUs."""
 
     #: The KERNEL argument, and the release of the kernel whose code ran.
     kernel: str
@@ -120,6 +128,8 @@ class Series(msgspec.Struct, kw_only=True):
     program_type: str = ""
     #: For the replay of a trace. Its batches then have the cost of preparing each run taken out.
     traced: TraceTiming | None = None
+    #: The traffic that was fed to the user's object, if it was not one packet over and over.
+    offer: Offer | None = None
 
     @property
     def emulated(self) -> bool:

@@ -12,6 +12,7 @@ from tcprof_kernels.machine import Kernel
 from tcprof_profile import rounds, timed_code
 from tcprof_profile.in_kernel import measure
 from tcprof_profile.in_kernel.measure import RunSettings
+from tcprof_profile.in_kernel.test_runs import Bench
 
 
 class Contender(NamedTuple):
@@ -30,19 +31,20 @@ def time_both(
     results, benches = [], []
     with ExitStack() as stack:
         for kernel, name, workloads in contenders:
-            machine = stack.enter_context(kernel.start(measure.needs(workloads, settings)))
-            bench, series, recording = measure.prepare(kernel, machine, name, workloads, settings)
-            # An object is compared by its whole run, so the other depths would only cost rounds.
-            bench.depths = {
-                shape: depths[-1:] if shape == OBJECT else depths for shape, depths in bench.depths.items()
-            }
+            supply = measure.supply_of(workloads, settings)
+            machine = stack.enter_context(kernel.start(measure.needs(workloads, settings, supply)))
+            bench, series, recording = measure.prepare(kernel, machine, name, workloads, settings, supply)
+            if isinstance(bench, Bench):
+                # An object is compared by its whole run, so the other depths would only cost rounds.
+                bench.depths = {
+                    shape: depths[-1:] if shape == OBJECT else depths
+                    for shape, depths in bench.depths.items()
+                }
             benches.append(bench)
             results.append(Measurement(series=series))
             if recording:
                 timed_code.keep_recording(results[-1], recording)
-        budget_s = settings.budget_s or measure.DEFAULT_BUDGET_S * sum(
-            len(side.workloads) for side in benches
-        )
+        budget_s = settings.budget_s or sum(measure.default_budget_s(result.series) for result in results)
         asked = partial(answered, *(result.series for result in results)) if answered else None
         rounds.measure(benches, budget_s, "timing both in step", least=settings.least_rounds, answered=asked)
     return results

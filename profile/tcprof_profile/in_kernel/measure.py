@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tcprof_bpf import chain
+from tcprof_bpf.flows.supply import Supply
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.debug_data import origins
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.flows import Flows
 from tcprof_core.documents.measurement import (
     FailedHost,
     Measurement,
@@ -22,7 +24,8 @@ from tcprof_jit.verify import verdict
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel, Machine, Needs
 from tcprof_profile import rounds, timed_code
-from tcprof_profile.in_kernel import counters, methods
+from tcprof_profile.in_kernel import counters, flows, methods
+from tcprof_profile.in_kernel.flows import FlowBench
 from tcprof_profile.in_kernel.test_runs import Bench
 
 #: Seconds of timing for each kernel and shape.
@@ -43,6 +46,26 @@ class RunSettings:
     #: Rounds to take however small the budget.
     least_rounds: int = 5
     events: counters.Events = "hardware"
+    #: Feed the user's programs many flows, in place of one packet at each depth.
+    flows: Flows | None = None
+
+
+def supply_of(workloads: Sequence[Workload], settings: RunSettings) -> Supply | None:
+    """Find the traffic that the settings ask for, if any. Raise BadInput if they contradict it."""
+    if settings.flows is None:
+        return None
+    if settings.depths is not None:
+        raise BadInput("flows take their whole path, so --depths does not apply", "Leave it out.")
+    if not methods.named(settings.method).feeds:
+        raise BadInput(
+            f"--method {settings.method} would count the feeder of the flows, and not your programs",
+            "Use --method time or perf.",
+        )
+    return Supply(workloads[0], settings.flows)
+
+
+def default_budget_s(series: Sequence[Series]) -> float:
+    return sum(flows.DEFAULT_BUDGET_S if timed.offer else DEFAULT_BUDGET_S for timed in series)
 
 
 def measure(
@@ -92,6 +115,7 @@ class _Job:
         self.kernels: list[str] = measurement.request["kernels"]
         self.save_at = time.monotonic() + _CHECKPOINT_S
         methods.named(settings.method)  # Raises before any kernel starts.
+        self.supply = supply_of(workloads, settings)
 
     def save(self, *, now: bool = False) -> None:
         with rounds.LOCK:
@@ -106,23 +130,35 @@ class _Job:
         series = [saved for saved in self.measurement.series if saved.kernel == kernel.label]
         if series and not _rounds_left(series[0]):
             return
-        with kernel.start(needs(self.workloads, self.settings)) as machine:
+        with kernel.start(needs(self.workloads, self.settings, self.supply)) as machine:
             if series:
-                _check_same_machine(series[0], machine)
-                taken = {saved.shape: saved.rounds for saved in series}
-                settled = _settled(machine, self.workloads)
-                workloads = [workload for workload in settled if workload.shape in taken]
-                bench = _bench(machine, workloads, self.settings)
-                bench.rounds = taken
+                bench = self._resume(machine, series)
             else:
                 bench, series = self._begin(machine, kernel)
             rounds.take([bench], _rounds_left(series[0]), f"timing {kernel.label}", self.save)
 
-    def _begin(self, machine: Machine, kernel: Kernel) -> tuple[Bench, list[Series]]:
+    def _resume(self, machine: Machine, series: Sequence[Series]) -> Bench | FlowBench:
+        settings = self.settings
+        _check_same_machine(series[0], machine)
+        if self.supply:
+            workload, _ = flows.prepare(machine, series[0].kernel, self.supply, settings.cpu_id)
+            offers = [saved.offer for saved in series if saved.offer]
+            fed = FlowBench(machine, workload, offers, settings.method, settings.events)
+            fed.rounds = [saved.rounds for saved in series]
+            return fed
+        taken = {saved.shape: saved.rounds for saved in series}
+        settled = _settled(machine, self.workloads, settings)
+        bench = _bench(machine, [workload for workload in settled if workload.shape in taken], settings)
+        bench.rounds = taken
+        return bench
+
+    def _begin(self, machine: Machine, kernel: Kernel) -> tuple[Bench | FlowBench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
-        bench, series, recording = prepare(kernel, machine, kernel.label, self.workloads, self.settings)
+        bench, series, recording = prepare(
+            kernel, machine, kernel.label, self.workloads, self.settings, self.supply
+        )
         total, least = self.settings.budget_s, self.settings.least_rounds
-        budget_s = total / len(self.kernels) if total else DEFAULT_BUDGET_S * len(series)
+        budget_s = total / len(self.kernels) if total else default_budget_s(series)
         planned = rounds.plan(
             [bench], budget_s, f"timing {kernel.label}", least=least, most=rounds.MOST_ROUNDS
         )
@@ -143,13 +179,15 @@ def _retpoline_probe(workloads: Sequence[Workload]) -> list[Workload]:
     return [] if shapes & {OBJECT, "indirect"} else [chain.workload("indirect")]
 
 
-def needs(workloads: Sequence[Workload], settings: RunSettings) -> Needs:
-    return verified.needs([*workloads, *_retpoline_probe(workloads)], methods.named(settings.method).tools)
+def needs(workloads: Sequence[Workload], settings: RunSettings, supply: Supply | None) -> Needs:
+    plain = verified.needs([*workloads, *_retpoline_probe(workloads)], methods.named(settings.method).tools)
+    return flows.needs(supply, plain) if supply else plain
 
 
-def _settled(machine: Machine, workloads: Sequence[Workload]) -> list[Workload]:
+def _settled(machine: Machine, workloads: Sequence[Workload], settings: RunSettings) -> list[Workload]:
     origins.read_ahead(workloads)
-    return [path.settle(machine, workload, "path") for workload in workloads]
+    restores = methods.named(settings.method).feeds
+    return [path.settle(machine, workload, "path", restores=restores) for workload in workloads]
 
 
 def _bench(machine: Machine, workloads: Sequence[Workload], settings: RunSettings) -> Bench:
@@ -158,10 +196,17 @@ def _bench(machine: Machine, workloads: Sequence[Workload], settings: RunSetting
 
 
 def prepare(
-    kernel: Kernel, machine: Machine, label: str, asked: Sequence[Workload], settings: RunSettings
-) -> tuple[Bench, list[Series], Recording | None]:
+    kernel: Kernel,
+    machine: Machine,
+    label: str,
+    asked: Sequence[Workload],
+    settings: RunSettings,
+    supply: Supply | None,
+) -> tuple[Bench | FlowBench, list[Series], Recording | None]:
     """Record the kernel's code, and make a bench and its empty series. The machine must meet `needs`."""
-    workloads = _settled(machine, asked)
+    if supply:
+        return _prepare_flows(kernel, machine, label, supply, settings)
+    workloads = _settled(machine, asked, settings)
     recording, notes = _try_recording(
         kernel, machine, label, [*map(_with_all_programs, workloads, asked), *_retpoline_probe(asked)]
     )
@@ -169,17 +214,41 @@ def prepare(
     # If the kernel takes none of them, the first round says why.
     workloads = [workload for workload in workloads if workload.shape not in rejected] or workloads
     notes += [f"{label} rejected the {shape} shape: {reason}" for shape, reason in rejected.items()]
-    bench, build = _bench(machine, workloads, settings), kernel_build(machine)
-    series = [new_series(machine, label, workload.shape, bench.method.name) for workload in workloads]
-    for shape_series, workload in zip(series, workloads, strict=True):
-        shape_series.rounds, shape_series.kernel_build = bench.rounds[shape_series.shape], build
+    bench = _bench(machine, workloads, settings)
+    return bench, _series_of(bench, label, workloads, recording, notes), recording
+
+
+def _prepare_flows(
+    kernel: Kernel, machine: Machine, label: str, supply: Supply, settings: RunSettings
+) -> tuple[FlowBench, list[Series], Recording | None]:
+    workload, offers = flows.prepare(machine, label, supply, settings.cpu_id)
+    bench = FlowBench(machine, workload, offers, settings.method, settings.events)
+    recording, notes = _try_recording(kernel, machine, label, [supply.workload])
+    series = _series_of(bench, label, [workload] * len(offers), recording, [*notes, *bench.notes])
+    for offer_series, offer in zip(series, offers, strict=True):
+        offer_series.offer = offer
+    return bench, series, recording
+
+
+def _series_of(
+    bench: Bench | FlowBench,
+    label: str,
+    workloads: Sequence[Workload],
+    recording: Recording | None,
+    notes: Sequence[str],
+) -> list[Series]:
+    """Make a series for each list of rounds that the bench keeps. `workloads` has the workload of each."""
+    build = kernel_build(bench.machine)
+    series = [new_series(bench.machine, label, workload.shape, bench.method.name) for workload in workloads]
+    for shape_series, workload, kept in zip(series, workloads, bench.kept, strict=True):
+        shape_series.rounds, shape_series.kernel_build = kept, build
         shape_series.bytecode_sha256, shape_series.cpu_id = workload.bytecode_sha256, bench.cpu_id
         shape_series.notes = [*notes, *workload.notes, *_unread_event_notes(workload), *bench.method.notes]
         shape_series.path, shape_series.returned = list(workload.route.programs), workload.route.returned
         shape_series.program_type = workload.program_type
         if recording:
             timed_code.describe_code(shape_series, recording)
-    return bench, series, recording
+    return series
 
 
 def _unread_event_notes(workload: Workload) -> list[str]:
@@ -187,7 +256,7 @@ def _unread_event_notes(workload: Workload) -> list[str]:
     uses = [
         bpf_object.uses.get(program, ())
         for bpf_object in workload.objects
-        for program in workload.route.programs
+        for program in workload.route.programs or workload.route.needed or ()
     ]
     used = set[str]().union(*uses)
     names = ", ".join(sorted(name for name in used if maps.get(name) in ("ringbuf", "perf_event_array")))

@@ -39,6 +39,8 @@ class Method:
     tools: ClassVar[Sequence[str]] = ()
     #: Whether this method can time a loaded program under that program's own traffic.
     watches: ClassVar[bool] = False
+    #: Whether it works behind the feeder. The kernel bills a whole chain to its first program.
+    feeds: ClassVar[bool] = True
 
     def __init__(self, machine: Machine, events: counters.Events = "hardware") -> None:
         self.machine = machine
@@ -84,6 +86,7 @@ class StatsMethod(Method):
     """Reads the kernel's own statistics of a program's runs."""
 
     name = "stats"
+    feeds = False
     watches = True
 
     def beside(self, step: TimedDepth, depths: Sequence[int]) -> list[RunnerRequest]:
@@ -107,6 +110,7 @@ class BpftoolMethod(Method):
     """Runs `bpftool prog profile`. Attaching takes far longer than a batch, so it sees only a few depths."""
 
     name = "bpftool"
+    feeds = False
     tools = ("bpftool",)
     watches = True
     require = staticmethod(bpftool.require)

@@ -3,19 +3,23 @@
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from tcprof_bpf.flows import supply
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import Reply
+from tcprof_bpf.runner.replies import FedReply, Reply, of_kind
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload, marked
-from tcprof_core.documents.measurement import Batch, Round
+from tcprof_core.documents.measurement import Batch, Round, medians
 from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
+from tcprof_core.errors import CannotMeasure
 from tcprof_kernels.machine import Machine
-from tcprof_profile.in_kernel import counters, methods, timing
+from tcprof_profile.in_kernel import counters, feeding, methods, timing
 from tcprof_profile.in_kernel.methods import TimedDepth
 from tcprof_profile.rounds import Instrument, Turn
 
 _TIMEOUT_S = 1800
+#: As long as the three batches of a depth that needs no feeder.
+_FED_MS = 3
 
 
 class Bench(Instrument[Round]):
@@ -37,6 +41,10 @@ class Bench(Instrument[Round]):
         self.cpu_id, self.awake_cpu = timing.choose_cpu(machine, cpu_id)
         self.method = methods.on(machine, method, events)
         self.method.prepare(self._attempt)
+        #: The user's programs, if they need a fresh packet for each run.
+        self.fed = next((workload for workload in workloads if workload.route.fresh), None)
+        if self.fed:
+            machine.put(supply.feeder_files())
 
     @property
     def kept(self) -> list[list[Round]]:
@@ -61,8 +69,13 @@ class Bench(Instrument[Round]):
         timings, readers = iter(timing.timings(replies)), self.method.readers(replies)
         clock, reference = timing.clock_ghz(replies), timing.control_ns(replies)
         rounds = {shape: Round(batches=[], clock_ghz=clock, control_ns=reference) for shape in self.rounds}
+        feeds = iter(of_kind(replies, FedReply))
+        loop = next(timings).batches(0, expect=None, what="an empty program") if self.fed else []
         for step in steps:
             result = rounds[step.workload.shape]
+            if step.workload is self.fed:
+                result.batches.append(_fed_batch(step, next(feeds), loop, result))
+                continue
             result.batches += _batches(step, next(timings), result)
             for _ in self._beside(step):
                 result.instrumented += map(next(readers), _batches(step, next(timings), result))
@@ -77,9 +90,17 @@ class Bench(Instrument[Round]):
         slots = {workload.shape: _Slots(workload) for workload in self.workloads}
         for workload in random.sample(self.workloads, len(self.workloads)):
             yield from slots[workload.shape].load()
+        if fed := self.fed:
+            yield feeding.feeder(fed, [self.cpu_id])
+            yield requests.OfferFlows(fed.packet_file, 1, 0)
+            yield timing.time_command(fed.shape, supply.EMPTY_PROGRAM, fed.packet_file)
         for step in steps:
             yield from slots[step.workload.shape].set_depth(step.depth)
-            yield timing.time_command(*step.subject)
+            yield (
+                feeding.feed(self.machine, _FED_MS)
+                if step.workload is fed
+                else timing.time_command(*step.subject)
+            )
             yield from self._beside(step)
             yield requests.MeasureClock()
 
@@ -97,6 +118,22 @@ def _batches(step: TimedDepth, timed: timing.Timing, result: Round) -> list[Batc
     result.discarded += timed.discarded
     what = f"{step.workload.entry} of the {step.workload.shape} shape"
     return timed.batches(step.depth, expect=step.workload.retvals.get(step.depth), what=what)
+
+
+def _fed_batch(step: TimedDepth, reply: FedReply, loop: Sequence[Batch], result: Round) -> Batch:
+    """Add the kernel's loop to a time behind the feeder, so that it compares with one that needed none."""
+    batch, result.fed = feeding.pooled([reply], step.depth)
+    expect = step.workload.retvals[step.depth]
+    if strays := reply.returned.keys() - {expect}:
+        raise CannotMeasure(
+            f"{step.workload.entry} returned {min(strays)} at depth {step.depth}, and not only {expect}",
+            "A broken chain looks fast. To time programs whose path depends on their maps, use --flows 1.",
+        )
+    result.discarded += reply.discarded
+    batch.ns += medians(loop)[0]
+    counted = {name: medians(loop, name) for name in batch.counters}
+    batch.counters = {name: batch.counters[name] + count[0] for name, count in counted.items() if count}
+    return batch
 
 
 class _Slots:

@@ -1,6 +1,7 @@
 """Sampling a chain with perf inside a kernel: in test runs, or while someone else runs it."""
 
 import dataclasses
+import random
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,10 +9,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from tcprof_bpf.flows import supply
+from tcprof_bpf.flows.supply import Supply
 from tcprof_bpf.objects import loaded, path
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
+    FedReply,
     FunctionReply,
     NowReply,
     OnceReply,
@@ -23,6 +27,7 @@ from tcprof_bpf.runner.replies import (
 from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.flows import Offer
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import LOADED, Recording
 from tcprof_core.errors import CannotMeasure, TcprofError
@@ -30,7 +35,7 @@ from tcprof_jit.image.listing import Image
 from tcprof_jit.record import audit, kernel_text
 from tcprof_jit.record import recorder as record
 from tcprof_kernels.machine import Machine
-from tcprof_profile.in_kernel import timing
+from tcprof_profile.in_kernel import feeding, flows, timing
 from tcprof_profile.in_kernel.methods import stats_fallback
 from tcprof_profile.replay.chain import symbols
 from tcprof_profile.replay.chain.replay import ChainReplay
@@ -58,6 +63,8 @@ class Sampled:
     programs: Collection[str] | None = None
     #: The addresses that one run executes, in order, where they are known.
     path: Sequence[int] = ()
+    #: Whether the feeder ran in front of the programs.
+    fed: bool = False
 
 
 def best_sampler(machine: Machine, sampling: Sampling, scope: perf_record.Scope = "kernel") -> Sampler:
@@ -82,7 +89,11 @@ def blank(
 
 def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampling) -> Sampled:
     """Test-run a workload. The machine needs `perf_record.needs` of `runner.needs([workload])`."""
-    workload = path.settle(machine, workload, "run")
+    workload = path.settle(machine, workload, "run", restores=True)
+    if workload.route.fresh:
+        machine.put({**supply.feeder_files(), supply.FRAME_FILE: workload.packet})
+        offer = Offer(flows=1, cpu_ids=[timing.choose_cpu(machine, None)[0]], expect=workload.route.returned)
+        return _fed(machine, label, workload, offer, sampling)
     sampler = best_sampler(machine, sampling)
     spin = requests.Spin(workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
     script = [
@@ -95,17 +106,7 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
         requests.MeasureClock(),
     ]
     replies = _execute(sampler, script, sampling)
-    recording, notes = None, list(workload.notes)
-    for rejected in runner.not_loaded(workload, replies):
-        notes.append(f"{rejected.program} did not load, so its slots are empty: {rejected.reason}")
-    try:
-        recording = record.from_replies(
-            kernel_text.with_bodies(machine, replies), label, machine.facts, [workload]
-        )
-    except CannotMeasure as error:
-        if of_kind(replies, FunctionReply) or not of_kind(replies, SpunReply):
-            raise
-        notes.append(f"programs are not split into parts, because {error.message}.")
+    recording, notes = _code(machine, label, workload, replies)
     spun, (start, end) = of_kind(replies, SpunReply)[0], of_kind(replies, NowReply)
     expected = workload.retvals.get(workload.depth, of_kind(replies, OnceReply)[-1].retval)
     for retval in (spun.first_retval, spun.last_retval):
@@ -116,18 +117,8 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
                 "the kernel does not reset the packet between the runs of a batch.",
             )
     capture = sampler.collect((start.ns, end.ns))
-    profile = replace(
-        blank(capture, label, machine.facts, "kernel"),
-        shape=workload.shape,
-        runs=spun.runs,
-        depth=workload.depth or None,
-        cpu_ns=end.cpu_ns - start.cpu_ns,
-        clock_ghz=None if machine.facts.emulated else timing.clock_ghz(replies),
-        warnings=notes,
-        path=list(workload.path),
-        returned=workload.returned,
-        program_type=workload.program_type,
-    )
+    profile = _of_test_runs(blank(capture, label, machine.facts, "kernel"), workload, replies, notes)
+    profile.runs, profile.cpu_ns = spun.runs, end.cpu_ns - start.cpu_ns
     # Code that cannot be replayed, as when it calls a helper, has no counts and no known path.
     with suppress(TcprofError):
         if recording:
@@ -135,6 +126,69 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
             ran = [] if machine.facts.emulated else symbols.path_in_kernel(proven)
             return Sampled(profile, capture, recording, executed=symbols.executed(proven), path=ran)
     return Sampled(profile, capture, recording)
+
+
+def with_flows(machine: Machine, label: str, traffic: Supply, sampling: Sampling) -> Sampled:
+    """Feed one number of flows on one number of CPUs. The machine also needs `flows.needs`."""
+    workload, [offer] = flows.prepare(machine, label, traffic, None)
+    taken = _fed(machine, label, workload, offer, sampling)
+    taken.profile.kernel = f"{label} with {offer.label}"
+    return taken
+
+
+def _fed(machine: Machine, label: str, workload: Workload, offer: Offer, sampling: Sampling) -> Sampled:
+    sampler, count = best_sampler(machine, sampling), flows.counting(workload, offer)
+    spin = requests.SpinFed(int(offer.shared), random.getrandbits(63), _milliseconds(sampling))
+    script = [
+        requests.PinToCpu(offer.cpu_ids[0]),
+        *record.script([workload]),
+        *flows.setting_up(workload, offer),
+        *(count, requests.MeasureClock(), spin, requests.MeasureClock(), count),
+    ]
+    replies = _execute(sampler, script, sampling)
+    recording, notes = _code(machine, label, workload, replies)
+    by_cpu = of_kind(replies, FedReply)
+    returned = feeding.returned(by_cpu)
+    feeding.require_expected(workload, offer, returned)
+    if list(returned) != [workload.route.returned]:
+        notes.append(f"the packets returned {feeding.named_shares(workload, returned)}.")
+    offer.full_maps = flows.full_maps(offer, replies)
+    notes += offer.full_map_warnings()
+    capture = sampler.collect((min(cpu.start_ns for cpu in by_cpu), max(cpu.end_ns for cpu in by_cpu)))
+    profile = _of_test_runs(blank(capture, label, machine.facts, "kernel"), workload, replies, notes)
+    profile.runs, profile.cpu_ns = sum(cpu.packets for cpu in by_cpu), sum(cpu.cpu_ns for cpu in by_cpu)
+    return Sampled(profile, capture, recording, fed=True)
+
+
+def _code(
+    machine: Machine, label: str, workload: Workload, replies: Sequence[Reply]
+) -> tuple[Recording | None, list[str]]:
+    """Read the images of the load that was sampled, if the kernel shows them, and the notes on that load."""
+    notes = [*workload.notes, *flows.not_loaded_notes(workload, replies)]
+    try:
+        bodies = kernel_text.with_bodies(machine, replies)
+        return record.from_replies(bodies, label, machine.facts, [workload]), notes
+    except CannotMeasure as error:
+        if of_kind(replies, FunctionReply) or not any(
+            isinstance(reply, SpunReply | FedReply) for reply in replies
+        ):
+            raise
+        return None, [*notes, f"programs are not split into parts, because {error.message}."]
+
+
+def _of_test_runs(
+    profile: Profile, workload: Workload, replies: Sequence[Reply], notes: list[str]
+) -> Profile:
+    return replace(
+        profile,
+        shape=workload.shape,
+        depth=workload.depth or None,
+        clock_ghz=None if profile.emulated else timing.clock_ghz(replies),
+        warnings=notes,
+        path=list(workload.path),
+        returned=workload.returned,
+        program_type=workload.program_type,
+    )
 
 
 def watched(machine: Machine, label: str, chosen: loaded.Selector, sampling: Sampling) -> Sampled:

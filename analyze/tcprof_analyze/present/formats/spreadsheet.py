@@ -17,6 +17,33 @@ _COLUMNS = (
     *("instructions_per_call", "rounds"),
     *("cpu_vendor", "cpu_family", "cpu_model", "cpu_microcode", "microarchitecture"),
 )
+_FLOWS_COLUMNS = (
+    *(
+        "kernel",
+        "release",
+        "method",
+        "emulated",
+        "cpu",
+        "flows",
+        "cpus",
+        "shared",
+        "zipf",
+        "new_share",
+        "capture",
+    ),
+    *("ns_per_packet", "ns_per_packet_low", "ns_per_packet_high"),
+    *("mpps_per_core", "mpps_per_core_low", "mpps_per_core_high"),
+    *(
+        "contention_ns",
+        "contention_ns_low",
+        "contention_ns_high",
+        "feeder_ns",
+        "empty_ns",
+        "full_maps",
+        "rounds",
+    ),
+    *_COLUMNS[-5:],
+)
 
 
 def encode_csv(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
@@ -49,6 +76,23 @@ def depths_csv(results: Iterable[Result]) -> bytes:
         for depth in result.depths
     ]
     return encode_csv(_COLUMNS, rows)
+
+
+def flows_csv(results: Iterable[Result]) -> bytes:
+    """Write a row for each number of flows and of CPUs."""
+    rows = [
+        (
+            *(result.kernel, result.release, result.method, result.emulated, result.cpu),
+            *(result.flows, result.cpus, fed.shared, fed.zipf, fed.new_share, fed.capture),
+            *(*_bounds(result.ns), *_bounds(fed.mpps_per_core)),
+            *_bounds(fed.contention.ns if fed.contention else None),
+            *(fed.feeder_ns.value, fed.empty_ns.value, " ".join(full.name for full in fed.full_maps)),
+            *(result.rounds, *_identity(result.cpu_identity)),
+        )
+        for result in results
+        if (fed := result.feeding)
+    ]
+    return encode_csv(_FLOWS_COLUMNS, rows)
 
 
 def _identity(cpu: CpuIdentity | None) -> Sequence[Cell]:

@@ -66,6 +66,16 @@ static inline cpu_set_t listed_cpus(const char *path)
 	return set;
 }
 
+/* The hardware threads of a CPU's core. */
+static inline cpu_set_t siblings_of(int cpu)
+{
+	char path[128];
+
+	snprintf(path, sizeof(path),
+		 SYSFS "/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+	return listed_cpus(path);
+}
+
 /*
  * The allowed CPU that is best kept apart from `other`: on another core, or else its SMT sibling.
  * Being a big core of a hybrid CPU counts for more than that if `timed`, and otherwise for less.
@@ -73,13 +83,9 @@ static inline cpu_set_t listed_cpus(const char *path)
  */
 static inline int cpu_apart_from(int other, const cpu_set_t *allowed, bool timed)
 {
-	cpu_set_t big = listed_cpus(PMUS "/cpu_core/cpus"), core;
+	cpu_set_t big = listed_cpus(PMUS "/cpu_core/cpus"), core = siblings_of(other);
 	int best = other, best_score = -1;
-	char path[128];
 
-	snprintf(path, sizeof(path),
-		 SYSFS "/devices/system/cpu/cpu%d/topology/thread_siblings_list", other);
-	core = listed_cpus(path);
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
 		int apart = cpu == other ? 0 : CPU_ISSET(cpu, &core) ? 2 : 4;
 		int score = apart + (CPU_ISSET(cpu, &big) ? (timed ? 8 : 1) : 0);

@@ -34,6 +34,7 @@ static struct {
 	struct load *load;
 	int log_fd, onward_fd;
 	struct relay *relays;
+	bool fresh;
 } tracer;
 
 static int load_relay(const struct program *like, uint32_t relay)
@@ -82,6 +83,12 @@ COMMAND(relays, 2)
 	tracer.onward_fd = bpf_map_create(BPF_MAP_TYPE_PROG_ARRAY, NULL, 4, 4, count + 1, NULL);
 	if (tracer.log_fd < 0 || tracer.onward_fd < 0)
 		fail("cannot create BPF maps");
+}
+
+/* fresh_repeats. From now on, each repeat of the trace command gets the packet as it was. */
+COMMAND(fresh_repeats, 0)
+{
+	tracer.fresh = true;
 }
 
 /*
@@ -146,13 +153,16 @@ static struct trace trace_packet(const struct program *entry, const struct packe
 	static uint8_t result[1 << 20];
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet->data,
 		    .data_size_in = packet->size, .data_out = result,
-		    .data_size_out = sizeof(result), .repeat = repeats);
+		    .repeat = tracer.fresh ? 1 : repeats);
 	struct trace trace = {};
 	uint32_t key = 0;
 
 	if (bpf_map_update_elem(tracer.log_fd, &key, &trace.log, BPF_ANY))
 		fail("cannot clear the trace");
-	trace.error = test_run(tracer.load, entry, &options);
+	for (uint32_t runs = 0; runs < repeats && !trace.error; runs += options.repeat) {
+		options.data_size_out = sizeof(result);
+		trace.error = test_run(tracer.load, entry, &options);
+	}
 	trace.retval = options.retval;
 	trace.rewritten = !trace.error && is_rewritten(entry->type, &options);
 	if (bpf_map_lookup_elem(tracer.log_fd, &key, &trace.log))

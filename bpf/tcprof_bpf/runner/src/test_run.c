@@ -49,8 +49,7 @@ static bool takes_frame(int fd, const uint8_t *frame, uint32_t size)
 	return !bpf_prog_test_run_opts(fd, &options);
 }
 
-/* An empty program of the same type is asked, so that no map of the user's changes. */
-uint32_t exceeded_frame_limit(const struct program *like, uint32_t size)
+int load_empty(const struct program *like)
 {
 	LIBBPF_OPTS(bpf_prog_load_opts, kind, .prog_flags = like->flags & BPF_F_XDP_HAS_FRAGS,
 		    .expected_attach_type = like->attach_type);
@@ -58,7 +57,14 @@ uint32_t exceeded_frame_limit(const struct program *like, uint32_t size)
 		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
 		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
 	};
-	int fd = bpf_prog_load(like->type, "tcprof_probe", "Dual MIT/GPL", code, 2, &kind);
+
+	return bpf_prog_load(like->type, "tcprof_empty", "Dual MIT/GPL", code, 2, &kind);
+}
+
+/* An empty program of the same type is asked, so that no map of the user's changes. */
+uint32_t exceeded_frame_limit(const struct program *like, uint32_t size)
+{
+	int fd = load_empty(like);
 	uint32_t taken = 0, refused = size;
 	uint8_t *frame;
 

@@ -21,6 +21,7 @@
 #define LOOPBACK_INDEX 1
 
 static struct counter_group group;
+static const struct event *group_events;
 
 /*
  * A test run of an XDP program adds it to the dispatcher and takes it out again, and sleeps for an
@@ -28,7 +29,7 @@ static struct counter_group group;
  * loopback device, which is down, of a namespace that nothing else can reach.
  * Where that fails (before Linux 5.9), run_batch() leaves the sleep out by using CPU time.
  */
-static void park_in_dispatcher(int fd)
+void park_in_dispatcher(int fd)
 {
 	LIBBPF_OPTS(bpf_link_create_opts, options, .flags = XDP_FLAGS_SKB_MODE);
 	static int link = -1, private = -1;
@@ -50,10 +51,8 @@ static void park_in_dispatcher(int fd)
 	close(home);
 }
 
-struct batch run_batch(struct subject *subject, uint32_t repeats)
+struct batch measure_batch(int (*work)(void *, struct batch *), void *argument, uint32_t repeats)
 {
-	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = subject->packet,
-		    .data_size_in = subject->packet_size, .repeat = repeats);
 	struct batch batch = {.repeats = repeats};
 	struct counter_reading first, last;
 	struct rusage before, after;
@@ -65,7 +64,7 @@ struct batch run_batch(struct subject *subject, uint32_t repeats)
 	readable = read_counters(&group, &first);
 	cpu = now_ns(CLOCK_THREAD_CPUTIME_ID);
 	wall = now_ns(CLOCK_MONOTONIC);
-	error = test_run(subject->load, subject->program, &options);
+	error = work(argument, &batch);
 	wall = now_ns(CLOCK_MONOTONIC) - wall;
 	cpu = now_ns(CLOCK_THREAD_CPUTIME_ID) - cpu;
 	if (!read_counters(&group, &last) || !readable)
@@ -75,7 +74,6 @@ struct batch run_batch(struct subject *subject, uint32_t repeats)
 	if (error && error != EINTR)
 		fail("the kernel cannot test-run this program with this packet");
 
-	batch.retval = options.retval;
 	batch.interrupted = error || after.ru_nivcsw != before.ru_nivcsw;
 	if (after.ru_nvcsw != before.ru_nvcsw) {
 		batch.ns = cpu;
@@ -87,6 +85,22 @@ struct batch run_batch(struct subject *subject, uint32_t repeats)
 	for (size_t i = 0; i < group.count; i++)
 		batch.counts[i] = counted(&first, &last, i);
 	return batch;
+}
+
+static int repeat_packet(void *argument, struct batch *batch)
+{
+	struct subject *subject = argument;
+	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = subject->packet,
+		    .data_size_in = subject->packet_size, .repeat = batch->repeats);
+	int error = test_run(subject->load, subject->program, &options);
+
+	batch->retval = options.retval;
+	return error;
+}
+
+struct batch run_batch(struct subject *subject, uint32_t repeats)
+{
+	return measure_batch(repeat_packet, subject, repeats);
 }
 
 struct batch clean_batch(struct subject *subject)
@@ -162,22 +176,33 @@ static double per_run(const struct batch *batch, double total, double fixed)
 	return (total - fixed) / (batch->repeats - FIXED_REPEATS);
 }
 
-void reply_batch(const struct subject *subject, const struct batch *batch)
+void reply_counters(const double counts[GROUP_SIZE])
 {
 	const char *comma = "";
 
-	reply_begin("batch");
-	reply_number("repeats", batch->repeats);
-	reply_number("retval", batch->retval);
-	printf(",\"ns\":%.7g,\"counters\":{", per_run(batch, batch->ns, subject->fixed_ns));
+	printf(",\"counters\":{");
 	for (size_t i = 0; i < group.count; i++) {
-		if (batch->counts[i] < 0 || subject->fixed_counts[i] < 0)
+		if (isnan(counts[i]))
 			continue;
-		printf("%s\"%s\":%.7g", comma, group.names[i],
-		       per_run(batch, batch->counts[i], subject->fixed_counts[i]));
+		printf("%s\"%s\":%.7g", comma, group.names[i], counts[i]);
 		comma = ",";
 	}
 	putchar('}');
+}
+
+void reply_batch(const struct subject *subject, const struct batch *batch)
+{
+	double counts[GROUP_SIZE];
+
+	for (size_t i = 0; i < GROUP_SIZE; i++)
+		counts[i] = batch->counts[i] < 0 || subject->fixed_counts[i] < 0
+				    ? NAN
+				    : per_run(batch, batch->counts[i], subject->fixed_counts[i]);
+	reply_begin("batch");
+	reply_number("repeats", batch->repeats);
+	reply_number("retval", batch->retval);
+	printf(",\"ns\":%.7g", per_run(batch, batch->ns, subject->fixed_ns));
+	reply_counters(counts);
 }
 
 /* time HANDLE PROGRAM PACKET_FILE BATCH_NS COUNT. Prints COUNT "batch" replies, then a "timing". */
@@ -222,14 +247,23 @@ COMMAND(clock, 0)
 	reply_end();
 }
 
+void count_this_process(void)
+{
+	if (!group.count)
+		return;
+	group = (struct counter_group){};
+	if (!open_counters(&group, group_events, false))
+		fail("cannot count events on CPU %d", sched_getcpu());
+}
+
 /* count hardware|software. From now on, each batch is counted too. */
 COMMAND(count, 1)
 {
-	bool software = !strcmp(words[0], "software");
-	bool opened = open_counters(&group, software ? SOFTWARE_EVENTS : HARDWARE_EVENTS, false);
-	int error = opened ? 0 : errno;
 	struct counter_reading before, after;
+	int error;
 
+	group_events = strcmp(words[0], "software") ? HARDWARE_EVENTS : SOFTWARE_EVENTS;
+	error = open_counters(&group, group_events, false) ? 0 : errno;
 	/* Some hypervisors offer counters that never count. */
 	read_counters(&group, &before);
 	core_clock_ghz();
