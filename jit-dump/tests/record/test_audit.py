@@ -2,6 +2,7 @@ import statistics
 
 import pytest
 
+from tcprof_analyze.calls import figures
 from tcprof_analyze.present import call_graph
 from tcprof_bpf import build
 from tcprof_bpf.objects.debug_data import origins
@@ -9,7 +10,6 @@ from tcprof_bpf.objects.loaded import Selector, find_id
 from tcprof_bpf.runner import requests
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core import saved
-from tcprof_core.documents.measurement import Series
 from tcprof_jit.record.audit import Audit
 from testkit.paths import FORMATS, PROGRAMS
 from testkit.samples import compiled
@@ -62,8 +62,8 @@ def check_mixed(document):
 
 
 def test_every_sort_of_site_with_its_cost(root, ask, tmp_path, monkeypatch):
-    slopes, replayed = Series.slopes, {}
-    monkeypatch.setattr(Series, "slopes", lambda series: slopes(replayed.setdefault(series.shape, series)))
+    timings, replayed = figures.timings, {}
+    monkeypatch.setattr(figures, "timings", lambda series: timings(replayed.setdefault(series.shape, series)))
     files = "--dot", tmp_path / "calls.dot", "-o", tmp_path / "a.json"
     status, document, error = ask("audit", compiled("mixed"), "--json", *files)
     assert status == 0, error
@@ -75,7 +75,7 @@ def test_every_sort_of_site_with_its_cost(root, ask, tmp_path, monkeypatch):
         "indirect",
     )
     for site in document["sites"]:
-        cost, rounds = site["empty_chain_ns"], slopes(replayed[site["shape"]])
+        cost, rounds = site["empty_chain_ns"], replayed[site["shape"]].slopes()
         assert cost["value"] == pytest.approx(statistics.fmean(rounds))
         least_margin = 1.96 * statistics.stdev(rounds) / len(rounds) ** 0.5
         assert cost["low"] + least_margin < cost["value"] < cost["high"] - least_margin
