@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tcprof_bpf import pcap
 from tcprof_bpf.spool import PacketSpool
-from tcprof_core import compression, files
+from tcprof_core import compression, escaping, files
 from tcprof_core.errors import BadInput
 
 #: From an Ethernet header to the most that libpcap captures. A kernel's test run takes less, and is asked.
@@ -44,6 +44,8 @@ _REMARK = re.compile(r"/\*.*?\*/|//.*|^#.*", re.MULTILINE)
 _IP_FRAME = re.compile(r"^[0-9a-f]{24}(?:080045|86dd6)", re.IGNORECASE | re.MULTILINE)
 _SWAPPED = re.compile(rb".{12}(?:\x00\x08.\x45|\xdd\x86.\x60)", re.DOTALL)
 _DUMP_WIDTH = 16
+#: Enough bytes to hold an Ethernet header and the start of the next.
+_HEADERS = 32
 #: No offset in a dump starts this high, so such a number is an address.
 _LOWEST_ADDRESS = 1 << 16
 _LONGEST_DUMP = 4 * files.MIB
@@ -68,7 +70,7 @@ def read_frame(path: Path, longest: int = ONE_BUFFER) -> bytes:
         data = stream.read(_LONGEST_DUMP)
     if len(data) == _LONGEST_DUMP and not pcap.is_capture(data):
         raise BadInput(f"{path} is far too large for one frame", "Check that it is the right file.")
-    if (text := files.decode_text(data).strip()) and _is_prose(text, data):
+    if (text := escaping.without_colours(files.decode_text(data)).strip()) and _is_prose(text):
         data = _from_text(text, path)
     if pcap.is_capture(data):
         raise BadInput(f"{path} is a capture, not one raw frame", "Give it with --pcap.")
@@ -103,9 +105,9 @@ def _from_text(text: str, path: Path) -> bytes:
     return bytes.fromhex(re.sub(r"[0\\][xX]|[\s:,-]", "", bare))
 
 
-def _is_prose(text: str, data: bytes) -> bool:
-    """Tell text from a frame, which may also read as UTF-16, but then as ideographs."""
-    printable = "".join(text.split()).isprintable()
+def _is_prose(text: str) -> bool:
+    """Tell text from a frame, whose headers are not printable. As UTF-16 they may be, but as ideographs."""
+    printable = "".join(text[:_HEADERS].split()).isprintable()
     return printable and 2 * sum(map(str.isascii, text)) >= len(text)
 
 

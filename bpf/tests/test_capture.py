@@ -292,3 +292,19 @@ def test_a_dump_of_a_frame_of_64_kib_and_more(saved):
     frame = DEFAULT_PACKET + bytes(range(256)) * 270
     text = dump(frame, lambda at, row: f"{at:08x}: {row.hex(' ', -2)}")
     assert capture.read_frame(saved(text.encode()), len(frame)) == frame
+
+
+def test_a_dump_with_colours_or_a_stray_character_is_not_taken_for_raw_bytes(saved):
+    coloured = rows(lambda at, row: f"{at:08x}: \x1b[1;31m{row.hex(' ', -2)}\x1b[0m")
+    stray = rows(lambda at, row: f"{at:08x}: {row.hex(' ', -2)}") + "\n\x1a"
+    for text in coloured, stray:
+        assert capture.read_frame(saved(text.encode())) == DEFAULT_PACKET
+    frame = DEFAULT_PACKET[:42] + b"0000: 41 " * 300
+    assert capture.read_frame(saved(frame)) == frame
+
+
+def test_a_capture_that_xdpdump_made():
+    """xdpdump 1.3.1 saw two pings and their replies on loopback, with --rx-capture entry,exit."""
+    sample = capture.sample(CAPTURES / "xdpdump.pcapng", 100)
+    icmp_types = {number: frame[34] for number, frame in sample.packets.items()}
+    assert (icmp_types, sample.total) == ({1: 8, 3: 0, 5: 8, 7: 0}, 8)

@@ -23,3 +23,8 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Escape text as `printable` does, and its tabs and newlines too."""
     return text if text.isprintable() else printable(text).replace("\t", "\\t").replace("\n", "\\n")
+
+
+def without_colours(text: str) -> str:
+    """Remove a terminal's colour codes, which pasted and redirected output may hold."""
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", text)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from iced_x86 import Decoder, Mnemonic
 
-from tcprof_core import files, progress, saved
+from tcprof_core import escaping, files, progress, saved
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import BUILT_IN, IMPORTED, Function, Program, Recording, Shape
@@ -29,7 +29,6 @@ _LONG_TEXT = 2 * files.MIB
 
 _JSON = re.compile(r'^[ \t]*+(\{\s*+["}]|\[\s*+[{\]])', re.MULTILINE)
 _JSON_IN_MARGIN = re.compile(r'^([^"\n]{1,200}?)\[\{(?="(?:proto|name|id|pc|src)"|$)', re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 #: A mail's header, or else the space or tab that it encodes at the end of bytes or after an address.
 _QUOTED_PRINTABLE = re.compile(
     r"(?i:transfer-encoding: quoted-printable)| [0-9a-f]{2}=20$|:=09", re.MULTILINE
@@ -62,7 +61,7 @@ def read_recording(path: Path) -> Recording:
             return opened(saved.decode(text, Measurement, name).recording(name), name)
         return opened(saved.decode(text, Recording, name), name)
     del data
-    text = _COLOUR.sub("", _out_of_mail(text)).replace("\N{NO-BREAK SPACE}", " ")
+    text = escaping.without_colours(_out_of_mail(text)).replace("\N{NO-BREAK SPACE}", " ")
     with progress.if_long(f"parsing {name}", len(text) > _LONG_TEXT):
         functions = bpftool_dump.parse_text(_unescaped(text), name)
     if functions:
