@@ -48,6 +48,8 @@ def _blocks(audit: Audit) -> Iterator[Block]:
 
 def count(audit: Audit) -> str:
     sites, programs, indirect = len(audit.sites), len(audit.programs), len(audit.indirect)
+    if not programs:
+        return "No tail calls in the bytecode. None of its programs loaded."
     among = f"in {calls.counted(programs, 'program')}"
     allowed = sum(site.allowed for site in audit.sites)
     kinds = f"{sites - indirect} direct, {indirect} indirect" + (f" ({allowed} allowed)" if allowed else "")

@@ -1,5 +1,6 @@
 """What an audit does on a kernel: it reads the user's programs, and the reference chain beside them."""
 
+import errno
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,12 +10,10 @@ from tcprof_bpf.objects.debug_data import origins, sources
 from tcprof_bpf.objects.loaded import Selector
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import (
-    RejectedReply,
-)
+from tcprof_bpf.runner.replies import RejectedReply, Reply, of_kind
 from tcprof_bpf.workload import Workload
 from tcprof_core import progress
-from tcprof_core.documents.recording import LOADED, OBJECT, Recording
+from tcprof_core.documents.recording import LOADED, OBJECT, NotLoaded, Recording
 from tcprof_jit.diff import calls
 from tcprof_jit.image.listing import Image
 from tcprof_jit.record import audit as auditing
@@ -25,8 +24,6 @@ from tcprof_kernels.machine import Kernel, Machine
 _SHAPES = ("direct", "indirect", "subprog")
 _TIMEOUT_S = 600
 
-_Read = tuple[Image, dict[str, sources.SourceFile]]
-
 
 def run(
     kernel: Kernel, spec: str, target: Workload | Selector, *, cost: bool, allow_indirect: Sequence[str]
@@ -36,11 +33,14 @@ def run(
     own = [] if isinstance(target, Selector) else [target]
     name = str(own[0].object if own else target)
     with kernel.start(runner.needs([*references, *own])) as machine, progress.task(f"auditing {name}"):
-        image, lines = (
-            _read_loaded(machine, spec, target)
-            if isinstance(target, Selector)
-            else _load(machine, spec, target)
-        )
+        if isinstance(target, Selector):
+            image, lines = _read_loaded(machine, spec, target)
+        else:
+            replies = _load(machine, target)
+            if rejections := of_kind(replies, RejectedReply):
+                return _audit_rejected(machine, spec, target, rejections[0]), None
+            image = Image(record.from_replies(replies, spec, machine.facts, [target]), OBJECT)
+            lines = sources.parse(replies)
         # Without costs, the reference chain only shows whether this kernel has direct calls at all.
         proven = not cost and any(site.kind.direct for _, site in image.sites())
         reference = None if proven else record.record(machine, spec, references)
@@ -81,19 +81,35 @@ def _dead_calls(workload: Workload, result: Audit) -> list[str]:
     ]
 
 
-def _load(machine: Machine, spec: str, workload: Workload) -> _Read:
+def _load(machine: Machine, workload: Workload) -> list[Reply]:
     origins.read_ahead([workload])
     # An audit has no reason to run the programs.
     script = [command for command in record.script([workload]) if not isinstance(command, requests.RunOnce)]
-    replies = runner.execute(machine, [*script, requests.DumpSources(workload.shape)], timeout=_TIMEOUT_S)
-    for reply in replies:
-        if isinstance(reply, RejectedReply):
-            raise obstacles.rejection(workload, machine.facts.release, reply)
-    recording = record.from_replies(replies, spec, machine.facts, [workload])
-    return Image(recording, OBJECT), sources.parse(replies)
+    return runner.execute(machine, [*script, requests.DumpSources(workload.shape)], timeout=_TIMEOUT_S)
 
 
-def _read_loaded(machine: Machine, spec: str, selector: Selector) -> _Read:
+def _audit_rejected(machine: Machine, spec: str, workload: Workload, reply: RejectedReply) -> Audit:
+    """Audit an object that has no tail call, and that only its own loader can attach. Raise for any other.
+
+    Such a loader replaces the placeholder in a section's name, such as that of `fentry/func`.
+    """
+    if any(workload.sites.values()) or reply.verifier or reply.errno != errno.ESRCH:
+        raise obstacles.rejection(workload, machine.facts.release, reply)
+    reason = runner.rejection_reason(reply)
+    return Audit(
+        subject=str(workload.object),
+        kernel=spec,
+        machine=machine.facts,
+        programs=[],
+        slots=[],
+        sites=[],
+        not_loaded=[NotLoaded(name, reason, sites=0) for name in workload.sites],
+    )
+
+
+def _read_loaded(
+    machine: Machine, spec: str, selector: Selector
+) -> tuple[Image, dict[str, sources.SourceFile]]:
     image = Image(record.record_loaded(machine, spec, selector), LOADED)
     return image, auditing.loaded_sources(machine, image)
 
