@@ -14,7 +14,6 @@ from tcprof_core import packet_path
 from tcprof_core.documents.packet_counts import CountSpread
 from tcprof_core.documents.recording import SourceLine
 from tcprof_core.documents.trace import NOT_STEPPED, CodePlace, Trace, TracedRun
-from tcprof_core.errors import TcprofError
 from tcprof_jit.image import traced
 
 _SENDS_EVENT = re.compile(r"bpf_ringbuf_reserve\w*|bpf_\w+_output")
@@ -191,7 +190,7 @@ class _Tally:
         self._sums: dict[str, Counter[str]] = defaultdict(Counter)
         self._lines: Counter[tuple[str, str, str]] = Counter()
         self._texts = {(line.file, line.line): line.text for line in trace.lines}
-        self._sites = _sites(trace)
+        self._sites = traced.site_starts(trace)
         self.failures: dict[str, None] = {}
         for run in trace.runs:
             self._add(run)
@@ -269,12 +268,3 @@ class _Tally:
             fell_through=per_packet(sums["tried"] - sums["taken"]) if known else None,
             instructions=per_packet(sums["instructions"]) if known else None,
         )
-
-
-def _sites(trace: Trace) -> dict[int, int] | None:
-    """For each instruction of a site, where that site starts."""
-    try:
-        sites = [[line.instruction.ip for line in site.lines] for _, site in traced.image(trace).sites()]
-    except TcprofError:
-        return None
-    return {address: site[0] for site in sites for address in site}

@@ -103,6 +103,14 @@ class FunctionReply(Reply, tag="function"):
     code: Hex
 
 
+class BoundsReply(Reply, tag="bounds"):
+    """The addresses of the line records around one tail call. `end` is 0 after the program's last record."""
+
+    start: int
+    end: int
+    exact: int
+
+
 class NameReply(Reply, tag="name"):
     address: int
     name: str

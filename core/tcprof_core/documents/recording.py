@@ -86,10 +86,21 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: int | None = None
 
 
+class SiteBounds(msgspec.Struct, frozen=True):
+    """The offsets in a function between which the kernel says that the code of one tail call lies."""
+
+    start: int
+    end: int
+    #: False where they hold other code too, such as the rest of the call's source line.
+    exact: bool
+
+
 class Function(msgspec.Struct, kw_only=True, omit_defaults=True):
     code: Hex
     #: None where the kernel or the imported text does not say.
     address: Address | None = None
+    #: One for each of its tail calls. A program has none at all where the kernel does not say.
+    bounds: list[SiteBounds] = []
 
 
 class Program(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -2,16 +2,16 @@
 
 import bisect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from iced_x86 import Mnemonic, Register
 
-from tcprof_core.documents.recording import Program, Recording
+from tcprof_core.documents.recording import Function, Program, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image import frame, operands
-from tcprof_jit.image.sites import Site, find_sites
+from tcprof_jit.image.sites import Site, bounded_sites, inferred_sites
 from tcprof_jit.image.thunks import Thunks
 from tcprof_jit.x86.decode import SYMBOL, Line, decode_function
 from tcprof_jit.x86.roles import Role
@@ -20,6 +20,8 @@ from tcprof_jit.x86.roles import Role
 _TAIL_CALL = bytes.fromhex("85 00 0000 0c000000")
 #: The opcode of a jump through a register.
 _GOTOX = 0x0D
+
+_SiteFinder = Callable[[Function, Sequence[Line], frame.Prologue], Iterable[Site]]
 
 
 @dataclass(eq=False)
@@ -108,13 +110,45 @@ class Image:
         where = f"{program.name} in {self.recording.name}"
         if not program.functions:
             raise BadInput(f"{where} has no code", "Record it again.")
+        listings = self._with_likeliest_sites(program, where)
+        _check_whole(program, listings, where)
+        if not self.lenient and (missing := _not_understood(program, listings)):
+            raise CannotMeasure(
+                f"tcprof does not understand the code of {missing} of the tail calls of {where}",
+                "`tcprof dump-jit` and `diff-jit` show it, and `tcprof run` times it.",
+            )
+        return listings
+
+    def _with_likeliest_sites(self, program: Program, where: str) -> list[Listing]:
+        """Decode a program by its bounds if they fit its code, and otherwise by inference.
+
+        Sites that outnumber the bytecode's tail calls cannot all be true, so then none is kept.
+        """
+        calls, kind = _count(program.xlated, _TAIL_CALL), self.thunks.kind
+        if any(function.bounds for function in program.functions):
+            listings = self._with_sites(
+                program,
+                where,
+                lambda function, lines, start: bounded_sites(lines, start, kind, function.bounds),
+            )
+            if _site_count(listings) == calls:
+                return listings
+        if calls or not program.xlated:
+            expected = calls > 0 and not _has_gotox(program)
+            listings = self._with_sites(
+                program, where, lambda _, lines, start: inferred_sites(lines, start, kind, expected=expected)
+            )
+            if _site_count(listings) <= calls or not program.xlated:
+                return listings
+        return self._with_sites(program, where, lambda *_: ())
+
+    def _with_sites(self, program: Program, where: str, find_sites: _SiteFinder) -> list[Listing]:
         listings, image_offset = [], 0
-        has_gotox = _GOTOX in program.xlated[::8]
-        expected = _count(program.xlated, _TAIL_CALL) > 0 and not has_gotox
+        has_gotox = _has_gotox(program)
         for index, function in enumerate(program.functions):
             lines = decode_function(function.code, function.address or 0, where)
             prologue = frame.mark_prologue(lines)
-            sites = list(find_sites(lines, prologue, self.thunks.kind, expected=expected))
+            sites = list(find_sites(function, lines, prologue))
             frame.mark_epilogues(lines)
             if has_gotox:
                 _mark_jumps(lines)
@@ -136,12 +170,6 @@ class Image:
                 operands.mark_context_fields(lines)
             listings.append(listing)
             image_offset += len(function.code)
-        _check_whole(program, listings, where)
-        if not self.lenient and (missing := _not_understood(program, listings)):
-            raise CannotMeasure(
-                f"tcprof does not understand the code of {missing} of the tail calls of {where}",
-                "`tcprof dump-jit` and `diff-jit` show it, and `tcprof run` times it.",
-            )
         return listings
 
     def _label_callbacks(self, listing: Listing) -> None:
@@ -200,11 +228,19 @@ def _count(xlated: bytes, instruction: bytes) -> int:
     return sum(match.start() % 8 == 0 for match in re.finditer(re.escape(instruction), xlated))
 
 
+def _has_gotox(program: Program) -> bool:
+    return _GOTOX in program.xlated[::8]
+
+
+def _site_count(listings: Sequence[Listing]) -> int:
+    return sum(len(listing.sites) for listing in listings)
+
+
 def _not_understood(program: Program, listings: Sequence[Listing]) -> int:
     expected = (
         _count(program.xlated, _TAIL_CALL) if program.xlated else int(frame.sets_counter(listings[0].lines))
     )
-    return max(expected - sum(len(listing.sites) for listing in listings), 0)
+    return max(expected - _site_count(listings), 0)
 
 
 def _check_whole(program: Program, listings: Sequence[Listing], where: str) -> None:

@@ -1,15 +1,17 @@
-"""Finds tail-call sites by what their code does.
+"""Finds tail-call sites: within the bounds that the kernel gave, or else by what their code does.
 
 A site leaves the program in a way that BPF code cannot: through a register, out of the function, or by a
 patch point. It begins with the first instruction that this transfer depends on, or that one of its guards
 does. A guard is a branch that gives up, and goes on at `out`, the instruction after the site.
 """
 
+import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from iced_x86 import FlowControl, Mnemonic, Register
 
+from tcprof_core.documents.recording import SiteBounds
 from tcprof_jit.image import frame, site_roles
 from tcprof_jit.image.site_roles import inputs, outputs
 from tcprof_jit.x86.decode import Line
@@ -49,17 +51,51 @@ class Site:
         return [line for line in self.lines if line.role is role]
 
 
-def find_sites(
+def bounded_sites(
+    lines: Sequence[Line],
+    prologue: frame.Prologue,
+    thunk_kind: Callable[[Line], Kind],
+    bounds: Sequence[SiteBounds],
+) -> Iterator[Site]:
+    """Find the site within each of a function's bounds, and give its instructions roles.
+
+    Bounds that split an instruction, or that hold no way out of the program, yield nothing.
+    """
+    floor = prologue.end
+    offsets = [*(line.offset for line in lines), lines[-1].end]
+    for bound in bounds:
+        start, end = bisect.bisect_left(offsets, bound.start), bisect.bisect_left(offsets, bound.end)
+        if offsets[start : start + 1] != [bound.start] or offsets[end : end + 1] != [bound.end]:
+            continue
+        within = range(max(floor, start), end)
+        if candidate := _first_site(lines, prologue, within, expected=True):
+            if bound.exact:
+                candidate.start, candidate.end = within.start, within.stop
+            floor = candidate.end
+            yield candidate.site(thunk_kind)
+
+
+def inferred_sites(
     lines: Sequence[Line], prologue: frame.Prologue, thunk_kind: Callable[[Line], Kind], *, expected: bool
 ) -> Iterator[Site]:
-    """Find the sites of one function, and give their instructions roles.
+    """Find the sites of one function by its code alone, and give their instructions roles.
 
     `expected` says that the bytecode has a tail call, and nothing else that jumps through a register.
     """
-    floor, size = prologue.end, lines[-1].end
-    landings = lines[min(floor, len(lines) - 1)].offset
-    for index, line in enumerate(lines):
-        if line.instruction.mnemonic not in _TRANSFERS or index < floor:
+    floor = prologue.end
+    while candidate := _first_site(lines, prologue, range(floor, len(lines)), expected=expected):
+        floor = candidate.end
+        yield candidate.site(thunk_kind)
+
+
+def _first_site(
+    lines: Sequence[Line], prologue: frame.Prologue, within: range, *, expected: bool
+) -> "_Candidate | None":
+    """Find the first site that starts, and has its transfer, at these indexes."""
+    size, landings = lines[-1].end, lines[min(prologue.end, len(lines) - 1)].offset
+    for index in within:
+        line = lines[index]
+        if line.instruction.mnemonic not in _TRANSFERS:
             continue
         if line.does(Mnemonic.RET):
             possible = lines[index - 1].has_memory(Register.RSP) or lines[index - 1].does(Mnemonic.PUSH)
@@ -70,10 +106,10 @@ def find_sites(
             possible = line.does(Mnemonic.JMP) or len(line.code) == _PATCH_SIZE
         if not possible:
             continue
-        candidate = _Candidate(lines, _run_up(lines, index, floor), index, prologue.stack)
+        candidate = _Candidate(lines, _run_up(lines, index, within.start), index, prologue.stack)
         if candidate.is_site(expected):
-            floor = candidate.end
-            yield candidate.site(thunk_kind)
+            return candidate
+    return None
 
 
 def _run_up(lines: Sequence[Line], transfer: int, floor: int) -> int:
@@ -100,6 +136,11 @@ def _is_patch_point(line: Line, past: int) -> bool:
 def _reads_array(line: Line) -> bool:
     """Return whether an instruction indexes an array of pointers. BPF's own code has no scaled index."""
     return line.has_memory() and line.instruction.memory_index_scale == 8
+
+
+def _finds_per_cpu_copy(line: Line) -> bool:
+    """Return whether it adds this CPU's offset to a BPF register, as helpers that the verifier inlines do."""
+    return line.does(Mnemonic.ADD) and line.instruction.op0_register in frame.BPF_REGISTERS
 
 
 def _address(line: Line) -> tuple[int, int] | None:
@@ -136,6 +177,8 @@ class _Candidate:
         for at in range(index - 1, self.first - 1, -1):
             line = self.lines[at]
             gives = outputs(line) & wanted - {Register.RBP}
+            # Before its base register was set, an address that reads the same was another place.
+            addresses = {address for address in addresses if address and address[0] not in gives}
             if line.does(Mnemonic.MOV, Register.EDX, Register.EDX) and gives and not key_extended:
                 key_extended = True
             elif gives & _ARGUMENTS and (key_extended or at < self.start) and not _reads_array(line):
@@ -189,6 +232,8 @@ class _Candidate:
 
     def _is_jits_state(self, used: Sequence[Line], registers: frozenset[int]) -> bool:
         indexes = {line.instruction.memory_index for line in used if line.has_memory()}
+        if all(_finds_per_cpu_copy(line) for line in used if line.is_per_cpu):
+            registers -= {Register.GS}
         if registers - frame.BPF_REGISTERS - indexes - {site_roles.FLAGS}:
             # A division's pops only restore BPF's own registers.
             return not any(line.does(Mnemonic.POP) for line in used) or self._unwinds()
@@ -237,7 +282,8 @@ class _Candidate:
             return False
         if any(map(frame.drops_frame, before)):
             patched = any(line.does(Mnemonic.NOP) and len(line.code) == _PATCH_SIZE for line in before)
-            return self.counts or reads_array or (expected and patched)
+            # Without a patch point to bypass it, an empty slot would run on with no frame.
+            return reads_array or (patched and (self.counts or expected))
         leaves = self.transfer.target_offset is None or self.transfer.target_offset >= self.lines[-1].end
         return self.counts or reads_array or self._unwinds() or (expected and leaves)
 

@@ -7,6 +7,7 @@ from iced_x86 import Decoder, FlowControl, Instruction
 
 from tcprof_core.documents.recording import OBJECT, Recording, Shape, Symbol
 from tcprof_core.documents.trace import CodeRange, Trace, TracedRun
+from tcprof_core.errors import TcprofError
 from tcprof_jit.image import frame
 from tcprof_jit.image.listing import Image
 from tcprof_jit.x86.decode import instructions
@@ -37,6 +38,24 @@ def image(trace: Trace) -> Image:
         name=trace.name, kernel=trace.kernel, source="recorded", shapes={OBJECT: shape}, symbols=symbols
     )
     return Image(recording, OBJECT, lenient=True)
+
+
+def site_starts(trace: Trace) -> dict[int, int] | None:
+    """Map each instruction of a site to that site's start. Return None unless the sites can be true.
+
+    They cannot if a tail call has none, or if a run made more calls than it entered sites.
+    """
+    programs = image(trace)
+    try:
+        if any(map(programs.not_understood, programs.programs)):
+            return None
+    except TcprofError:
+        return None
+    sites = [[line.instruction.ip for line in site.lines] for _, site in programs.sites()]
+    starts = {site[0] for site in sites}
+    if any(sum(at in starts for at in run.addresses) < len(run.path) - 1 for run in trace.runs):
+        return None
+    return {address: site[0] for site in sites for address in site}
 
 
 def prologues(trace: Trace) -> dict[int, range]:

@@ -20,7 +20,7 @@ from tcprof_core.saved import Document
 from tcprof_jit.diff import calls
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.sites import Site
-from tcprof_jit.record import reasons
+from tcprof_jit.record import reasons, recorder
 from tcprof_jit.record.reasons import IndirectReason
 from tcprof_kernels.machine import Machine
 
@@ -171,8 +171,7 @@ def _sites(
             "Run `sysctl kernel.kptr_restrict=1` there, and use root or CAP_SYSLOG.",
         )
     blinded = instructions.is_blinded(code)
-    # The kernel blinds each function apart, and shifts the whole program's line offsets each time.
-    garbled = kernel.hardened and len(image.programs[name].functions) > 1
+    garbled = recorder.has_garbled_lines(image.programs[name], image.recording.kernel)
     for call, located in zip(arguments, located_sites, strict=True):
         listing, site, origin = located.listing, located.site, located.origin
         function = origin.function or source.function_at(call.offset)[1]

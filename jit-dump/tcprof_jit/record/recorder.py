@@ -10,6 +10,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import (
     BodyReply,
+    BoundsReply,
     EchoReply,
     FunctionReply,
     JumpReply,
@@ -33,6 +34,7 @@ from tcprof_core.documents.recording import (
     Program,
     Recording,
     Shape,
+    SiteBounds,
     Slot,
     Symbol,
 )
@@ -181,6 +183,8 @@ def programs_in(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list
         elif isinstance(reply, FunctionReply):
             address = Address(reply.address) if reply.address else None
             programs[-1].functions.append(Function(code=reply.code, address=address))
+        elif isinstance(reply, BoundsReply) and not has_garbled_lines(programs[-1], facts):
+            _add_bounds(programs[-1], reply)
     for program in programs:
         if not program.functions:
             setting = facts.sysctls.get("net.core.bpf_jit_enable", "unknown")
@@ -190,6 +194,23 @@ def programs_in(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list
                 "Run `sysctl net.core.bpf_jit_enable=1` there. The kernel needs CONFIG_BPF_JIT=y.",
             )
     return programs
+
+
+def has_garbled_lines(program: Program, facts: KernelFacts) -> bool:
+    """Return whether the kernel has moved a program's line records away from their instructions.
+
+    Hardening blinds each function apart, and shifts the whole program's records each time.
+    """
+    return facts.sysctls.get("net.core.bpf_jit_harden") == "2" and len(program.functions) > 1
+
+
+def _add_bounds(program: Program, reply: BoundsReply) -> None:
+    for function in program.functions:
+        size = len(function.code)
+        start, end = reply.start - (function.address or 0), reply.end - (function.address or 0)
+        if 0 <= start < size:
+            # After a function's last record comes another function's first, or none.
+            function.bounds.append(SiteBounds(start, end if start < end < size else size, bool(reply.exact)))
 
 
 def _retvals(replies: Sequence[Reply], workload: Workload, name: str) -> list[int]:

@@ -10,6 +10,7 @@
 #include "commands.h"
 #include "deferred.h"
 #include "exact.h"
+#include "lines.h"
 #include "loads.h"
 
 /* With this level alone the verifier gives its reason, without the slow listing that leads to it.
@@ -148,7 +149,7 @@ static int submit(const struct program *program, uint32_t log_level)
 
 	/* The listing is for people, who need the true lines. */
 	if (log_level != LOG_LISTING)
-		lines = number_lines(request->code, request->length, &options);
+		lines = add_lines(request->code, request->length, &options, is_exact());
 	kernel_log[0] = 0;
 	options.log_level = log_level;
 	options.log_buf = log_level ? kernel_log : NULL;
@@ -232,6 +233,14 @@ int __wrap_bpf_prog_load(enum bpf_prog_type type, const char *name, const char *
 {
 	struct program *program;
 
+	if (!is_deferred_program(name) && options && options->line_info_cnt) {
+		struct bpf_prog_load_opts with_lines = *options;
+		void *lines = add_lines(code, length, &with_lines, false);
+		int fd = __real_bpf_prog_load(type, name, license, code, length, &with_lines);
+
+		free(lines);
+		return fd;
+	}
 	if (!is_deferred_program(name))
 		return __real_bpf_prog_load(type, name, license, code, length, options);
 	program = find_program(deferring, alias_of(name));

@@ -2,6 +2,7 @@
 /* Reading a program's JIT image by system call. */
 #include "commands.h"
 #include "dump.h"
+#include "lines.h"
 #include "loads.h"
 #include "reply.h"
 #include "symbols.h"
@@ -52,6 +53,7 @@ void dump_program(int fd, const char *name)
 			dump_function(jited, sizes.jited_prog_len, addresses[0]);
 		for (size_t i = 0, offset = 0; i < sizes.nr_jited_func_lens; offset += lengths[i++])
 			dump_function(jited + offset, lengths[i], addresses[i]);
+		reply_bounds(fd, (void *)xlated, sizes.xlated_prog_len / sizeof(struct bpf_insn));
 	}
 	free(jited);
 	free(xlated);

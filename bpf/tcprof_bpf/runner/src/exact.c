@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include "commands.h"
 #include "exact.h"
+#include "lines.h"
 #include "loads.h"
 #include "reply.h"
 
@@ -54,26 +55,9 @@ uint32_t seed_flag(enum bpf_map_type type)
 	}
 }
 
-/*
- * The kernel keeps line records with their instructions through all its rewriting, and reports the
- * machine code of each. So a record for every instruction, with its index for a line number, gives
- * an exact map from machine code to the object. The code that the JIT emits stays the same.
- */
-void *number_lines(const struct bpf_insn *code, size_t length, struct bpf_prog_load_opts *options)
+bool is_exact(void)
 {
-	struct bpf_line_info *lines;
-	uint32_t count = 0;
-
-	if (!exact || !options->line_info_cnt)
-		return NULL;
-	lines = allocate(length * sizeof(*lines));
-	for (uint32_t i = 0; i < length; i++)
-		/* The second half of a 64-bit load has no opcode. */
-		if (code[i].code)
-			lines[count++] = (struct bpf_line_info){.insn_off = i, .line_col = i};
-	options->line_info_cnt = count;
-	options->line_info_rec_size = sizeof(*lines);
-	return (void *)(options->line_info = lines);
+	return exact;
 }
 
 void fit_test_run(const struct program *program, struct bpf_test_run_opts *options)
@@ -178,33 +162,22 @@ void read_events(const struct load *load)
 	}
 }
 
+/* add_lines() has numbered the lines. Those that it gave a program without BTF name no source. */
 static void reply_places(const struct program *program)
 {
-	struct bpf_prog_info sizes = program_info(program->fd), info = {};
-	struct bpf_line_info *lines;
-	uint64_t *addresses;
-	uint32_t *indexes;
+	struct placed_lines placed = read_placed_lines(program->fd);
+	uint32_t count = program_info(program->fd).nr_func_info ? placed.count : 0;
+	uint32_t *indexes = allocate(count * sizeof(*indexes));
 
-	info.nr_line_info = info.nr_jited_line_info = sizes.nr_jited_line_info;
-	lines = allocate(info.nr_line_info * sizeof(*lines));
-	addresses = allocate(info.nr_line_info * sizeof(*addresses));
-	indexes = allocate(info.nr_line_info * sizeof(*indexes));
-	if (info.nr_line_info) {
-		info.line_info = (uintptr_t)lines;
-		info.line_info_rec_size = sizeof(*lines);
-		info.jited_line_info = (uintptr_t)addresses;
-		info.jited_line_info_rec_size = sizeof(*addresses);
-		read_info(program->fd, &info, sizeof(info));
-	}
-	for (uint32_t i = 0; i < info.nr_line_info; i++)
-		indexes[i] = lines[i].line_col;
+	for (uint32_t i = 0; i < count; i++)
+		indexes[i] = placed.lines[i].line_col;
 	reply_begin("places");
 	reply_text("program", program->name);
-	reply_hex("addresses", addresses, info.nr_line_info * sizeof(*addresses));
-	reply_hex("indexes", indexes, info.nr_line_info * sizeof(*indexes));
+	reply_hex("addresses", placed.addresses, count * sizeof(*placed.addresses));
+	reply_hex("indexes", indexes, count * sizeof(*indexes));
 	reply_end();
-	free(lines);
-	free(addresses);
+	free(placed.lines);
+	free(placed.addresses);
 	free(indexes);
 }
 
