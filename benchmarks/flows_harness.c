@@ -20,8 +20,8 @@
 #include <bpf/libbpf.h>
 #include "flows_harness.h"
 
-#define REPEATS 2000
-#define WANTED 60
+#define REPEATS 1500
+#define WANTED 20
 #define MOST_BATCHES 40000
 #define MOST_THREADS 8
 #define BLOCKED_PREFIXES 1000
@@ -128,8 +128,10 @@ static double mean_so_far(void)
 		double sum = 0;
 		int kept = 0;
 
-		for (int i = 0; i < thread->count; i++) {
-			if (!thread->batches[i].undisturbed ||
+		for (int i = 1; i < thread->count; i++) {
+			/* After another task, the caches take a batch to fill again. */
+			if (!thread->batches[i - 1].undisturbed ||
+			    !thread->batches[i].undisturbed ||
 			    !has_company(thread, &thread->batches[i]))
 				continue;
 			sum += thread->batches[i].ns;

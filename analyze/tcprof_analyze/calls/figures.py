@@ -46,7 +46,7 @@ def timings(series: Series) -> Timings:
 def returned_shares(series: Series) -> dict[int, float]:
     """The share of the packets that returned each value, commonest first, if the series was fed any."""
     feeds = [sample.fed for sample in series.rounds if sample.fed]
-    counts = sum((Counter(fed.returned) for fed in feeds), Counter[int]())
+    counts = sum((Counter(dict(fed.returned)) for fed in feeds), Counter[int]())
     total = counts.total() + sum(fed.untold for fed in feeds)
     return {value: count / total for value, count in counts.most_common()}
 
@@ -83,6 +83,7 @@ def quantity(series: Series) -> Quantity:
         unit="ns",
         shape=series.shape,
         per_call=per_call,
+        fed=series.offer is not None,
         samples=samples,
         machine=series.machine,
         method=series.method,

@@ -167,6 +167,11 @@ def _check_alike(a: Quantity, b: Quantity) -> None:
             f"cannot compare an emulated timing ({emulated.kernel}) with a real one ({real.kernel})",
             "Time both kernels' code on this CPU with `tcprof replay`.",
         )
+    if a.fed != b.fed:
+        raise BadInput(
+            f"cannot compare a time of {(a if a.fed else b).label} with one of a repeated packet",
+            "Measure both with the same --flows.",
+        )
     if (a.method == REPLAY) != (b.method == REPLAY):
         replayed, inside = (a, b) if a.method == REPLAY else (b, a)
         raise BadInput(

@@ -195,6 +195,7 @@ def _failure(message: str, number: int) -> CannotMeasure:
         errno.EPERM: _NEEDS_ROOT,
         errno.EACCES: _NEEDS_ROOT,
         errno.ENOMEM: _MORE_MEMORY,
+        errno.EBUSY: "Stop other work, or choose an idle CPU with --cpu-id.",
         errno.ENOSYS: "Use a kernel that was built with CONFIG_BPF_SYSCALL=y.",
     }
     return CannotMeasure(f"{message}: {os.strerror(number)}" if number else message, remedies.get(number, ""))

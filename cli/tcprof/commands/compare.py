@@ -31,6 +31,7 @@ def compare(
         typer.Option("--format", help="One table of 72 columns over all shapes, for a cover letter."),
     ] = None,
     *,
+    flows: groups.ManyFlows,
     choice: groups.Object,
     outputs: groups.Printed,
     access: groups.KernelAccess,
@@ -61,7 +62,7 @@ def compare(
         return
     chosen = workloads.choose(shape, choice) if shape or choice != NO_OBJECT else None
     before = sides.other_build(a, choice) if is_build else a
-    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
+    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id, flows=flows)
     report = engine.compare(before, b, chosen, settings, access, every_shape=bool(format), choice=choice)
     if format:
         form: cover_letter.LetterFormat = "text" if format == "text" else "markdown"

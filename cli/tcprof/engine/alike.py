@@ -13,7 +13,7 @@ from tcprof_bpf import chain
 from tcprof_core.documents.measurement import REPLAY, Series, parse_depths
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.verification import BrokenKernel
-from tcprof_core.errors import all_or_nothing
+from tcprof_core.errors import CannotMeasure, all_or_nothing
 from tcprof_profile.in_kernel.in_step import Contender, time_both
 from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox import process
@@ -58,6 +58,9 @@ class PairTimer:
 
     def time(self, a: Side, b: Side, *, in_step: bool = True) -> Timed:
         """Use the sides' own times if both have real ones. Interleave them where both run on one computer."""
+        if self.settings.flows is None and (flows := a.flows or b.flows):
+            alike = dataclasses.replace(self, settings=dataclasses.replace(self.settings, flows=flows))
+            return alike.time(a, b, in_step=in_step)
         saved_replays = all(side.series and side.series[0].method == REPLAY for side in (a, b))
         if not (saved_replays or (a.in_kernel and b.in_kernel)):
             return self.replay(a, b)
@@ -83,6 +86,11 @@ class PairTimer:
 
     def replay(self, a: Side, b: Side, purpose: open.Purpose = "time") -> Timed:
         """Replay both sides on this CPU, whatever times they hold."""
+        if self.settings.flows or a.flows or b.flows:
+            raise CannotMeasure(
+                f"{a.name} and {b.name} are not both timed inside a kernel on one real CPU, which flows need",
+                "Use the host, a KVM guest or an SSH host for both, or use --measure instructions.",
+            )
         process.check_platform()
         baseline, candidate = open.subjects([a, b], purpose, depths=self.depths)
         candidate.require_same_work(baseline)

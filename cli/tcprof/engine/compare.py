@@ -131,7 +131,7 @@ def _as_saved(
     else:
         report, kernels = within(first, a[0]), _saved("B", first, a[0])
         kernels[0].side = "A"
-    options = {"--budget": settings.budget_s, "--cpu-id": settings.cpu_id}
+    options = {"--budget": settings.budget_s, "--cpu-id": settings.cpu_id, "--flows": settings.flows}
     report.warnings += open.idle_options("saved results are compared as they were measured", options)
     return accounts.joined(None if accounts.any_broken(kernels) else report, kernels)
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from tcprof import inputs
@@ -15,6 +16,7 @@ from tcprof_bpf.objects import setup
 from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
 from tcprof_bpf.objects.compose import from_object
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.flows import Flows
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.recording import ALTERNATIVES, BUILT_IN, OBJECT, Recording
 from tcprof_core.documents.trace import Trace
@@ -66,7 +68,16 @@ class Side(Source):
         """The shapes that were saved. There are none for a kernel that can run, as it can load any."""
         if self.kernel or self.trace:
             return [] if self.kernel else [OBJECT]
-        return [series.shape for series in self.series] or list(self.recording.shapes)
+        return list(dict.fromkeys(series.shape for series in self.series)) or list(self.recording.shapes)
+
+    @property
+    def flows(self) -> Flows | None:
+        """The traffic that its times are of, if `run --flows` took them."""
+        asked = self.measurement.request.get("flows") if self.measurement else None
+        try:
+            return msgspec.convert(asked, Flows) if asked else None
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{self.spec} is corrupt: {error}", "Copy or produce it again.") from error
 
     @property
     def in_kernel(self) -> bool:

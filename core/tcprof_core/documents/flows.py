@@ -113,8 +113,8 @@ class FedRound(msgspec.Struct, kw_only=True):
     feeder_ns: float
     #: A second empty program, measured just as the user's was. It should be 0.
     empty_ns: float
-    #: How many packets returned each value, and how many returned values that there was no room to list.
-    returned: dict[int, int]
+    #: Each return value with its number of packets, and the packets whose value there was no room to list.
+    returned: list[tuple[int, int]]
     untold: int = 0
     #: The batches that each CPU kept.
     batches: int = 1

@@ -15,6 +15,8 @@ class Quantity:
     #: For a result of `run` or `replay`: the shape, and whether this is the time of a call or of a run.
     shape: str | None = None
     per_call: bool = False
+    #: Whether it is of many flows, and so leaves out the loop that a time of one packet includes.
+    fed: bool = False
     #: One for each round, in time order.
     samples: list[float]
     #: The machine that did the timing.

@@ -44,7 +44,7 @@ def pooled(replies: Sequence[FedReply], depth: int) -> tuple[Batch, FedRound]:
     return Batch(depth, packets, mean(reply.ns for reply in replies), counters), FedRound(
         feeder_ns=mean(reply.feeder_ns for reply in replies),
         empty_ns=mean(reply.control_ns for reply in replies),
-        returned=returned(replies),
+        returned=list(returned(replies).items()),
         untold=sum(reply.untold for reply in replies),
         batches=replies[0].batches,
         singly=any(reply.singly for reply in replies),

@@ -154,7 +154,7 @@ class FlowBench(Instrument[Round]):
         timing.timings(replies)  # Raises if the kernel rejected the load.
         by_cpu = of_kind(replies, FedReply)
         batch, fed = feeding.pooled(by_cpu, workload.depth)
-        feeding.require_expected(workload, offer, fed.returned)
+        feeding.require_expected(workload, offer, dict(fed.returned))
         if count:
             offer.full_maps = full_maps(offer, replies)
         return Round(

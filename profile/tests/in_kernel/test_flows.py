@@ -1,18 +1,15 @@
 """`run --flows` in a real kernel. The programs of flows.bpf.c say by what they return what they were fed."""
 
 import os
-import struct
 
 import pytest
 
 from tcprof import api
-from tcprof_bpf import build
 from tcprof_bpf.flows.supply import frame_for
 from tcprof_profile.in_kernel import flows
-from testkit.samples import compiled
+from testkit.samples import compiled, write_capture
 
 KNOWN, NEW, OWN_SOURCE, ELSEWHERE, BAD_CHECKSUM, STALE, OUTSIDE = map(str, range(10, 17))
-BALANCER = build.PROGRAMS / "balancer"
 #: Both come from port 7, and have wrong checksums.
 UDP4 = bytes.fromhex(
     "020000000002 020000000001 0800 4500 0052 0000 4000 4011 0000 c0000201 c0000202 0007 0009 003e 1234"
@@ -37,12 +34,6 @@ def fed(root, tmp_path):
         return api.summarize(api.run([kernel], workloads, timing))
 
     return run
-
-
-def capture(path, frames):
-    records = (struct.pack("<4I", 0, 0, len(frame), len(frame)) + frame for frame in frames)
-    path.write_bytes(struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1) + b"".join(records))
-    return path
 
 
 @pytest.mark.parametrize(
@@ -98,7 +89,7 @@ def test_packets_that_return_something_else_than_is_expected_are_not_timed(fed):
 @pytest.mark.parametrize("entry", ["ordered_xdp", "ordered_tc"])
 def test_a_stream_comes_in_order_and_in_whole_passes(fed, tmp_path, entry):
     frames = [(bytes([number]) + UDP4[1:]).ljust(900)[: 64 + 3 * number] for number in range(250)] * 7
-    [result] = fed(entry, api.Flows(stream=True), pcap=capture(tmp_path / "in.pcap", frames))
+    [result] = fed(entry, api.Flows(stream=True), pcap=write_capture(tmp_path / "in.pcap", frames))
     assert result.feeding.returned == pytest.approx({KNOWN: 0.996, NEW: 0.004})
     assert (result.flows, result.feeding.packets, result.feeding.singly) == (1, 1750, False)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tcprof_analyze.calls import summary
 from tcprof_analyze.explanation.findings import Explanation, explain
-from tcprof_analyze.present import caches, conclusion, explanation, measurement
+from tcprof_analyze.present import caches, conclusion, explanation, flows, measurement
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
@@ -38,6 +38,10 @@ def compose(results: Results) -> Report:
     runs = [(run, timed) for run in results.all(Measurement) if (timed := summary.summarize_all(run))]
     of_traces = [(run, timed) for run, timed in runs if timed[0].paths]
     of_chains = [(run, timed) for run, timed in runs if not timed[0].paths]
+    of_flows = [(run, fed) for run, timed in of_chains if (fed := [row for row in timed if row.feeding])]
+    of_chains = [
+        (run, rest) for run, timed in of_chains if (rest := [row for row in timed if not row.feeding])
+    ]
     explanations = list(map(explain, results.all(Experiment)))
     packets = [explained for explained in explanations if explained.packets]
     chains = [explained for explained in explanations if not explained.packets]
@@ -48,6 +52,7 @@ def compose(results: Results) -> Report:
         "Flame graphs of time" if all(profile.exact_instructions for profile in profiles) else "Flame graphs"
     )
     sections = [
+        Section("Many flows", list(costs.under_flows(of_flows))),
         *costs.sections(of_traces, packets),
         *traces.sections(traced),
         Section("Where the time goes", list(_experiments(packets))),
@@ -67,6 +72,7 @@ def compose(results: Results) -> Report:
             *traces.findings(traced),
             *filter(None, map(conclusion.packet_causes, packets)),
             *_findings(chains, diffs, [timed for _, timed in of_chains]),
+            *(flows.finding(rows) for _, timed in of_flows for rows in flows.rows_by_kernel(timed)),
             *benchmarks.findings(results),
         ]
         or [f"This report holds: {'; '.join(section.title for section in sections)}."]

@@ -21,6 +21,7 @@ from tcprof_analyze.present.blocks import (
 )
 from tcprof_analyze.present.plots import plotting
 from tcprof_analyze.present.plots.costs import cost_by_depth
+from tcprof_analyze.present.plots.flows import flows_figure
 from tcprof_core.documents.measurement import REPLAY, Measurement
 
 #: A series saves its times to this precision, so the same rounds give means that are no further apart.
@@ -84,6 +85,18 @@ def sections(runs: Sequence[Run], explanations: Sequence[Explanation]) -> Iterat
         yield Section(
             "Time per packet" if (True, True) in kinds else title, [*costs, *_published(runs[0][1])]
         )
+
+
+def under_flows(runs: Sequence[Run]) -> Iterator[Block]:
+    """Plot and tabulate each run of `run --flows`."""
+    for measured, results in runs:
+        yield Picture(functools.partial(_flows_plot, results))
+        yield from measurement.costs(results)
+        yield from warned(measurement.warnings(measured, results))
+
+
+def _flows_plot(results: Sequence[Result]) -> str:
+    return plotting.to_svg(flows_figure(results))
 
 
 def _curves(results: Sequence[Result]) -> Iterator[Block]:

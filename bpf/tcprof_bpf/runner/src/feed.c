@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include "commands.h"
 #include "feeder.h"
@@ -17,19 +18,25 @@
 #define CONTROL_EVERY 4
 /* The CPUs ran side by side if they started within this part of the step. */
 #define MOST_SKEW 0.1
-#define SPIN_NS 500000
+#define LEAST_SPIN_NS 500000
 #define NAP_US 100
+/* A busy machine may never leave the caches warm for long. After this, colder steps count too. */
+#define CHOOSY_NS 1000000000
 #define GIVE_UP_NS 30000000000ull
 
 struct step_report {
-	uint64_t start_ns, end_ns;
-	bool interrupted, stale, done;
+	uint64_t start_ns, end_ns, cpu_ns;
+	bool interrupted, cold, stale, done;
 };
 
 static struct team {
 	atomic_uint arrived;
 	struct step_report reports[CPU_SETSIZE];
 } * team;
+
+/* The most CPU time that a step has taken anywhere, for which the others may have to wait. */
+static uint64_t longest_step_ns;
+static long naps;
 
 struct job {
 	bool shared;
@@ -41,7 +48,7 @@ struct job {
 /* Sums over the steps that were kept. The time and the counts have the empty program's taken out.
  */
 struct totals {
-	uint64_t packets, control_packets, batches, discarded, spent_ns;
+	uint64_t packets, control_packets, batches, discarded, spent_ns, since_ns;
 	double ns, feeder_ns, control_ns, counts[GROUP_SIZE];
 	bool uncounted[GROUP_SIZE];
 	struct returns returns;
@@ -51,14 +58,17 @@ struct totals {
  * waste. */
 static void await_team(void)
 {
-	uint64_t spin_until = now_ns(CLOCK_MONOTONIC) + SPIN_NS;
+	uint64_t spin_until = now_ns(CLOCK_MONOTONIC) + LEAST_SPIN_NS + 2 * longest_step_ns;
 	static unsigned int expected;
 
 	expected += feeder_cpu_count;
 	team->arrived++;
-	while ((int)(team->arrived - expected) < 0)
-		if (now_ns(CLOCK_MONOTONIC) > spin_until)
-			usleep(NAP_US);
+	while ((int)(team->arrived - expected) < 0) {
+		if (now_ns(CLOCK_MONOTONIC) < spin_until)
+			continue;
+		usleep(NAP_US);
+		naps++;
+	}
 }
 
 /* Publishes this CPU's report, and returns one for all. It is interrupted if they were not in step.
@@ -73,11 +83,13 @@ static struct step_report agree(uint32_t cpu, struct step_report own)
 	for (struct step_report *other = team->reports; other < team->reports + feeder_cpu_count;
 	     other++) {
 		all.interrupted |= other->interrupted;
+		all.cold |= other->cold;
 		all.stale |= other->stale;
 		all.done &= other->done;
 		all.start_ns = MIN(all.start_ns, other->start_ns);
 		all.end_ns = MAX(all.end_ns, other->end_ns);
 		last_start = MAX(last_start, other->start_ns);
+		longest_step_ns = MAX(longest_step_ns, other->cpu_ns);
 	}
 	all.interrupted |= last_start - all.start_ns > MOST_SKEW * (all.end_ns - all.start_ns);
 	return all;
@@ -127,6 +139,22 @@ static void add_step(struct totals *totals, const struct batch *full, const stru
 	}
 }
 
+/*
+ * Tells whether another task has had this CPU since the call before last. It will have used the
+ * caches, so the whole step after it is slow.
+ */
+static bool lost_cpu_lately(void)
+{
+	static long switches[2];
+	struct rusage usage;
+	long before = switches[0];
+
+	getrusage(RUSAGE_THREAD, &usage);
+	switches[0] = switches[1];
+	switches[1] = usage.ru_nivcsw + naps;
+	return switches[1] != before;
+}
+
 /* Gives one ring to the target and then to the empty program. Returns what the team agreed on. */
 static struct step_report step(uint32_t cpu, const struct job *job, struct cursor *cursor,
 			       enum target target, struct totals *totals, bool done)
@@ -137,6 +165,7 @@ static struct step_report step(uint32_t cpu, const struct job *job, struct curso
 	struct batch full, empty;
 
 	await_team();
+	report.cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID);
 	report.start_ns = now_ns(CLOCK_MONOTONIC);
 	full = run_ring(ring, count, target);
 	report.end_ns = now_ns(CLOCK_MONOTONIC);
@@ -144,8 +173,12 @@ static struct step_report step(uint32_t cpu, const struct job *job, struct curso
 	if (target == TARGET_ENTRY)
 		add_returns(&totals->returns, &ring->returns);
 	empty = run_ring(ring, count, TARGET_EMPTY);
+	report.cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID) - report.cpu_ns;
+	report.cold = lost_cpu_lately();
 	report.interrupted = full.interrupted || empty.interrupted;
 	report = agree(cpu, report);
+	totals->since_ns = totals->since_ns ?: report.start_ns;
+	report.interrupted |= report.cold && report.end_ns - totals->since_ns < CHOOSY_NS;
 	if (report.interrupted && !job->tolerant) {
 		totals->discarded += target == TARGET_ENTRY;
 	} else if (target == TARGET_ENTRY) {
