@@ -196,7 +196,7 @@ def test_an_option_that_is_given_twice_is_named(command):
 def test_show_takes_every_saved_format(command, sample):
     status, output, error = command("show", sample)
     assert status == 0 and output.strip(), error
-    assert sample.stem.rpartition("-")[0] == api.show(sample).FORMAT
+    assert sample.stem.startswith(f"{api.show(sample).FORMAT}-")
 
 
 def test_show_says_why_a_file_is_no_result(command, tmp_path):

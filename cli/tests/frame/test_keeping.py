@@ -94,8 +94,9 @@ def test_every_command_shows_and_keeps_what_it_cannot_save(tmp_path, monkeypatch
 
 
 def test_an_investigation_moves_as_a_whole(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tcprof.engine.investigate._sample", lambda *_: {})
     monkeypatch.setattr(
-        "tcprof.engine.investigate._measure", lambda *_: fail_writes(monkeypatch, tmp_path / "o")
+        "tcprof.engine.investigate._time", lambda *_: fail_writes(monkeypatch, tmp_path / "o")
     )
     assert main.execute(["investigate", "v5.9", "v5.10", "-o", "o"]) == 2
     screen = capsys.readouterr()
