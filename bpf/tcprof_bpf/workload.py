@@ -13,6 +13,7 @@ import msgspec
 
 from tcprof_bpf.entries import Entries
 from tcprof_bpf.spool import PacketSpool
+from tcprof_core.documents.machine import SavedMachine
 from tcprof_core.documents.recording import NotLoaded, Slot
 
 #: Ethernet, IPv4 and UDP between two documentation addresses: 64 bytes, with a valid IP checksum.
@@ -178,6 +179,8 @@ class Workload:
     route: Route = Route()
     #: The name of the setup file's scenario that it is, if that has any.
     scenario: str = ""
+    #: The machine that a traced guest is to be like.
+    machine: SavedMachine | None = None
 
     # `tcprof.api` released the traffic and the route under these names.
     path = property(lambda self: self.route.programs)

@@ -111,3 +111,12 @@ def test_only_what_is_known_to_differ_is_a_difference():
     unblinded = Mitigations("retpoline", "safe-ret", False)
     assert mitigations.difference(zen3, unblinded) == "blinded constants in place of plain constants"
     assert mitigations.difference(zen3, zen3) == mitigations.difference(zen3, None) == ""
+
+
+def test_a_sentence_names_the_kernels_only_where_they_differ():
+    zen3, zen5 = Mitigations("retpoline", "safe-ret"), Mitigations("plain", "plain")
+    assert mitigations.sentences([("a", zen3), ("b", zen3)]) == ["Mitigations: retpolines and Safe RET."]
+    assert mitigations.sentences([("a", zen5), ("b", None), ("c", zen5), ("a", zen5)]) == [
+        "Mitigations: no retpolines or return thunks in a, c; unknown in b."
+    ]
+    assert mitigations.sentences([("a", None)]) == []

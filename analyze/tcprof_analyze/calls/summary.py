@@ -16,6 +16,7 @@ from tcprof_analyze.stats.timings import Timings, change
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import MERGED, Measurement, Round, Series, medians
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace_timing import MapLines, StandIn, TimedPath, TraceTiming
 from tcprof_core.errors import BadInput
@@ -121,6 +122,7 @@ class Result(msgspec.Struct, kw_only=True):
     batches: int
     discarded: int
     warnings: list[str]
+    mitigations: Mitigations | None = None
     #: The rest is of a trace, per packet, and so is its `ipc`.
     guest_cpu: str = ""
     instructions: int | float | None = None
@@ -194,6 +196,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         cpu=series.machine.cpu,
         cpu_identity=series.machine.cpu_identity,
         ssbd=series.ssbd,
+        mitigations=series.mitigations,
         retpoline=series.retpoline,
         kind=series.kind,
         per=figures.per(series),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present import caches
 from tcprof_analyze.present.numbers import store_bypass
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.documents.recording import OBJECT, OWN_PROGRAMS
@@ -34,6 +35,7 @@ def why_per(per: str, shape: str, *, traced: bool) -> str:
 def of_results(results: Sequence[Result]) -> list[str]:
     """Say how the figures were obtained, and say only once what holds for several."""
     lines = [line for result in results for line in _of_result(result)]
+    lines += mitigations.sentences((result.kernel, result.mitigations) for result in results)
     if taken_out := [timed.preparing_ns.value for result in results for timed in result.paths]:
         span = " to ".join(dict.fromkeys(f"{ns:.0f}" for ns in (min(taken_out), max(taken_out))))
         lines += [

@@ -15,6 +15,7 @@ from tcprof_analyze.present.numbers import modes_of, p_value, percent_range, wit
 from tcprof_analyze.regressions.accounts import VerifiedComparisons
 from tcprof_analyze.regressions.comparison import Comparison
 from tcprof_analyze.regressions.trace_gates import TraceComparisons
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.measurement import REPLAY
 from tcprof_core.estimates import Estimate
 
@@ -31,6 +32,8 @@ def of_report(report: VerifiedComparisons) -> Iterator[Block]:
         yield Gap()
     for kernel in checked:
         yield Text(f"{kernel.kernel} {verification.in_brief(kernel.verification)}.", Tone.NOTE)
+    in_force = [(kernel.kernel, kernel.mitigations_in_force) for kernel in report.kernels]
+    yield from (Text(line, Tone.NOTE) for line in mitigations.sentences(in_force))
 
 
 def blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:

@@ -7,6 +7,7 @@ from tcprof_analyze.present import (
     egress,
     explanation,
     flame,
+    machine,
     measurement,
     rulesets,
     trace,
@@ -17,6 +18,7 @@ from tcprof_analyze.present.blocks import Presentation
 from tcprof_analyze.present.listings import Look
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
+from tcprof_core.documents.machine import SavedMachine
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
@@ -43,6 +45,8 @@ def present(document: Document) -> Presentation:
             )
         case Profile():
             return flame.present([document], [], merge_links=False, annotated=False, by_ipc=False)
+        case SavedMachine():
+            return machine.present(document)
         case Audit():
             return audit.present(document)
         case RulesetsResult():

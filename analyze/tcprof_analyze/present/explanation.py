@@ -22,6 +22,7 @@ from tcprof_analyze.present.blocks import (
 )
 from tcprof_analyze.present.conclusion import conclusion
 from tcprof_analyze.present.numbers import count, modes_of, share_range, with_margin
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.facts import cpu_name
 
 _ROWS = 10
@@ -236,6 +237,9 @@ def provenance(explanation: Explanation) -> Iterator[str]:
     span = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
     how = f"Replayed on {cpu_name(explanation)}. ± is a 95% interval over {explanation.rounds} rounds"
     yield f"{how} of each side, and {span} of an edit." if span else f"{how}."
+    yield from mitigations.sentences(
+        (side.kernel, side.mitigations) for side in (explanation.a, explanation.b)
+    )
     if any(edit.rounds for edit in edits):
         yield (
             "An edit counts only if it beats its control, and its saving holds at about 99.5%, since several "

@@ -16,6 +16,7 @@ from tcprof_analyze.present.blocks import (
     Words,
 )
 from tcprof_core import packet_path
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.profiles import Profile
 from tcprof_flame import annotate, costs, graphs, stacks, units
@@ -91,6 +92,7 @@ def _heading(profile: Profile) -> Iterator[Block]:
     yield Heading(f"{graphs.title_of(profile)}: {units.source(profile)}")
     if path := units.path(profile):
         yield Text(path)
+    yield from map(Text, mitigations.sentences([(profile.kernel, profile.mitigations)]))
     total = stacks.sample_count(profile)
     if total:
         runs = f" over {profile.runs:,} runs" if profile.runs else ""
@@ -223,6 +225,7 @@ def _result(profile: Profile, merge_links: bool, annotated: bool) -> dict[str, o
         "release": profile.release or None,
         "shape": profile.shape or None,
         "method": profile.method,
+        "mitigations": profile.mitigations,
         "attribution": profile.attribution,
         "events": [event for event in profile.events if event],
         "unit": str(units.unit_of(profile)),

@@ -9,6 +9,7 @@ from tcprof_analyze.traces import changes, counts
 from tcprof_analyze.traces.changes import CountChange, TraceChanges
 from tcprof_analyze.traces.counts import Counted, TraceCounts
 from tcprof_core import packet_path
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.trace import Trace
 
 #: The rows of a table, and the names in a sentence.
@@ -59,6 +60,8 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
         for title in _TABLES
     ]
     yield from (table for table in tables if table.rows)
+    in_force = [(result.kernel, result.mitigations) for result in results]
+    yield from (Text(line, Tone.NOTE) for line in mitigations.sentences(in_force))
     for note in dict.fromkeys(note for result in results for note in result.notes):
         having = [result.kernel for result in results if note in result.notes]
         yield Text(note if len(having) == len(results) else f"{', '.join(having)}: {note}", Tone.NOTE)

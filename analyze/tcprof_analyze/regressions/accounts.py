@@ -7,6 +7,7 @@ import msgspec
 from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
@@ -34,6 +35,8 @@ class KernelAccount(msgspec.Struct, kw_only=True):
     image_sha256: str = ""
     #: As in /sys/devices/system/cpu/vulnerabilities, and `bpf_jit_harden`.
     mitigations: dict[str, str] = {}
+    #: What those come to on a packet's path.
+    mitigations_in_force: Mitigations | None = None
     #: The model of a guest's CPU, by which it chose its mitigations.
     guest_cpu: str = ""
     #: The CPU that it was timed on, and whether store bypass was disabled there.
@@ -77,6 +80,7 @@ def account(
         config_sha256=provenance.get("config_sha256", ""),
         image_sha256=provenance.get("image_sha256", ""),
         mitigations=mitigations,
+        mitigations_in_force=Mitigations.of(facts) or (series[0].mitigations if series else None),
         guest_cpu=facts.guest_cpu,
         cpu=cpu_name(timed_on) if timed_on else "",
         ssbd=series[0].ssbd if series else None,

@@ -11,6 +11,7 @@ import numpy as np
 from tcprof_analyze.traces import helper_calls, stacks
 from tcprof_analyze.traces.stacks import StepContext
 from tcprof_core import packet_path
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.packet_counts import CountSpread
 from tcprof_core.documents.recording import SourceLine
 from tcprof_core.documents.trace import NOT_STEPPED, CodePlace, Trace, TracedRun
@@ -68,6 +69,9 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     emulated: bool
     release: str
     guest_cpu: str
+    mitigations: Mitigations | None
+    #: The release of the QEMU that it was traced on. Empty for older traces.
+    qemu: str
     objects: list[str]
     program_type: str
     first_packet: bool
@@ -126,6 +130,8 @@ def count(trace: Trace) -> TraceCounts:
         emulated=trace.kernel.emulated,
         release=trace.kernel.release,
         guest_cpu=trace.kernel.guest_cpu,
+        mitigations=Mitigations.of(trace.kernel),
+        qemu=trace.kernel.qemu,
         objects=trace.objects,
         program_type=trace.program_type,
         first_packet=trace.first_packet,

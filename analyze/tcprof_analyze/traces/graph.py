@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tcprof_analyze.traces import stacks
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.profiles import MAX_FRAMES, Profile, Stack
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace import NOT_STEPPED, Trace
@@ -24,6 +25,7 @@ def profile(trace: Trace) -> Profile:
         release=trace.kernel.release,
         shape=OBJECT,
         method="trace",
+        mitigations=Mitigations.of(trace.kernel),
         events=[EVENT],
         stacks=[Stack(frames=list(frames), event=EVENT, samples=0, weight=n) for frames, n in totals.items()],
         runs=trace.packet_count,

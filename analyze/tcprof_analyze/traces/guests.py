@@ -1,4 +1,4 @@
-"""How the guests of two traces differ, in ways that can change a count."""
+"""How two traces differ in their guests or in their objects' state, which can change a count."""
 
 from collections.abc import Iterator
 
@@ -27,6 +27,9 @@ def differences(a: Trace, b: Trace) -> Iterator[str]:
                 f"{one.name} is of an older tcprof, in which the count of a memcpy moved by a few "
                 "instructions with the boot, and by more with QEMU's release. Trace it again"
             )
+    if a.state is not None and b.state is not None and a.state != b.state:
+        options = sorted({option for option, _ in a.state.items() ^ b.state.items()})
+        yield f"{a.name} and {b.name} were given different state, by {', '.join(options)}"
     if a.instructions != b.instructions and len({a.kernel.qemu, b.kernel.qemu} - {""}) > 1:
         yield f"{a.name} was traced on QEMU {a.kernel.qemu}, and {b.name} on {b.kernel.qemu}"
 

@@ -53,6 +53,9 @@ OPTIONS = {
     "pcap": Option("--pcap", "FILE", "Run the object on the packets of this pcap or pcapng capture."),
     "warm_up": Option("--warm-up", "PASSES", "Run the capture this often before a trace counts it."),
     "expect": Option("--expect", "VALUE", "What the object must return, such as XDP_TX."),
+    "machine": Option(
+        "--machine", "FILE", "Trace with the mitigations of the machine that a snapshot saved."
+    ),
     "memory": Option(
         "--memory", "SIZE", "A guest's memory, such as 2G. Default: enough for the object's maps."
     ),
@@ -87,6 +90,7 @@ class ObjectChoice:
         return any(flag != "--scenario" for flag, _ in self.options())
 
     warm_up: str | None = None
+    machine: Path | None = None
 
     @property
     def objects(self) -> list[Path]:

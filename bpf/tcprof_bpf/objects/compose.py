@@ -13,7 +13,8 @@ from tcprof_bpf.objects.contents.state import Opened
 from tcprof_bpf.objects.preparing import declared, program_types
 from tcprof_bpf.spool import PacketSpool
 from tcprof_bpf.workload import DEFAULT_PACKET, MapShape, Object, State, Traffic, Workload
-from tcprof_core import files, packet_path
+from tcprof_core import files, packet_path, saved
+from tcprof_core.documents.machine import SavedMachine
 from tcprof_core.documents.recording import OBJECT, Slot
 from tcprof_core.errors import BadInput
 
@@ -80,6 +81,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state=given,
         memory=None if choice.memory is None else parse_memory(choice.memory),
         program_type=types[entry],
+        machine=saved.load(choice.machine, SavedMachine) if choice.machine else None,
         scenario="".join(words(choice.scenarios)),
     )
 

@@ -49,14 +49,13 @@ def trace(
       tcprof trace debian:trixie --baseline old.o --object new.o
     """
     from tcprof.engine import trace as engine
-    from tcprof.engine.sources import Source
     from tcprof_analyze.present.trace import present
 
     if access.accel == "kvm":
         raise BadInput("a trace is made under emulation, so --accel kvm does not apply", "Leave it out.")
     if access.dry_run:
         booted = [spec for spec in kernels if not inputs.is_trace(spec)]
-        dry_run.show(booted, access, choice, lambda spec, access: Source(spec, None, access).guest())
+        dry_run.show(booted, access, choice, traced=True)
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)

@@ -166,6 +166,7 @@ def _packets(
 
     def trace(guest: Guest, source: Source) -> None:
         source.trace = tracer.trace(guest, workloads[source], first_packet=first_packet, limit=limit)
+        source.trace.notes += source.likeness(like).shortfalls(source.trace.kernel)
 
     failures = _side_by_side({source.guest(like): source for source in untraced}, trace)
     traced_sources = [source for source in sources if source.trace]

@@ -9,6 +9,7 @@ from tcprof_core import saved
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.investigation import Investigation
+from tcprof_core.documents.machine import SavedMachine
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
@@ -19,7 +20,17 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
 from tcprof_jit.record.audit import Audit
 
-_KINDS = (Audit, EgressResult, Experiment, Investigation, Measurement, Profile, RulesetsResult, XdpResult)
+_KINDS = (
+    Audit,
+    EgressResult,
+    Experiment,
+    Investigation,
+    Measurement,
+    Profile,
+    RulesetsResult,
+    SavedMachine,
+    XdpResult,
+)
 
 
 def show(file: str | Path) -> saved.Document:

@@ -89,7 +89,8 @@ class Source:
     def likeness(self, baseline: Trace | None = None) -> Likeness:
         """What its guest is to be like: that of the baseline, its object's machine, or else this one."""
         is_host = bool(self.kernel and self.kernel.is_host)
-        return guests.choose_likeness(self.access.cpu, baseline, None, is_host=is_host)
+        machine = self.own_object.machine if self.own_object else None
+        return guests.choose_likeness(self.access.cpu, baseline, machine, is_host=is_host)
 
     def guest(self, baseline: Trace | None = None) -> Guest:
         """The guest to trace it in."""

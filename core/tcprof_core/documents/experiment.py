@@ -7,6 +7,7 @@ import msgspec
 
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import Round
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.saved import Document
 
 SideName = Literal["a", "b"]
@@ -40,6 +41,7 @@ class ExperimentSide(msgspec.Struct, kw_only=True):
     kind: str
     instructions_per_call: int | None
     taken_branches_per_call: int | None
+    mitigations: Mitigations | None = None
 
 
 class Trial(msgspec.Struct, kw_only=True):

@@ -14,6 +14,7 @@ from tcprof_core import estimates
 from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.flows import FedRound, Offer
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.trace_timing import TraceTiming
 from tcprof_core.errors import BadInput
@@ -130,6 +131,13 @@ class Series(msgspec.Struct, kw_only=True):
     traced: TraceTiming | None = None
     #: The traffic that was fed to the user's object, if it was not one packet over and over.
     offer: Offer | None = None
+    #: For a replay, the mitigations of the kernel that made the code, where they are known.
+    replayed_mitigations: Mitigations | None = None
+
+    @property
+    def mitigations(self) -> Mitigations | None:
+        """The mitigations of the code that was timed."""
+        return self.replayed_mitigations if self.method == REPLAY else Mitigations.of(self.machine)
 
     @property
     def emulated(self) -> bool:

@@ -5,6 +5,7 @@ on entry to the kernel, on a switch of task or in microcode, and add nothing to 
 """
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -15,6 +16,7 @@ IndirectCalls = Literal["plain", "retpoline", "lfence", "its"]
 Returns = Literal["plain", "safe-ret", "untrained", "call-depth", "its"]
 
 HARDEN = "net.core.bpf_jit_harden"
+_UNKNOWN = "unknown"
 _PARAMETER = re.compile(
     "mitigations|(no)?spectre_v2|retbleed|spec_rstack_overflow|indirect_target_selection|setcpuid=ibrs_enhanced"
 )
@@ -79,7 +81,18 @@ def is_parameter(word: str) -> bool:
 
 def describe(facts: KernelFacts) -> str:
     """Name a kernel's mitigations in a phrase that follows "with", such as "retpolines and Safe RET"."""
-    return str(Mitigations.of(facts) or "unknown mitigations")
+    return str(Mitigations.of(facts) or f"{_UNKNOWN} mitigations")
+
+
+def sentences(figures: Iterable[tuple[str, Mitigations | None]]) -> list[str]:
+    """Say which mitigations the code of each named kernel ran. Give one sentence, if any are known."""
+    kernels: dict[str, list[str]] = {}
+    for name, in_force in dict.fromkeys(figures):
+        kernels.setdefault(str(in_force or _UNKNOWN), []).append(name)
+    if not kernels.keys() - {_UNKNOWN}:
+        return []
+    parts = [f"{phrase} in {', '.join(dict.fromkeys(names))}" for phrase, names in kernels.items()]
+    return [f"Mitigations: {'; '.join(parts if len(parts) > 1 else kernels)}."]
 
 
 def difference(a: Mitigations | None, b: Mitigations | None) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.saved import Document
 
 #: A BPF function's frame is this and its name, without the tag, which differs between kernels.
@@ -67,6 +68,8 @@ class Profile(Document, kw_only=True):
     method: Literal["kernel", "replay", "watch", "file", "trace"]
     #: The machine that was sampled: for a replay, the host.
     machine: KernelFacts | None = None
+    #: Of the kernel whose code ran, where they are known.
+    mitigations: Mitigations | None = None
     #: The first event is the one that is drawn.
     events: Annotated[list[str], msgspec.Meta(min_length=1)]
     stacks: Sequence[Stack]

@@ -144,7 +144,7 @@ class Trace(Document, kw_only=True, dict=True):
 
     #: The KERNEL argument that it was made from.
     name: str
-    #: Its `guest_cpu` is the CPU model, by which the kernel chose its mitigations.
+    #: The guest: its QEMU, CPU, boot settings and mitigations, on which the counts depend.
     kernel: KernelFacts
     #: The file names of the objects.
     objects: list[str]
@@ -178,6 +178,8 @@ class Trace(Document, kw_only=True, dict=True):
     provenance: dict[str, str] = {}
     #: The checks of `verify`, made in the boot that traced it. Older traces have none.
     verification: list[Observation] = []
+    #: A short digest of each part of the state that the objects were given. None in older traces.
+    state: dict[str, str] | None = None
     #: The scenario of the setup file that it is of, if that has any.
     scenario: str = ""
     #: What the objects declare, so that they need not be at hand. Older traces have none.

@@ -6,6 +6,7 @@ from typing import Self
 from tcprof_core import progress
 from tcprof_core.documents.experiment import SIDES, Experiment, ExperimentSide, Suspect
 from tcprof_core.documents.measurement import store_bypass_disabled
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import ALTERNATIVES, OBJECT, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.hazards import suspects
@@ -70,8 +71,14 @@ def prepare(a: ChainReplay, b: ChainReplay, timers: Timers) -> Experiment:
 
 
 def _described(replay: ChainReplay) -> ExperimentSide:
-    release, kind = replay.recording.kernel.release, str(replay.proven.chain.kind)
-    return ExperimentSide(kernel=replay.name, release=release, kind=kind, **replay.proven.counts._asdict())
+    facts, kind = replay.recording.kernel, str(replay.proven.chain.kind)
+    return ExperimentSide(
+        kernel=replay.name,
+        release=facts.release,
+        kind=kind,
+        mitigations=Mitigations.of(facts),
+        **replay.proven.counts._asdict(),
+    )
 
 
 def _instructions(proven: Proven) -> list[str]:
@@ -99,6 +106,7 @@ def untested(recordings: Sequence[Recording], reason: str) -> Experiment:
             kernel=recording.name,
             release=recording.kernel.release,
             kind=str(path.kind),
+            mitigations=Mitigations.of(recording.kernel),
             instructions_per_call=path.instructions_per_call if path.exact else None,
             taken_branches_per_call=path.taken_branches_per_call if path.exact else None,
         )

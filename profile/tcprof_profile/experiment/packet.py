@@ -18,6 +18,7 @@ from tcprof_core.documents.experiment import (
     TracedPacket,
     all_edits,
 )
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import TcprofError
 from tcprof_jit.hazards import editing
@@ -150,6 +151,7 @@ def _described(replay: PacketReplay) -> ExperimentSide:
         kind=str(replay.runs[0].chain.kind),
         instructions_per_call=None,
         taken_branches_per_call=None,
+        mitigations=Mitigations.of(replay.trace.kernel),
     )
 
 

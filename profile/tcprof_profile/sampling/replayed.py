@@ -66,6 +66,7 @@ class ReplaySampler:
             sampled.blank(capture, replay.name, machine.facts, "replay"),
             release=code.release,
             shape=code.shape,
+            mitigations=code.mitigations,
             runs=sum(path.runs for path in paths),
             clock_ghz=command.clock_ghz,
             path=code.path if only_path else [],

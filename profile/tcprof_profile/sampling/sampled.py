@@ -28,6 +28,7 @@ from tcprof_bpf.runner.requests import RunnerRequest
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.flows import Offer
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import LOADED, Recording
 from tcprof_core.errors import CannotMeasure, TcprofError
@@ -83,7 +84,13 @@ def blank(
 ) -> Profile:
     events = list(capture.events)
     return Profile(
-        kernel=label, release=facts.release, method=method, machine=facts, events=events, stacks=[]
+        kernel=label,
+        release=facts.release,
+        method=method,
+        machine=facts,
+        mitigations=Mitigations.of(facts),
+        events=events,
+        stacks=[],
     )
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import datetime
 import functools
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from tcprof_bpf.entries import Entries
 from tcprof_bpf.objects.debug_data import origins, places
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner.replies import MapAddressReply, of_kind
@@ -102,11 +104,23 @@ def assemble(machine: GuestMachine, guest: Guest, symbols: KernelSymbols, survey
         programs=programs,
         slots=[slot for slot in workload.slots if slot.program in used],
         notes=[*workload.notes, *surveyed.notes, *_allocator_notes(functions)],
+        state=_state_digests(workload),
         provenance={**guest.provenance(), "date": datetime.date.today().isoformat()},
     )
     for run in runs:
         run.path += [program.name for _, program in traced.landings(result, run)]
     return result
+
+
+def _state_digests(workload: Workload) -> dict[str, str]:
+    """Digest each part of the state that the user gave, under the option that gave it."""
+    state = workload.state
+    parts = {f"--map {name}": Entries.of(entries).packed for name, entries in state.entries.items()}
+    parts |= {f"--max-entries {name}": str(size).encode() for name, size in state.sizes.items()}
+    # Another build may have the same globals at other offsets.
+    parts["--global"] = b",".join(sorted(variable.value for variable in state.globals))
+    parts["--context"], parts["--prepare"] = state.context or b"", state.prepare.encode()
+    return {name: hashlib.sha256(content).hexdigest()[:8] for name, content in parts.items() if content}
 
 
 def _covered(code_places: Sequence[CodePlace], lines: Sequence[SourceLine]) -> list[SourceLine]:

@@ -5,17 +5,21 @@ from msgspec.structs import replace
 
 from tcprof import api
 from tcprof_analyze.traces import guests as compared
+from tcprof_bpf import build
+from tcprof_core import saved
 from tcprof_core.documents.facts import CpuIdentity, KernelFacts
 from tcprof_core.documents.machine import SavedMachine
 from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.trace import Trace
+from tcprof_core.errors import BadInput
 from tcprof_kernels.guest import qemu, settings
 from tcprof_kernels.machine import Needs
 from tcprof_kernels.spec import open_kernel
 from tcprof_profile.trace import guests, likeness
 from tcprof_profile.trace.likeness import Likeness
-from testkit.paths import FORMATS
+from testkit.paths import FORMATS, PROGRAMS
 
+MACHINE = FORMATS / "tcprof-machine-1.json"
 AMD, INTEL = "AuthenticAMD", "GenuineIntel"
 ZEN_4, ZEN_5 = Mitigations("plain", "safe-ret"), Mitigations("plain", "plain")
 ITS = Mitigations("its", "its")
@@ -148,3 +152,25 @@ def test_a_real_kernel_boots_with_them_or_the_shortfall_is_named(kernel, model, 
     assert not list(
         like.shortfalls(replace(facts, cmdline=facts.cmdline.replace("rdinit", "nospectre_v2 rdinit")))
     )
+
+
+@pytest.mark.guest
+def test_a_trace_is_like_the_machine_of_its_setup_file_and_the_next_like_that_trace(ask, tmp_path):
+    built, first = build.compile_bpf(PROGRAMS / "copy.bpf.c"), tmp_path / "first.json"
+    (tmp_path / "setup.toml").write_text(f'object = "{built}"\nmachine = "{MACHINE}"\n')
+    _, shown, _ = ask("trace", "debian:trixie", "--setup", tmp_path / "setup.toml", "-o", first)
+    assert "Mitigations: Safe RET." in shown
+    _, shown, warned = ask(
+        "trace", first, "debian:trixie", "--object", built, "--context", "mark=1", "--json"
+    )
+    a, b = shown["results"]
+    assert a["instructions"] == b["instructions"] and a["qemu"] == b["qemu"] != ""
+    assert b["mitigations"] == {"indirect_calls": "plain", "returns": "safe-ret", "blinding": False}
+    assert "were given different state, by --context" in warned
+    assert "Mitigations: Safe RET." in ask("flame", first, "-o", tmp_path / "flame.svg")[1]
+
+
+def test_a_machines_file_is_shown_and_no_other_file_is_taken_for_one(ask):
+    assert ask("show", MACHINE)[1].endswith("with Safe RET.")
+    with pytest.raises(BadInput, match="is a tcprof-trace file, not a tcprof-machine file"):
+        saved.load(FORMATS / "tcprof-trace-1.json", SavedMachine)

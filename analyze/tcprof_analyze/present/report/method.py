@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tcprof_analyze.present.blocks import Block, Code, Table, Text
 from tcprof_analyze.present.report.folder import Results
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.egress import EgressResult
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.facts import KernelFacts, cpu_name
@@ -58,6 +59,10 @@ def blocks(results: Results) -> Iterator[Block]:
     kernels = [[code.name, summary.origin(code), " ".join(_build(code))] for code in results.all(Recording)]
     if kernels:
         yield Table(["kernel", "release", "build and mitigations"], [], kernels)
+    in_force = [(timed.kernel, timed.mitigations) for timed in series]
+    in_force += [(side.kernel, side.mitigations) for tried in experiments for side in (tried.a, tried.b)]
+    in_force += [(saved.kernel, saved.mitigations) for saved in results.all(Profile)]
+    yield from map(Text, mitigations.sentences(in_force))
     machines = [timed.machine for timed in series] + [experiment.machine for experiment in experiments]
     machines += [saved.machine for saved in results.all(Profile) if saved.machine]
     machines += [case.machine for saved in results.all(RulesetsResult) for case in saved.cases]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.measurement import REPLAY, Measurement, Round, Series, store_bypass_disabled
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.relink import building
@@ -38,6 +39,7 @@ class ChainReplay(Replay[Memory]):
             release=self.recording.kernel.release,
             shape=self.shape,
             method=REPLAY,
+            replayed_mitigations=Mitigations.of(self.recording.kernel),
             machine=machine,
             rounds=[],
             ssbd=store_bypass_disabled(machine),
