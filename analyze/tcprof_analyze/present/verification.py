@@ -6,7 +6,17 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from tcprof_analyze.present.blocks import Block, Gap, Presentation, Span, Table, Text, Tone, Words
+from tcprof_analyze.present.blocks import (
+    Block,
+    Gap,
+    Preformatted,
+    Presentation,
+    Span,
+    Table,
+    Text,
+    Tone,
+    Words,
+)
 from tcprof_core.documents.verification import Behaviour, Observation, Verification
 
 _MEANINGS = {str(behaviour): behaviour.meaning for behaviour in Behaviour}
@@ -41,12 +51,15 @@ def led_by_faults(shown: Presentation, results: Sequence[Verification]) -> Prese
 def in_brief(result: Verification) -> str:
     """Sum up the checks, as in "passes 8 of 10 checks by replay; not tried: shared-count, no-crash"."""
     if result.broken:
-        return f"BROKEN, fails {', '.join(check.name for check in result.faults)}"
+        seed = f", with seed {result.search.seed}" if result.search else ""
+        return f"BROKEN, fails {', '.join(check.name for check in result.faults)}{seed}"
     if not result.tried:
         return f"not verified: {result.checks[0].found}"
     passed = [check for check in result.checks if check.ok and not check.known]
     # The chain's recorded return values are the kernel's own, but are not what is meant by checks in it.
-    others = [check for check in passed if check.name != Behaviour.CHAIN] or passed
+    others = [
+        check for check in passed if check.name not in (Behaviour.CHAIN, Behaviour.MITIGATIONS)
+    ] or passed
     ways = dict.fromkeys(way for check in others for way in check.how.split(" and "))
     count = "all" if len(passed) == len(result.checks) else f"{len(passed)} of"
     parts = [f"passes {count} {len(result.checks)} checks {' and '.join(ways)}"]
@@ -55,6 +68,9 @@ def in_brief(result: Verification) -> str:
         ("not tried", [check.name for check in result.checks if check.ok is None]),
     ):
         parts += [f"{title}: {', '.join(names)}"] if names else []
+    if search := result.search:
+        parts.insert(1, f"{search.cases} generated cases, seed {search.seed}")
+        parts.append(f"left out: {', '.join(search.left_out) or 'nothing'}")
     return "; ".join(parts)
 
 
@@ -66,6 +82,9 @@ def _word(check: Observation) -> Span:
 
 def _blocks(result: Verification) -> Iterator[Block]:
     yield from faults([result])
+    for check in result.checks:
+        if check.case:
+            yield from _case(check.case)
     rows: list[list[Words]] = [
         [check.name, _MEANINGS.get(check.name, ""), _word(check), _short(check.how)]
         for check in result.checks
@@ -81,7 +100,17 @@ def _blocks(result: Verification) -> Iterator[Block]:
     for reason, names in untried.items():
         which = ", ".join(names) if len(names) < len(result.checks) else "any check"
         yield Text(f"Could not try {which}: {reason}.")
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for name, reason in result.search.left_out.items() if result.search else ():
+        left_out[reason].append(name)
+    yield from (Text(f"Left out {', '.join(names)}: {reason}.") for reason, names in left_out.items())
     yield Text(f"{result.kernel}: {in_brief(result)}.", Tone.STRONG)
+
+
+def _case(case: str) -> Iterator[Block]:
+    yield Text("The smallest case that was found, which --selftest FILE writes as a C program:")
+    yield Preformatted(lambda width: [f"  {line}" for line in case.splitlines()])
+    yield Gap()
 
 
 def _short(how: str) -> str:

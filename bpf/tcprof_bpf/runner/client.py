@@ -147,12 +147,15 @@ def execute(machine: Machine, script: Iterable[RunnerRequest], *, timeout: float
     return decode(machine.run([f"./{NAME}"], stdin=requests.encode(script), timeout=timeout))
 
 
+def verifier_reason(log: str) -> str:
+    """Return the last line of a verifier's log before its statistics, or "" if there is none."""
+    lines = filter(None, log.splitlines())
+    return ["", *itertools.takewhile(lambda line: not line.startswith(_VERIFIER_STATISTICS), lines)][-1]
+
+
 def rejection_reason(reply: Refusal) -> str:
     """Say in one line why a load failed: the verifier's last word, or else libbpf's first."""
-    log = filter(None, reply.verifier.splitlines())
-    lines = list(itertools.takewhile(lambda line: not line.startswith(_VERIFIER_STATISTICS), log))
-    reasons = lines[-1:] or reply.libbpf.splitlines() or [os.strerror(reply.errno)]
-    reason = reasons[0]
+    reason = verifier_reason(reply.verifier) or reply.libbpf.partition("\n")[0] or os.strerror(reply.errno)
     if _POISONED_RELOCATION in reason:
         return f"{reason} (it uses a type or a field that neither this kernel nor a loaded module has)"
     if reply.missing_kfuncs:

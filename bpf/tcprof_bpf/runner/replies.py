@@ -61,6 +61,20 @@ class LostEntriesReply(Reply, tag="lost_entries"):
     lost: int
 
 
+class CaseReply(Reply, tag="case"):
+    pass
+
+
+class CaseRefusedReply(Reply, tag="case_refused"):
+    errno: int
+    verifier: str
+
+
+class CaseRunReply(Reply, tag="case_run"):
+    retval: int
+    journal: Hex
+
+
 class JumpReply(Reply, tag="jump"):
     offset: int
 

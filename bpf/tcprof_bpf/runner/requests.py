@@ -111,15 +111,54 @@ class EmptySlot(RunnerRequest, tag="empty"):
     index: int
 
 
+# Generated cases: cases.c.
+
+
+class ExpediteRcu(RunnerRequest, tag="expedite"):
+    pass
+
+
+class StartCase(RunnerRequest, tag="case"):
+    name: str
+
+
+class MakeCaseArray(RunnerRequest, tag="case_array"):
+    array: int
+    max_entries: int
+
+
+class MakeCaseArena(RunnerRequest, tag="case_arena"):
+    arena: int
+
+
+class LoadCaseProgram(RunnerRequest, tag="case_load"):
+    program: int
+    code: bytes
+    functions: Sequence[int]
+
+
+class SetCaseSlot(RunnerRequest, tag="case_slot"):
+    array: int
+    key: int
+    program: int | None = None
+
+
+class AttachCaseHook(RunnerRequest, tag="case_hook"):
+    program: int
+    function: int
+    hook: str
+    code: bytes
+
+
+class RunCaseProgram(RunnerRequest, tag="case_run"):
+    program: int
+
+
 # Reading: commands.c, inspect.c, dump.c, symbols.c, sources.c and loaded.c.
 
 
 class Echo(RunnerRequest, tag="mark"):
     text: str
-
-
-class NameProcess(RunnerRequest, tag="name"):
-    name: str
 
 
 class AskSectionType(RunnerRequest, tag="section_type"):

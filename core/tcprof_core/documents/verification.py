@@ -8,6 +8,8 @@ import msgspec
 from tcprof_core.errors import TcprofError
 
 IN_KERNEL, BY_REPLAY = "in the kernel", "by replay"
+#: The most tail calls that one run may make.
+LIMIT = 33
 
 
 class Behaviour(StrEnum):
@@ -23,6 +25,7 @@ class Behaviour(StrEnum):
     STACK = "stack"
     CONTEXT = "context"
     NO_CRASH = "no-crash"
+    MITIGATIONS = "mitigations"
 
     @property
     def meaning(self) -> str:
@@ -40,7 +43,17 @@ _MEANINGS = {
     Behaviour.STACK: "the stack survives",
     Behaviour.CONTEXT: "the next program gets the context",
     Behaviour.NO_CRASH: "the kernel survives all of that",
+    Behaviour.MITIGATIONS: "code has the thunks that are claimed",
 }
+
+
+class CaseCoverage(msgspec.Struct, frozen=True, kw_only=True):
+    """What the search with generated cases covered."""
+
+    cases: int
+    seed: int
+    #: The reason for each thing that no case had, such as "arenas".
+    left_out: dict[str, str] = {}
 
 
 class Observation(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,6 +69,11 @@ class Observation(msgspec.Struct, frozen=True, kw_only=True):
     found: str = ""
     #: It went wrong as it does in the released kernels of that age, so it counts as `ok`.
     known: bool = False
+    #: The smallest generated case that fails it, in words and as a C program.
+    case: str = ""
+    selftest: str = ""
+    #: For `no-crash`, the cases that the kernel was given.
+    search: CaseCoverage | None = None
 
 
 def decisive(observations: Iterable[Observation]) -> Observation:
@@ -70,6 +88,8 @@ class Verification(msgspec.Struct, kw_only=True):
     broken: bool
     checks: list[Observation]
     warnings: list[str] = []
+    #: None if no generated case ran.
+    search: CaseCoverage | None = None
 
     @property
     def tried(self) -> bool:

@@ -1,176 +1,208 @@
-"""The checks that are made in a running kernel, with the programs of verify.bpf.c."""
+"""The search for faults in a running kernel, with generated cases."""
 
 import functools
+import hashlib
 import itertools
-import os
-import re
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tcprof_bpf import build
+import msgspec
+
+from tcprof_bpf.cases import describing, generating, selftest, shrinking
+from tcprof_bpf.cases.case import Case, Feature
 from tcprof_bpf.runner import client as runner
-from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import OnceReply, RejectedReply, of_kind
-from tcprof_bpf.runner.requests import RunnerRequest
-from tcprof_bpf.workload import DEFAULT_PACKET
-from tcprof_core.documents.verification import IN_KERNEL, Behaviour, Observation, decisive
-from tcprof_core.errors import KernelPanic
-from tcprof_jit.verify.replayed import loop_fault
-from tcprof_kernels.machine import Machine
+from tcprof_core import __version__, files, progress
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.verification import IN_KERNEL, Behaviour, CaseCoverage, Observation
+from tcprof_core.errors import BadInput
+from tcprof_jit.record.trying import CaseResult, CaseRunner, is_before
+from tcprof_kernels.machine import Kernel, Machine
 
-_TIMEOUT_S = 120
-_HANDLE, _PACKET = "verify", "verify.packet"
-_WHOLE, _PLAIN = "verify.o", "verify-plain.o"
+DEFAULT_SEED = 1
 
-_WITH_SOME_REGISTERS = [f"with_{used}{site}" for used in ("r7", "r7_r8", "r9") for site in ("", "_indirect")]
-_WITH_SUBPROGRAMS = ("subprog", "subprog_indirect", "nested", "odd", "twice", "large_subprog")
-_IN_ORDER = ("direct", "framed", "framed_indirect", "helper", "wide", "large_indirect", "again")
-# As in verify.bpf.c: the slot that each program calls.
-_SLOTS = {name: slot for slot, name in enumerate((*_IN_ORDER, *_WITH_SOME_REGISTERS, *_WITH_SUBPROGRAMS))}
-_SLOTS["indirect"] = 300
-_MOST_PROGRAMS = 41
-_COUNT = 0xFF
-_LOST = {
-    Behaviour.REGISTERS: (1 << 8, "changes a caller's r6 to r9"),
-    Behaviour.STACK: (1 << 9, "changes a caller's stack"),
-    Behaviour.CONTEXT: (1 << 10, "passes on something other than the context"),
+#: A real machine is checked anew by each command, so it gets few.
+_REAL_MACHINE_CASES = 6
+_BATCH = 20
+_SHRINKING_S = 90
+_MOST_TRAITS = 8
+#: All that a real machine is given. A JIT that gets the rest wrong may well panic.
+_HARMLESS = (Feature.SUBPROGRAMS,)
+#: What may crash or hang released kernels before a fix.
+_HARMS_BEFORE = {
+    # f263a81451c1 ("bpf: Track subprog poke descriptors correctly and fix use-after-free").
+    Feature.UNLOADING: (5, 14),
+    # a657182a5c51 ("bpf: Don't use tnum_range on array range checking for poke descriptors").
+    Feature.CONSTANTS_BEYOND: (6, 0),
+    # 2b5dcb31a19a ("bpf, x64: Fix tailcall infinite loop").
+    Feature.SUBPROGRAM_TRAMPOLINES: (6, 7),
 }
 
 
-class _Scenario(NamedTuple):
-    check: Behaviour
-    #: The programs in the order of their calls. If the last is named before too, they loop.
-    route: str
-    #: Released kernels before this one fail it.
-    fixed_in: tuple[int, int] | None = None
-
-    @property
-    def programs(self) -> list[str]:
-        return self.route.split()
-
-    @property
-    def arrows(self) -> str:
-        return " > ".join(self.programs)
+class Effort(NamedTuple):
+    seed: int = DEFAULT_SEED
+    #: How long to search for, if that is longer than the default cases take.
+    budget_s: float | None = None
+    #: Whether to ignore a cached result.
+    refresh: bool = False
 
 
-_SCENARIOS = (
-    *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("direct", "indirect", "framed", "framed_indirect")),
-    *(_Scenario(Behaviour.EMPTY_SLOT, name) for name in ("subprog", "subprog_indirect")),
-    _Scenario(Behaviour.CHAIN, "direct indirect framed framed_indirect helper leaf"),
-    _Scenario(Behaviour.CHAIN, "subprog_indirect subprog direct indirect framed framed_indirect helper leaf"),
-    # Only a subprogram's caller sees the registers. Each run has one program, as two swaps would cancel.
-    *(_Scenario(Behaviour.CHAIN, f"subprog {name} leaf") for name in _WITH_SOME_REGISTERS),
-    # Each kind of site loops alone too: in a mix, another's test of the limit may hide that it has none.
-    *(
-        _Scenario(Behaviour.LIMIT, f"{name} {name}")
-        for name in ("direct", "indirect", "framed", "framed_indirect", "large_indirect", "helper", "again")
-    ),
-    _Scenario(Behaviour.LIMIT, "framed framed_indirect helper direct indirect framed"),
-    *(_Scenario(Behaviour.SUBPROGRAM_LIMIT, f"{name} {name}") for name in ("subprog", "subprog_indirect")),
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog direct direct"),
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "subprog_indirect indirect indirect"),
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "direct subprog framed framed_indirect subprog_indirect direct"),
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "nested nested"),
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "large_subprog direct direct"),
-    # ff672c67ee76 ("bpf, x86: Fix tail call count offset calculation on bpf2bpf call").
-    _Scenario(Behaviour.SUBPROGRAM_LIMIT, "odd odd", (5, 19)),
-    # 116e04ba1459 ("bpf, x64: Fix tailcall hierarchy").
-    _Scenario(Behaviour.SHARED_COUNT, "twice twice", (6, 12)),
-    _Scenario(Behaviour.SHARED_COUNT, "twice direct indirect direct", (6, 12)),
-    _Scenario(Behaviour.BOUNDS, "wide leaf"),
-    _Scenario(Behaviour.BOUNDS, "beyond"),
-    # A slot that is emptied again.
-    _Scenario(Behaviour.EMPTY_SLOT, "direct"),
-)
+DEFAULT_EFFORT = Effort()
 
 
 @functools.cache
-def files() -> dict[str, Path | bytes]:
-    """Return the files that `in_kernel` needs in the machine's work folder, beside the runner."""
-    source = build.PROGRAMS / "verify.bpf.c"
-    whole, plain = build.compile_bpf(source, ["-DSUBPROGRAMS"]), build.compile_bpf(source)
-    return {_WHOLE: whole, _PLAIN: plain, _PACKET: DEFAULT_PACKET}
-
-
 def identity() -> bytes:
-    """Return a cache key that changes with the checks' programs or scenarios."""
-    return repr((files(), _SCENARIOS)).encode()
+    """Return a cache key that changes with the cases, and with how they are run and judged."""
+    here = Path(__file__)
+    sources = [*sorted(Path(generating.__file__).parent.glob("*.py")), here, here.with_name("trying.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
-def crash(panic: KernelPanic, doing: str) -> Observation:
-    reason = f"the kernel panicked as it ran {doing}: {panic.cause}"
-    return Observation(name=Behaviour.NO_CRASH, ok=False, how=IN_KERNEL, found=reason)
+def in_kernel(
+    kernel: Kernel, facts: KernelFacts, machine: Machine | None, effort: Effort = DEFAULT_EFFORT
+) -> list[Observation]:
+    """Give each check's result in a kernel. A broken one may leave `machine` dead. A guest's are cached."""
+    path = None if effort.budget_s else _cache_path(kernel, effort.seed)
+    if path and not effort.refresh:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(path.read_bytes(), type=list[Observation])
+    with CaseRunner(kernel, facts, machine) as case_runner:
+        observations = _CaseSearch(case_runner, effort).observations()
+    if path:
+        # A full disk must not cost the result.
+        with suppress(BadInput):
+            files.write_atomic(path, msgspec.json.encode(observations), overwrite=True)
+    return observations
 
 
-def in_kernel(machine: Machine) -> list[Observation]:
-    """Run every check in the kernel. If it crashes, return only that: the machine is then of no use."""
-    release = machine.facts.release
-    plain = [scenario for scenario in _SCENARIOS if set(scenario.programs).isdisjoint(_WITH_SUBPROGRAMS)]
-    reason = "the programs could not count their calls without their context"
-    for file, scenarios in (_WHOLE, _SCENARIOS), (_PLAIN, plain):
-        try:
-            replies = runner.execute(machine, _script(file, scenarios), timeout=_TIMEOUT_S)
-        except KernelPanic as panic:
-            # The kernel prints the name of the process, which `_script` changes before each run.
-            routes = {f"{_HANDLE}-{n}": f"the route {route.arrows}" for n, route in enumerate(scenarios)}
-            return [crash(panic, routes.get(panic.process, "the checks"))]
-        if refusals := of_kind(replies, RejectedReply):
-            reason = f"the kernel refused the programs: {runner.rejection_reason(refusals[0])}"
-            continue
-        runs = zip(scenarios, of_kind(replies, OnceReply), strict=True)
-        seen = [observation for scenario, run in runs for observation in _judged(scenario, run, release)]
-        break
-    else:
-        seen = []
-    by_check = {name: [result for result in seen if result.name == name] for name in Behaviour}
-    return [decisive(by_check[name] or [Observation(name=name, ok=None, found=reason)]) for name in Behaviour]
+def _cache_path(kernel: Kernel, seed: int) -> Path | None:
+    if (booted := kernel.identity()) is None:
+        return None
+    digest = hashlib.sha256(f"{booted} {__version__} {runner.binary().name} {seed}".encode() + identity())
+    image = kernel.provenance()["image_sha256"]
+    return files.cache_root() / "recordings" / f"{image[:16]}-{digest.hexdigest()[:24]}.checks"
 
 
-def _script(file: str, scenarios: Sequence[_Scenario]) -> Iterator[RunnerRequest]:
-    yield requests.LoadObject(_HANDLE, file)
-    held: dict[str, str] = {}
-    for number, scenario in enumerate(scenarios):
-        names = scenario.programs
-        yield requests.NameProcess(f"{_HANDLE}-{number}")
-        for caller, callee in itertools.pairwise(names):
-            if held.get(caller) != callee:
-                held[caller] = callee
-                yield requests.FillSlot(_HANDLE, "slots", _SLOTS[caller], callee)
-        if names[-1] not in names[:-1] and held.pop(names[-1], ""):
-            yield requests.EmptySlot(_HANDLE, "slots", _SLOTS[names[-1]])
-        yield requests.RunOnce(_HANDLE, names[0], _PACKET)
+class _CaseSearch:
+    def __init__(self, case_runner: CaseRunner, effort: Effort) -> None:
+        self.runner, self.effort = case_runner, effort
+        self.label = case_runner.kernel.label
+        self.left_out: dict[str, str] = {}
+        self.refusals: Counter[str] = Counter()
+        self.count = 0
+        self.tried: set[Behaviour] = set()
+        self.known: dict[Behaviour, Observation] = {}
+
+    def observations(self) -> list[Observation]:
+        with progress.task(f"searching {self.label} for faults"):
+            failure = next((result for result in self._results() if self._counted(result).fails), None)
+        self.left_out |= {f"{count} refused cases": reason for reason, count in self.refusals.items()}
+        if failure:
+            faults = self._faults(failure)
+            why_not = "the search stopped at its first fault"
+            self.tried = set()
+        else:
+            faults = self.known
+            why_not = next(iter(self.refusals), "") if not self.count else ""
+            why_not = f"the kernel refused the programs: {why_not}" if why_not else "no case bore on it"
+        results = {
+            name: Observation(name=name, ok=True, how=IN_KERNEL)
+            if name in self.tried
+            else Observation(name=name, ok=None, found=why_not)
+            for name in Behaviour
+        } | faults
+        if self.count:
+            coverage = CaseCoverage(cases=self.count, seed=self.effort.seed, left_out=self.left_out)
+            results[Behaviour.NO_CRASH] = msgspec.structs.replace(
+                results[Behaviour.NO_CRASH], search=coverage
+            )
+        return list(results.values())
+
+    def _results(self) -> Iterator[CaseResult]:
+        """Yield the results of a probe of each feature, and then of generated cases."""
+        deadline = time.monotonic() + (self.effort.budget_s or 0)
+        features = self._allowed_features()
+        probes = self.runner.results([generating.probe(feature) for feature in (None, *features)])
+        yield probes[0]
+        if probes[0].refusal:
+            return
+        for feature, result in zip(list(features), probes[1:], strict=True):
+            if result.refusal:
+                self.left_out[feature] = "the kernel refuses them"
+                features.remove(feature)
+            elif result.fails:
+                yield result
+        cases = generating.cases(self.effort.seed, features)
+        left = generating.FULL_DEAL if self.runner.kernel.is_guest else _REAL_MACHINE_CASES
+        self.count = 0
+        while left > 0 or time.monotonic() < deadline:
+            yield from self.runner.results(list(itertools.islice(cases, min(left, _BATCH) or _BATCH)))
+            left = max(0, left - _BATCH)
+
+    def _allowed_features(self) -> list[Feature]:
+        for feature in Feature:
+            if not self.runner.kernel.is_guest and feature not in _HARMLESS:
+                self.left_out[feature] = "they are only for guests"
+            elif is_before(self.runner.facts, _HARMS_BEFORE.get(feature)):
+                self.left_out[feature] = "they can crash released kernels of this age"
+        return [feature for feature in Feature if feature not in self.left_out]
+
+    def _counted(self, result: CaseResult) -> CaseResult:
+        if result.refusal:
+            self.refusals[result.refusal] += 1
+            return result
+        self.count += 1
+        self.tried |= result.tried
+        if result.known and (fault := result.fault) and fault.fixed_in:
+            finding = "{}, as in released kernels before {}.{}".format(fault.what, *fault.fixed_in)
+            known = Observation(name=fault.check, ok=True, how=IN_KERNEL, found=finding, known=True)
+            self.known.setdefault(fault.check, known)
+        return result
+
+    def _faults(self, failure: CaseResult) -> dict[Behaviour, Observation]:
+        """Report the smallest case's fault, and any crash of a larger one."""
+        failures = [failure]
+        deadline = time.monotonic() + _SHRINKING_S
+
+        def first_failing(cases: Sequence[Case]) -> int | None:
+            for start in range(0, len(cases), _BATCH):
+                if time.monotonic() > deadline:
+                    break
+                for result in self.runner.results(cases[start : start + _BATCH]):
+                    if result.fails and result.case:
+                        failures.append(result)
+                        return cases.index(result.case)
+            return None
+
+        if failure.case:
+            with progress.task(f"shrinking the case that {self.label} fails"):
+                shrinking.shrink(failure.case, first_failing)
+        smallest = _failed(failures[-1])
+        faults = {Behaviour(smallest.name): smallest}
+        for fault in (larger.fault for larger in reversed(failures)):
+            if fault and fault.check is Behaviour.NO_CRASH:
+                crash = Observation(name=fault.check, ok=False, how=IN_KERNEL, found=f"in a larger case, {fault.what}")
+                faults.setdefault(fault.check, crash)
+        return faults
 
 
-def _judged(scenario: _Scenario, run: OnceReply, release: str) -> Iterator[Observation]:
-    if run.errno:
-        finding = f"the kernel cannot test-run a program: {os.strerror(run.errno)}"
-        yield from (Observation(name=name, ok=None, found=finding) for name in Behaviour)
-        return
-    names, calls = scenario.programs, (run.retval & _COUNT) - 1
-    if run.retval >> 11:
-        fault = f"returns {run.retval:#x}, which none of its programs does"
-    elif names[-1] in names[:-1]:
-        fault = loop_fault(calls, _MOST_PROGRAMS - 1)
-    else:
-        fault = "" if calls == len(names) - 1 else f"makes {calls} calls, not {len(names) - 1}"
-    faults = {
-        name: what if run.retval >> 11 == 0 and run.retval & flag else ""
-        for name, (flag, what) in _LOST.items()
-    }
-    # Without its context, a program cannot count.
-    if not faults[Behaviour.CONTEXT]:
-        faults[scenario.check] = fault
-    yield Observation(name=Behaviour.NO_CRASH, ok=True, how=IN_KERNEL)
-    for name, what in faults.items():
-        finding = what and f"the route {scenario.arrows} {what}"
-        known = bool(what and name is scenario.check and _is_before(release, scenario.fixed_in))
-        if known and scenario.fixed_in:
-            finding += ", as in released kernels before {}.{}".format(*scenario.fixed_in)
-        yield Observation(name=name, ok=known or not what, how=IN_KERNEL, found=finding, known=known)
-
-
-def _is_before(release: str, fixed_in: tuple[int, int] | None) -> bool:
-    """Return whether a release predates a fix. Nothing else tells it from a patch that undoes the fix."""
-    version = re.match(r"(\d+)\.(\d+)", release)
-    return bool(version and fixed_in and (int(version[1]), int(version[2])) < fixed_in)
+def _failed(result: CaseResult) -> Observation:
+    assert result.fault
+    name, finding, case = result.fault.check, result.fault.what, result.case
+    if case is None:
+        return Observation(
+            name=name, ok=False, how=IN_KERNEL, found=f"{finding}, though in no one case alone"
+        )
+    if traits := describing.traits(case)[:_MOST_TRAITS]:
+        finding += f", given {' and '.join(filter(None, (', '.join(traits[:-1]), traits[-1])))}"
+    return Observation(
+        name=name,
+        ok=False,
+        how=IN_KERNEL,
+        found=finding,
+        case="\n".join(describing.lines(case)),
+        selftest=selftest.source(case, f"{name}: {finding}."),
+    )

@@ -12,28 +12,35 @@ from tcprof_core import __version__, files, progress, saved
 from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.record import behaviour, verified
+from tcprof_jit.record.behaviour import DEFAULT_EFFORT, Effort
 from tcprof_kernels.machine import Kernel, Machine
 
 
 class Recorder:
     """Records the same workloads on any kernel, or takes a guest's recording from the cache."""
 
-    def __init__(self, workloads: Sequence[Workload] | None = None, *, refresh: bool = False) -> None:
+    def __init__(
+        self,
+        workloads: Sequence[Workload] | None = None,
+        *,
+        refresh: bool = False,
+        effort: Effort = DEFAULT_EFFORT,
+    ) -> None:
         """Compile the workloads, which are by default every shape of the reference chain."""
         self.workloads = workloads or [chain.workload(shape) for shape in BUILT_IN]
-        self.needs = verified.needs(self.workloads)
-        self.refresh = refresh
+        self.needs = runner.needs(self.workloads)
+        self.effort = effort._replace(refresh=refresh)
 
     def record(self, kernel: Kernel, running: Machine | None = None) -> Recording:
         """Start the kernel, unless it is `running` already with `needs`, or its recording is cached."""
-        path = _cache_path(kernel, self.workloads)
-        if path and not self.refresh:
+        path = None if self.effort.budget_s else _cache_path(kernel, self.workloads, self.effort.seed)
+        if path and not self.effort.refresh:
             # A file that is missing or damaged is made again.
             with suppress(BadInput):
                 return _from_cache(path, kernel)
         started = nullcontext(running) if running else kernel.start(self.needs)
         with started as machine, progress.task(f"recording {kernel.label}"):
-            recording = verified.record(kernel, machine, kernel.label, self.workloads)
+            recording = verified.record(kernel, machine, kernel.label, self.workloads, self.effort)
         if path:
             # A full disk must not cost the result.
             with suppress(BadInput):
@@ -56,11 +63,11 @@ def _from_cache(path: Path, kernel: Kernel) -> Recording:
     return recording
 
 
-def _cache_path(kernel: Kernel, workloads: Sequence[Workload]) -> Path | None:
+def _cache_path(kernel: Kernel, workloads: Sequence[Workload], seed: int) -> Path | None:
     identity = kernel.identity()
     if identity is None:
         return None
-    digest = hashlib.sha256(f"{identity} {__version__} {runner.binary().name}".encode())
+    digest = hashlib.sha256(f"{identity} {__version__} {runner.binary().name} {seed}".encode())
     digest.update(behaviour.identity())
     for workload in workloads:
         digest.update(workload.digest())

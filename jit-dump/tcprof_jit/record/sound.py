@@ -1,11 +1,14 @@
-"""Starting a kernel for a measurement, which it gets only if its tail calls work."""
+"""Checking a kernel's tail calls, and starting it for a measurement only if they work."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from tcprof_bpf.runner import client as runner
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import CannotMeasure
+from tcprof_jit.record import behaviour
+from tcprof_jit.record.behaviour import DEFAULT_EFFORT, Effort
 from tcprof_jit.record.cache import Recorder
 from tcprof_jit.verify import verdict
 from tcprof_kernels.machine import Kernel, Machine, Needs, World
@@ -15,22 +18,46 @@ from tcprof_kernels.machine import Kernel, Machine, Needs, World
 def start(kernel: Kernel, needs: Needs) -> Iterator[tuple[Machine, Verification]]:
     """Start a kernel and make the checks of `verify` in the same boot. Raise BrokenKernel if one fails.
 
-    A kernel that cannot be checked, as when its JIT is off or there is no compiler, may still be measured.
+    A kernel that cannot be checked may still be measured.
     """
     kernel.admit(needs.world)
-    recorder, reason = None, ""
-    try:
-        recorder = Recorder()
-        needs = replace(needs, files={**recorder.needs.files, **needs.files})
-    except CannotMeasure as error:
-        reason = error.message
+    recorder = _recorder(DEFAULT_EFFORT)
+    files = {**(recorder.needs.files if recorder else runner.files()), **needs.files}
     # The checks are cached for the kernel as it boots, so the user's script must come after them.
-    with kernel.start(replace(needs, world=World())) as machine:
+    with kernel.start(replace(needs, files=files, world=World())) as machine:
         try:
-            verification = verdict.verify(recorder.record(kernel, machine)) if recorder else None
+            verification = _check(kernel, machine, recorder, DEFAULT_EFFORT)
         except CannotMeasure as error:
-            verification, reason = None, error.message
-        if verification and verification.broken:
+            verification = verdict.untried(kernel.label, error.message)
+        if verification.broken:
             raise BrokenKernel(verification)
         kernel.furnish(machine, needs.world)
-        yield machine, verification or verdict.untried(kernel.label, reason)
+        yield machine, verification
+
+
+def check(kernel: Kernel, effort: Effort) -> Verification:
+    """Make every check that can be made of a kernel. It is started only if its results are not cached."""
+    try:
+        return _check(kernel, None, _recorder(effort), effort)
+    except BrokenKernel as broken:
+        return broken.verification
+
+
+def _recorder(effort: Effort) -> Recorder | None:
+    """Return a recorder of the reference chain, or None if there is no compiler for that."""
+    try:
+        return Recorder(refresh=effort.refresh, effort=effort)
+    except CannotMeasure:
+        return None
+
+
+def _check(
+    kernel: Kernel, running: Machine | None, recorder: Recorder | None, effort: Effort
+) -> Verification:
+    if recorder:
+        return verdict.verify(recorder.record(kernel, running))
+    with nullcontext(running) if running else kernel.start(runner.needs([])) as machine:
+        facts = machine.facts
+        return verdict.summed_up(
+            kernel.label, behaviour.in_kernel(kernel, facts, machine, effort), facts.release
+        )

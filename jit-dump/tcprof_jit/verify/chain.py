@@ -12,12 +12,11 @@ from typing import NamedTuple
 from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register
 
 from tcprof_core.documents.recording import SHAPES, Recording
-from tcprof_core.documents.verification import Behaviour
+from tcprof_core.documents.verification import LIMIT, Behaviour
 from tcprof_jit.image.thunks import Thunks
 from tcprof_jit.x86.decode import ADDRESS_MASK
 from tcprof_jit.x86.interpreter import Processor64, Unmodelled
 
-LIMIT = 33
 #: As in chain.bpf.c.
 MAX_ENTRIES = 35
 #: A run is stopped here.

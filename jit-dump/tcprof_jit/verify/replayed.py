@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tcprof_core.documents.recording import SHAPES, Recording
-from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation, decisive
-from tcprof_jit.verify.chain import LIMIT, MAX_ENTRIES, MOST_CALLS, ChainLink, ChainRun, RecordedChain, Wiring
+from tcprof_core.documents.verification import BY_REPLAY, LIMIT, Behaviour, Observation, decisive
+from tcprof_jit.verify.chain import MAX_ENTRIES, MOST_CALLS, ChainLink, ChainRun, RecordedChain, Wiring
 from tcprof_jit.x86.interpreter import Unmodelled
 
 _NEEDS = {
@@ -20,10 +20,10 @@ _CUT_SHORT = "its runs were cut short by another fault"
 
 
 def by_replay(recording: Recording) -> list[Observation]:
-    """Make every check by running the recorded code, and return one result for each."""
+    """Make every check of behaviour by running the recorded code, and return one result for each."""
     trials = _Trials(recording)
     trials.run_all()
-    return [trials.result(behaviour) for behaviour in Behaviour]
+    return [trials.result(behaviour) for behaviour in Behaviour if behaviour is not Behaviour.MITIGATIONS]
 
 
 def _route(shapes: Sequence[str], back_to: int | None = None) -> Wiring:
@@ -33,10 +33,10 @@ def _route(shapes: Sequence[str], back_to: int | None = None) -> Wiring:
     return {(link.shape, link.number + 1): to for link, to in zip(links, targets, strict=False)}
 
 
-def loop_fault(calls: int, most: int) -> str:
-    """Say what is wrong with a loop that made `calls` calls, if anything. The check stops it at `most`."""
-    if calls >= most:
-        return f"was still going after {most} calls, where the limit is {LIMIT}"
+def _loop_fault(calls: int) -> str:
+    """Say what is wrong with a loop that made `calls` calls, if anything."""
+    if calls >= MOST_CALLS:
+        return f"was still going after {MOST_CALLS} calls, where the limit is {LIMIT}"
     return "" if calls == LIMIT else f"stops after {calls} calls, not {LIMIT}"
 
 
@@ -145,7 +145,7 @@ class _Trials:
         what = f"a loop of {' and '.join(shapes[back_to:])} calls"
         what += f" that is entered by a {shapes[0]} call" if back_to else ""
         if outcome := self._run(check, what, ChainLink(shapes[0], 0), _route(shapes, back_to)):
-            self._note(check, what, loop_fault(outcome.calls, MOST_CALLS))
+            self._note(check, what, _loop_fault(outcome.calls))
 
     def _keys(self) -> None:
         """Check the bounds of keys. The key of the indirect shape's link N is N + 1 + mark."""

@@ -9,13 +9,14 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import (
     BY_REPLAY,
     IN_KERNEL,
+    LIMIT,
     Behaviour,
     BrokenKernel,
     Observation,
     Verification,
     decisive,
 )
-from tcprof_jit.verify.chain import LIMIT
+from tcprof_jit.verify import mitigations
 from tcprof_jit.verify.replayed import by_replay
 
 #: The key of a recording's provenance for a source file that was newer than the image.
@@ -33,6 +34,7 @@ def verify(document: Recording | Trace, *, replay: bool = True) -> Verification:
     else:
         replayed = by_replay(document) if replay else []
         observations = [*document.verification, *_returned(document, replayed), *replayed]
+        observations.append(mitigations.check(document))
     return summed_up(document.name, observations, document.kernel.release, out_of_date([document]))
 
 
@@ -53,13 +55,18 @@ def summed_up(
     checks = []
     for name in dict.fromkeys((*Behaviour, *(check.name for check in observations))):
         own = [check for check in observations if check.name == name]
-        one = decisive(own or [Observation(name=name, ok=None, found="the kernel crashed first")])
+        one = decisive(
+            own or [Observation(name=name, ok=None, found="an earlier release did not make this check")]
+        )
         if one.ok and not one.known:
             ways = {way for check in own if check.ok for way in check.how.split(" and ")}
             one = replace(one, how=" and ".join(way for way in (IN_KERNEL, BY_REPLAY) if way in ways))
         checks.append(replace(one, name=str(name)))
     broken = any(check.ok is False for check in checks)
-    return Verification(kernel=kernel, release=release, broken=broken, checks=checks, warnings=list(warnings))
+    search = next((check.search for check in observations if check.search), None)
+    return Verification(
+        kernel=kernel, release=release, broken=broken, checks=checks, warnings=list(warnings), search=search
+    )
 
 
 def _returned(recording: Recording, replayed: Sequence[Observation]) -> Iterator[Observation]:

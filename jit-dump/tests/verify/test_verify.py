@@ -11,10 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from tcprof import api
-from tcprof.engine import resolve
 from tcprof_analyze.present import cover_letter
-from tcprof_bpf.runner import client as runner
-from tcprof_bpf.runner.replies import OnceReply
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import Recording
@@ -39,12 +36,6 @@ BROKEN = {
     "verified/short-unwind": ["limit", "no-crash"],
 }
 CORRECT = ["base", "a-inc-in-reg", "a-cmov", "b-countdown", "b-dword", "slow-lfence"]
-PANIC = """\
-[    3.1] BUG: kernel NULL pointer dereference, address: 0000000000000706
-[    3.1] CPU: 0 UID: 0 PID: 41 Comm: verify-1 Not tainted 6.12.122 #2
-[    3.1] RIP: 0010:bpf_prog_97a0268e1d8ab4ad_hop+0x75/0xd0
-[    3.1] Kernel panic - not syncing: Fatal exception in interrupt
-"""
 
 
 def recorded(name):
@@ -115,14 +106,6 @@ def test_replay_names_a_fault_and_owns_up_to_what_it_cannot_follow(old, new, sha
 def test_replay_follows_a_branch_that_tests_no_flag():
     found = outcomes(api.verify(edited("4885c974", "0f1f00e3", ["indirect"])))
     assert found["bounds"] and found["empty-slot"] and found["limit"]
-
-
-def test_each_kind_of_site_loops_alone_in_the_kernel():
-    """In a mix, another site's test of the limit would stop the loop for one that has none."""
-    routes = [each.programs for each in behaviour._SCENARIOS]
-    alone = {route[0] for route in routes if route == route[:1] * 2}
-    kinds = {"direct", "indirect", "framed", "framed_indirect", "subprog", "subprog_indirect"}
-    assert alone >= kinds and {name for route in routes for name in route} >= set(behaviour._SLOTS)
 
 
 def test_replay_has_an_answer_for_any_code():
@@ -215,7 +198,7 @@ def test_the_cover_letter_has_every_shape_and_condition_in_72_columns():
         output = "\n".join(letter.lines(200))
         assert max(len(line) for line in output.splitlines()) <= 72
         assert len(re.findall(r"^\W*(direct|indirect|framed|subprog) .*±.*±.*±.*\d+/\d+", output, re.M)) == 4
-        for words in f"{known['commit'][:12]}-dirty", known["config_sha256"][:12], "all 10 checks", "family":
+        for words in f"{known['commit'][:12]}-dirty", known["config_sha256"][:12], "all 11 checks", "family":
             assert words in " ".join(output.split())
         assert re.search(r"A: mitigations spectre_v2: Vuln.*B: mitigations spectre_v2: Mitig", output, re.S)
 
@@ -247,39 +230,15 @@ def test_the_config_fragment_has_what_a_guest_needs(command):
     assert status == 0 and wanted <= set(re.findall(r"^CONFIG_(\w+)=y$", output, re.M))
 
 
-def test_a_panic_is_a_broken_kernel_and_names_the_route(monkeypatch):
-    def panics(*arguments, **options):
-        raise diagnosis.explain("tree", "went away", PANIC, "")
+def test_a_panic_in_the_reference_chain_is_a_broken_kernel(monkeypatch):
+    def panics(*arguments):
+        raise diagnosis.explain("tree", "went away", "Kernel panic - not syncing: Fatal exception", "")
 
     machine = SimpleNamespace(facts=saved.load(BASE, Recording).kernel)
-    monkeypatch.setattr(runner, "execute", panics)
-    [found] = behaviour.in_kernel(machine)
-    assert (found.name, found.ok) == ("no-crash", False)
-    assert re.search("route indirect: BUG: kernel NULL .*706, in bpf_prog_.*_hop", found.found)
-
     monkeypatch.setattr(recorder, "record", panics)
-    monkeypatch.setattr(resolve, "recording", lambda *_: verified.record(None, machine, "tree", []))
-    assert [each.name for each in api.verify("tree").faults] == ["no-crash"]
-
-
-@pytest.mark.parametrize(
-    ("returned", "fault"),
-    [(33, "limit"), (41, "limit"), (34 | 1 << 8, "registers"), (34 | 1 << 9, "stack"), (1 << 10, "context")],
-)
-def test_what_a_loop_returns_in_the_kernel_names_its_fault(returned, fault):
-    loop = next(each for each in behaviour._SCENARIOS if each.check is Behaviour.LIMIT)
-    seen = behaviour._judged(loop, OnceReply("verify", returned), "5.4.0")
-    assert [each.name for each in seen if not each.ok] == [fault]
-
-
-@pytest.mark.guest
-def test_an_old_kernels_known_fault_passes_only_under_its_own_release():
-    with resolve.runnable("debian:bookworm").start(verified.needs([])) as machine:
-        old = {each.name: each for each in behaviour.in_kernel(machine)}
-        machine.facts = replace(machine.facts, release="6.12.0")
-        new = behaviour.in_kernel(machine)
-    assert all(each.ok for each in old.values()) and [n for n in old if old[n].known] == ["shared-count"]
-    assert [each.name for each in new if not each.ok] == ["shared-count"]
+    monkeypatch.setattr(behaviour, "in_kernel", lambda *_: [])
+    with pytest.raises(api.BrokenKernel, match="fails no-crash"):
+        verified.record(SimpleNamespace(is_guest=True), machine, "tree", [])
 
 
 def test_the_host_is_checked_in_its_kernel_unless_replay_finds_it_broken(root, monkeypatch):
@@ -287,4 +246,7 @@ def test_the_host_is_checked_in_its_kernel_unless_replay_finds_it_broken(root, m
     assert [(each.name, each.ok) for each in recording.verification] == [(each, True) for each in Behaviour]
     machine = SimpleNamespace(facts=recording.kernel)
     monkeypatch.setattr(recorder, "record", lambda *_: saved.load(recorded("patched/c-no-bounds"), Recording))
-    assert verified.record(SimpleNamespace(provenance=dict), machine, "host", []).verification == []
+    assert (
+        verified.record(SimpleNamespace(provenance=dict, is_guest=False), machine, "host", []).verification
+        == []
+    )

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The table of commands, and carrying out a line of a script. */
-#include <sys/prctl.h>
 #include "commands.h"
 #include "reply.h"
 #include "support.h"
@@ -21,12 +20,6 @@ COMMAND(mark, 1)
 	reply_begin("mark");
 	reply_text("text", words[0]);
 	reply_end();
-}
-
-/* name NAME. A kernel that crashes prints it, which tells how far the script had got. */
-COMMAND(name, 1)
-{
-	prctl(PR_SET_NAME, words[0]);
 }
 
 void execute(char *line)

@@ -1,0 +1,129 @@
+"""The search with generated cases, in real kernels."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from tcprof import api
+from tcprof.engine import resolve
+from tcprof_bpf import chain
+from tcprof_bpf.cases import generating, writing
+from tcprof_bpf.cases.case import Feature
+from tcprof_bpf.runner import client as runner
+from tcprof_core.documents.verification import Behaviour
+from tcprof_core.errors import CannotMeasure
+from tcprof_jit.record import behaviour, sound, trying
+from tcprof_kernels.guest import diagnosis
+from tcprof_kernels.guest.boot import GuestMachine
+from tcprof_kernels.machine import Needs
+
+PANIC = """\
+[    3.1] BUG: kernel NULL pointer dereference, address: 0000000000000706
+[    3.1] CPU: 0 UID: 0 PID: 41 Comm: case-1 Not tainted 6.12.122 #2
+[    3.1] RIP: 0010:bpf_prog_97a0268e1d8ab4ad_f1+0x75/0xd0
+[    3.1] Kernel panic - not syncing: Fatal exception in interrupt
+"""
+PLAIN = generating.probe(None)
+#: The case in which the tests make a guest die.
+FATAL = replace(PLAIN, arrays=(77,))
+
+
+def test_the_host_gets_only_harmless_cases_and_says_so(root, command):
+    status, output, _ = command("verify", "--seed", "7", "--json")
+    result = json.loads(output)
+    assert status == 0 and [check["name"] for check in result["checks"] if check["ok"]] == list(Behaviour)
+    assert result["search"] == {
+        "cases": 6,
+        "seed": 7,
+        "left_out": {feature: "they are only for guests" for feature in Feature if feature != "subprograms"},
+    }
+    assert api.verify("host", budget_s=2).search.cases > 6
+
+
+def test_cases_need_no_compiler(root, monkeypatch):
+    def no_clang(shape):
+        raise CannotMeasure("clang was not found")
+
+    monkeypatch.setattr(chain, "workload", no_clang)
+    with sound.start(resolve.runnable("host"), Needs()) as (_, measured):
+        for result in measured, api.verify("host"):
+            assert {(check.ok, check.how) for check in result.checks} == {(True, "in the kernel")}
+
+
+def test_a_fault_is_shrunk_named_and_written_as_a_selftest(root, command, monkeypatch, tmp_path):
+    """The fault is put into the bytecode: in a program that uses r8 and r9, no tail call is made."""
+    intact = writing.program_text
+
+    def faulty(case, program):
+        broken = {8, 9} <= set(program.main.registers)
+        return [line for line in intact(case, program) if not (broken and line == "call bpf_tail_call")]
+
+    monkeypatch.setattr(writing, "program_text", faulty)
+    status, output, _ = command("verify", "--selftest", tmp_path / "case.c")
+    words = " ".join(output.split())
+    assert status == 1 and "falls through, given r8/r9 in use and a " in words
+    assert "no stack, r8, r9" in words and words.count("tail-call array") == 1
+    assert "CHECK(expect(" in (tmp_path / "case.c").read_text()
+
+
+@pytest.mark.parametrize("words", [("--budget", "0"), ("--budget", "nan"), ("--seed", "-1")])
+def test_a_bad_effort_is_refused(command, words):
+    status, _, error = command("verify", "v6.12", *words)
+    assert status == 2 and words[0] in error
+
+
+def test_a_recording_cannot_be_searched(command, tmp_path):
+    status, output, error = command("verify", "v6.12", "--seed", "3", "--selftest", tmp_path / "case.c")
+    assert status == 0 and "--seed is ignored" in output + error and not (tmp_path / "case.c").exists()
+
+
+@pytest.mark.guest
+def test_a_new_kernel_takes_every_feature():
+    result = api.verify("debian:trixie")
+    assert all(check.ok and not check.known for check in result.checks)
+    assert (result.search.cases, result.search.left_out) == (generating.FULL_DEAL, {})
+
+
+@pytest.mark.guest
+def test_an_old_kernels_known_fault_passes_only_under_its_own_release(monkeypatch):
+    old = api.verify("debian:bookworm")
+    assert not old.broken and [check.name for check in old.checks if check.known] == ["shared-count"]
+    assert set(old.search.left_out) == {"trampolines on subprograms", "arenas", "exceptions"}
+    kernel = resolve.runnable("debian:bookworm")
+    cases = generating.cases(1, [Feature.SUBPROGRAMS])
+    with kernel.start(runner.needs([])) as machine:
+        renamed = trying.CaseRunner(kernel, replace(machine.facts, release="6.12.0"), machine)
+        results = renamed.results([next(cases) for _ in range(3)])
+    assert {result.fault.check for result in results if result.fails} == {"shared-count"}
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize(
+    ("deed", "words"), [("echo c >/proc/sysrq-trigger", "panics (sysrq"), ("sleep 99", "hangs")]
+)
+def test_a_guest_that_dies_is_broken_with_its_case(monkeypatch, deed, words):
+    intact = GuestMachine.run
+
+    def run(machine, argv, *, timeout, stdin=b""):
+        if b"case_array\t0\t77\n" in stdin:
+            return intact(machine, ["sh", "-c", deed], timeout=1 if "sleep" in deed else timeout)
+        return intact(machine, argv, timeout=timeout, stdin=stdin)
+
+    monkeypatch.setattr(GuestMachine, "run", run)
+    kernel = resolve.runnable("debian:trixie")
+    with trying.CaseRunner(kernel, api.dump_jit("v6.12").kernel, None) as case_runner:
+        [result] = case_runner.results([PLAIN, FATAL, PLAIN])
+    assert (result.case, result.fault.check) == (FATAL, "no-crash") and words in result.fault.what
+
+
+def test_a_panic_that_names_its_case_needs_no_second_guest():
+    class Panicking:
+        is_guest = True
+
+        def run(self, *arguments, **options):
+            raise diagnosis.explain("tree", "went away", PANIC, "")
+
+    [result] = trying.CaseRunner(Panicking(), None, Panicking()).results([PLAIN, FATAL, PLAIN])
+    assert result.case == FATAL and "NULL pointer dereference" in result.fault.what
+    assert behaviour._failed(result).case.startswith("array0: max_entries 77")
