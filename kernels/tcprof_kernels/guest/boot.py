@@ -112,8 +112,7 @@ class GuestMachine(AgentMachine):
     @cached_property
     def has_window(self) -> bool:
         """Whether the guest can reach the stretch of its memory through which files are passed."""
-        span = f"{WINDOW_START:08x}-{WINDOW_START + WINDOW_SIZE - 1:08x}"
-        return self._ask("has_window", span) == [0]
+        return self._ask("has_window", f"{WINDOW_START + WINDOW_SIZE:08x}") == [0]
 
     def _append(self, name: str, data: bytes) -> None:
         if len(data) <= _SERIAL_LIMIT or not self.has_window:

@@ -25,9 +25,9 @@ mount -a 2>/mount.log
 . /agent.sh
 
 # The window is a stretch of memory that the kernel leaves alone and that tcprof shares. See boot.py.
-# has_window RANGE
+# has_window WINDOW_END. A kernel without PCI does not list the window, but its RAM starts again after it.
 has_window() {
-	true </dev/mem && grep -q -i "^$1 : reserved" /proc/iomem
+	true </dev/mem && grep -q "^$1-.* : System RAM" /proc/iomem
 	answer $?
 } 2>/dev/null
 
