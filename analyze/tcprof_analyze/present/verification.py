@@ -49,7 +49,7 @@ def led_by_faults(shown: Presentation, results: Sequence[Verification]) -> Prese
 
 
 def in_brief(result: Verification) -> str:
-    """Sum up the checks, as in "passes 8 of 10 checks by replay; not tried: shared-count, no-crash"."""
+    """Sum up the checks, as in "passes 9 of 11 checks by replay; not tried: shared-count, no-crash"."""
     if result.broken:
         seed = f", with seed {result.search.seed}" if result.search else ""
         return f"BROKEN, fails {', '.join(check.name for check in result.faults)}{seed}"

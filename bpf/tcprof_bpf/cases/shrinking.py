@@ -1,5 +1,6 @@
 """Shrinking a case that fails, until no smaller one does."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -100,18 +101,11 @@ def _shorter_histories(case: Case) -> Iterator[Sequence[CaseEvent]]:
             yield [*history[:start], *(loads if size > 1 else ()), *history[start + size :]]
         size //= 2
     yield sorted(history, key=lambda event: not isinstance(event, LoadEvent))
-    # A slot that only passes the run on can often hold the program after the next.
-    for index, event in enumerate(history):
-        if isinstance(event, FillEvent | RunEvent):
-            for program in case.programs:
-                others = [e for e in history if isinstance(e, FillEvent | RunEvent) and e is not event]
-                if program.number != event.program and all(e.program != event.program for e in others):
-                    changed = [
-                        *history[:index],
-                        replace(event, program=program.number),
-                        *history[index + 1 :],
-                    ]
-                    yield [e for e in changed if e != LoadEvent(event.program)]
+    # One program can often stand in for another.
+    for old, new in itertools.permutations([program.number for program in case.programs], 2):
+        yield [
+            e if isinstance(e, EmptyEvent) or e.program != old else replace(e, program=new) for e in history
+        ]
 
 
 def _plain(history: Sequence[CaseEvent]) -> list[CaseEvent]:

@@ -184,7 +184,9 @@ class _CaseSearch:
         faults = {Behaviour(smallest.name): smallest}
         for fault in (larger.fault for larger in reversed(failures)):
             if fault and fault.check is Behaviour.NO_CRASH:
-                crash = Observation(name=fault.check, ok=False, how=IN_KERNEL, found=f"in a larger case, {fault.what}")
+                crash = Observation(
+                    name=fault.check, ok=False, how=IN_KERNEL, found=f"in a larger case, {fault.what}"
+                )
                 faults.setdefault(fault.check, crash)
         return faults
 
