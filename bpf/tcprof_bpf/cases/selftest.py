@@ -25,7 +25,7 @@ def source(case: Case, fault: str) -> str:
     ]
     runs = zip(*(model.runs(case, counting) for counting in countings), strict=True)
     template = jinja2.Template(_TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return template.render(
+    text: str = template.render(
         fault=fault,
         description=describing.lines(case),
         steps=_STEPS.read_text().partition("#pragma once\n")[2].strip(),
@@ -40,6 +40,7 @@ def source(case: Case, fault: str) -> str:
         ],
         journal=journal,
     )
+    return text
 
 
 def _listing(text: Sequence[str]) -> Iterator[tuple[list[tuple[int, ...]], str]]:

@@ -87,10 +87,13 @@ def _shorter_histories(case: Case) -> Iterator[Sequence[CaseEvent]]:
     runs = [index for index, event in enumerate(history) if isinstance(event, RunEvent)]
     for index in runs if len(runs) > 1 else ():
         yield [*(event for event in history[:index] if not isinstance(event, RunEvent)), history[index]]
-    yield changes
+    # A kernel may die with no run at all.
+    yield from (changes[:end] for end in range(1, len(changes) + 1) if not runs or end == len(changes))
     yield _plain(history)
-    for program in case.programs:
-        yield [event for event in history if isinstance(event, EmptyEvent) or event.program != program.number]
+    numbers = [program.number for program in case.programs]
+    for count in range(1, len(numbers)):
+        for kept in itertools.combinations(numbers, count):
+            yield [event for event in history if isinstance(event, EmptyEvent) or event.program in kept]
     for slot in dict.fromkeys(event.slot for event in history if isinstance(event, FillEvent)):
         yield [e for e in history if not (isinstance(e, FillEvent | EmptyEvent) and e.slot == slot)]
     size = len(history) // 2
@@ -102,7 +105,7 @@ def _shorter_histories(case: Case) -> Iterator[Sequence[CaseEvent]]:
         size //= 2
     yield sorted(history, key=lambda event: not isinstance(event, LoadEvent))
     # One program can often stand in for another.
-    for old, new in itertools.permutations([program.number for program in case.programs], 2):
+    for old, new in itertools.permutations(numbers, 2):
         yield [
             e if isinstance(e, EmptyEvent) or e.program != old else replace(e, program=new) for e in history
         ]
@@ -119,6 +122,9 @@ def _plain(history: Sequence[CaseEvent]) -> list[CaseEvent]:
 
 def _simpler_programs(program: CaseProgram) -> Iterator[CaseProgram]:
     yield CaseProgram(program.number, CaseFunction(0))
+    for step in program.main.all_steps():
+        if isinstance(step, TailCallStep):
+            yield CaseProgram(program.number, CaseFunction(0, steps=(step,)))
     yield replace(program, arena=None)
     for main in _simpler_functions(program.main):
         yield replace(program, main=main)

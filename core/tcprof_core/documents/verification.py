@@ -43,7 +43,7 @@ _MEANINGS = {
     Behaviour.STACK: "the stack survives",
     Behaviour.CONTEXT: "the next program gets the context",
     Behaviour.NO_CRASH: "the kernel survives all of that",
-    Behaviour.MITIGATIONS: "code has the thunks that are claimed",
+    Behaviour.MITIGATIONS: "the code has the claimed thunks",
 }
 
 

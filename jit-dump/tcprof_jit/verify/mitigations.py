@@ -24,7 +24,7 @@ class Claim(NamedTuple):
     file: str
     pattern: str
     #: The branches that must not be bare, and what they need.
-    flows: frozenset[FlowControl]
+    flows: frozenset[int]
     need: str
     #: Where a bare branch is enough: "after lfence", "in an upper half" or "in a thunk".
     spared: str = ""

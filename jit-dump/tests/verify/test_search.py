@@ -1,6 +1,7 @@
 """The search with generated cases, in real kernels."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -29,7 +30,7 @@ PLAIN = generating.probe(None)
 FATAL = replace(PLAIN, arrays=(77,))
 
 
-def test_the_host_gets_only_harmless_cases_and_says_so(root, command):
+def test_the_host_gets_only_harmless_cases_and_says_so(root, command, monkeypatch):
     status, output, _ = command("verify", "--seed", "7", "--json")
     result = json.loads(output)
     assert status == 0 and [check["name"] for check in result["checks"] if check["ok"]] == list(Behaviour)
@@ -38,7 +39,9 @@ def test_the_host_gets_only_harmless_cases_and_says_so(root, command):
         "seed": 7,
         "left_out": {feature: "they are only for guests" for feature in Feature if feature != "subprograms"},
     }
-    assert api.verify("host", budget_s=2).search.cases > 6
+    monkeypatch.setattr(behaviour, "time", SimpleNamespace(monotonic=iter([0, 1, 3]).__next__))
+    monkeypatch.setattr(behaviour, "_BATCH", 6)
+    assert api.verify("host", budget_s=2).search.cases == 12
 
 
 def test_cases_need_no_compiler(root, monkeypatch):
@@ -62,7 +65,7 @@ def test_a_fault_is_shrunk_named_and_written_as_a_selftest(root, command, monkey
     monkeypatch.setattr(writing, "program_text", faulty)
     status, output, _ = command("verify", "--selftest", tmp_path / "case.c")
     words = " ".join(output.split())
-    assert status == 1 and "falls through, given r8/r9 in use and a " in words
+    assert status == 1 and "falls through, given r8/r9 in use" in words
     assert "no stack, r8, r9" in words and words.count("tail-call array") == 1
     assert "CHECK(expect(" in (tmp_path / "case.c").read_text()
 
