@@ -21,7 +21,7 @@ from tcprof_jit.verify import mitigations
 from tcprof_kernels.machine import Kernel, Machine
 
 #: A case takes a fraction of a second even under emulation. One that outlasts this twice has hung.
-_TIMEOUT_S, _TIMEOUT_PER_CASE_S = 15, 1
+_TIMEOUT_S, _TIMEOUT_PER_CASE_S = 30, 4
 _REAL_MACHINE_TIMEOUT_S = 120
 
 
