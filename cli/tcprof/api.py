@@ -28,12 +28,14 @@ from tcprof.engine.trace import trace
 from tcprof.engine.validate import validate
 from tcprof.engine.verify import verify
 from tcprof.engine.workloads import ObjectChoice
-from tcprof.engine.workloads import choose as workloads
+from tcprof.engine.workloads import of_scenarios as workloads
 from tcprof.engine.xdp import XdpSettings, xdp
 from tcprof_analyze.explanation.findings import explain as findings
 from tcprof_analyze.explanation.findings import explain_packets as packet_findings
 from tcprof_analyze.traces.counts import count as trace_counts
 from tcprof_analyze.traces.graph import profile as trace_profile
+from tcprof_analyze.traces.scenarios import unbundled as trace_scenarios
+from tcprof_analyze.traces.story import stories as trace_calls
 from tcprof_bpf.objects.loaded import selector
 from tcprof_core import pipes
 from tcprof_core.documents.egress import EgressResult
@@ -108,8 +110,10 @@ __all__ = [
     "show",
     "summarize",
     "trace",
+    "trace_calls",
     "trace_counts",
     "trace_profile",
+    "trace_scenarios",
     "validate",
     "verify",
     "workloads",

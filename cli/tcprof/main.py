@@ -151,6 +151,8 @@ def _dispatch(arguments: list[str], debug: bool) -> int:
         error = files.explained(raised)
         if isinstance(error, TcprofError):
             terminal.error(error)
+            if error.evidence:
+                _keep_evidence(error.evidence)
             return error.exit_status
         # An extension module turns a Ctrl-C during its import into an error of its own.
         if interrupts.happened() and isinstance(error, ImportError | RuntimeError | SystemError):
@@ -159,6 +161,14 @@ def _dispatch(arguments: list[str], debug: bool) -> int:
         terminal.error(TcprofError(f"internal error: {type(error).__name__}: {error}", remedy))
         return INTERNAL_ERROR
     return 0
+
+
+def _keep_evidence(document: Any) -> None:
+    from tcprof_core import saved
+
+    kind = document.FORMAT.removeprefix("tcprof-")
+    if path := keeping.spare(f"{kind}.json", saved.encode(document)):
+        terminal.note(f"The {kind} is kept in {path}.")
 
 
 def execute(arguments: Sequence[str]) -> int:

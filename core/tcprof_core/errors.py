@@ -9,6 +9,8 @@ class TcprofError(Exception):
     """Base of every expected failure. `remedy` is the next step; `detail` is quoted evidence."""
 
     exit_status = 125
+    #: A document that shows what went wrong, and that a command keeps for its user.
+    evidence: Any = None
 
     def __init__(self, message: str, remedy: str = "", *, detail: str = "") -> None:
         super().__init__(message)

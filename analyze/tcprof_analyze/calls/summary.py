@@ -159,7 +159,12 @@ def summarize_all(measurement: Measurement) -> list[Result]:
     # The rounds of merged results were not taken together.
     pairs = itertools.pairwise(() if MERGED in measurement.request else finished)
     for (a, b), result in zip(pairs, results[1:], strict=False):
-        if a.traced and b.traced and len(a.rounds) == len(b.rounds):
+        if (
+            a.traced
+            and b.traced
+            and a.traced.scenario == b.traced.scenario
+            and len(a.rounds) == len(b.rounds)
+        ):
             timed = change(figures.timings(a), figures.timings(b), paired=True)
             grown = b.traced.instructions - a.traced.instructions
             result.change = TimeChange(

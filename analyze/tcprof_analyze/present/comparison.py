@@ -7,6 +7,7 @@ from tcprof_analyze.present import trace, verification
 from tcprof_analyze.present.blocks import (
     Block,
     Gap,
+    Heading,
     Table,
     Text,
     Tone,
@@ -27,7 +28,10 @@ def of_report(report: VerifiedComparisons) -> Iterator[Block]:
         return
     yield from blocks(report.comparisons)
     if isinstance(report, TraceComparisons):
-        yield from trace.difference(report.instructions)
+        for name, changes in (report.scenarios or {"": report.instructions}).items():
+            if name:
+                yield Heading(f"Scenario {name}")
+            yield from trace.difference(changes)
     if checked := [kernel for kernel in report.kernels if kernel.verification.tried]:
         yield Gap()
     for kernel in checked:

@@ -9,8 +9,8 @@ from tcprof_analyze.present import (
     flame,
     machine,
     measurement,
+    packets,
     rulesets,
-    trace,
     verification,
     xdp,
 )
@@ -38,7 +38,7 @@ def present(document: Document) -> Presentation:
         case Experiment():
             return explanation.present(findings.explain(document))
         case Trace():
-            return trace.present([document])
+            return packets.present([document])
         case Recording():
             return verification.led_by_faults(
                 dump_jit.present(document, None, Look()), [verdict.verify(document)]

@@ -1,14 +1,18 @@
 """The results of `check` and `bisect`."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from tcprof_analyze.present import trace, verification
-from tcprof_analyze.present.blocks import Block, Gap, Span, Table, Text, Tone, Words
+from tcprof_analyze.present.blocks import Block, Code, Gap, Span, Table, Text, Tone, Words
 from tcprof_analyze.present.numbers import percent_range, with_margin
 from tcprof_analyze.regressions.bisection import Bisection
 from tcprof_analyze.regressions.checking import Check
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
+from tcprof_analyze.traces import scenarios
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.estimates import Estimate
 from tcprof_jit.diff.calls import counted
@@ -19,6 +23,8 @@ _TONES = {
     Verdict.INCONCLUSIVE: Tone.DOUBT,
     Verdict.UNSEEN: Tone.DOUBT,
 }
+#: The most uncovered lines that are listed.
+_UNCOVERED = 40
 _UNITS = {"time": "ns", "instructions": "instructions", "kind": "site kind"}
 
 
@@ -73,20 +79,59 @@ def _sites(judgements: Sequence[Judgement]) -> Iterator[Block]:
 def check_blocks(check: Check) -> Iterator[Block]:
     if check.broken and check.verification:
         yield from verification.faults([check.verification])
-        yield Text(
-            f"Failed: {check.kernel} is broken, so it is not held against {check.baseline}.", Tone.STRONG
-        )
-        return
+    else:
+        yield from itertools.chain(figures(check), growth(check), unmeasured(check), remarks(check))
+    yield Text(conclusion(check), Tone.STRONG)
+
+
+def figures(check: Check) -> Iterator[Block]:
+    """Tabulate the judgements, and say where each added barrier is."""
+    by_scenario = any(judgement.scenario for judgement in check.checks)
     rows: list[tuple[How, Sequence[Words]]] = [
-        (judgement.how, [judgement.label, *_figures(judgement, check.measure), _verdict(judgement.verdict)])
+        (
+            judgement.how,
+            [
+                *([judgement.scenario or ""] if by_scenario else []),
+                judgement.label,
+                *_figures(judgement, check.measure),
+                _verdict(judgement.verdict),
+            ],
+        )
         for judgement in check.checks
         if judgement.site is None
     ]
-    yield from _tables(check.measure, ["shape"], ["baseline", "now"], "verdict", rows)
+    names = ["scenario", "figure"] if by_scenario else ["shape"]
+    yield from _tables(check.measure, names, ["baseline", "now"], "verdict", rows)
     yield from _sites(check.checks)
-    yield from (
-        block for judgement in check.checks if judgement.changes for block in trace.growth(judgement.changes)
+    places = dict.fromkeys(
+        (judgement.added, judgement.where) for judgement in check.checks if judgement.where
     )
+    yield from (Text(f"The {added} is in {where}.") for added, where in places)
+
+
+def growth(check: Check) -> Iterator[Block]:
+    """Tabulate the functions and lines that grew. If some scenarios failed, only theirs."""
+    failed = {judgement.scenario for judgement in check.checks if judgement.verdict is Verdict.REGRESSION}
+    for judgement in check.checks:
+        if judgement.changes and (not failed or judgement.scenario in failed):
+            for table in trace.growth(judgement.changes):
+                assert isinstance(table, Table)
+                yield replace(table, names=[scenarios.labelled(table.names[0], judgement.scenario or "")])
+
+
+def unmeasured(check: Check) -> Iterator[Block]:
+    """List the changed lines that no packet ran."""
+    if check.uncovered:
+        lines = [
+            f"{line.line}  {line.text or f'in {line.function}'}" for line in check.uncovered[:_UNCOVERED]
+        ]
+        if len(check.uncovered) > _UNCOVERED:
+            lines.append(f"and {len(check.uncovered) - _UNCOVERED} more, which --json lists")
+        yield Code("No packet ran these changed lines. To measure them, add a packet or a scenario:", lines)
+        yield Gap()
+
+
+def remarks(check: Check) -> Iterator[Block]:
     if drift := next((judgement.drift for judgement in check.checks if judgement.drift), None):
         yield Text(f"The change allows for the machine's own drift of {percent_range(drift)}.")
     if any(judgement.interleaved and judgement.how is How.IN_KERNEL for judgement in check.checks):
@@ -95,15 +140,36 @@ def check_blocks(check: Check) -> Iterator[Block]:
         yield Text(f"Both sides ran identical JIT code: {', '.join(same)}.")
     if check.verification and check.verification.tried:
         yield Text(f"Verify: {verification.in_brief(check.verification)}.", Tone.NOTE)
-    yield Text(_conclusion(check), Tone.STRONG)
 
 
-def _conclusion(check: Check) -> str:
+def conclusion(check: Check) -> str:
+    """Give the verdict in words, with all that a pass does not cover."""
+    if check.broken:
+        return f"Failed: {check.kernel} is broken, so it is not held against {check.baseline}."
+    if check.regression:
+        failed = dict.fromkeys(
+            j.scenario for j in check.checks if j.scenario and j.verdict is Verdict.REGRESSION
+        )
+        return _verdict_in_words(check) + (f" Scenarios that fail: {', '.join(failed)}." if failed else "")
+    if check.other_results:
+        return f"No verdict, as the two do other work: {'; '.join(check.other_results)}."
+    sentences = [_verdict_in_words(check)]
+    if check.uncovered:
+        sentences.append(
+            f"That says nothing of {counted(len(check.uncovered), 'changed line')} that no packet ran."
+        )
+    if check.other_effects:
+        sentences.append("The two do not do the same, as the warnings say.")
+    return " ".join(sentences)
+
+
+def _verdict_in_words(check: Check) -> str:
     limit = "" if check.measure == "kind" else f" beyond {check.max_regression * 100:g}%"
     worse = [judgement for judgement in check.checks if judgement.verdict is Verdict.REGRESSION]
     if worse and all(judgement.added for judgement in worse):
         added = " and a ".join(dict.fromkeys(str(judgement.added) for judgement in worse))
-        return f"Regression: {check.kernel} adds a {added} to a call's path, which no allowance covers."
+        unit = "packet" if worse[0].how is How.TRACE else "call"
+        return f"Regression: {check.kernel} adds a {added} to a {unit}'s path, which no allowance covers."
     if check.regression:
         second = all(judgement.how is How.SECOND for judgement in worse)
         how = ", by replay of their code" if second else ""

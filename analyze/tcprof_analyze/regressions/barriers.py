@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from iced_x86 import Mnemonic, Register
@@ -11,6 +11,8 @@ from tcprof_analyze.regressions.gates import How, Judgement, Verdict
 from tcprof_core.documents.recording import BUILT_IN
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import CallPath, call_path, path_through
+from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.operands import memory_operands
 from tcprof_jit.x86.roles import Kind
 
 _FENCES = (Mnemonic.LFENCE, Mnemonic.MFENCE, Mnemonic.SFENCE, Mnemonic.SERIALIZE, Mnemonic.CPUID)
@@ -22,6 +24,8 @@ class Barrier(StrEnum):
     FENCE = "fence"
     LOCKED = "locked instruction"
     RETPOLINE = "retpoline"
+    #: Only a trace shows how long one is.
+    REP = "longer rep copy"
 
 
 def added(a: Image, b: Image) -> list[Judgement]:
@@ -30,7 +34,7 @@ def added(a: Image, b: Image) -> list[Judgement]:
     before, after = Counter[Barrier](), Counter[Barrier]()
     for most, own in zip((before, after), paths, strict=True):
         for path in own:
-            most |= Counter(_barriers(path))
+            most |= Counter(kind for _, kind in among([step.line for step in path.steps]))
     # `lfence; jmp` is the cheaper mitigation that takes a retpoline's place.
     swapped = before[Barrier.RETPOLINE] > after[Barrier.RETPOLINE] and any(
         path.kind is Kind.LFENCE_JMP for path in paths[1]
@@ -59,14 +63,26 @@ def _paths(image: Image) -> Iterator[CallPath]:
             yield path_through(image, listing, site)
 
 
-def _barriers(path: CallPath) -> Iterator[Barrier]:
-    lines = [step.line for step in path.steps]
-    for line in lines:
+def among(lines: Sequence[Line]) -> Iterator[tuple[int, Barrier]]:
+    """Yield each barrier among instructions that ran in this order, with its index."""
+    for index, line in enumerate(lines):
         if line.instruction.mnemonic in _FENCES:
-            yield Barrier.FENCE
-        elif line.is_locked:
-            yield Barrier.LOCKED
-    for call, store in itertools.pairwise(lines):
-        over_return = store.has_memory(Register.RSP) and store.instruction.op0_register == Register.NONE
-        if call.does(Mnemonic.CALL) and store.does(Mnemonic.MOV) and over_return:
-            yield Barrier.RETPOLINE
+            yield index, Barrier.FENCE
+        elif line.is_locked or _was_locked(line):
+            yield index, Barrier.LOCKED
+    for index, (call, store) in enumerate(itertools.pairwise(lines)):
+        if call.does(Mnemonic.CALL) and store.does(Mnemonic.MOV) and _overwrites_return(store):
+            yield index, Barrier.RETPOLINE
+
+
+def _was_locked(line: Line) -> bool:
+    """A kernel with one CPU, as a traced guest's is, turns each of its `lock` prefixes into an idle `ds`."""
+    return line.instruction.segment_prefix == Register.DS and any(
+        used.writes for used in memory_operands(line)
+    )
+
+
+def _overwrites_return(store: Line) -> bool:
+    instruction = store.instruction
+    at_top = store.has_memory(Register.RSP) and not instruction.memory_displacement
+    return at_top and instruction.op0_register == Register.NONE

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.regressions import gates, site_gates
 from tcprof_analyze.regressions.gates import Judgement
-from tcprof_core.documents.recording import BUILT_IN, Recording
+from tcprof_core import packet_path
+from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
 from tcprof_core.errors import CannotMeasure
 from tcprof_jit.diff.calls import Allowed, not_loaded_reasons
 from tcprof_jit.diff.changes import diff
@@ -58,6 +59,15 @@ def same_code(a: Recording, b: Recording, shape: str) -> bool:
     """Tell whether two recordings run the same. Equal images do other work on another packet or path."""
     one, other = ((side.packet, side.slots, side.retvals) for side in (a.shape(shape), b.shape(shape)))
     return one == other and diff(a, b).identical
+
+
+def other_results(a: Recording, b: Recording) -> str:
+    """Say what the user's programs returned in two recordings, if that differs for one packet."""
+    x, y = (side.shapes.get(OBJECT) for side in (a, b))
+    if not (x and y) or x.packet != y.packet or x.returned is None or y.returned in (None, x.returned):
+        return ""
+    before, after = (packet_path.action(shape.returned or 0, shape.program_type) for shape in (x, y))
+    return f"the programs return {before} in {a.name}, and {after} in {b.name}"
 
 
 def why_unseen(recording: Recording, shape: str) -> Iterator[str]:

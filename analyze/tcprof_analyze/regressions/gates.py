@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from tcprof_analyze.regressions.comparison import Comparison, Outcome
 from tcprof_analyze.traces.changes import TraceChanges
@@ -79,6 +80,10 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     changes: TraceChanges | None = None
     #: The kind of instruction that was added, and that fails whatever the limit.
     added: str | None = None
+    #: The function and the source line that run it, in a judgement of traces.
+    where: str | None = None
+    #: The scenario of the setup file that is judged, if that has any.
+    scenario: str | None = None
 
     @property
     def differs(self) -> bool:
@@ -89,6 +94,14 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         if either_way and self.verdict is Verdict.PASS and self.change and self.change.margin:
             return self.change.low < -limit
         return self.verdict is Verdict.INCONCLUSIVE
+
+
+def without_praise(judgements: Sequence[Judgement]) -> list[Judgement]:
+    """Call no figure an improvement, for a candidate that does other work than its baseline."""
+    return [
+        replace(judgement, verdict=Verdict.CHANGED) if judgement.verdict is Verdict.IMPROVEMENT else judgement
+        for judgement in judgements
+    ]
 
 
 def by_fault(fault: Observation) -> Judgement:

@@ -1,11 +1,14 @@
 """Judging and comparing the instructions that a packet runs, by exact traces."""
 
-from msgspec.structs import replace
+from collections.abc import Mapping
+from typing import Any
 
-from tcprof_analyze.regressions import gates
+from msgspec.structs import asdict, replace
+
+from tcprof_analyze.regressions import gates, packet_barriers
 from tcprof_analyze.regressions.accounts import VerifiedComparisons
 from tcprof_analyze.regressions.gates import How, Judgement
-from tcprof_analyze.traces import changes, counts
+from tcprof_analyze.traces import changes, counts, scenarios
 from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace import Trace
@@ -15,15 +18,55 @@ from tcprof_core.errors import BadInput
 class TraceComparisons(VerifiedComparisons, kw_only=True):
     """A comparison of packets. Counts are exact, so `comparisons` is empty unless they were timed too."""
 
+    #: With several scenarios, of the first that was traced.
     instructions: TraceChanges
+    #: With several scenarios, the same for each.
+    scenarios: dict[str, TraceChanges] = {}
 
 
-def by_packet(a: Trace, b: Trace, limit: float) -> Judgement:
-    """Judge the instructions of a packet, and say where they changed."""
+def of_scenarios(reports: Mapping[str, VerifiedComparisons]) -> VerifiedComparisons:
+    """Join the comparisons of several scenarios, each labelled with its own."""
+    if broken := [report for report in reports.values() if report.broken]:
+        return broken[0]
+    joined = replace(
+        next(iter(reports.values())),
+        comparisons=[
+            replace(comparison, label=scenarios.labelled(comparison.label, name))
+            for name, report in reports.items()
+            for comparison in report.comparisons
+        ],
+        warnings=scenarios.joined({name: report.warnings for name, report in reports.items()}),
+    )
+    counted = {name: one.instructions for name, one in reports.items() if isinstance(one, TraceComparisons)}
+    if not counted:
+        return joined
+    fields: dict[str, Any] = asdict(joined) | {
+        "instructions": next(iter(counted.values())),
+        "scenarios": counted,
+    }
+    return TraceComparisons(**fields)
+
+
+def by_packet(a: Trace, b: Trace, limit: float) -> tuple[list[Judgement], list[str]]:
+    """Judge the mean and the tail of the packets' instructions, and their barriers. Give warnings too."""
     for condition in changes.conditions(a, b):
         raise BadInput(f"{condition}, so their counts do not compare", "Trace both in the same way.")
-    judged = gates.by_count(f"{OBJECT}, per run", a.instructions, b.instructions, limit)
-    return replace(judged, how=How.TRACE, changes=changes_between(a, b))
+    mean = gates.by_count(f"{OBJECT}, per run", a.instructions, b.instructions, limit)
+    judged = [replace(mean, changes=changes_between(a, b))]
+    warnings = []
+    if a.packets and b.packets:
+        before, after = a.spread, b.spread
+        if before.min != before.max or after.min != after.max:
+            judged.append(gates.by_count(f"{OBJECT}, p99", before.p99, after.p99, limit))
+            judged.append(gates.by_count(f"{OBJECT}, maximum", before.max, after.max, limit))
+    elif a.packets or b.packets:
+        older = b if a.packets else a
+        warnings.append(
+            f"{older.name} was traced by an older tcprof, which let one packet stand for many, so only the "
+            "means are compared. Trace it again."
+        )
+    added, unsure = packet_barriers.added(a, b)
+    return [*(replace(judgement, how=How.TRACE) for judgement in judged), *added], [*warnings, *unsure]
 
 
 def changes_between(a: Trace, b: Trace) -> TraceChanges:

@@ -1,13 +1,12 @@
 """What changed between traces."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from tcprof_analyze.traces import guests
+from tcprof_analyze.traces import behaviour, guests
 from tcprof_analyze.traces.counts import Counted, TraceCounts
-from tcprof_core import packet_path
 from tcprof_core.documents.trace import Trace
 
 
@@ -107,32 +106,15 @@ def conditions(a: Trace, b: Trace) -> Iterator[str]:
         yield f"{first.name} is of a first packet, and {steady.name} of the steady state"
 
 
-def other_results(a: Trace, b: Trace) -> str:
-    """Say how the packets fare differently in two traces, if they do."""
-    results = [_results(a), _results(b)]
-    if results[0] == results[1]:
-        return ""
-    return f"the programs return {results[0]} in {a.name}, and {results[1]} in {b.name}"
-
-
-def _results(trace: Trace) -> str:
-    packets: Counter[str] = Counter()
-    for run in trace.runs:
-        packets[packet_path.action(run.returned, trace.program_type)] += run.weight
-    if len(packets) == 1:
-        return next(iter(packets))
-    return ", ".join(f"{value} for {count} packets" for value, count in sorted(packets.items()))
-
-
 def warnings(a: Trace, b: Trace) -> Iterator[str]:
     """Name all that keeps the difference from being that of one kernel, or one build, to another."""
     yield from (f"{condition}." for condition in (*conditions(a, b), *guests.differences(a, b)))
-    paths = [sorted((run.path, run.weight) for run in side.runs) for side in (a, b)]
-    if results := other_results(a, b):
+    if results := behaviour.other_results(a, b):
         yield f"{results}, so they did different work."
-    elif paths[0] != paths[1]:
+    elif behaviour.other_paths(a, b):
         yield f"the packets take different paths in {a.name} and {b.name}."
-    elif {run.packet for run in a.runs} != {run.packet for run in b.runs}:
+    if behaviour.other_packets(a, b):
         yield f"{a.name} and {b.name} are traces of different packets."
+    yield from behaviour.other_effects(a, b)
     if a.bytecode_sha256 != b.bytecode_sha256 and a.kernel.release != b.kernel.release:
         yield f"both the kernel and the bytecode differ between {a.name} and {b.name}."

@@ -62,6 +62,14 @@ class HelperCall:
         return self.is_lookup and self.returned == 0
 
     @property
+    def number(self) -> int | None:
+        """What it returned, with a sign. A helper that returns an int may leave the upper half as it was."""
+        if self.returned is None:
+            return None
+        half = 1 << (31 if _GIVES_ERRNO.fullmatch(self.helper) else 63)
+        return (self.returned + half) % (2 * half) - half
+
+    @property
     def failure(self) -> str:
         """The value that the helper returned, if that value means failure."""
         if self.returned is None:

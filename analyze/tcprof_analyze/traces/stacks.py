@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from tcprof_core.documents.profiles import BPF_PREFIX
+from tcprof_core.documents.recording import SourceLine
 from tcprof_core.documents.trace import RSP, CodePlace, Trace, TracedRun
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import traced
@@ -30,6 +31,23 @@ class StepContext:
     #: None in a prologue, and without BTF.
     place: CodePlace | None
     in_kernel: bool
+
+
+class LineFinder:
+    """Finds the source line that an instruction counts for: the innermost that is the user's."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._texts = {(line.file, line.line): line.text for line in trace.lines}
+
+    def of(self, place: CodePlace | None) -> tuple[SourceLine, str] | None:
+        """Give the line and its function."""
+        frames = place.frames if place else ()
+        for depth, frame in enumerate(frames):
+            called = f"{frames[depth - 1].function}(...)" if depth else ""
+            line = SourceLine(frame.file, frame.line, self._texts.get((frame.file, frame.line), called))
+            if line.line and not line.in_libbpf:
+                return line, frame.function
+        return None
 
 
 def function_name(trace: Trace, address: int) -> str:

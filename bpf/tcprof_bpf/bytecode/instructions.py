@@ -15,6 +15,7 @@ FRAME_POINTER = 10
 BLINDING_REGISTER = 11
 
 _TAIL_CALL_HELPER = 12
+_ATOMIC, _LOAD_ACQUIRE = 0xC0, 0x100
 
 
 class Instruction(NamedTuple):
@@ -36,6 +37,11 @@ class Instruction(NamedTuple):
     @property
     def from_register(self) -> bool:
         return bool(self.code & 8)
+
+    @property
+    def is_atomic(self) -> bool:
+        """Whether it changes memory atomically. A load-acquire or a store-release takes no lock."""
+        return self.kind == STX and self.code & 0xE0 == _ATOMIC and self.imm < _LOAD_ACQUIRE
 
     @property
     def is_tail_call(self) -> bool:

@@ -47,7 +47,7 @@ def unexpected(workload: Workload, returned: Collection[int]) -> BadInput:
     packets = f"{len(traffic.packets)} packets of {traffic.capture}" if traffic.capture else "this packet"
     return BadInput(
         f"{workload.entry} returned {values} for {packets}, not {packet_path.action(traffic.expect, kind)}",
-        "Check the slots, the packet, the state and the value of --expect.",
+        "`tcprof trace KERNEL --calls`, with the same options, shows what the packet did.",
     )
 
 

@@ -8,7 +8,6 @@ from tcprof import inputs
 from tcprof.commands import dry_run, groups, options
 from tcprof.finish import show
 from tcprof_analyze.present.blocks import Presentation
-from tcprof_bpf.objects.choice import NO_OBJECT
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput
 
@@ -60,9 +59,9 @@ def compare(
     if access.dry_run:
         dry_run.show([b or "host"] if is_build else [a, b] if b else [a], access, choice)
         return
-    chosen = workloads.choose(shape, choice) if shape or choice != NO_OBJECT else None
-    before = sides.other_build(a, choice) if is_build else a
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id, flows=flows)
+    chosen = workloads.of_scenarios(shape, choice) if shape or choice.loads_object else None
+    before = sides.other_builds(a, choice) if is_build else a
     report = engine.compare(before, b, chosen, settings, access, every_shape=bool(format), choice=choice)
     if format:
         form: cover_letter.LetterFormat = "text" if format == "text" else "markdown"

@@ -5,8 +5,8 @@ import typer
 
 from tcprof.commands import dry_run, groups, options
 from tcprof.commands.report import Format, show_report
-from tcprof.engine.workloads import choose
-from tcprof_bpf.objects.choice import NO_OBJECT
+from tcprof.engine.workloads import of_scenarios
+from tcprof_bpf.objects.choice import words
 from tcprof_core import keeping
 from tcprof_core.errors import Unfinished
 
@@ -44,7 +44,7 @@ def investigate(
         dry_run.show(kernels, access, choice)
         return
     shape = jit.one_shape(shape)
-    workloads = None if choice == NO_OBJECT else choose([shape] if shape else None, choice)
+    workloads = of_scenarios([shape] if shape else None, choice) if choice.loads_object else None
     folder = output or workflow.fresh_folder(kernels)
     chosen = {"--shape": shape, "--cpu": access.cpu, "--accel": access.accel}
     given = [*choice.options(), *((flag, value) for flag, value in chosen.items() if value)]
@@ -58,6 +58,7 @@ def investigate(
             access=access,
             overwrite=force,
             options=[word for option in given for word in option],
+            picked=words(choice.scenarios),
         )
     except Unfinished:
         _report(folder, json, format)

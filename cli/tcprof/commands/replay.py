@@ -9,7 +9,7 @@ import typer
 from tcprof.commands import dry_run, groups, options
 from tcprof.commands.cost_options import Costs
 from tcprof.finish import finish
-from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice, words
 from tcprof_core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def replay(
       tcprof replay v5.4 v5.9 v5.10 --plot cost.svg
     """
     from tcprof.engine import replay as engine
+    from tcprof.engine import workloads
     from tcprof_core.documents.measurement import Measurement, parse_depths
     from tcprof_jit.relink.portable import CALL_LIMIT
 
@@ -62,7 +63,6 @@ def replay(
         if specs != ["host"] or ssbd:
             raise BadInput("--validate times the host as it is", "Leave out --ssbd, and any other KERNEL.")
         from tcprof.engine import validate as validation
-        from tcprof.engine import workloads
 
         timed = functools.partial(workloads.choose, shape, choice, validation.DEFAULT_SHAPES)
         finish(
@@ -73,9 +73,21 @@ def replay(
         return
 
     def work() -> Measurement:
-        shapes, own = shapes_or_object(shape, choice)
+        own: list[Workload] | None
+        if choice.loads_object:
+            shapes, own = list[str](), workloads.of_scenarios(shape, choice)
+        else:
+            shapes, own = shapes_or_object(shape, NO_OBJECT)
         return engine.replay(
-            specs, own, shapes=shapes, depths=chosen, budget_s=budget, ssbd=ssbd, cpu_id=cpu_id, access=access
+            specs,
+            own,
+            shapes=shapes,
+            depths=chosen,
+            budget_s=budget,
+            ssbd=ssbd,
+            cpu_id=cpu_id,
+            access=access,
+            picked=words(choice.scenarios),
         )
 
     finish(outputs, work, outputs.present)

@@ -21,6 +21,9 @@ FirstPacket = Annotated[
 Baseline = Annotated[
     Path | None, typer.Option("--baseline", metavar="FILE", help="Also trace this other build of --object.")
 ]
+Calls = Annotated[
+    bool, typer.Option("--calls", help="Tell what the packet did: each call, with its key and its result.")
+]
 Full = Annotated[bool, typer.Option("--full", help="List every function, helper, map and line.")]
 
 
@@ -31,6 +34,7 @@ def trace(
     first_packet: FirstPacket = False,
     baseline: Baseline = None,
     full: Full = False,
+    calls: Calls = False,
     *,
     choice: groups.Object,
     outputs: groups.Saved,
@@ -46,10 +50,12 @@ def trace(
     Examples:
       tcprof trace balancer-6.1 balancer-6.12
       tcprof trace debian:bookworm debian:trixie --object prog.o --packet frame.hex
+      tcprof trace debian:trixie --setup prog.toml --calls
       tcprof trace debian:trixie --baseline old.o --object new.o
     """
     from tcprof.engine import trace as engine
-    from tcprof_analyze.present.trace import present
+    from tcprof.engine.new_traces import Unexpected
+    from tcprof_analyze.present.packets import present
 
     if access.accel == "kvm":
         raise BadInput("a trace is made under emulation, so --accel kvm does not apply", "Leave it out.")
@@ -59,10 +65,18 @@ def trace(
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)
-    traces = engine.from_options(kernels, choice, access, baseline=baseline, first_packet=first_packet)
+    try:
+        traces = engine.from_options(kernels, choice, access, baseline=baseline, first_packet=first_packet)
+    except Unexpected as error:
+        if calls:
+            show(present([error.evidence], full=full, calls=True), outputs)
+        if len(paths) == 1:
+            outputs.write(paths[0], saved.encode(error.evidence), "saved")
+            error.evidence = None
+        raise
     for path, made in zip(paths, traces, strict=False):
         outputs.write(path, saved.encode(made), "saved")
-    show(present(traces, full=full), outputs)
+    show(present(traces, full=full, calls=calls), outputs)
 
 
 def _paths(labels: Sequence[str], outputs: Outputs) -> list[Path]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tcprof.engine import baselines, open, run
 from tcprof.engine.sides import Side
-from tcprof.engine.subjects import ReplaySettings, Subject
+from tcprof.engine.subjects import OtherResults, ReplaySettings, Subject
 from tcprof_analyze.calls import figures
 from tcprof_analyze.regressions import comparison
 from tcprof_bpf import chain
@@ -93,7 +93,8 @@ class PairTimer:
             )
         process.check_platform()
         baseline, candidate = open.subjects([a, b], purpose, depths=self.depths)
-        candidate.require_same_work(baseline)
+        if candidate.unit == "packet" and (results := candidate.other_results(baseline)):
+            raise OtherResults(results)
         shapes, notes = candidate.beside(baseline, self.shapes)
         notes += [
             f"the times in {side.spec} were not used: its code was replayed, so that both sides are timed "

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from tcprof import inputs
-from tcprof.engine import open, resolve, run, sides
+from tcprof.engine import open, resolve, run, scenarios, sides
 from tcprof.engine.alike import PairTimer, Timed
 from tcprof.engine.gate import timing_options
 from tcprof.engine.sides import Side
@@ -19,7 +19,7 @@ from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_analyze.regressions.results import Comparable, between, narrowed, quantities, within
 from tcprof_analyze.regressions.trace_gates import TraceComparisons
 from tcprof_bpf import chain
-from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice
+from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice, words
 from tcprof_bpf.workload import Workload
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement
@@ -31,7 +31,7 @@ from tcprof_jit.verify import verdict
 
 
 def compare(
-    a: str | Workload,
+    a: str | Workload | Sequence[Workload],
     b: str | None = None,
     workloads: Sequence[Workload] | None = None,
     settings: run.RunSettings = run.DEFAULT_SETTINGS,
@@ -46,13 +46,43 @@ def compare(
     that is a workload is another build of the object, and `b` loads both. If a kernel fails a check of
     `verify`, the result is `broken` and holds no comparisons. With `every_shape` and no `workloads`,
     kernels are timed in all the tail-call shapes that both have, and not only in the direct one.
+    Each scenario is compared by itself, and `a` then has a workload for each.
     """
     run.check_seconds("--budget", settings.budget_s)
+    given = [spec for spec in (a, b) if isinstance(spec, str)]
+    parts = scenarios.of(given, workloads, words(choice.scenarios))
+    if len(parts) > 1 and (result := next(filter(read, given), None)):
+        raise scenarios.holds_one(result)
+    reports = {
+        part.name: _compare(
+            a if isinstance(a, str) else part.among(a),
+            b,
+            part,
+            settings,
+            access,
+            every_shape,
+            part.narrowed(choice),
+        )
+        for part in parts
+    }
+    return trace_gates.of_scenarios(reports) if len(parts) > 1 else reports[parts[0].name]
+
+
+def _compare(
+    a: str | Workload,
+    b: str | None,
+    scenario: scenarios.Scenario,
+    settings: run.RunSettings,
+    access: resolve.Access,
+    every_shape: bool,
+    choice: ObjectChoice,
+) -> VerifiedComparisons:
+    workloads = scenario.workloads
     if isinstance(a, Workload):
         return _timed(sides.of_builds(b or "host", a, workloads, access), [a.shape], settings)
     shapes = [workload.shape for workload in workloads or ()]
     if b and inputs.is_trace(a) and inputs.is_trace(b) and not every_shape:
-        return _counted(sources_of([a, b]), shapes, settings)
+        return _counted(sources_of([a, b], scenario=scenario.name), shapes, settings)
     first, second = read(a), read(b) if b else None
     if b is None or (first and second and type(first) is type(second)):
         return _as_saved((a, first), (b, second), shapes, settings)
@@ -62,7 +92,7 @@ def compare(
                 f"{spec} is a {result.FORMAT} file, and {other} is not",
                 "Give two results of the same command, each saved with -o.",
             )
-    both = Side(a, access, b, choice), Side(b, access, a, choice)
+    both = Side(a, access, b, choice, scenario.name), Side(b, access, a, choice, scenario.name)
     for side in both:
         if side.series and side.series[0].emulated:
             raise BadInput(

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from tcprof.engine import open, run
 from tcprof.engine.alike import PairTimer, Timed
 from tcprof.engine.sides import Side
-from tcprof.engine.subjects import ChainSubject
-from tcprof_analyze.regressions import barriers, code_gates, gates
+from tcprof.engine.subjects import ChainSubject, OtherResults
+from tcprof_analyze.regressions import code_gates, gates
 from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
+from tcprof_analyze.traces import behaviour
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import Series
 from tcprof_core.documents.recording import OBJECT
@@ -58,6 +59,12 @@ class Gate:
         stale = [note for side in (a, b) if side.verification for note in side.verification.warnings]
         if a.trace and b.trace and set(self.shapes) != {OBJECT}:
             notes += open.idle_options("a trace is of your own programs", {"--shape": self.shapes})
+        if (
+            a.trace
+            and b.trace
+            and (behaviour.other_results(a.trace, b.trace) or any(behaviour.other_effects(a.trace, b.trace)))
+        ):
+            checks = gates.without_praise(checks)
         return checks, list(dict.fromkeys([*stale, *notes]))
 
     def _by_code(self, a: Side, b: Side) -> Judged:
@@ -71,13 +78,16 @@ class Gate:
             if self.measure == "kind":
                 judged = code_gates.by_kind(*images, shape, self.allowed)
             else:
-                judged = [*candidate.count(baseline, shape, self.limit), *barriers.added(*images)]
+                judged, warnings = candidate.count(baseline, shape, self.limit)
+                notes += warnings
             checks += [replace(judgement, shape=shape) for judgement in judged]
             if any(judgement.verdict is Verdict.UNSEEN for judgement in judged):
                 notes += [note for image in images for note in code_gates.why_unseen(image.recording, shape)]
-        if not any(judgement.verdict is Verdict.REGRESSION for judgement in checks):
-            candidate.require_same_work(baseline)
-        return checks, [*notes, *open.idle_options("nothing is timed", timing_options(self.settings))]
+        notes += open.idle_options("nothing is timed", timing_options(self.settings))
+        results = candidate.other_results(baseline) if self.measure == "instructions" else ""
+        if results and not any(judgement.verdict is Verdict.REGRESSION for judgement in checks):
+            raise OtherResults(results, checks, notes)
+        return checks, notes
 
     def _answered(self, a: list[Series], b: list[Series]) -> bool:
         comparisons = Timed(a, b, interleaved=True).compare().comparisons

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tcprof import __version__
-from tcprof.engine import explain, flame, open, resolve, run
+from tcprof.engine import explain, flame, open, resolve, run, scenarios
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof.engine.sources import sources_of
 from tcprof.engine.subjects import ReplaySettings, Subject
@@ -21,6 +21,8 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput, CannotMeasure, TcprofError, Unfinished
+from tcprof_kernels.machine import Kernel
+from tcprof_kernels.parallel import JobOutcome
 from tcprof_profile.replay.host import choose_cpu
 from tcprof_profile.replay.sandbox.confinement import Conditions
 from tcprof_profile.replay.series import Measuring
@@ -48,12 +50,14 @@ def investigate(
     access: Access = DEFAULT_ACCESS,
     overwrite: bool = False,
     options: Sequence[str] = (),
+    picked: Sequence[str] = (),
 ) -> Investigation:
     """Save each step's result into `folder` as it is finished, for `report.load`.
 
     A step that cannot run here is named in `left_out`, and the others still run. `budget_s` is the seconds
     of timing for each step. Ctrl-C raises `Unfinished`, with the manifest. `options` are the words that
-    the report's command for repeating it needs beside the kernels.
+    the report's command for repeating it needs beside the kernels. Each scenario has every step to itself,
+    and `picked` chooses among those of saved traces.
     """
     specs = resolve.expand(specs)
     if len(specs) < 2:
@@ -62,7 +66,28 @@ def investigate(
         )
     run.check_seconds("--budget", budget_s)
     _check_folder(folder, overwrite)
-    sources = sources_of(specs, workloads, access)
+    parts = scenarios.of(specs, workloads, picked)
+    opened = [_open(specs, part, access, shape, labelled=len(parts) > 1) for part in parts]
+    with _investigating(folder, specs, opened[0].shape, options) as job:
+        for number, (part, kernels) in enumerate(zip(parts, opened, strict=True), 1):
+            job.prefix = f"scenario-{number}-" if len(parts) > 1 else ""
+            _investigate(job, kernels, part.workloads, budget_s, access)
+    return job.manifest
+
+
+class _OpenedKernels(NamedTuple):
+    outcomes: Sequence[JobOutcome[Subject]]
+    #: Each subject's kernel, if that can be started.
+    kernels: dict[Subject, Kernel | None]
+    shape: str
+
+
+def _open(
+    specs: Sequence[str], scenario: scenarios.Scenario, access: Access, shape: str | None, *, labelled: bool
+) -> _OpenedKernels:
+    sources = sources_of(specs, scenario.workloads, access, scenario.name)
+    for source in sources if labelled else ():
+        source.label = scenario.name
     outcomes = open.outcomes(sources, "time", shapes=[shape] if shape else [])
     resolve.values([outcome for outcome in outcomes if isinstance(outcome.error, BrokenKernel)])
     kernels = {
@@ -72,35 +97,43 @@ def investigate(
     }
     if len(subjects := list(kernels)) < 2:
         resolve.values(outcomes)
-    shape = subjects[0].common_shape(subjects, shape)
+    return _OpenedKernels(outcomes, kernels, subjects[0].common_shape(subjects, shape))
+
+
+def _investigate(
+    job: "_Investigator",
+    opened: _OpenedKernels,
+    workloads: Sequence[Workload] | None,
+    budget_s: float | None,
+    access: Access,
+) -> None:
+    outcomes, kernels, shape = opened
+    subjects = list(kernels)
     # The subjects whose kernel can be started, and can load the shape.
     live = {subject: kernel for subject, kernel in kernels.items() if kernel and subject.holds(shape)}
-
-    with _investigating(folder, specs, shape, options) as job:
-        for outcome in outcomes:
-            if outcome.error:
-                job.leave_out(f"{outcome.spec} altogether", outcome.error)
-        if subjects[0].untraced_note:
-            job.manifest.left_out.append(f"the traces. {subjects[0].untraced_note}")
-        for number, subject in enumerate(subjects, 1):
-            job.save(f"{subject.saved_as}-{number}", subject.document)
-        replayable = [subject for subject in subjects if _can_replay(job, subject)]
-        workload = (workloads[0] if workloads else chain.workload(shape)) if live else None
-        taken = _sample(job, subjects, replayable, budget_s)
-        _time(job, subjects, replayable, taken, budget_s)
-        for number, subject in enumerate(subjects, 1):
-            what = f"the flame graph of {subject.name}"
-            if subject in live and subject not in replayable:
-                sample_inside = partial(flame.profile, live[subject].label, workload, access=access)
-                job.attempt(f"profile-{number}", what, sample_inside)
-            elif subject not in replayable:
-                job.manifest.left_out.append(f"{what}, which can be neither replayed nor run.")
-        labels = dict.fromkeys(kernel.label for kernel in live.values() if not kernel.emulated)
-        for number, label in enumerate(labels, 1):
-            settings = run.RunSettings(budget_s=budget_s)
-            inside = partial(run.run, [label], [workload] if workload else None, settings, access)
-            job.attempt(f"run-{number}", f"the time inside {label}", inside)
-    return job.manifest
+    for outcome in outcomes:
+        if outcome.error:
+            job.leave_out(f"{outcome.spec} altogether", outcome.error)
+    if subjects[0].untraced_note:
+        job.manifest.left_out.append(f"the traces. {subjects[0].untraced_note}")
+    for number, subject in enumerate(subjects, 1):
+        job.save(f"{subject.saved_as}-{number}", subject.document)
+    replayable = [subject for subject in subjects if _can_replay(job, subject)]
+    workload = (workloads[0] if workloads else chain.workload(shape)) if live else None
+    taken = _sample(job, subjects, replayable, budget_s)
+    _time(job, subjects, replayable, taken, budget_s)
+    for number, subject in enumerate(subjects, 1):
+        what = f"the flame graph of {subject.name}"
+        if subject in live and subject not in replayable:
+            sample_inside = partial(flame.profile, live[subject].label, workload, access=access)
+            job.attempt(f"profile-{number}", what, sample_inside)
+        elif subject not in replayable:
+            job.manifest.left_out.append(f"{what}, which can be neither replayed nor run.")
+    labels = dict.fromkeys(kernel.label for kernel in live.values() if not kernel.emulated)
+    for number, label in enumerate(labels, 1):
+        settings = run.RunSettings(budget_s=budget_s)
+        inside = partial(run.run, [label], [workload] if workload else None, settings, access)
+        job.attempt(f"run-{number}", f"the time inside {label}", inside)
 
 
 @contextmanager
@@ -144,6 +177,8 @@ class _Investigator:
     def __init__(self, folder: Path, manifest: Investigation) -> None:
         self.folder = folder
         self.manifest = manifest
+        #: What the names of the current scenario's files start with.
+        self.prefix = ""
         self._written: dict[str, bytes] = {}
 
     def _write(self, name: str, document: saved.Document) -> None:
@@ -152,8 +187,8 @@ class _Investigator:
 
     def save(self, name: str, document: saved.Document) -> None:
         with keeping.uninterrupted():
-            self._write(f"{name}.json", document)
-            self.manifest.files.append(f"{name}.json")
+            self._write(f"{self.prefix}{name}.json", document)
+            self.manifest.files.append(f"{self.prefix}{name}.json")
             self.save_manifest()
 
     def save_all(self, documents: Mapping[str, saved.Document]) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, TypeVar
 
-from tcprof.engine import jit
+from tcprof.engine import jit, new_traces
 from tcprof.engine.sources import Source
 from tcprof.engine.subjects import ChainSubject, PacketSubject, Subject
-from tcprof_analyze.traces import changes
+from tcprof_analyze.traces import changes, scenarios
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.documents.trace import INSTRUCTION_LIMIT, Trace
@@ -33,6 +33,7 @@ K = TypeVar("K", bound=Kernel)
 #: What the subjects are wanted for, which decides what they are:
 #: "code" takes recordings, and "trace" takes traces.
 #: "count" takes traces if the user's programs call the kernel anywhere, since JIT code cannot count that.
+#: It also does so in guests, which boot either way, since only a trace shows what a packet left with.
 #: "time" takes traces only if the packet's own path needs more than JIT code, which can be timed per call.
 #: Both take traces of a capture of several packets if guests can be had, since a chain is of one packet.
 Purpose = Literal["code", "trace", "count", "time"]
@@ -77,7 +78,8 @@ def outcomes(
         return _chains(sources, untraced) if untraced else _packets(sources, purpose)
     # A trace and a recording each take a boot, so the one that is more likely to be needed comes first.
     calls_kernel = any(workload.leaves_jit_code for workload in objects)
-    packets, untraced = _attempt_packets(sources, purpose) if calls_kernel else ([], "")
+    in_guests = purpose == "count" and all(isinstance(source.kernel, Guest) for source in sources)
+    packets, untraced = _attempt_packets(sources, purpose) if calls_kernel or in_guests else ([], "")
     if packets and (purpose == "count" or any(map(_needs_kernel, packets))):
         return packets
     chains = _chains(sources, untraced)
@@ -165,14 +167,17 @@ def _packets(
     limit = MOST_STEPS if purpose == "time" else INSTRUCTION_LIMIT
 
     def trace(guest: Guest, source: Source) -> None:
-        source.trace = tracer.trace(guest, workloads[source], first_packet=first_packet, limit=limit)
-        source.trace.notes += source.likeness(like).shortfalls(source.trace.kernel)
+        made = tracer.trace(guest, workloads[source], first_packet=first_packet, limit=limit)
+        made.notes += source.likeness(like).shortfalls(made.kernel)
+        new_traces.describe(made, workloads[source])
+        new_traces.require_expected(made, workloads[source])
+        source.trace = made
 
     failures = _side_by_side({source.guest(like): source for source in untraced}, trace)
     traced_sources = [source for source in sources if source.trace]
     named = changes.named_apart(
         [source.named(source.trace) for source in sources if source.trace],
-        [source.name for source in traced_sources],
+        [scenarios.labelled(source.name, source.label) for source in traced_sources],
     )
     traces = iter(named)
 
@@ -200,6 +205,8 @@ def _attempt_packets(sources: Sequence[Source], purpose: Purpose) -> tuple[list[
         packets = _packets(sources, purpose)
         with suppress(BrokenKernel):
             parallel.values(packets)
+    except new_traces.Unexpected:
+        raise
     except (BadInput, CannotMeasure) as error:
         return [], f"{error.message}. {error.remedy}".rstrip()
     return packets, ""

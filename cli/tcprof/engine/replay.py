@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tcprof.engine import open, resolve, run
+from tcprof.engine import open, resolve, run, scenarios
 from tcprof.engine.sources import sources_of
 from tcprof.engine.subjects import ReplaySettings
 from tcprof_bpf.workload import Workload
@@ -25,6 +25,7 @@ def replay(
     access: resolve.Access = resolve.DEFAULT_ACCESS,
     answered: Callable[[list[Series]], bool] | None = None,
     verify: bool = True,
+    picked: Sequence[str] = (),
 ) -> Measurement:
     """Time each shape of each kernel natively, all interleaved. `budget_s` is seconds of timing in all.
 
@@ -34,13 +35,18 @@ def replay(
 
     A trace gives the time of a whole packet. An object is traced if its path needs helpers or maps.
     A kernel that fails a check raises `BrokenKernel`, unless the caller turns `verify` off.
+    Each scenario has series of its own, named "KERNEL [SCENARIO]". `picked` chooses among saved ones.
     """
     run.check_seconds("--budget", budget_s)
     conditions = Conditions(choose_cpu(cpu_id), ssbd)
-    shapes = [workload.shape for workload in workloads] if workloads else shapes
-    listed = sources_of(sources, workloads, access)
-    for source in listed:
-        source.may_be_broken = not verify
+    shapes = list(dict.fromkeys(workload.shape for workload in workloads)) if workloads else shapes
+    listed, parts = [], scenarios.of(sources, workloads, picked)
+    for part in parts:
+        own = sources_of(sources, part.workloads, access, part.name)
+        for source in own:
+            source.may_be_broken = not verify
+            source.label = part.name if len(parts) > 1 else ""
+        listed += own
     subjects = open.subjects(listed, "time", shapes=shapes, depths=depths)
     timing = ReplaySettings(conditions=conditions, shapes=shapes, depths=depths, budget_s=budget_s)
     return subjects[0].time(subjects, timing, answered)

@@ -30,13 +30,18 @@ class Side(Source):
     """A kernel that can run, a recording, a trace or a saved result."""
 
     def __init__(
-        self, spec: str, access: resolve.Access, prefer: str = "", choice: ObjectChoice = NO_OBJECT
+        self,
+        spec: str,
+        access: resolve.Access,
+        prefer: str = "",
+        choice: ObjectChoice = NO_OBJECT,
+        scenario: str | None = None,
     ) -> None:
         """From a saved result of several kernels, take the one named `prefer`.
 
         With the `choice` that made the other side's workload, a saved result's objects can be loaded again.
         """
-        super().__init__(spec, None, access)
+        super().__init__(spec, None, access, scenario)
         self.choice = choice
         #: Its times so far: those that were saved, or those that were taken in its kernel.
         self.measurement = inputs.document(spec, Measurement)
@@ -127,14 +132,19 @@ def _series_of(measurement: Measurement, spec: str, prefer: str) -> list[Series]
 
 def other_build(baseline: str, choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
     """Load `baseline` with the same options, in place of the object of its file name, or of the first."""
-    choice, path = setup.resolve(choice), Path(baseline)
-    if not choice.objects:
+    named_objects, path = setup.resolve(choice).objects, Path(baseline)
+    if not named_objects:
         raise BadInput(
             f"the baseline {path} is a BPF object, and no other build is named", "Add --object FILE."
         )
-    replaced = next((named for named in choice.objects if named.name == path.name), choice.objects[0])
-    objects = [path if named == replaced else named for named in choice.objects]
+    replaced = next((named for named in named_objects if named.name == path.name), named_objects[0])
+    objects = [path if named == replaced else named for named in named_objects]
     return from_object(dataclasses.replace(choice, object=objects), any_entry=any_entry)
+
+
+def other_builds(baseline: str, choice: ObjectChoice, *, any_entry: bool = False) -> list[Workload]:
+    """Load `baseline` as `other_build` does, in each scenario."""
+    return [other_build(baseline, one, any_entry=any_entry) for one in setup.split(choice)]
 
 
 def of_builds(

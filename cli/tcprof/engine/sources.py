@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tcprof import inputs
 from tcprof.engine import resolve
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
+from tcprof_analyze.traces import scenarios
 from tcprof_bpf import chain
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
@@ -30,15 +31,24 @@ class Source:
 
     #: Set only for a caller of the API who asks to time code that fails a check.
     may_be_broken = False
+    #: Its scenario, where that must be part of its name because others stand beside it.
+    label = ""
 
     def __init__(
-        self, given: Given, workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
+        self,
+        given: Given,
+        workloads: Sequence[Workload] | None = None,
+        access: Access = DEFAULT_ACCESS,
+        scenario: str | None = None,
     ) -> None:
+        """Of a saved trace, take that `scenario`: "" for a job that has none, or None for all of it."""
         self.spec = given if isinstance(given, str) else given.name
         #: What the output calls it.
         self.name = self.spec
         self.workloads, self.access = workloads or (), access
         self._document = inputs.document(given, Trace) if isinstance(given, str) else given
+        if isinstance(self._document, Trace) and scenario is not None:
+            self._document = scenarios.only(self._document, scenario, self.spec)
         #: None if it is saved, and so cannot run.
         self.kernel = None if self._document else resolve.kernel_or_none(self.spec, access)
         #: Its trace: the saved one, or the one that `engine.open` has made.
@@ -60,7 +70,12 @@ class Source:
     @property
     def own_object(self) -> Workload | None:
         """The user's programs, if those are what it is to load."""
-        return next((workload for workload in self.workloads if workload.shape == OBJECT), None)
+        own = [workload for workload in self.workloads if workload.shape == OBJECT]
+        if len({workload.scenario for workload in own}) > 1:
+            raise BadInput(
+                "this takes one scenario, and was given several", "Choose one with --scenario NAME."
+            )
+        return own[0] if own else None
 
     @cached_property
     def recording(self) -> Recording:
@@ -71,7 +86,8 @@ class Source:
                 "Use --measure instructions or --measure time.",
             )
         recording = self._document or self._read_or_record()
-        return recording if self.name == self.spec else replace(recording, name=self.name)
+        name = scenarios.labelled(self.name, self.label)
+        return recording if name == self.spec else replace(recording, name=name)
 
     def _read_or_record(self) -> Recording:
         if self.kernel is None:
@@ -84,7 +100,7 @@ class Source:
 
     def named(self, trace: Trace) -> Trace:
         """Give its trace the name that the output is to use. By default that is the kernel's own."""
-        return trace
+        return replace(trace, name=scenarios.labelled(trace.name, self.label)) if self.label else trace
 
     def likeness(self, baseline: Trace | None = None) -> Likeness:
         """What its guest is to be like: that of the baseline, its object's machine, or else this one."""
@@ -120,9 +136,14 @@ class Source:
 
 
 def sources_of(
-    given: Sequence[Given], workloads: Sequence[Workload] | None = None, access: Access = DEFAULT_ACCESS
+    given: Sequence[Given],
+    workloads: Sequence[Workload] | None = None,
+    access: Access = DEFAULT_ACCESS,
+    scenario: str | None = None,
 ) -> list[Source]:
     """Make a source of each argument, and of each host of a fleet. One that is named twice is one source."""
     listed = [one for item in given for one in (resolve.expand([item]) if isinstance(item, str) else [item])]
-    named = {spec: Source(spec, workloads, access) for spec in listed if isinstance(spec, str)}
-    return [named[item] if isinstance(item, str) else Source(item, workloads, access) for item in listed]
+    named = {spec: Source(spec, workloads, access, scenario) for spec in listed if isinstance(spec, str)}
+    return [
+        named[item] if isinstance(item, str) else Source(item, workloads, access, scenario) for item in listed
+    ]

@@ -8,9 +8,10 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self
 
 from tcprof_analyze.calls import attribution, samples
-from tcprof_analyze.regressions import code_gates, gates, site_gates, trace_gates
+from tcprof_analyze.regressions import barriers, code_gates, gates, site_gates, trace_gates
+from tcprof_analyze.regressions.checking import Check
 from tcprof_analyze.regressions.gates import Judgement
-from tcprof_analyze.traces import cache_lines, changes, counts, sampled_time
+from tcprof_analyze.traces import behaviour, cache_lines, changes, counts, sampled_time
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.profiles import Profile
@@ -50,6 +51,20 @@ class ReplaySettings:
 Answered = Callable[[list[Series]], bool] | None
 
 
+class OtherResults(CannotMeasure):
+    """Packets return other values than in the baseline. Work that is left undone looks fast."""
+
+    #: All that `check` had found, once it has been through every scenario.
+    check: Check | None = None
+
+    def __init__(self, results: str, checks: Sequence[Judgement] = (), warnings: Sequence[str] = ()) -> None:
+        super().__init__(
+            f"{results}, so their figures are not of the same work",
+            "If that change is intended, make a new baseline.",
+        )
+        self.results, self.checks, self.warnings = results, list(checks), list(warnings)
+
+
 class Subject(ABC):
     """Code whose kernel has passed every check that could be made. Subjects of one job are of one kind."""
 
@@ -80,12 +95,13 @@ class Subject(ABC):
     def beside(self, baseline: Self, shapes: Sequence[str]) -> tuple[list[str], list[str]]:
         """Give the shapes in which it can be held against a baseline, and warnings on how the two differ."""
 
-    def require_same_work(self, baseline: Self) -> None:  # noqa: B027
-        """Raise CannotMeasure if it does other work than a baseline. Work that is left undone looks fast."""
+    @abstractmethod
+    def other_results(self, baseline: Self) -> str:
+        """Say how its packets return other values than a baseline's, if they do."""
 
     @abstractmethod
-    def count(self, baseline: Self, shape: str, limit: float) -> list[Judgement]:
-        """Count its instructions and a baseline's, and judge the change."""
+    def count(self, baseline: Self, shape: str, limit: float) -> tuple[list[Judgement], list[str]]:
+        """Judge its instructions, and the barriers among them, by a baseline's. Give warnings too."""
 
     def holds(self, shape: str) -> bool:
         """Tell whether its kernel loaded a shape."""
@@ -171,7 +187,16 @@ class ChainSubject(Subject):
     def beside(self, baseline: Self, shapes: Sequence[str]) -> tuple[list[str], list[str]]:
         return code_gates.comparable_shapes(baseline.recording, self.recording, shapes)
 
-    def count(self, baseline: Self, shape: str, limit: float) -> list[Judgement]:
+    def other_results(self, baseline: Self) -> str:
+        return code_gates.other_results(baseline.recording, self.recording)
+
+    def count(self, baseline: Self, shape: str, limit: float) -> tuple[list[Judgement], list[str]]:
+        return [
+            *self._count(baseline, shape, limit),
+            *barriers.added(baseline.image(shape), self.image(shape)),
+        ], []
+
+    def _count(self, baseline: Self, shape: str, limit: float) -> list[Judgement]:
         if shape in BUILT_IN:
             return [code_gates.by_call(baseline.recording, self.recording, shape, limit)]
         try:
@@ -253,15 +278,11 @@ class PacketSubject(Subject):
     def beside(self, baseline: Self, shapes: Sequence[str]) -> tuple[list[str], list[str]]:
         return [OBJECT], list(changes.warnings(baseline.trace, self.trace))
 
-    def require_same_work(self, baseline: Self) -> None:
-        if results := changes.other_results(baseline.trace, self.trace):
-            raise CannotMeasure(
-                f"{results}, so their figures are not of the same work",
-                "If that change is intended, make a new baseline.",
-            )
+    def other_results(self, baseline: Self) -> str:
+        return behaviour.other_results(baseline.trace, self.trace)
 
-    def count(self, baseline: Self, shape: str, limit: float) -> list[Judgement]:
-        return [trace_gates.by_packet(baseline.trace, self.trace, limit)]
+    def count(self, baseline: Self, shape: str, limit: float) -> tuple[list[Judgement], list[str]]:
+        return trace_gates.by_packet(baseline.trace, self.trace, limit)
 
     @cached_property
     def _replay(self) -> PacketReplay:
@@ -276,7 +297,21 @@ class PacketSubject(Subject):
 
     @property
     def warnings(self) -> list[str]:
-        return [*super().warnings, *counts.failures(self.trace)]
+        warnings = [*super().warnings, *counts.failures(self.trace)]
+        if self.trace.further_scenarios:
+            warnings.append(
+                f"only the first scenario of {self.name} was used: {self.trace.scenario}. "
+                "`tcprof trace FILE --scenario NAME -o ONE` saves another by itself."
+            )
+        return warnings
+
+    @classmethod
+    def time(cls, subjects: Sequence[Self], timing: ReplaySettings, answered: Answered = None) -> Measurement:
+        measurement = super().time(subjects, timing, answered)
+        for subject, timed in zip(subjects, measurement.series, strict=True):
+            if timed.traced:
+                timed.traced.scenario = subject.trace.scenario
+        return measurement
 
     @classmethod
     def edit(

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tcprof import inputs
-from tcprof.engine import open, sides, workloads
+from tcprof.engine import open, scenarios, sides, workloads
 from tcprof.engine.resolve import DEFAULT_ACCESS, Access
 from tcprof.engine.sources import Source, sources_of
+from tcprof_analyze.traces.scenarios import bundled
+from tcprof_bpf.objects.choice import words
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
@@ -18,14 +20,19 @@ def trace(
     access: Access = DEFAULT_ACCESS,
     *,
     first_packet: bool = False,
+    picked: Sequence[str] = (),
 ) -> list[Trace]:
     """Give a trace of each of `kernels`. Those that are not saved traces are booted, side by side.
 
     With no `access.cpu`, guests get the CPU model of the first saved trace, or else one like this CPU.
     A kernel that fails a check of `verify` raises `BrokenKernel`.
+
+    With several scenarios, each trace is of the first, and holds the others in `further_scenarios`.
+    `picked` chooses among those of saved traces.
     """
     chosen = [workload] if isinstance(workload, Workload) else workload
-    return _traces(sources_of(kernels, chosen, access), first_packet)
+    parts = scenarios.of(kernels, chosen, picked)
+    return _traces([sources_of(kernels, part.workloads, access, part.name) for part in parts], first_packet)
 
 
 def from_options(
@@ -40,22 +47,26 @@ def from_options(
     saved = [spec for spec in kernels if inputs.is_trace(spec)]
     if baseline and (saved or len(kernels) > 1):
         raise BadInput("two builds are traced on one kernel", "Name just one, such as debian:trixie.")
-    given = [option for option, _ in choice.options()]
+    given = [option for option, _ in choice.options() if option != "--scenario"]
     if len(saved) == len(kernels) and (given or first_packet):
         option = given[0] if given else "--first-packet"
         raise BadInput(
             f"{kernels[0]} is a saved trace, so {option} does not apply",
             f"Leave {option} out, or name a kernel to trace, such as debian:trixie.",
         )
+    chosen = workloads.of_scenarios(None, choice) if given else None
     if baseline and not inputs.is_trace(str(baseline)):
-        before = sides.other_build(str(baseline), choice)
-        return _traces(
-            sides.of_builds(kernels[0], before, workloads.choose(None, choice), access), first_packet
-        )
+        before = sides.other_builds(str(baseline), choice)
+        parts = scenarios.of((), chosen)
+        builds = [sides.of_builds(kernels[0], part.among(before), part.workloads, access) for part in parts]
+        return _traces(builds, first_packet)
     specs = [str(baseline), *kernels] if baseline else kernels
-    return trace(specs, workloads.choose(None, choice) if given else None, access, first_packet=first_packet)
+    return trace(specs, chosen, access, first_packet=first_packet, picked=words(choice.scenarios))
 
 
-def _traces(sources: Sequence[Source], first_packet: bool) -> list[Trace]:
-    subjects = open.subjects(sources, "trace", first_packet=first_packet)
-    return [subject.document for subject in subjects if isinstance(subject.document, Trace)]
+def _traces(by_scenario: Sequence[Sequence[Source]], first_packet: bool) -> list[Trace]:
+    opened = [open.subjects(sources, "trace", first_packet=first_packet) for sources in by_scenario]
+    return [
+        bundled([subject.document for subject in subjects if isinstance(subject.document, Trace)])
+        for subjects in zip(*opened, strict=True)
+    ]

@@ -61,6 +61,7 @@ class CodeLine(msgspec.Struct, frozen=True, array_like=True):
     text: str
     #: A digest of the constants in its code, which change with a macro although the text does not.
     constants: int
+    is_atomic: bool = False
 
 
 class ObjectFacts(msgspec.Struct, kw_only=True, omit_defaults=True):

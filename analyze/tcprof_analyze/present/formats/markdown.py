@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tcprof_analyze.present import listings
 from tcprof_analyze.present.blocks import (
     CODE,
     Block,
     Code,
+    Details,
     Heading,
     Preformatted,
     Report,
@@ -24,6 +25,10 @@ from tcprof_core.escaping import printable
 _LISTING_WIDTH = 100
 # An underscore inside a word, as in bpf_prog, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&]|(?<=\S)~|(?<!\w)_+|_+(?!\w)|^[#+-](?= )")
+#: The middle of a mention, a reference to an issue, a link, an emoji's name or the number of a list's item.
+_ACTIVE = re.compile(
+    r"(?<=(?<!\w)@)(?=\w)|(?<=#)(?=\d)|(?<=:)(?=//|[a-z_+]+:)|(?<=\bwww)(?=\.)|(?<=^\d)(?=\d*[.)] )"
+)
 
 
 def render(report: Report) -> str:
@@ -37,6 +42,34 @@ def render(report: Report) -> str:
 
 def render_blocks(blocks: Iterable[Block]) -> str:
     return "\n\n".join(filter(None, _blocks(blocks))) + "\n"
+
+
+def render_comment(blocks: Iterable[Block]) -> str:
+    """Render blocks for a code host, which keeps each line break, and acts on mentions and links."""
+    return "\n\n".join(filter(None, map(_in_comment, blocks))) + "\n"
+
+
+def _in_comment(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"### {_inert(block.text)}"
+        case Text():
+            words = _inert(plain(block.text))
+            return f"> **Warning:** {words}" if block.tone is Tone.WARNING else words
+        case Table():
+            return "\n\n".join(filter(None, (_inert(block.title), _table(block, _inert))))
+        case Code():
+            return f"{_inert(block.caption)}\n\n{_fenced(block.lines)}"
+        case Details():
+            return (
+                f"<details><summary>{block.summary}</summary>\n\n{render_comment(block.blocks)}\n</details>"
+            )
+    return _block(block)
+
+
+def _inert(text: str) -> str:
+    """Escape text. What a code host acts on even after a backslash is broken with an invisible joiner."""
+    return _ACTIVE.sub("&#8288;", _escaped(text).replace("$", "\\$").strip())
 
 
 def _plain(text: str) -> str:
@@ -94,8 +127,8 @@ def _block(block: Block) -> str:
     return ""
 
 
-def _table(table: Table) -> str:
-    cells = [[_escaped(plain(cell)) for cell in row] for row in (table.headers, *table.rows)]
+def _table(table: Table, escaped: Callable[[str], str] = _escaped) -> str:
+    cells = [[escaped(plain(cell)) for cell in row] for row in (table.headers, *table.rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     left = len(table.names)
     justify = [str.ljust] * left + [str.rjust] * len(table.numbers)

@@ -22,7 +22,6 @@ from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, traces
 from tcprof_analyze.present.report.folder import Results
-from tcprof_analyze.traces import changes
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement
@@ -47,7 +46,7 @@ def compose(results: Results) -> Report:
     chains = [explained for explained in explanations if not explained.packets]
     diffs = list(_diffs(results.all(Recording), asked.shape if asked else None))
     profiles = results.all(Profile)
-    traced = changes.named_apart(results.all(Trace))
+    traced = results.all(Trace)
     sampled = (
         "Flame graphs of time" if all(profile.exact_instructions for profile in profiles) else "Flame graphs"
     )

@@ -4,26 +4,48 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tcprof_analyze.present import trace
+from tcprof_analyze.present import packets, trace
 from tcprof_analyze.present.blocks import Block, Details, Picture, Section, Table, Text, Tone, warned
-from tcprof_analyze.traces import counts, graph
+from tcprof_analyze.present.story import parting_sentence
+from tcprof_analyze.traces import changes, counts, graph, scenarios, story
 from tcprof_core.documents.trace import Trace
 from tcprof_flame import graphs
 
 
 def sections(traces: Sequence[Trace]) -> list[Section]:
-    if not traces:
-        return []
+    groups = scenarios.grouped(traces)
+    return [
+        section for name, group in groups.items() for section in _sections(name, changes.named_apart(group))
+    ]
+
+
+def _sections(scenario: str, traces: Sequence[Trace]) -> list[Section]:
     results = [counts.count(traced) for traced in traces]
     every_row = [block for block in trace.blocks(results, full=True) if isinstance(block, Table)]
     shown = [*trace.blocks(results), *warned(trace.warnings(traces)), Details("Every row", every_row)]
+    told = list(map(story.stories, traces))
+    shown += (Text(parting_sentence(parted)) for parted in packets.partings(traces, told))
+    calls = list(packets.story_blocks(traces, told))
     return [
-        Section("Instructions per packet", shown),
-        Section("Flame graphs of instructions", list(_graphs(traces)), in_summary=False),
+        Section(scenarios.labelled("Instructions per packet", scenario), shown),
+        Section(scenarios.labelled("What the packets did", scenario), calls, in_summary=False),
+        Section(
+            scenarios.labelled("Flame graphs of instructions", scenario),
+            list(_graphs(traces)),
+            in_summary=False,
+        ),
     ]
 
 
 def findings(traces: Sequence[Trace]) -> list[str]:
+    return [
+        f"Scenario {name}: {finding}" if name else finding
+        for name, group in scenarios.grouped(traces).items()
+        for finding in _findings(changes.named_apart(group))
+    ]
+
+
+def _findings(traces: Sequence[Trace]) -> list[str]:
     results = [counts.count(traced) for traced in traces]
     return trace.headlines(results) or [
         f"A packet takes {trace.number(result.instructions)} instructions in {result.kernel}."

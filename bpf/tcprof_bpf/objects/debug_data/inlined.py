@@ -29,6 +29,8 @@ class Scope:
     ranges: list[tuple[int, int]]
     #: The file and line that call an inlined copy.
     call: tuple[str, int]
+    #: Its entry in the DWARF, as pyelftools has it.
+    entry: Any
     inner: list["Scope"] = field(default_factory=list)
 
     @property
@@ -69,6 +71,15 @@ class Frames:
             holding.insert(0, scope)
             level = scope.inner
         return holding
+
+    def named(self, function: str) -> Scope | None:
+        """Find a function, or any inlined copy of it."""
+        scopes = list(self._functions)
+        for scope in scopes:
+            if scope.function == function:
+                return scope
+            scopes += scope.inner
+        return None
 
     def chain(self, at: int) -> list[SourceFrame]:
         """List a frame for each of `scopes`: the instruction's own line, and then each caller's."""
@@ -120,7 +131,7 @@ def _scopes(parent: Any, files: dict[int, str], lists: Any) -> Iterator[Scope]:
             yield from _scopes(entry, files, lists)
         elif entry.tag in _FUNCTIONS and (ranges := list(_ranges(entry, lists))):
             call = files.get(_value(entry, "call_file"), ""), _value(entry, "call_line")
-            yield Scope(_name(entry), ranges, call, list(_scopes(entry, files, lists)))
+            yield Scope(_name(entry), ranges, call, entry, list(_scopes(entry, files, lists)))
 
 
 def _value(entry: Any, name: str) -> int:

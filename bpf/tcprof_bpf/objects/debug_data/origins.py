@@ -3,7 +3,8 @@
 import functools
 import itertools
 import threading
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tcprof_bpf.bytecode import btf_ext
@@ -12,9 +13,10 @@ from tcprof_bpf.bytecode.code import DeclaredFunction
 from tcprof_bpf.bytecode.code import programs as programs_of
 from tcprof_bpf.bytecode.elf import Elf
 from tcprof_bpf.bytecode.instructions import Instruction
-from tcprof_bpf.objects.debug_data import inlined
+from tcprof_bpf.objects.debug_data import inlined, layouts
 from tcprof_bpf.objects.debug_data.sources import SourceFile
 from tcprof_bpf.workload import Object, Workload
+from tcprof_core.documents.object_facts import CodeLine, Layout
 from tcprof_core.documents.recording import Origin, SourceFrame, SourceLine
 
 #: An inlined function of at most this many instructions, with one tail call, only wraps that call.
@@ -35,8 +37,8 @@ class Origins:
         self._lines = btf_ext.source_lines(elf)
         distinct = {line for lines in self._lines.values() for _, line in lines}
         self._texts = {line.place: line.text for line in distinct}
-        functions = {function for linked in self._linked.values() for function in linked}
-        self._calls = [_address(f, offset) for f in functions for offset in f.sites]
+        self._functions = {function for linked in self._linked.values() for function in linked}
+        self._calls = [_address(f, offset) for f in self._functions for offset in f.sites]
         self._chains = {at: self._frames.chain(at) for at in self._calls}
         self._sharing = Counter(frame for chain in self._chains.values() for frame in set(chain))
 
@@ -63,6 +65,47 @@ class Origins:
 
     def text(self, frame: SourceFrame) -> str:
         return self._texts.get(SourceLine(frame.file, frame.line, "").place, "")
+
+    def structs_in(self, function: str) -> list[tuple[str, Layout]]:
+        """List a function's variables that are structs or point to one. Only DWARF has them."""
+        scope = self._frames.named(function)
+        try:
+            return list(layouts.structs_in(scope.entry)) if scope else []
+        except Exception:  # pyelftools raises many kinds, and an event can be shown as bytes.
+            return []
+
+    @functools.cached_property
+    def code_lines(self) -> list[CodeLine]:
+        """List the user's lines that have code in any program, in the order of the source."""
+        constants: dict[tuple[SourceFrame, str], set[int]] = defaultdict(set)
+        atomic: set[SourceFrame] = set()
+        starts = {section: {at for at, _ in lines} for section, lines in self._lines.items()}
+        for function in self._functions:
+            chain: Sequence[SourceFrame] = ()
+            for offset, instruction in enumerate(function.code):
+                if function.start + offset in starts.get(function.section, ()):
+                    chain = self.frames(function, offset)
+                if instruction.is_atomic:
+                    atomic.update(chain[:1])
+                for depth, frame in enumerate(chain):
+                    line = self._line(chain, depth)
+                    if line.line and not line.in_libbpf:
+                        own = constants[frame, line.text]
+                        # Without its text, a line is known only by the code that is inlined there.
+                        if _has_constant(instruction) and (not depth or not self.text(frame)):
+                            own.add(instruction.imm)
+        return [
+            CodeLine(
+                SourceLine(frame.file, frame.line, "").place,
+                frame.function,
+                text,
+                zlib.crc32(repr(sorted(constants[frame, text])).encode()),
+                frame in atomic,
+            )
+            for frame, text in sorted(
+                constants, key=lambda key: (key[0].file, key[0].line, key[0].function, key[1])
+            )
+        ]
 
     def _origin(self, function: DeclaredFunction, offset: int) -> Origin:
         at = _address(function, offset)
@@ -165,6 +208,14 @@ def _parse(data: bytes) -> Origins | None:
         return Origins(data)
     except Exception:  # A damaged object raises many kinds, and a site can do without its origin.
         return None
+
+
+def _has_constant(instruction: Instruction) -> bool:
+    """Whether an instruction computes with a constant. Stack offsets, being negative, are left out."""
+    is_arithmetic = instruction.kind in (bpf.ALU, bpf.ALU64, bpf.JMP, bpf.JMP32) and bpf.does_work(
+        instruction
+    )
+    return is_arithmetic and not instruction.from_register and instruction.imm > 0
 
 
 def _address(function: DeclaredFunction, offset: int) -> int:
