@@ -105,6 +105,8 @@ class Traffic:
     warm_up: int = 0
     #: All the packets of the capture, which is what a trace runs.
     spool: PacketSpool | None = field(default=None, compare=False)
+    #: A shell command whose events at the entry's hook take the place of packets.
+    trigger: str = ""
 
     def __repr__(self) -> str:
         """Spell the traffic as saved digests do. See `Workload.digest`."""
@@ -177,6 +179,8 @@ class Workload:
     #: A guest's memory in bytes, in place of the size that the maps call for.
     memory: int | None = None
     route: Route = Route()
+    #: The entry's section after any `--type`, which says where it attaches.
+    section: str = ""
     #: The name of the setup file's scenario that it is, if that has any.
     scenario: str = ""
     #: The machine that a traced guest is to be like.
@@ -195,6 +199,10 @@ class Workload:
     @property
     def unsettled(self) -> Traffic | None:
         return self.traffic
+
+    @property
+    def trigger(self) -> str:
+        return self.traffic.trigger if self.traffic else ""
 
     @property
     def object_file(self) -> str:

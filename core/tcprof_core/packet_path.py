@@ -17,6 +17,17 @@ ACTIONS = {
     "netfilter": {"NF_DROP": 0, "NF_ACCEPT": 1},
     **dict.fromkeys(("lwt_in", "lwt_out", "lwt_xmit", "lwt_seg6local"), _LWT_ACTIONS),
 }
+#: Types whose programs take no packet. "tracing" is fentry, its kin, and tracepoints with BTF.
+_RUN_ON_EVENTS = (
+    *("kprobe", "tracepoint", "raw_tracepoint", "raw_tracepoint_writable", "tracing", "lsm", "sock_ops"),
+    *("cgroup_sock", "cgroup_sock_addr", "cgroup_sockopt", "cgroup_sysctl", "cgroup_device"),
+)
+HOOK_LEFT_OUT = "The hook's own cost is left out: an event starts at the entry's first instruction."
+
+
+def unit(program_type: str) -> str:
+    """Name what one run of a program of this type is: a packet, or an event."""
+    return "event" if program_type in _RUN_ON_EVENTS else "packet"
 
 
 def action_name(returned: int | None, program_type: str) -> str | None:
@@ -53,6 +64,6 @@ def describe(path: Sequence[str], returned: int | None, program_type: str, *, mo
         steps[most // 2 : -(most // 2)] = [f"({len(steps) - most // 2 * 2} more)"]
     ended = "" if returned is None else f"returned {action(returned, program_type)}"
     if not steps:
-        return ended and f"The packet's path is not known. It {ended}."
+        return ended and f"The {unit(program_type)}'s path is not known. It {ended}."
     went = f"went {' → '.join(steps)}" if len(steps) > 1 else f"made no tail call from {steps[0]}"
-    return f"The packet {went}{ended and ' and ' + ended}."
+    return f"The {unit(program_type)} {went}{ended and ' and ' + ended}."

@@ -67,7 +67,10 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
         yield Text(note if len(having) == len(results) else f"{', '.join(having)}: {note}", Tone.NOTE)
     if not all(result.lines for result in results):
         yield Text("The object has no BTF, so there are no source lines. Compile it with -g.", Tone.NOTE)
-    yield Text("Exact instructions per packet, which are not time: `tcprof replay` times a trace.", Tone.NOTE)
+    unit = packet_path.unit(results[0].program_type)
+    yield Text(
+        f"Exact instructions per {unit}, which are not time: `tcprof replay` times a trace.", Tone.NOTE
+    )
 
 
 def number(value: float, *, signed: bool = False) -> str:
@@ -149,7 +152,7 @@ def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
         yield from _packets(result)
     in_kernel = sum(program.in_kernel or 0 for program in result.programs)
     in_programs = result.instructions - result.not_stepped - in_kernel
-    mean = " per packet" if result.packets > 1 else ""
+    mean = f" per {packet_path.unit(result.program_type)}" if result.packets > 1 else ""
     rest = ""
     if result.not_stepped:
         share = result.not_stepped / result.instructions
@@ -161,6 +164,8 @@ def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
 
 
 def _state(result: TraceCounts) -> str:
+    if result.trigger:
+        return f"{result.packets:,} event{'s' * (result.packets > 1)} of `{result.trigger}`"
     if result.is_capture:
         return f"{result.packets:,} packets{' after a warm-up' if result.warm_up_runs else ''}"
     if result.first_packet:
@@ -172,9 +177,10 @@ def _packets(result: TraceCounts) -> Iterator[Block]:
     """Show how the packets' counts are spread, and the packets that were stepped."""
     if (spread := result.spread) and len(result.dearest) > 1:
         dearest = ", ".join(f"{dear.packet} ({dear.instructions:,})" for dear in result.dearest)
+        runs = f"{packet_path.unit(result.program_type)}s" if result.is_capture else "repeats"
         yield Text(
             f"Mean {number(result.instructions)}, median {spread.median:,}, p99 {spread.p99:,} and maximum "
-            f"{spread.max:,}. The dearest {'packets' if result.is_capture else 'repeats'}: {dearest}."
+            f"{spread.max:,}. The dearest {runs}: {dearest}."
         )
     yield _paths(result)
 
@@ -188,7 +194,8 @@ def _paths(result: TraceCounts) -> Table:
         ]
         for taken in result.paths
     ]
-    return Table(["path", "returned"], ["stepped packet", "stands for", "share", "instructions"], rows)
+    stepped = f"stepped {packet_path.unit(result.program_type)}"
+    return Table(["path", "returned"], [stepped, "stands for", "share", "instructions"], rows)
 
 
 def _tail_calls(result: TraceCounts) -> str:

@@ -8,7 +8,7 @@ from functools import cache, partial
 import msgspec
 import numpy as np
 
-from tcprof_analyze.traces import helper_calls, stacks
+from tcprof_analyze.traces import helper_calls, remedies, stacks
 from tcprof_analyze.traces.stacks import StepContext
 from tcprof_core import packet_path
 from tcprof_core.documents.mitigations import Mitigations
@@ -86,6 +86,8 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     packets: int = 1
     is_capture: bool = False
     warm_up_runs: int = 0
+    #: The command of --trigger. What is said of packets is then of its events.
+    trigger: str = ""
     spread: CountSpread | None = None
     #: The most expensive packets. Of those with one count, only the first is listed.
     dearest: list[DearPacket] = []
@@ -108,7 +110,8 @@ def failures(trace: Trace) -> list[str]:
 
 def _failure(call: helper_calls.HelperCall) -> str:
     on = f" on {call.map}" if call.map else ""
-    return f"{call.helper}(){on} returned {call.failure}, so the figures are of a call that fails."
+    failed = f"{call.helper}(){on} returned {call.failure}, so the figures are of a call that fails."
+    return f"{failed} {remedies.remedy(call)}".rstrip()
 
 
 def count(trace: Trace) -> TraceCounts:
@@ -143,6 +146,7 @@ def count(trace: Trace) -> TraceCounts:
         packets=trace.packet_count,
         is_capture=trace.packets.is_capture if trace.packets else trace.packet_count > 1,
         warm_up_runs=trace.packets.warm_up_runs if trace.packets else 0,
+        trigger=trace.trigger,
         spread=trace.spread,
         dearest=list(_dearest(trace)),
         tail_calls=tally.tail_calls(),
@@ -247,6 +251,8 @@ class _Tally:
     def notes(self) -> Iterator[str]:
         """Say how the traced run is unlike one in production."""
         yield from self.failures
+        if self._trace.trigger:
+            yield packet_path.HOOK_LEFT_OUT
         functions = self._sums["functions"]
         if any(map(_SENDS_EVENT.fullmatch, self._sums["helpers"])) and "irq_work_queue" not in functions:
             yield "No reader of events had to be woken, which costs more."

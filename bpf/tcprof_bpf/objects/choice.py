@@ -52,6 +52,9 @@ OPTIONS = {
     "packet": Option("--packet", "FILE", "Run the object on this one frame."),
     "pcap": Option("--pcap", "FILE", "Run the object on the packets of this pcap or pcapng capture."),
     "warm_up": Option("--warm-up", "PASSES", "Run the capture this often before a trace counts it."),
+    "trigger": Option(
+        "--trigger", "COMMAND", "Attach the entry in the guest, and trace what this command fires."
+    ),
     "expect": Option("--expect", "VALUE", "What the object must return, such as XDP_TX."),
     "machine": Option(
         "--machine", "FILE", "Trace with the mitigations of the machine that a snapshot saved."
@@ -91,6 +94,7 @@ class ObjectChoice:
 
     warm_up: str | None = None
     machine: Path | None = None
+    trigger: str | None = None
 
     @property
     def objects(self) -> list[Path]:

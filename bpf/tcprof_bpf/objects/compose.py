@@ -57,6 +57,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         state.inner_maps_of(objects, dumps, sizes),
         prepare=_script(choice.prepare) if choice.prepare else "",
     )
+    trigger = _trigger(choice)
     spool = PacketSpool() if choice.pcap else None
     sample = _packets(choice, spool, _longest_frame(objects, entry))
     packets = sample.packets
@@ -75,6 +76,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
             None if choice.expect is None else parse_retval(choice.expect),
             _warm_up(choice),
             spool,
+            trigger,
         ),
         notes=(*dict.fromkeys(note for opened in objects for note in _notes(opened)), *sample.notes),
         objects=tuple(opened.object for opened in objects),
@@ -82,6 +84,11 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         memory=None if choice.memory is None else parse_memory(choice.memory),
         program_type=types[entry],
         machine=saved.load(choice.machine, SavedMachine) if choice.machine else None,
+        section=next(
+            opened.declared.prepared_sections[opened.own_name(entry)]
+            for opened in objects
+            if entry in opened.object.sites
+        ),
         scenario="".join(words(choice.scenarios)),
     )
 
@@ -252,6 +259,19 @@ def _warm_up(choice: ObjectChoice) -> int:
             "One pass puts every flow of the capture in the maps: --warm-up 1",
         )
     return passes
+
+
+def _trigger(choice: ObjectChoice) -> str:
+    if choice.trigger is None:
+        return ""
+    if not choice.trigger.strip():
+        raise BadInput("--trigger names no command", "Give one that fires the hook, as in --trigger uname.")
+    for option, _ in choice.options():
+        if option in ("--packet", "--pcap", "--context", "--warm-up"):
+            raise BadInput(
+                f"--trigger takes the place of packets, so {option} does not apply", "Give only one."
+            )
+    return choice.trigger.strip()
 
 
 def _packets(choice: ObjectChoice, spool: PacketSpool | None, longest: int) -> capture.Sample:

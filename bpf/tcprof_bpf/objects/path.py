@@ -39,6 +39,13 @@ def settle(machine: Machine, workload: Workload, need: Need, *, restores: bool =
     """
     if workload.traffic is None:
         return workload
+    if workload.trigger:
+        if need != "load":
+            raise Unrunnable(
+                f"{workload.entry} runs by --trigger, and events cannot be timed inside a kernel",
+                "`tcprof trace` counts them, and `tcprof replay` times them.",
+            )
+        return replace(workload, traffic=None)
     search = _DepthSearch(
         machine, workload if need == "load" else workload.reachable(), need, restores=restores
     )

@@ -247,6 +247,12 @@ class MapAddressReply(Reply, tag="map_address"):
     address: int
 
 
+class TriggeredReply(Reply, tag="triggered"):
+    #: Why the program could not be attached, or 0. Then the status of the command, as a shell gives it.
+    errno: int
+    status: int
+
+
 class HelpersReply(Reply, tag="helpers"):
     #: The helpers' names, by id.
     names: list[str]

@@ -296,6 +296,16 @@ class DigestMaps(RunnerRequest, tag="digest_maps"):
     handle: str
 
 
+class Trigger(RunnerRequest, tag="trigger"):
+    handle: str
+    program: str
+    kind: str
+    target: str
+    offset: int
+    command_file: str
+    output_file: str
+
+
 # Timing: timing.c, spin.c, stats.c and profiler.c.
 
 

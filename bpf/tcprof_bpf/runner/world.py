@@ -20,4 +20,4 @@ def of(workloads: Sequence[Workload]) -> World:
 
 def tools(workloads: Sequence[Workload]) -> list[str]:
     """Name the programs that the user's commands get besides busybox, whose own ip can do little."""
-    return ["ip"] if any(workload.state.prepare for workload in workloads) else []
+    return ["ip"] if any(workload.state.prepare or workload.trigger for workload in workloads) else []

@@ -45,6 +45,7 @@ def test_a_script_makes_routes_devices_and_sockets_that_outlive_it(prepared, tmp
     _, machine, before = prepared
     assert (before, returned(machine, workload("route"))) == (XDP_PASS, XDP_TX)
     assert returned(machine, workload("sockets", context={"ifindex": 7})) == 1 + 2 + 4
+    assert machine.run(["cat", "/sys/class/net/out0/address"], timeout=60).text == "02:74:63:00:00:07\n"
     (tmp_path / "ports.json").write_text('[{"key": 0, "value": 8}]')
     state = {"maps": {"ports": tmp_path / "ports.json"}, "context": {"ingress_ifindex": 7}}
     assert returned(machine, workload("redirect", **state)) == XDP_REDIRECT

@@ -54,7 +54,7 @@ def profiles(
     """Yield each kernel's profile as it is taken. All must be comparable, with those `beside` too."""
     if request.flows:
         return _fed(specs, request, request.flows, access, beside)
-    if request.exact or any(map(inputs.is_trace, specs)):
+    if request.exact or any(map(inputs.is_trace, specs)) or workloads.has_trigger(request.choice):
         return _traced(specs, request, access)
     own_object = request.choice != workloads.NO_OBJECT
     if request.selector and (request.shape or own_object or request.replay):

@@ -67,7 +67,8 @@ def outcomes(
     its `verification` says why.
     """
     has_trace = any(source.is_saved_trace for source in sources)
-    if purpose == "trace" or (has_trace and purpose != "code"):
+    has_events = any(source.kernel and source.own_object and source.own_object.trigger for source in sources)
+    if purpose == "trace" or ((has_trace or has_events) and purpose != "code"):
         _refuse_for_traces(sources, purpose, shapes, depths)
         return _packets(sources, purpose, first_packet=first_packet)
     objects = [source.own_object for source in sources if source.kernel and source.own_object]

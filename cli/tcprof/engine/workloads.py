@@ -44,3 +44,10 @@ def of_scenarios(
         for one in setup.split(choice)
         for workload in choose(shapes, one, default, any_entry=any_entry)
     ]
+
+
+def has_trigger(choice: ObjectChoice) -> bool:
+    """Tell whether the options, or their setup file, ask for events, which only a trace can show."""
+    from tcprof_bpf.objects import setup
+
+    return any(setup.resolve(one).trigger is not None for one in setup.split(choice))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from tcprof_core import compression, files
 from tcprof_core.errors import BadInput, CannotMeasure
@@ -31,6 +32,16 @@ class ModuleFile:
     def section(self, name: str) -> bytes:
         section = self._elf.get_section_by_name(name)
         return bytes(section.data()) if section else b""
+
+    def functions(self, section_name: str) -> list[tuple[int, int, str]]:
+        """List the offset, the size and the name of each function in a section."""
+        index, table = self._elf.get_section_index(section_name), self._elf.get_section_by_name(".symtab")
+        symbols = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
+        return [
+            (symbol["st_value"], symbol["st_size"], symbol.name)
+            for symbol in symbols
+            if symbol["st_shndx"] == index and symbol["st_info"]["type"] == "STT_FUNC"
+        ]
 
     def info(self, key: str) -> list[str]:
         """List the values of a key of .modinfo, such as "alias"."""

@@ -25,7 +25,7 @@ case $1 in
 	# A pipe keeps its requests only while it is open, so the script's parent holds it to the end.
 	(
 		exec 4<>$requests
-		(cd /tmp && exec sh -e /job/work/prepare) 4>&-
+		sh -e prepare 4>&-
 		echo "ended $?" >&4
 		read -r _ <$requests.end
 	) </dev/null >prepare.log 2>&1 &

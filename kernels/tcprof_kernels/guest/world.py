@@ -7,12 +7,14 @@ from pathlib import Path
 
 from tcprof_core import progress
 from tcprof_core.errors import BadInput, CannotMeasure, last_lines
-from tcprof_kernels.agent import STALL_S
 from tcprof_kernels.fetch import module_index, modules
 from tcprof_kernels.fetch.image import KernelImage
 from tcprof_kernels.machine import GuestScript, Machine, World
 
-_PROGRAM = Path(__file__).with_name("modprobe.sh")
+_SCRIPTS = {
+    "bin/modprobe": Path(__file__).with_name("modprobe.sh"),
+    "prepare": Path(__file__).with_name("prepare.sh"),
+}
 _SCRIPT_TIMEOUT_S = 300
 #: Without these options, which systemd sets too, each module takes a device name such as dummy0 for itself.
 _OPTIONS = {"bonding": "max_bonds=0", "dummy": "numdummies=0", "ifb": "numifbs=0"}
@@ -60,18 +62,16 @@ class _Loader:
 
 def _run(machine: Machine, loader: _Loader, script: GuestScript) -> None:
     """Run a script, and serve its requests for modules until it ends. See modprobe.sh."""
-    machine.put({"bin/modprobe": _PROGRAM, "prepare": script.text.encode(), **script.commands})
+    machine.put({**_SCRIPTS, "script": script.text.encode(), **script.commands})
     deadline, words = time.monotonic() + _SCRIPT_TIMEOUT_S, ["--start"]
     while True:
-        patience = str(max(1, round(deadline - time.monotonic())))
-        served = machine.run(["bin/modprobe", *words, patience], timeout=_SCRIPT_TIMEOUT_S + STALL_S)
-        if served.status:
+        if (line := _next_request(machine, words, deadline)) is None:
             raise CannotMeasure(
                 f"{script.name} did not finish within {_SCRIPT_TIMEOUT_S} s",
                 "End a command that stays running, such as a server, with &.",
                 detail=last_lines(machine.get("prepare.log")),
             )
-        kind, _, rest = served.text.strip().partition(" ")
+        kind, _, rest = line.partition(" ")
         if kind == "ended":
             break
         client, _, request = rest.partition(" ")
@@ -82,6 +82,23 @@ def _run(machine: Machine, loader: _Loader, script: GuestScript) -> None:
             _remedy(loader.unknown),
             detail=last_lines(machine.get("prepare.log"), 40),
         )
+
+
+def _next_request(machine: Machine, words: Sequence[str], deadline: float) -> str | None:
+    """Wait for the script to ask for a module or to end. Return None at the deadline.
+
+    A clock that counts instructions runs fast while the guest is idle, and slowly while it is busy. So
+    the guest's clock sets a limit too.
+    """
+    if (left_s := deadline - time.monotonic()) <= 0:
+        return None
+    try:
+        served = machine.run(["bin/modprobe", *words, str(_SCRIPT_TIMEOUT_S)], timeout=left_s)
+    except CannotMeasure:
+        if time.monotonic() < deadline:
+            raise
+        return None
+    return None if served.status else served.text.strip()
 
 
 def _remedy(unknown: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """Which of the programs' instructions any packet ran, from QEMU's log of the code that it translates."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +42,17 @@ def stop(stub: GdbStub, programs: Sequence[Program], log: Path) -> set[CodeOffse
         for address in starts
         if 0 <= (first := address - (function.address or 0)) < len(function.code)
         for offset in _up_to_branch(function.code, first)
+    }
+
+
+def offsets(ran: Collection[int], programs: Sequence[Program]) -> set[CodeOffset]:
+    """Pick the programs' instructions out of some addresses."""
+    return {
+        CodeOffset(program.name, number, offset)
+        for program in programs
+        for number, function in enumerate(program.functions)
+        for address in ran
+        if 0 <= (offset := address - (function.address or 0)) < len(function.code)
     }
 
 

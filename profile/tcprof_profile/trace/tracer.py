@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tcprof_bpf.entries import Entries
 from tcprof_bpf.objects.debug_data import origins, places
+from tcprof_bpf.objects.preparing import hooks
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner.replies import MapAddressReply, of_kind
 from tcprof_bpf.workload import Workload
@@ -20,7 +21,7 @@ from tcprof_jit.image import traced
 from tcprof_jit.record import recorder, sound
 from tcprof_kernels.guest.boot import Guest, GuestMachine
 from tcprof_kernels.machine import Needs
-from tcprof_profile.trace import coverage, seeding, survey
+from tcprof_profile.trace import coverage, events, seeding, survey
 from tcprof_profile.trace.kernel_symbols import KernelSymbols
 from tcprof_profile.trace.survey import Survey
 
@@ -35,6 +36,7 @@ def trace(
     guest: Guest, workload: Workload, *, first_packet: bool = False, limit: int = INSTRUCTION_LIMIT
 ) -> Trace:
     """Boot a guest of `guests.guest_for`, check its tail calls, count every packet, and step some."""
+    hooks.check_traceable(workload)
     origins.read_ahead([workload])
     with sound.start(guest, _needs(workload)) as (machine, verification):
         assert isinstance(machine, GuestMachine)
@@ -63,10 +65,13 @@ def trace_on(
 ) -> Trace:
     """Trace a workload on a guest that is running. Its machine needs `runner.needs([workload])`."""
     assert workload.traffic
-    symbols = KernelSymbols(machine, guest.image.sha256)
+    symbols = KernelSymbols(machine, guest.image)
     reseed = functools.partial(seeding.seed, machine, symbols, workload)
     seeded = reseed()
-    surveyed = survey.of_traffic(machine, workload, first_packet=first_packet, limit=limit, reseed=reseed)
+    if workload.trigger:
+        surveyed, first_packet = events.of_trigger(machine, workload, limit=limit), False
+    else:
+        surveyed = survey.of_traffic(machine, workload, first_packet=first_packet, limit=limit, reseed=reseed)
     result = assemble(machine, guest, symbols, surveyed)
     result.first_packet = first_packet
     result.expected = None if first_packet else workload.traffic.expect
@@ -93,6 +98,7 @@ def assemble(machine: GuestMachine, guest: Guest, symbols: KernelSymbols, survey
         objects=[member.path.name for member in workload.objects],
         bytecode_sha256=workload.bytecode_sha256,
         program_type=workload.program_type,
+        trigger=workload.trigger,
         runs=sorted(runs, key=lambda run: -run.weight),
         packets=surveyed.packets,
         map_digests=surveyed.map_digests,

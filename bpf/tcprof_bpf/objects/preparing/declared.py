@@ -56,6 +56,8 @@ class Declared(Object):
     sections: dict[str, str]
     #: The XDP programs that do not take a frame in fragments.
     one_buffer: frozenset[str]
+    #: The section that the prepared copy has each program in.
+    prepared_sections: dict[str, str]
     #: What the preparation guessed or left out.
     notes: tuple[str, ...]
 
@@ -169,6 +171,7 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
             for program in programs
             if type_of[program.name] == "xdp" and not names[program.section].startswith("xdp.frags")
         ),
+        prepared_sections={program.name: names[program.section] for program in programs},
         notes=tuple(notes),
     )
 

@@ -1,0 +1,24 @@
+#!/bin/sh -e
+# Runs the user's script. See world.py.
+
+# A packet that is forwarded carries its device's address, and two boots must forward the same bytes. So a
+# random address is replaced at once, as udev does: a later change would flush the device's neighbours.
+ip() {
+	command ip "$@" || return
+	(
+		cd /sys/class/net
+		for device in */; do
+			read -r assigned <"$device/addr_assign_type"
+			read -r kind <"$device/type"
+			read -r index <"$device/ifindex"
+			# NET_ADDR_RANDOM, and ARPHRD_ETHER
+			[ "$assigned $kind" = "1 1" ] || continue
+			command ip link set dev "${device%/}" \
+				address "$(printf 02:74:63:00:%02x:%02x $((index / 256 % 256)) $((index % 256)))"
+		done
+	)
+}
+
+cd /tmp
+# shellcheck source=/dev/null
+. /job/work/script
