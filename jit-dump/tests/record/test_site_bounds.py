@@ -1,5 +1,6 @@
 """Sites hold the JIT's code for each tail call, and none of the user's, whatever stands around them."""
 
+import json
 import random
 from pathlib import Path
 
@@ -159,12 +160,16 @@ def test_an_object_gets_exact_bounds(root, flags):
 
 
 @pytest.mark.guest
-def test_counting_a_packet_is_not_billed_to_the_call_after_it():
-    counted = built("PROGRAM(first, COUNT(per_cpu) CALL(0))")
-    workloads = api.workloads(None, ObjectChoice([counted], "first", slots=["jumps:0=leaf"]))
+@pytest.mark.parametrize("counter", ["per_cpu", "hash"])
+def test_counting_a_packet_is_not_billed_to_the_call_after_it(counter, tmp_path):
+    counted = built(f"PROGRAM(first, COUNT({counter}) CALL(0))")
+    (tmp_path / "hash").write_text(json.dumps([{"key": ["0x00"] * 4, "value": ["0x00"] * 64}]))
+    choice = ObjectChoice([counted], "first", slots=["jumps:0=leaf"], maps=[f"hash={tmp_path / 'hash'}"])
+    workloads = api.workloads(None, choice)
     (trace,) = api.trace(["debian:trixie"], workloads, access=resolve.Access(cpu=CPU))
     calls = api.trace_counts(trace).tail_calls
     assert (calls.instructions, calls.taken, calls.fell_through) == (11, 1, 0)
+    assert api.explain(trace, None, budget_s=0.2).packets
     # One call more than the sites that were entered cannot be true.
     trace.runs[0].path.append("leaf")
     assert traced.site_starts(trace) is None
