@@ -1,6 +1,6 @@
 """From what perf printed to a profile, with a warning of what makes it unsound."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -31,16 +31,32 @@ def set_feeder_apart(profile: Profile) -> Profile:
 
     The feeder's own samples, and those in user mode, where the packets are made, become one frame.
     """
+    own = {location.frame for location in profile.code}
     merged: dict[tuple[str, ...], Stack] = {}
     for stack in profile.stacks:
-        frames = [frame for frame in stack.frames if not frame.startswith(_FEEDER)]
+        frames = list(_without_feeder(stack.frames, own))
         in_programs = any(frame.startswith(BPF_PREFIX) for frame in frames)
         if not in_programs and (len(frames) < len(stack.frames) or len(frames) == 1):
             frames = [frames[0], "feeder"]
         total = merged.setdefault((stack.event, *frames), replace(stack, frames=frames, samples=0, weight=0))
         total.samples += stack.samples
         total.weight += stack.weight
-    return replace(profile, stacks=[merged[key] for key in sorted(merged)], empty=0)
+    unresolved = sum(stack.samples for stack in merged.values() if stack.frames[-1].startswith("["))
+    return replace(profile, stacks=[merged[key] for key in sorted(merged)], empty=0, unresolved=unresolved)
+
+
+def _without_feeder(frames: Sequence[str], own: Collection[str]) -> Iterator[str]:
+    """Leave out the feeder's frames. `own` are those of the user's programs, which are known by address.
+
+    perf may give the feeder no name, or that of a program that was unloaded from the same address.
+    """
+    caller = ""
+    for frame in frames:
+        is_misnamed = (
+            own and frame not in own and caller == "bpf_test_run" and frame.startswith((BPF_PREFIX, "["))
+        )
+        if not (frame.startswith(_FEEDER) or is_misnamed):
+            yield (caller := frame)
 
 
 def checked(result: Profile) -> Profile:

@@ -92,7 +92,7 @@ def test_objects_share_only_maps_of_one_name_and_shape(root, tmp_path, entries, 
     assert (workload.route.programs, workload.route.returned) == (("uses_table", "partner.leaf"), returned)
 
 
-def test_a_rewritten_packet_that_keeps_its_path_is_timed_with_a_warning(root):
+def test_a_rewritten_packet_that_keeps_its_path_gets_a_warning_unless_it_is_restored(root):
     assert "rewrite the packet" in settled(partial("rewrites")).notes[-1]
     assert not settled(partial()).notes
 
@@ -102,6 +102,14 @@ def test_a_rewritten_packet_that_leaves_its_path_is_not_passed_off_as_it(root):
     with pytest.raises(BadInput, match="changes from run to run, and the programs rewrite the packet"):
         settled(workload)
     assert "is not what the samples are of" in settled(workload, "run").notes[-1]
+
+
+@pytest.mark.parametrize("mark", [0, 1])
+def test_run_gives_a_rewritten_packet_back_fresh(root, ask, mark):
+    options = ["--object", compiled("partial"), "--entry", "rewrites", "--context", f"mark={mark}"]
+    [result] = ask("run", *options, *QUICK)[1]["results"]
+    assert result["path"] == ["rewrites", "leaf"] and result["ns_per_packet"]
+    assert not any("rewrite" in warning for warning in result["warnings"])
 
 
 def test_replay_does_not_guess_at_a_context_that_was_given(root, capsys):

@@ -53,6 +53,7 @@ def check(
     budget: options.Budget = None,
     cpu_id: options.CpuId = None,
     *,
+    flows: groups.ManyFlows,
     choice: groups.Object,
     outputs: groups.Printed,
     access: groups.KernelAccess,
@@ -82,7 +83,7 @@ def check(
         return
     named = shape or choice.loads_object
     chosen = workloads.of_scenarios(shape, choice, any_entry=measure == "kind") if named else None
-    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
+    settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id, flows=flows)
     before = sides.other_builds(baseline, choice, any_entry=measure == "kind") if is_build else baseline
     try:
         result = engine.check(

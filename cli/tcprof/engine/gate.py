@@ -118,7 +118,9 @@ class Gate:
         checks: list[Judgement] = []
         for comparison in report.comparisons:
             first = replace(gates.by_time(comparison, self.limit), interleaved=timed.interleaved)
-            if timed.interleaved or not first.leaves_open(self.limit, either_way=self.either_way):
+            # Replay repeats one packet, so it has no second opinion on many flows.
+            is_final = timed.interleaved or timed.b[0].offer
+            if is_final or not first.leaves_open(self.limit, either_way=self.either_way):
                 checks.append(first)
                 continue
             judgements, notes = self._second_judgement(first, a, b, timed)
@@ -162,7 +164,12 @@ def broken_baseline(error: BrokenKernel) -> BadInput:
 
 def timing_options(settings: run.RunSettings) -> dict[str, object]:
     """Give the options that only a timing has a use for, by their names on the command line."""
-    return {"--depths": settings.depths, "--budget": settings.budget_s, "--cpu-id": settings.cpu_id}
+    return {
+        "--depths": settings.depths,
+        "--budget": settings.budget_s,
+        "--cpu-id": settings.cpu_id,
+        "--flows": settings.flows,
+    }
 
 
 def _refuse_emulated(series: Series) -> None:

@@ -99,7 +99,11 @@ def in_kernel(machine: Machine, label: str, workload: Workload, sampling: Sampli
     workload = path.settle(machine, workload, "run", restores=True)
     if workload.route.fresh:
         machine.put({**supply.feeder_files(), supply.FRAME_FILE: workload.packet})
-        offer = Offer(flows=1, cpu_ids=[timing.choose_cpu(machine, None)[0]], expect=workload.route.returned)
+        offer = Offer(
+            flows=1,
+            cpu_ids=[timing.choose_cpu(machine, None)[0]],
+            expect=workload.retvals.get(workload.depth),
+        )
         return _fed(machine, label, workload, offer, sampling)
     sampler = best_sampler(machine, sampling)
     spin = requests.Spin(workload.shape, workload.entry, workload.packet_file, _milliseconds(sampling))
@@ -157,7 +161,7 @@ def _fed(machine: Machine, label: str, workload: Workload, offer: Offer, samplin
     by_cpu = of_kind(replies, FedReply)
     returned = feeding.returned(by_cpu)
     feeding.require_expected(workload, offer, returned)
-    if list(returned) != [workload.route.returned]:
+    if len(returned) > 1 or workload.route.returned not in returned:
         notes.append(f"the packets returned {feeding.named_shares(workload, returned)}.")
     offer.full_maps = flows.full_maps(offer, replies)
     notes += offer.full_map_warnings()

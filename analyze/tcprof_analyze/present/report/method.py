@@ -25,6 +25,11 @@ _SLOPE = (
     "short batches, in random order, on one CPU, and each batch's return value is checked. Intervals are "
     "over rounds, each with a new placement of the code."
 )
+_FLOWS = (
+    "Flows are fed inside the kernel by a small program, which copies a fresh packet out of a ring and "
+    "tail-calls the entry. Its own time is taken with an empty program, and subtracted. What every packet "
+    "returns is counted. Intervals are over rounds, each with a new load and newly filled maps."
+)
 _TRACES = (
     "A trace is every instruction of one test run in an emulated guest, with the memory that it touched. Its "
     "replay runs those bytes natively and in user mode, helpers and maps included, with a new process and a "
@@ -48,7 +53,9 @@ def blocks(results: Results) -> Iterator[Block]:
     on_chains = [experiment for experiment in experiments if not experiment.packets]
     if len(untraced) < len(series) or len(on_chains) < len(experiments):
         yield Text(_TRACES)
-    if untraced or on_chains:
+    if any(timed.offer for timed in series):
+        yield Text(_FLOWS)
+    if any(not timed.offer for timed in untraced) or on_chains:
         shapes = {timed.shape for timed in series} | {experiment.shape for experiment in experiments}
         yield Text(f"{_CHAIN} {_SLOPE}" if shapes.isdisjoint(OWN_PROGRAMS) else _SLOPE)
     if on_chains or any(timed.method == REPLAY for timed in untraced):
