@@ -23,6 +23,7 @@ from tcprof.engine.resolve import Access
 from tcprof.engine.rulesets import rulesets
 from tcprof.engine.run import RunSettings, run
 from tcprof.engine.show import show
+from tcprof.engine.snapshot import snapshot
 from tcprof.engine.summarize import summarize
 from tcprof.engine.trace import trace
 from tcprof.engine.validate import validate
@@ -45,6 +46,7 @@ from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.rulesets import RulesetsResult
+from tcprof_core.documents.snapshot import TakenSnapshot
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.documents.xdp import XdpResult
@@ -72,6 +74,7 @@ __all__ = [
     "RulesetsResult",
     "RunSettings",
     "Sampling",
+    "TakenSnapshot",
     "TcprofError",
     "Trace",
     "Unfinished",
@@ -108,6 +111,7 @@ __all__ = [
     "save",
     "selector",
     "show",
+    "snapshot",
     "summarize",
     "trace",
     "trace_calls",

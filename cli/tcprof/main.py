@@ -19,7 +19,7 @@ from tcprof_core.errors import BadInput, TcprofError
 QUESTIONS = {
     "What code does the JIT emit?": ("diff-jit", "dump-jit", "audit"),
     "What does a tail call cost?": ("run", "replay", "impact"),
-    "What does a packet run in my programs?": ("trace",),
+    "What does a packet run in my programs?": ("trace", "snapshot"),
     "Did it break or get slower, and since when?": ("verify", "compare", "check", "bisect"),
     "Why, and where does the time go?": ("explain", "flame", "fold"),
     "Can I have all of that in one report?": ("investigate", "report", "show"),

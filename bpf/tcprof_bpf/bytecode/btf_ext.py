@@ -46,15 +46,26 @@ def source_lines(elf: Elf) -> dict[str, list[tuple[int, SourceLine]]]:
     return by_section
 
 
-def relocated_types(elf: Elf) -> set[int]:
-    """List the ids of the types that CO-RE relocations look for in the kernel."""
+def _core_rows(elf: Elf) -> list[tuple[int, int, bytes]]:
     ext = elf.section(".BTF.ext")
     # An older header ends before the offset and the size of this table.
     if not ext or (header := struct.unpack_from("<I", ext.data, 4)[0]) < _TABLES + 3 * 8:
-        return set()
+        return []
     start, size = struct.unpack_from("<II", ext.data, _TABLES + 2 * 8)
-    rows = _rows(bytes(ext.data[header + start :][:size])) if size else ()
-    return {struct.unpack_from("<I", rest)[0] for _, _, rest in rows}
+    return list(_rows(bytes(ext.data[header + start :][:size]))) if size else []
+
+
+def relocated_types(elf: Elf) -> set[int]:
+    """List the ids of the types that CO-RE relocations look for in the kernel."""
+    return {struct.unpack_from("<I", rest)[0] for _, _, rest in _core_rows(elf)}
+
+
+def relocated_instructions(elf: Elf, btf: Btf) -> dict[str, list[int]]:
+    """List the instructions that CO-RE relocations change, by the name of their section."""
+    by_section: dict[str, list[int]] = {}
+    for section, offset, _ in _core_rows(elf):
+        by_section.setdefault(string_at(btf.strings, section), []).append(offset // 8)
+    return by_section
 
 
 def move_tables(data: bytes, btf: Btf, moves: Mapping[str, tuple[str, int]]) -> bytearray:

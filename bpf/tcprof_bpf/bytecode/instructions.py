@@ -10,9 +10,9 @@ LD, LDX, ST, STX, ALU, JMP, JMP32, ALU64 = range(8)
 XOR, MOV = 0xA0, 0xB0
 JA, JEQ, JNE, CALL, EXIT = 0x00, 0x10, 0x50, 0x80, 0x90
 LOAD_64 = 0x18
+#: Past it lies the kernel's own register, in which it rebuilds the constants that hardening blinds. That is
+#: r11 in older kernels, and r13 in Linux 7.3.
 FRAME_POINTER = 10
-#: The kernel's own register, in which it rebuilds the constants that hardening blinds.
-BLINDING_REGISTER = 11
 
 _TAIL_CALL_HELPER = 12
 _ATOMIC, _LOAD_ACQUIRE = 0xC0, 0x100
@@ -59,7 +59,7 @@ def decode(code: bytes) -> list[Instruction]:
 def does_work(instruction: Instruction) -> bool:
     """Whether an instruction reads, writes, computes or tests. The rest only move values or jump."""
     if instruction.kind in (ALU, ALU64):
-        return instruction.operation != MOV and BLINDING_REGISTER not in (instruction.dst, instruction.src)
+        return instruction.operation != MOV and max(instruction.dst, instruction.src) <= FRAME_POINTER
     if instruction.kind in (JMP, JMP32):
         return instruction.operation not in (JA, CALL, EXIT)
     return instruction.kind != LD
@@ -68,7 +68,7 @@ def does_work(instruction: Instruction) -> bool:
 def is_blinded(code: Sequence[Instruction]) -> bool:
     """Whether hardening has split some constant into two random halves."""
     return any(
-        first.dst == second.dst == BLINDING_REGISTER
+        first.dst == second.dst > FRAME_POINTER
         and (first.code & ~7, second.code & ~7) == (MOV, XOR)
         and {first.kind, second.kind} <= {ALU, ALU64}
         for first, second in itertools.pairwise(code)

@@ -36,7 +36,7 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
         raise BadInput("no object is named", "Add --object FILE.")
     resized = names.assignments("--max-entries", choice.max_entries, "flows=65536")
     sizes = state.usable_sizes(resized)
-    objects = _open(choice.objects, words(choice.types), sizes)
+    objects = open_objects(choice.objects, words(choice.types), sizes)
     state.check_sizes(objects, resized)
     owner = state.owner(objects)
     types = {
@@ -114,7 +114,8 @@ def parse_memory(text: str) -> int:
     return size
 
 
-def _open(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int]) -> list[Opened]:
+def open_objects(paths: Sequence[Path], types: Sequence[str], sizes: Mapping[str, int]) -> list[Opened]:
+    """Read the objects, and give their programs and maps the names that they have together."""
     for number, path in enumerate(paths):
         if path.resolve() in (earlier.resolve() for earlier in paths[:number]):
             raise BadInput(f"{path} is given twice", "Name each object once.")

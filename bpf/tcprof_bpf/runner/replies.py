@@ -146,6 +146,53 @@ class MatchReply(Reply, tag="match"):
     id: int
 
 
+class AttachmentReply(Reply, tag="attachment"):
+    device: str
+    index: int
+    #: Such as "XDP" or "tcx ingress".
+    hook: str
+    id: int
+
+
+class ExtensionReply(Reply, tag="extension"):
+    id: int
+    target: int
+
+
+class LiveProgramReply(Reply, tag="live_program"):
+    type: str
+
+
+class LiveMapReply(Reply, tag="live_map"):
+    id: int
+    name: str
+    type: str
+    key_size: int
+    value_size: int
+    max_entries: int
+    flags: int
+
+
+class CopiedReply(Reply, tag="copied"):
+    id: int
+    errno: int
+    count: int
+    #: These differ between two readings if the map has changed.
+    key_sum: int
+    value_sum: int
+
+
+class NoProbeReply(Reply, tag="no_probe"):
+    errno: int
+    log: str
+
+
+class CapturedReply(Reply, tag="captured"):
+    milliseconds: int
+    lost: int
+    full: int
+
+
 class ArrayNameReply(Reply, tag="array_name"):
     id: int
     name: str

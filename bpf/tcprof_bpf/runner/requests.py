@@ -206,6 +206,44 @@ class FindByPin(RunnerRequest, tag="find_pinned"):
     path: str
 
 
+# Snapshots: attached.c, copy.c and capture.c.
+
+
+class ListAttachments(RunnerRequest, tag="attachments"):
+    pass
+
+
+class ListExtensions(RunnerRequest, tag="extensions"):
+    pass
+
+
+class DescribeProgram(RunnerRequest, tag="describe_program"):
+    id: int
+
+
+class DescribeMap(RunnerRequest, tag="describe_map"):
+    id: int
+
+
+class CopyMap(RunnerRequest, tag="copy_map"):
+    id: int
+    file: str | None = None
+
+
+class LoadProbe(RunnerRequest, tag="load_probe"):
+    file: str
+    probe: str
+    id: int
+    function: str
+    ifindex: int
+
+
+class CapturePackets(RunnerRequest, tag="capture"):
+    file: str
+    milliseconds: int
+    most_packets: int
+
+
 # Running: test_run.c, packets.c, spin.c and relays.c.
 
 

@@ -8,6 +8,8 @@
 #include "reply.h"
 
 #define BATCH_BYTES (256 << 10)
+/* An LRU map that still has this many of its first entries has evicted none. */
+#define OLDEST 4096
 
 struct batch new_batch(enum bpf_map_type type, uint32_t key_size, uint32_t value_size)
 {
@@ -103,32 +105,16 @@ static void fill(const struct map *map, FILE *file, struct batch *batch, size_t 
 	}
 }
 
-/* Returns 0 if the kernel cannot count in batches. */
-static size_t count_entries(const struct map *map, struct batch *batch)
-{
-	uint64_t position;
-	size_t total = 0;
-
-	for (void *from = NULL;; from = &position) {
-		uint32_t count = batch->room;
-		int error = bpf_map_lookup_batch(map->fd, from, &position, batch->keys,
-						 batch->values, &count, NULL);
-
-		if (error)
-			return error == -ENOENT ? total + count : 0;
-		total += count;
-	}
-}
-
-/* Counts the file's entries that the map lacks. With `restore`, it puts them in again. */
-static size_t find_lost(const struct map *map, FILE *file, struct batch *batch, bool restore)
+/* Counts what the map lacks of the file's first `most` entries. `restore` puts that in again. */
+static size_t find_lost(const struct map *map, FILE *file, struct batch *batch, size_t most,
+			bool restore)
 {
 	void *scratch = allocate(batch->copies * batch->stride);
 	size_t lost = 0;
 
 	rewind(file);
-	while (read_batch(file, batch)) {
-		for (uint32_t i = 0; i < batch->count; i++) {
+	for (size_t seen = 0; seen < most && read_batch(file, batch);) {
+		for (uint32_t i = 0; i < batch->count && seen < most; i++, seen++) {
 			if (!bpf_map_lookup_elem(map->fd, batch_key(batch, i), scratch))
 				continue;
 			lost++;
@@ -150,9 +136,10 @@ static void check_lru(const struct map *map, FILE *file, struct batch *batch, si
 {
 	size_t lost;
 
-	if (count_entries(map, batch) == total || !find_lost(map, file, batch, true))
+	if (!find_lost(map, file, batch, OLDEST, false))
 		return;
-	lost = count_entries(map, batch) == total ? 0 : find_lost(map, file, batch, false);
+	find_lost(map, file, batch, total, true);
+	lost = find_lost(map, file, batch, total, false);
 	if (!lost)
 		return;
 	reply_begin("lost_entries");
