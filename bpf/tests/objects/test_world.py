@@ -84,6 +84,7 @@ def test_the_modules_that_hold_a_kfunc_or_a_type_are_loaded_and_no_others(prepar
         ),
         ("modprobe 'a$(b)'", 1, "no module a$(b)", "No module was found for a$(b)"),
         ("listen tcp 0.0.0.0 80", 1, "Address already in use", "sh -e"),
+        ("ip\N{NO-BREAK SPACE}link", 127, "not found", "no-break spaces"),
         ("listen sctp", 1, "usage: listen tcp|udp ADDRESS PORT", "sh -e"),
     ],
 )

@@ -79,7 +79,7 @@ def _run(machine: Machine, loader: _Loader, script: GuestScript) -> None:
     if rest != "0":
         raise BadInput(
             f"{script.name} failed in the guest, with status {rest}",
-            _remedy(loader.unknown),
+            _remedy(script, loader.unknown),
             detail=last_lines(machine.get("prepare.log"), 40),
         )
 
@@ -101,7 +101,9 @@ def _next_request(machine: Machine, words: Sequence[str], deadline: float) -> st
     return None if served.status else served.text.strip()
 
 
-def _remedy(unknown: Sequence[str]) -> str:
+def _remedy(script: GuestScript, unknown: Sequence[str]) -> str:
+    if "\N{NO-BREAK SPACE}" in script.text:
+        return "It holds no-break spaces, as text from a web page does. Replace them with plain ones."
     advice = "It runs under `sh -e`, with iproute2's ip and busybox."
     if not unknown:
         return advice
