@@ -152,7 +152,7 @@ def _call(profile: Profile) -> Iterator[Block]:
     if call.ipc:
         facts.append(f"IPC {call.ipc:.2f}")
     if facts and packet:
-        yield Text(f"Per packet: {', '.join(facts)}.")
+        yield Text(f"Per {packet_path.unit(profile.program_type)}: {', '.join(facts)}.")
         yield Text("That is the programs and all that they call, without the loop that runs them.", Tone.NOTE)
     elif facts:
         yield Text(f"Per call: {', '.join(facts)}.")

@@ -139,8 +139,15 @@ def _per_packet(results: Sequence[Result]) -> Iterator[Block]:
         yield Table(["kernel"], ["calls", "ns"], list(map(per_packet_row, results)), "Per packet")
         return
     rows = list(map(_traced_row, results))
-    yield Table(["kernel"], ["instructions", "ns", "cycles", "IPC"], rows, "Per packet")
+    yield Table(
+        ["kernel"],
+        ["instructions", "ns", "cycles", "IPC"],
+        rows,
+        f"Per {packet_path.unit(results[0].program_type)}",
+    )
     yield from (Text(change_sentence(result.change), Tone.STRONG) for result in results if result.change)
+    if packet_path.unit(results[0].program_type) == "event":
+        yield Text(packet_path.HOOK_LEFT_OUT, Tone.NOTE)
     yield from caches.blocks(results)
     yield from (_by_path(result) for result in results if len(result.paths) > 1)
 
@@ -176,7 +183,7 @@ def _by_path(result: Result) -> Table:
         ]
         for timed in result.paths
     ]
-    numbers = ["packet", "share", "instructions", "ns"]
+    numbers = [packet_path.unit(result.program_type), "share", "instructions", "ns"]
     return Table(["path", "returned"], numbers, rows, f"{result.kernel}, by path")
 
 

@@ -84,14 +84,19 @@ def route(path: Sequence[str]) -> str:
     return " → ".join(path if len(path) <= _LONGEST_ROUTE else [path[0], f"({len(path) - 2} more)", path[-1]])
 
 
+def one_run(unit: str) -> str:
+    """Start a sentence on one packet or one event."""
+    return "An event" if unit == "event" else "A packet"
+
+
 def headline(changed: TraceChanges) -> str:
-    a, b = changed.a_kernel, changed.b_kernel
+    a, b, one = changed.a_kernel, changed.b_kernel, one_run(changed.unit)
     if not changed.change:
-        total = f"A packet takes {number(changed.a)} instructions in both {a} and {b}"
+        total = f"{one} takes {number(changed.a)} instructions in both {a} and {b}"
         return f"{total}{', but not in the same functions' if changed.functions else ''}."
     direction = "more" if changed.change > 0 else "fewer"
     total = (
-        f"A packet takes {number(changed.b)} instructions in {b}: {number(abs(changed.change))} {direction} "
+        f"{one} takes {number(changed.b)} instructions in {b}: {number(abs(changed.change))} {direction} "
         f"than in {a} ({changed.change / changed.a:+z.1%})."
     )
     kind, rows = _telling(changed)

@@ -7,6 +7,7 @@ import msgspec
 
 from tcprof_analyze.traces import behaviour, guests
 from tcprof_analyze.traces.counts import Counted, TraceCounts
+from tcprof_core import packet_path
 from tcprof_core.documents.trace import Trace
 
 
@@ -33,6 +34,8 @@ class TraceChanges(msgspec.Struct, frozen=True, kw_only=True):
     lines: list[CountChange]
     helpers: list[CountChange]
     maps: list[CountChange]
+    #: What one run is: "packet" or "event".
+    unit: str = "packet"
 
 
 def named_apart(traces: Sequence[Trace], others: Sequence[str] = ()) -> list[Trace]:
@@ -59,6 +62,7 @@ def between(a: TraceCounts, b: TraceCounts) -> TraceChanges:
         lines=_changed(a.lines, b.lines) if a.lines and b.lines else [],
         helpers=_changed(a.helpers, b.helpers),
         maps=_changed(a.maps, b.maps),
+        unit=packet_path.unit(b.program_type),
     )
 
 

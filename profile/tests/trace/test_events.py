@@ -72,10 +72,11 @@ def test_an_event_is_traced_through_a_tail_call_and_then_drawn_gated_and_replaye
 
     gate = ["check", GUEST, "--baseline", file, "--measure", "instructions", *options, "--object"]
     assert command(*gate, compiled("hooks"))[0] == 0
-    assert command(*gate, compiled("hooks", "-DDEARER"))[0] == 1
+    status, text = command(*gate, compiled("hooks", "-DDEARER"))
+    assert status == 1 and "htab_map_delete_elem" in text
 
     status, text = command("replay", file, "--budget", "0.1")
-    assert status == 0, text
+    assert status == 0 and "Per event" in text and "The hook's own cost is left out" in text
 
     status, text = command("run", GUEST, "--object", compiled("hooks"), *options)
     assert status == 2 and "events cannot be timed inside a kernel" in text

@@ -151,6 +151,8 @@ def test_events_have_a_reader_and_helpers_that_fail_are_named(notifying):
         "bpf_map_delete_elem() on nested returned -ENOENT",
         "bpf_redirect_map() on ports returned XDP_ABORTED",
     ]
+    remedies = [note.partition("fails.")[2].strip()[:18] for note in counts.notes if "fails" in note]
+    assert remedies == ["Add `sysctl -w net", "", "Fill the map with "]
     assert {row.function for row in counts.lines if row.name == "[prologue]"} == {"notify", "count_event"}
 
 
