@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present import caches
 from tcprof_analyze.present.numbers import store_bypass
+from tcprof_core import packet_path
 from tcprof_core.documents import mitigations
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY
@@ -66,6 +67,8 @@ def _of_result(result: Result) -> Iterator[str]:
         return
     if result.feeding:
         yield "Times and rates are of the programs alone. A driver's own work comes on top."
+    elif packet_path.unit(result.program_type) == "event":
+        yield "Figures are per event: its whole path, with any helpers and maps that it calls."
     else:
         yield why_per(result.per, result.shape, traced=bool(result.paths))
     if result.shape == OBJECT and result.ns_per_call:

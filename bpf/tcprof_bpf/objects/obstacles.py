@@ -45,6 +45,8 @@ def unexpected(workload: Workload, returned: Collection[int]) -> BadInput:
     assert traffic and traffic.expect is not None
     values = ", ".join(packet_path.action(value, kind) for value in sorted(returned)[:8])
     packets = f"{len(traffic.packets)} packets of {traffic.capture}" if traffic.capture else "this packet"
+    if traffic.trigger:
+        packets = "the events of --trigger"
     return BadInput(
         f"{workload.entry} returned {values} for {packets}, not {packet_path.action(traffic.expect, kind)}",
         "`tcprof trace KERNEL --calls`, with the same options, shows what the packet did.",
@@ -61,11 +63,15 @@ def no_call(workload: Workload) -> NoDepths:
 
 def refusal(workload: Workload, number: int) -> Unrunnable:
     if number in (_KERNEL_ENOTSUPP, errno.EOPNOTSUPP):
-        return Unrunnable(f"{workload.entry} has a program type that the kernel cannot test-run", _WATCH)
+        return Unrunnable(
+            f"{workload.entry} has a program type that the kernel cannot test-run",
+            f"`tcprof trace` may take it with --trigger COMMAND. {_WATCH}",
+        )
     if workload.state.context and number in (errno.EINVAL, errno.ENODEV):
         return Unrunnable(
             f"the kernel cannot test-run {workload.entry} on this packet and context: {os.strerror(number)}",
-            "A test run takes only some fields of --context, and an ifindex must be that of a device.",
+            "A test run takes only some fields of --context, and an ifindex must be that of a device. "
+            "In a guest, --prepare makes one.",
         )
     return Unrunnable(
         f"the kernel cannot test-run {workload.entry} on this packet: {os.strerror(number)}",

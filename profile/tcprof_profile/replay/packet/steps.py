@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from iced_x86 import Register
 
+from tcprof_core import packet_path
 from tcprof_core.documents.trace import PAGE_SIZE, REGISTERS, Trace, TracedRun
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.x86 import text
@@ -54,7 +55,8 @@ class GuestRun:
 
     def __init__(self, trace: Trace, run: TracedRun) -> None:
         self.trace, self.run = trace, run
-        self.title = f"the trace of {trace.name}" + (f" (packet {run.number})" if trace.runs[1:] else "")
+        unit = packet_path.unit(trace.program_type)
+        self.title = f"the trace of {trace.name}" + (f" ({unit} {run.number})" if trace.runs[1:] else "")
         if run.instructions > MOST_STEPS:
             raise self.refusal(f"it has {run.instructions:,} instructions, and the limit is {MOST_STEPS:,}")
         self.lines = {address: self._decode(address) for address in dict.fromkeys(run.addresses)}
