@@ -92,7 +92,11 @@ class _Follower:
             self._touch(span, map_name, hops, written=operand.writes)
             if operand.reads:
                 loaded = max((self._memory.get(address, _DATA) for address in span), default=_DATA)
-                origin = max(origin, loaded, _CONSTANT if hops is None else pointer + 1)
+                origin = max(origin, loaded)
+            if operand.reads and hops is not None and span:
+                # Choosing among a node's fields by another of them is no further hop.
+                first_reached = self.lines[span.start - span.start % LINE_SIZE].hops
+                origin = max(origin, self.of_key + (first_reached or 0) + 1)
         for operand, span in spans:
             if operand.writes:
                 self._memory.update(dict.fromkeys(span, origin))

@@ -23,8 +23,10 @@ _STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=1000000", "clocksource=tsc")
 _STEADY_STACK = "randomize_kstack_offset=off"
 #: The runner holds interrupts back during a run, through the APIC's registers in /dev/mem.
 _OPEN_APIC = ("iomem=relaxed", "nox2apic")
+#: A kernel that finds one CPU drops its `lock` prefixes, and a replay would then be too fast.
+_KEEP_LOCKS = "noreplace-smp"
 #: The last word turns five-level paging off: a replay maps the kernel's addresses into 47 bits.
-_FIXED_WORDS = (*_STEADY_CLOCK, _STEADY_STACK, *_OPEN_APIC, LAST_FIXED_WORD)
+_FIXED_WORDS = (*_STEADY_CLOCK, _STEADY_STACK, *_OPEN_APIC, _KEEP_LOCKS, LAST_FIXED_WORD)
 _IMAGES = ("/boot/vmlinuz-{}", "/lib/modules/{}/vmlinuz")
 
 
