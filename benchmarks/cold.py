@@ -34,8 +34,8 @@ def hold(name: str, kernel: str, choice: api.ObjectChoice) -> None:
     assert replayed.ns_cold and inside.ns_per_packet
     print(
         f"{name}: replay {with_margin(replayed.ns)} ns warm and {with_margin(replayed.ns_cold)} cold, with "
-        f"{sum(row.cold for row in replayed.cache_lines):g} lines evicted, and the {replayed.cache_state} end "
-        f"expected; {with_margin(inside.ns_per_packet)} ns in the kernel"
+        f"{sum(row.cold for row in replayed.cache_lines):g} lines evicted, and the "
+        f"{replayed.cache_state} end expected; {with_margin(inside.ns_per_packet)} ns in the kernel"
     )
     ratio = replayed.ns_cold.value / inside.ns_per_packet.value
     report(
