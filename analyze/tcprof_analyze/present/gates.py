@@ -13,6 +13,7 @@ from tcprof_analyze.regressions.bisection import Bisection
 from tcprof_analyze.regressions.checking import Check
 from tcprof_analyze.regressions.gates import How, Judgement, Verdict
 from tcprof_analyze.traces import scenarios
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.estimates import Estimate
 from tcprof_jit.diff.calls import counted
@@ -138,6 +139,7 @@ def remarks(check: Check) -> Iterator[Block]:
         yield Text("Both sides ran just now, in the same rounds, so the machine's drift cancels.", Tone.NOTE)
     if same := [judgement.shape for judgement in check.checks if judgement.same_code]:
         yield Text(f"Both sides ran identical JIT code: {', '.join(same)}.")
+    yield from (Text(line, Tone.NOTE) for line in mitigations.sentences(check.mitigations.items()))
     if check.verification and check.verification.tried:
         yield Text(f"Verify: {verification.in_brief(check.verification)}.", Tone.NOTE)
 

@@ -9,6 +9,7 @@ from tcprof_analyze.regressions import changed_lines
 from tcprof_analyze.regressions.changed_lines import UncoveredLine
 from tcprof_analyze.regressions.gates import Judgement, Measure
 from tcprof_analyze.traces import behaviour, counts, scenarios
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 
@@ -29,6 +30,8 @@ class Check(msgspec.Struct, kw_only=True):
     broken: bool = False
     #: Of the kernel, not of the baseline.
     verification: Verification | None = None
+    #: Those that each side's code ran with, by its name.
+    mitigations: dict[str, Mitigations | None] = {}
     #: The changed source lines that no packet of any scenario ran, and that were thus not measured.
     uncovered: list[UncoveredLine] = []
     #: How packets return other values than in the baseline, which never passes.

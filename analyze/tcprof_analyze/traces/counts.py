@@ -13,7 +13,6 @@ from tcprof_analyze.traces.stacks import StepContext
 from tcprof_core import packet_path
 from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.packet_counts import CountSpread
-from tcprof_core.documents.recording import SourceLine
 from tcprof_core.documents.trace import NOT_STEPPED, CodePlace, Trace, TracedRun
 from tcprof_jit.image import traced
 
@@ -199,7 +198,7 @@ class _Tally:
         self._trace = trace
         self._sums: dict[str, Counter[str]] = defaultdict(Counter)
         self._lines: Counter[tuple[str, str, str]] = Counter()
-        self._texts = {(line.file, line.line): line.text for line in trace.lines}
+        self._line_finder = stacks.LineFinder(trace)
         self._sites = traced.site_starts(trace)
         self.failures: dict[str, None] = {}
         for run in trace.runs:
@@ -238,14 +237,10 @@ class _Tally:
 
     def _line(self, address: int, place: CodePlace | None) -> tuple[str, str, str]:
         """The name, function and text of the innermost line that is the user's."""
-        frames = place.frames if place else ()
-        for depth, frame in enumerate(frames):
-            line = SourceLine(frame.file, frame.line, "")
-            if line.line and not line.in_libbpf:
-                called = f"{frames[depth - 1].function}(...)" if depth else ""
-                return line.place, frame.function, self._texts.get((line.file, line.line), called)
-        if frames:
-            return "[no line]", frames[-1].function, ""
+        if own := self._line_finder.of(place):
+            return own[0].place, own[1], own[0].text
+        if place and place.frames:
+            return "[no line]", place.frames[-1].function, ""
         return "[prologue]", stacks.function_name(self._trace, address), ""
 
     def notes(self) -> Iterator[str]:

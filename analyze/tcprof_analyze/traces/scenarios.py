@@ -60,3 +60,8 @@ def joined(warnings: Mapping[str, Sequence[str]]) -> list[str]:
 
 def labelled(name: str, scenario: str) -> str:
     return f"{name} [{scenario}]" if scenario else name
+
+
+def share_label(a: str, b: str) -> bool:
+    """Tell whether two names are `labelled` with one scenario, or with none."""
+    return a.partition(" [")[2] == b.partition(" [")[2] or not (a.endswith("]") and b.endswith("]"))

@@ -46,6 +46,13 @@ static __always_inline void look_up(__u32 times, __u8 *frame)
 	}
 }
 
+#ifdef CALLBACK
+static long visit(void)
+{
+	return 0;
+}
+#endif
+
 SEC("xdp")
 int forward(struct xdp_md *ctx)
 {
@@ -83,6 +90,10 @@ int forward(struct xdp_md *ctx)
 #ifdef SPIN_LOCK
 	/* The lock is the kernel's, in the map's code. */
 	bpf_map_update_elem(&flows, &source, &one, BPF_EXIST);
+#endif
+#ifdef CALLBACK
+	/* The kernel calls it through a pointer. */
+	bpf_for_each_map_elem(&packets, visit, NULL, 0);
 #endif
 	look_up(work, frame);
 #ifndef KEEP_TTL

@@ -13,6 +13,7 @@ from tcprof_analyze.regressions.checking import Check
 from tcprof_analyze.regressions.gates import Measure, Verdict
 from tcprof_bpf.objects.choice import words
 from tcprof_bpf.workload import Workload
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff.calls import Allowed
@@ -101,6 +102,7 @@ def _judge(gate: Gate, a: Side, b: Side) -> Check:
         unseen=Verdict.UNSEEN in verdicts,
         broken=Verdict.BROKEN in verdicts,
         verification=b.verification,
+        mitigations={side.name: Mitigations.of(side.checked.kernel) for side in (a, b) if side.checked},
         other_results=other_results,
     )
     if a.trace and b.trace and not result.broken:

@@ -14,8 +14,8 @@ from testkit.samples import compiled
 
 pytestmark = pytest.mark.guest
 
-#: Its memcpy() is a `rep`.
-GUEST = "debian:bookworm"
+#: On this CPU model, its memcpy() is a `rep`, and its indirect calls are retpolines.
+GUEST, ACCESS = "debian:bookworm", api.Access(cpu="EPYC-Milan")
 ICMP, TCP, UDP = 1, 6, 17
 CAPTURES = {
     "udp-first": [UDP] + [TCP] * 99,
@@ -67,7 +67,7 @@ def traced(folder):
             if traffic == "scenarios"
             else {"pcap": traffic and folder / traffic}
         )
-        (trace,) = api.trace([GUEST], api.workloads(None, api.ObjectChoice(build(change), **given)))
+        (trace,) = api.trace([GUEST], api.workloads(None, api.ObjectChoice(build(change), **given)), ACCESS)
         api.save(folder / f"{change or 'base'}-{traffic}.json", trace)
         return folder / f"{change or 'base'}-{traffic}.json"
 
@@ -140,10 +140,11 @@ def test_other_return_values_cannot_pass_even_with_expect(folder, ask):
     [
         ("LOCKED", "locked instruction", f"forward, at {line_after('#ifdef LOCKED', 1)}"),
         ("SPIN_LOCK", "locked instruction", f"spin_lock.*, at {line_after('#ifdef SPIN_LOCK', 2)}"),
+        ("CALLBACK", "retpoline", "indirect_thunk"),
         ("RECORD=16384", "longer rep copy", "memcpy"),
     ],
 )
-def test_no_allowance_covers_a_lock_or_a_longer_copy(check, change, added, where):
+def test_no_allowance_covers_a_lock_a_retpoline_or_a_longer_copy(check, change, added, where):
     status, document, _ = check(change, None, "--json", "--max-regression", "500%")
     failed = {judged["added"]: judged for judged in document["checks"] if judged["verdict"] == "regression"}
     assert status == 1 and None not in failed and re.search(where, failed[added]["where"])

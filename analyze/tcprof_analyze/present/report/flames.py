@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.present import flame
 from tcprof_analyze.present.blocks import Block, Details, Picture, Text, Tone
+from tcprof_analyze.traces import scenarios
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.errors import BadInput
@@ -22,6 +23,8 @@ def blocks(profiles: Sequence[Profile]) -> Iterator[Block]:
         yield Details(f"The frames and instructions of {profile.kernel}", list(tables))
         yield from (Text(warning, Tone.WARNING) for warning in stacks.warnings_of(profile))
     for a, b in itertools.pairwise(profiles):
+        if not scenarios.share_label(a.kernel, b.kernel):
+            continue
         try:
             units.common_unit(a, b)
         except BadInput as error:
