@@ -19,6 +19,8 @@ from tcprof_profile.trace.likeness import Likeness
 #: Under emulation the kernel may fail to calibrate the TSC, or come to distrust it, and would then
 #: run other code to read the time. At 1 GHz, a tick and a nanosecond are both one instruction.
 _STEADY_CLOCK = ("tsc=reliable", "tsc_early_khz=1000000", "clocksource=tsc")
+#: With another timer to hold the TSC against, the kernel may find it a millionth off, and then miscounts.
+_NO_OTHER_CLOCK = ("hpet=disable", "pmtmr=0")
 #: Some of the kernel's copies branch on the addresses of their buffers, which may lie on its stack.
 _STEADY_STACK = "randomize_kstack_offset=off"
 #: The runner holds interrupts back during a run, through the APIC's registers in /dev/mem.
@@ -26,7 +28,7 @@ _OPEN_APIC = ("iomem=relaxed", "nox2apic")
 #: A kernel that finds one CPU drops its `lock` prefixes, and a replay would then be too fast.
 _KEEP_LOCKS = "noreplace-smp"
 #: The last word turns five-level paging off: a replay maps the kernel's addresses into 47 bits.
-_FIXED_WORDS = (*_STEADY_CLOCK, _STEADY_STACK, *_OPEN_APIC, _KEEP_LOCKS, LAST_FIXED_WORD)
+_FIXED_WORDS = (*_STEADY_CLOCK, *_NO_OTHER_CLOCK, _STEADY_STACK, *_OPEN_APIC, _KEEP_LOCKS, LAST_FIXED_WORD)
 _IMAGES = ("/boot/vmlinuz-{}", "/lib/modules/{}/vmlinuz")
 
 
