@@ -305,6 +305,7 @@ def test_a_mutated_trace_is_proven_or_refused():
 
 def test_paths_are_weighed_and_preparing_is_taken_out():
     trace, short = load("6.12"), made_up().runs[0]
+    trace.packets = None
     trace.runs = [msgspec.structs.replace(trace.runs[0], weight=3), msgspec.structs.replace(short, number=2)]
     replay = PacketReplay(trace)
     [timed] = series.measure([replay], CONDITIONS, 0.01).series
@@ -317,6 +318,19 @@ def test_paths_are_weighed_and_preparing_is_taken_out():
 
     replay.extend(timed, [taken(110.0), taken(30.0)])
     assert (timed.rounds[-1].times(), long.ns[-1], brief.ns[-1]) == ({3: 0.75 * 100 + 0.25 * 20}, 100, 20)
+
+
+def test_a_path_that_cannot_be_replayed_leaves_the_others():
+    trace = load("6.12")
+    wrong = msgspec.structs.replace(made_up().runs[0], number=2, returned=77, weight=3)
+    trace.packets, trace.runs = None, [wrong, trace.runs[0]]
+    replay = PacketReplay(trace)
+    refusal, share, *_ = replay.warnings()
+    assert ([run.instructions for run in replay.trace.runs], replay.shares) == ([1157], [1.0])
+    assert "(packet 2): it returns" in refusal and "is that of 1 of its 4 packets" in share
+    trace.runs = [wrong]
+    with pytest.raises(NeedsKernel, match="77 in the guest"):
+        PacketReplay(trace)
 
 
 @pytest.mark.parametrize(("version", "hazard"), [("6.1", "store-forwarding"), ("6.12", "aliased-store")])

@@ -293,11 +293,11 @@ class PacketSubject(Subject):
 
     def profile(self, taken: SampledReplay[Any]) -> Profile:
         taken.profile.warnings += self._replay.warnings()
-        return sampled_time.fill(taken.profile, self.trace, taken.paths)
+        return sampled_time.fill(taken.profile, self._replay.trace, taken.paths)
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [*super().warnings, *counts.failures(self.trace)]
+        warnings = [*super().warnings, *counts.failures(self.trace), *counts.unexpected(self.trace)]
         if self.trace.further_scenarios:
             warnings.append(
                 f"only the first scenario of {self.name} was used: {self.trace.scenario}. "
@@ -327,6 +327,6 @@ class PacketSubject(Subject):
         for index, subject in enumerate(subjects):
             experiment.notes += subject.warnings
             sampled_time.divide(
-                experiment.packets[index], subject.trace, taken[index].paths[0] if taken else None
+                experiment.packets[index], subject._replay.trace, taken[index].paths[0] if taken else None
             )
         return experiment

@@ -1,4 +1,4 @@
-"""The replay of a trace: one run for each of its paths, weighted into the time of a packet."""
+"""The replay of a trace: its stepped packets, weighted into the time of a packet."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +26,7 @@ from tcprof_profile.replay.packet import remitigating, stepping
 from tcprof_profile.replay.packet.layout import TraceMemory
 from tcprof_profile.replay.packet.pointers import WORD
 from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.packet.steps import NeedsKernel
 
 _RETRACE = "For this machine's figure, trace it here."
 
@@ -35,7 +36,7 @@ ColdLines = Callable[[Sequence[TracedRun], Sequence[float]], tuple[Sequence[Sequ
 
 
 class PacketReplay(Replay[TraceMemory]):
-    """A trace whose every path was stepped through natively, and did what it did in the guest."""
+    """A trace whose runs were stepped through natively. Those that do not do as in the guest are left out."""
 
     # Versions of a packet can differ by a hundredth of its time.
     side_by_side = True
@@ -43,10 +44,31 @@ class PacketReplay(Replay[TraceMemory]):
     runs: Sequence[NativeRun]
 
     def __init__(self, trace: Trace, cold_lines: ColdLines | None = None) -> None:
-        self.trace, self.name, self._cold_lines = trace, trace.name, cold_lines
+        self.name, self._cold_lines = trace.name, cold_lines
+        proven: list[NativeRun] = []
+        self._refusals: list[NeedsKernel] = []
         with progress.task(f"proving the replay of {trace.name}"):
-            self.runs = [stepping.prepare(trace, run) for run in trace.runs]
-        self.shares, self.settings = trace.shares, list(Extent)
+            for run in trace.runs:
+                try:
+                    proven.append(stepping.prepare(trace, run))
+                except NeedsKernel as refusal:
+                    self._refusals.append(refusal)
+        if not proven:
+            raise self._refusals[0]
+        self._whole = trace
+        #: The trace, with only the runs that are replayed.
+        self.trace = msgspec.structs.replace(trace, runs=[native.guest.run for native in proven])
+        self.runs, self.shares, self.settings = proven, self.trace.shares, list(Extent)
+
+    def _left_out(self) -> Iterator[str]:
+        yield from (f"{refusal.message}. It is left out." for refusal in self._refusals)
+        replayed, packets = self.trace.stepped_packets, self._whole.packet_count
+        if replayed < packets:
+            mean = statistics.fmean([run.instructions for run in self.trace.runs], self.shares)
+            yield (
+                f"the time of {self.name} is that of {replayed:,} of its {packets:,} packets. They take "
+                f"{mean:,.1f} instructions on average, and all of them {self._whole.instructions:,.1f}."
+            )
 
     @cached_property
     def _mitigations(self) -> tuple[Mitigations | None, Mitigations | None]:
@@ -59,6 +81,7 @@ class PacketReplay(Replay[TraceMemory]):
 
     def warnings(self) -> Iterator[str]:
         """Say where the replay is further than it need be from what this machine would run."""
+        yield from self._left_out()
         if differs := self._other_mitigations:
             yield f"{self.name} was traced with {differs}, which this machine runs. {_RETRACE}"
         if not all(run.relocated.programs.places for run in self.runs):
@@ -83,7 +106,7 @@ class PacketReplay(Replay[TraceMemory]):
             program_type=trace.program_type,
             notes=list(self.warnings()),
             traced=TraceTiming(
-                guest_cpu=trace.kernel.guest_cpu, instructions=trace.instructions, paths=paths
+                guest_cpu=trace.kernel.guest_cpu, instructions=self._whole.instructions, paths=paths
             ),
         )
 
