@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from tcprof_analyze.present import packets, trace
 from tcprof_analyze.present.blocks import Block, Details, Picture, Section, Table, Text, Tone, warned
+from tcprof_analyze.present.plots import plotting
+from tcprof_analyze.present.plots.packets import histogram
 from tcprof_analyze.present.story import parting_sentence
 from tcprof_analyze.traces import changes, counts, graph, scenarios, story
 from tcprof_core.documents.trace import Trace
@@ -23,6 +25,8 @@ def _sections(scenario: str, traces: Sequence[Trace]) -> list[Section]:
     results = [counts.count(traced) for traced in traces]
     every_row = [block for block in trace.blocks(results, full=True) if isinstance(block, Table)]
     shown = [*trace.blocks(results), *warned(trace.warnings(traces)), Details("Every row", every_row)]
+    if any(traced.spread.min < traced.spread.max for traced in traces):
+        shown.insert(0, Picture(lambda: plotting.to_svg(histogram(traces))))
     told = list(map(story.stories, traces))
     shown += (Text(parting_sentence(parted)) for parted in packets.partings(traces, told))
     calls = list(packets.story_blocks(traces, told))
