@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tcprof import inputs
+from tcprof import inputs, terminal
 from tcprof.commands import dry_run, groups, options
 from tcprof.finish import Outputs, show
-from tcprof_core import files, saved
+from tcprof_core import files, keeping, saved
 from tcprof_core.errors import BadInput
 
 app = options.new_app()
@@ -43,8 +43,8 @@ def trace(
     """Count every instruction that a packet runs in your programs, helpers and maps included.
 
     Each kernel is booted under emulation, which needs no root, and a saved trace can stand for one. Several
-    come side by side. With --pcap, one packet of each path is traced. -o names a file, or a folder for
-    several. A trace holds guest memory, with the contents of your maps.
+    come side by side. With --pcap, every packet of the capture is counted. -o names a file, or a folder for
+    several. A trace holds the packets that were stepped, and the map entries that they read.
 
     \b
     Examples:
@@ -56,6 +56,7 @@ def trace(
     from tcprof.engine import trace as engine
     from tcprof.engine.new_traces import Unexpected
     from tcprof_analyze.present.packets import present
+    from tcprof_core.documents.trace import Trace
 
     if access.accel == "kvm":
         raise BadInput("a trace is made under emulation, so --accel kvm does not apply", "Leave it out.")
@@ -65,17 +66,27 @@ def trace(
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)
+
+    def rescue(place: int, finished: Trace) -> None:
+        if paths:
+            outputs.write(paths[place], saved.encode(finished), "saved")
+        elif path := keeping.spare("trace.json", saved.encode(finished)):
+            terminal.note(f"The finished trace of {finished.name} is kept in {path}.")
+
     try:
-        traces = engine.from_options(kernels, choice, access, baseline=baseline, first_packet=first_packet)
+        traces = engine.from_options(
+            kernels, choice, access, baseline=baseline, first_packet=first_packet, rescue=rescue
+        )
     except Unexpected as error:
         if calls:
             show(present([error.evidence], full=full, calls=True), outputs)
-        if len(paths) == 1:
+        if len(paths) == 1 and (outputs.force or not paths[0].exists()):
             outputs.write(paths[0], saved.encode(error.evidence), "saved")
             error.evidence = None
         raise
-    for path, made in zip(paths, traces, strict=False):
-        outputs.write(path, saved.encode(made), "saved")
+    with keeping.uninterrupted():
+        for path, made in zip(paths, traces, strict=False):
+            outputs.write(path, saved.encode(made), "saved")
     show(present(traces, full=full, calls=calls), outputs)
 
 

@@ -1,6 +1,6 @@
 """Exact traces of the user's programs: made in guests, or opened from files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tcprof import inputs
@@ -11,7 +11,10 @@ from tcprof_analyze.traces.scenarios import bundled
 from tcprof_bpf.objects.choice import words
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.trace import Trace
-from tcprof_core.errors import BadInput
+from tcprof_core.errors import BadInput, TcprofError
+
+#: Takes a finished trace, and its place among those asked for, when the job cannot be finished.
+Rescue = Callable[[int, Trace], None] | None
 
 
 def trace(
@@ -21,6 +24,7 @@ def trace(
     *,
     first_packet: bool = False,
     picked: Sequence[str] = (),
+    rescue: Rescue = None,
 ) -> list[Trace]:
     """Give a trace of each of `kernels`. Those that are not saved traces are booted, side by side.
 
@@ -28,11 +32,13 @@ def trace(
     A kernel that fails a check of `verify` raises `BrokenKernel`.
 
     With several scenarios, each trace is of the first, and holds the others in `further_scenarios`.
-    `picked` chooses among those of saved traces.
+    `picked` chooses among those of saved traces. After Ctrl-C or a failure, `rescue` gets each new trace.
     """
     chosen = [workload] if isinstance(workload, Workload) else workload
     parts = scenarios.of(kernels, chosen, picked)
-    return _traces([sources_of(kernels, part.workloads, access, part.name) for part in parts], first_packet)
+    return _traces(
+        [sources_of(kernels, part.workloads, access, part.name) for part in parts], first_packet, rescue
+    )
 
 
 def from_options(
@@ -42,6 +48,7 @@ def from_options(
     *,
     baseline: Path | None = None,
     first_packet: bool = False,
+    rescue: Rescue = None,
 ) -> list[Trace]:
     """Trace as the options were typed. A `baseline` is a saved trace, or another build of the object."""
     saved = [spec for spec in kernels if inputs.is_trace(spec)]
@@ -59,13 +66,22 @@ def from_options(
         before = sides.other_builds(str(baseline), choice)
         parts = scenarios.of((), chosen)
         builds = [sides.of_builds(kernels[0], part.among(before), part.workloads, access) for part in parts]
-        return _traces(builds, first_packet)
+        return _traces(builds, first_packet, rescue)
     specs = [str(baseline), *kernels] if baseline else kernels
-    return trace(specs, chosen, access, first_packet=first_packet, picked=words(choice.scenarios))
+    return trace(
+        specs, chosen, access, first_packet=first_packet, picked=words(choice.scenarios), rescue=rescue
+    )
 
 
-def _traces(by_scenario: Sequence[Sequence[Source]], first_packet: bool) -> list[Trace]:
-    opened = [open.subjects(sources, "trace", first_packet=first_packet) for sources in by_scenario]
+def _traces(by_scenario: Sequence[Sequence[Source]], first_packet: bool, rescue: Rescue) -> list[Trace]:
+    try:
+        opened = [open.subjects(sources, "trace", first_packet=first_packet) for sources in by_scenario]
+    except (KeyboardInterrupt, TcprofError):
+        for place, sources in enumerate(zip(*by_scenario, strict=True)):
+            finished = [source.trace for source in sources if source.trace and not source.is_saved_trace]
+            if rescue and finished:
+                rescue(place, bundled(finished))
+        raise
     return [
         bundled([subject.document for subject in subjects if isinstance(subject.document, Trace)])
         for subjects in zip(*opened, strict=True)
