@@ -96,6 +96,11 @@ class GuestMachine(AgentMachine):
         facts.cpu, facts.cpu_identity, facts.governor = host.cpu, host.cpu_identity, host.governor
         return facts
 
+    @property
+    def memory_file(self) -> int:
+        """The descriptor of the file that is the guest's memory."""
+        return self._memory
+
     def read_kernel(self, address: int, size: int) -> bytes | None:
         physical = address - _KERNEL_MAP
         return os.pread(self._memory, size, physical) if physical in self._kernel_text else None

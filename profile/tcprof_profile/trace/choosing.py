@@ -15,7 +15,7 @@ from tcprof_profile.trace.counting import Column
 #: How much dearer than a stepped packet another may be, for that one to stand for it.
 REACH = 1.05
 #: The steps that may go to packets that none stands for yet, and the steps that may go to the rest.
-_NEEDED_STEPS, _SPARE_STEPS = 60_000, 5_000
+_NEEDED_STEPS, _SPARE_STEPS = 300_000, 40_000
 #: The share of all instructions that a packet must explain to be needed.
 _LEAST_GAIN = 0.01
 

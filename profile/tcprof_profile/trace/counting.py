@@ -2,9 +2,11 @@
 
 import struct
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +22,7 @@ from tcprof_core.documents.recording import Program
 from tcprof_jit.record import recorder
 from tcprof_kernels.guest.boot import GuestMachine
 from tcprof_kernels.guest.gdb import GdbStub
-from tcprof_profile.trace import announced, coverage
+from tcprof_profile.trace import announced, coverage, playback
 from tcprof_profile.trace.coverage import CodeOffset
 from tcprof_profile.trace.stepping import Stepped, Stepper
 
@@ -126,12 +128,17 @@ class Passes:
                 raise obstacles.blocked(self.workload, program, self._machine.facts.release)
         return bool(relayed.relays)
 
-    def run(self, plan: Plan, *afterwards: requests.RunnerRequest, chosen: Sequence[int] = ()) -> Pass:
-        """Make a pass on the last load, and step the runs that have these ascending indexes."""
+    def run(
+        self,
+        plan: Plan,
+        *afterwards: requests.RunnerRequest,
+        chosen: Mapping[int, int] = MappingProxyType({}),
+    ) -> Pass:
+        """Make a pass on the last load, and step the runs that `chosen` gives the ticks of, by index."""
         finder, machine, workload = self._finder, self._machine, self.workload
         files_used = PACKETS_FILE, _RECORDS_FILE
         count = requests.CountPackets(
-            workload.shape, workload.entry, *files_used, plan.warm_up, plan.runs, chosen
+            workload.shape, workload.entry, *files_used, plan.warm_up, plan.runs, sorted(chosen)
         )
         # A relay stays in the slot of each program that is not loaded.
         script = [*finder.load(), *finder.relay(), *finder.fill(), count, requests.ReadRelays(), *afterwards]
@@ -139,9 +146,13 @@ class Passes:
         task = progress.task(f"{'stepping' if chosen else 'counting'} packets on {machine.label}")
         with task as advance, tempfile.NamedTemporaryFile(prefix="tcprof-") as file:
             log = Path(file.name)
+            # The empty program comes first, unless no run is timed. Then all the ticks are 0.
+            lengths = iter([0, *(chosen[index] for index in sorted(chosen))])
 
             def visit(stub: GdbStub) -> Stepped:
-                stepped = Stepper(stub, self._limit).run(advance)
+                is_long = playback.pays_off(machine.memory_file, next(lengths))
+                with playback.of_run(stub, machine.memory_file) if is_long else nullcontext(stub) as run:
+                    stepped = Stepper(run, self._limit).run(advance)
                 if not chosen:
                     coverage.start(stub, self._programs, log)
                 return stepped

@@ -1,8 +1,9 @@
 """Stepping one run of a program through the gdb stub, and keeping its registers and memory."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from iced_x86 import (
     Decoder,
@@ -33,7 +34,6 @@ from tcprof_core.documents.trace import (
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_core.saved import Address, Hex
 from tcprof_jit.x86.trace import READS
-from tcprof_kernels.guest.gdb import GdbStub
 
 _MASK = (1 << 64) - 1
 _LONGEST_INSTRUCTION = 15
@@ -131,10 +131,18 @@ class _Decoded:
     repeats: bool
 
 
+class Steppable(Protocol):
+    """A stopped guest's `GdbStub`, or the `Playback` of a run."""
+
+    def registers(self) -> bytes: ...
+    def step(self, *, and_next: bool = False) -> bytes: ...
+    def read(self, address: int, size: int) -> bytes | None: ...
+
+
 class Stepper:
     """Steps the run at whose first instruction the guest has stopped."""
 
-    def __init__(self, stub: GdbStub, limit: int = INSTRUCTION_LIMIT) -> None:
+    def __init__(self, stub: Steppable, limit: int = INSTRUCTION_LIMIT) -> None:
         self._stub = stub
         self._limit = limit
         self._values: _Values = _GDB_REGISTERS.unpack_from(stub.registers())
@@ -210,6 +218,11 @@ class Stepper:
 def register(registers: bytes, name: str) -> int:
     """Read one of `REGISTERS` from what the stub gives."""
     return int(_GDB_REGISTERS.unpack_from(registers)[REGISTERS.index(name)])
+
+
+def with_row(registers: bytes, row: Sequence[int]) -> bytes:
+    """Put a row of `REGISTERS` into what the stub gave."""
+    return _GDB_REGISTERS.pack(*row, _GDB_REGISTERS.unpack_from(registers)[_GS_BASE])
 
 
 def _is_harmless(instruction: Instruction) -> bool:

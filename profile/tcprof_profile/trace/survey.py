@@ -125,10 +125,11 @@ def _step(passes: Passes, counted: Pass, chosen: Sequence[int], *, fresh: bool) 
     packets and maps. Then all is counted and stepped in one pass, and the last value is False.
     """
     indexes, plan = counted.indexes[list(chosen)].tolist(), counted.plan
+    lengths = dict(zip(indexes, counted.ticks[chosen].tolist(), strict=True))
     for runs in dict.fromkeys([indexes[-1] + 1, plan.runs]):
         if fresh:
             passes.load()
-        stepped = passes.run(Plan(plan.warm_up, runs), *describing(passes.workload), chosen=indexes)
+        stepped = passes.run(Plan(plan.warm_up, runs), *describing(passes.workload), chosen=lengths)
         if len(stepped.stepped) != len(chosen):
             raise CannotMeasure(
                 f"a test run does not run {passes.workload.entry}",

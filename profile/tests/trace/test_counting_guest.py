@@ -11,7 +11,9 @@ from tcprof_analyze.present import trace as present
 from tcprof_bpf import build
 from tcprof_bpf.workload import DEFAULT_PACKET
 from tcprof_core.documents.trace import NOT_STEPPED
-from tcprof_profile.trace import choosing, counting
+from tcprof_kernels import parallel
+from tcprof_profile.replay.packet.replay import PacketReplay
+from tcprof_profile.trace import choosing, counting, playback, tracer
 from testkit.paths import PROGRAMS
 
 pytestmark = pytest.mark.guest
@@ -107,8 +109,8 @@ def test_the_steady_state_is_the_mean_of_periodic_work(traced):
 
 
 def test_an_lru_map_evicts_in_the_steady_state(traced):
-    """Stepping an eviction takes long, so the limit leaves it to the clock."""
-    counts = assert_adds_up(trace := traced("churn", tracing={"limit": 2000}))
+    counts = assert_adds_up(trace := traced("churn"))
+    assert "htab_lru_map_delete_node" in [row.name for row in counts.functions]
     assert (trace.packets.instructions > 20 * counts.spread.median).mean() == 1 / 128
     assert counts.instructions > 1.4 * counts.spread.median
 
@@ -121,12 +123,45 @@ def test_a_rep_is_one_instruction_and_a_wake_up_is_none(traced):
     assert "irq_work_queue" in [row.name for row in assert_adds_up(trace).functions]
 
 
+def test_a_run_that_is_played_back_is_the_one_that_the_stub_steps(traced, monkeypatch):
+    sides = []
+    for is_played_back in True, False:
+        monkeypatch.setattr(playback, "pays_off", lambda memory, length, on=is_played_back: on and length > 0)
+        sides.append(traced("by_flow", [7, 7]))
+    played, stepped = map(api.trace_counts, sides)
+    assert played == stepped
+    assert [len(set(run.addresses)) for run in sides[0].runs] == [
+        len(set(run.addresses)) for run in sides[1].runs
+    ]
+    # A replay follows each value from memory through the registers.
+    assert len(PacketReplay(sides[0]).runs) == 2
+
+
 def test_a_run_that_is_too_long_is_refused_before_it_is_stepped(traced, monkeypatch):
     steps, run = [], counting.Stepper.run
     monkeypatch.setattr(counting.Stepper, "run", lambda *given: steps.append(run(*given)) or steps[-1])
     with pytest.raises(api.BadInput, match="more than 500 instructions"):
         traced("by_kind", [SLOW] * 2, tracing={"limit": 500})
     assert sum(stepped.instructions for stepped in steps) < 50
+
+
+@pytest.mark.parametrize("is_interrupted", [True, False])
+def test_a_finished_trace_survives_what_stops_another(is_interrupted, ask, monkeypatch, tmp_path):
+    [finished] = api.trace(["balancer-6.1"])
+    given = iter([finished])
+
+    def trace_or_stop(guest, workload, **options):
+        for made in given:
+            return made
+        raise KeyboardInterrupt if is_interrupted else api.CannotMeasure("it did not boot")
+
+    monkeypatch.setattr(parallel, "_MOST_GUESTS", 1)
+    monkeypatch.setattr(tracer, "trace", trace_or_stop)
+    built = build.compile_bpf(build.PROGRAMS / "balancer/balancer.bpf.c")
+    words = GUEST, f"{GUEST}@mitigations=off", "--object", built, "--entry", "ingress", "-o", tmp_path
+    assert ask("trace", *words)[0] == (130 if is_interrupted else 125)
+    [path] = tmp_path.glob("trace-*.json")
+    assert (path.name, api.load(path, api.Trace).instructions) == ("trace-1-debian-bookworm.json", 1374)
 
 
 def test_an_entry_that_was_not_read_is_not_in_the_file(traced, tmp_path):
