@@ -7,7 +7,7 @@ from dataclasses import replace
 from tcprof_bpf.runner import client as runner
 from tcprof_core.documents.verification import BrokenKernel, Verification
 from tcprof_core.errors import CannotMeasure
-from tcprof_jit.record import behaviour
+from tcprof_jit.record import behaviour, verdicts
 from tcprof_jit.record.behaviour import DEFAULT_EFFORT, Effort
 from tcprof_jit.record.cache import Recorder
 from tcprof_jit.verify import verdict
@@ -55,7 +55,7 @@ def _check(
     kernel: Kernel, running: Machine | None, recorder: Recorder | None, effort: Effort
 ) -> Verification:
     if recorder:
-        return verdict.verify(recorder.record(kernel, running))
+        return verdicts.of(recorder.record(kernel, running))
     with nullcontext(running) if running else kernel.start(runner.needs([])) as machine:
         facts = machine.facts
         return verdict.summed_up(
