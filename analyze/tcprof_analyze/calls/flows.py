@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from tcprof_analyze.calls import figures
+from tcprof_analyze.calls import advice, figures
 from tcprof_analyze.stats.timings import Timings, change
 from tcprof_core import packet_path
 from tcprof_core.documents.flows import FullMap, Offer
@@ -108,6 +108,13 @@ def warnings(series: Series) -> Iterator[str]:
     if (offer := series.offer) is None:
         return
     yield from offer.full_map_warnings()
+    feeds = [sample.fed for sample in series.rounds if sample.fed]
+    cold = sum(fed.cold_batches for fed in feeds) > advice.INTERRUPTED * sum(fed.batches for fed in feeds)
+    if cold and offer.flows > 1 and not series.emulated:
+        yield (
+            f"{series.kernel}: other work kept taking the CPU and its caches, so the times of many flows are "
+            "too high, perhaps twice what they should be. Use a quieter machine."
+        )
     shares = figures.returned_shares(series)
     if series.returned is not None and shares.get(series.returned, 0) < 1 - figures.NOTABLE:
         yield (

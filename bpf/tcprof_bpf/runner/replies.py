@@ -357,6 +357,7 @@ class FedReply(Reply, tag="fed"):
     control_ns: float = 0
     counters: dict[str, float] = {}
     batches: int = 0
+    cold_batches: int = 0
     discarded: int = 0
     start_ns: int = 0
     end_ns: int = 0

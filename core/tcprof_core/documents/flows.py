@@ -116,8 +116,9 @@ class FedRound(msgspec.Struct, kw_only=True):
     #: Each return value with its number of packets, and the packets whose value there was no room to list.
     returned: list[tuple[int, int]]
     untold: int = 0
-    #: The batches that each CPU kept.
+    #: The batches that each CPU kept, and those of them that came soon after another task's turn.
     batches: int = 1
+    cold_batches: int = 0
     #: Whether each packet took a test run of its own, because the feeder could not restore it.
     singly: bool = False
 

@@ -47,6 +47,7 @@ def pooled(replies: Sequence[FedReply], depth: int) -> tuple[Batch, FedRound]:
         returned=list(returned(replies).items()),
         untold=sum(reply.untold for reply in replies),
         batches=replies[0].batches,
+        cold_batches=replies[0].cold_batches,
         singly=any(reply.singly for reply in replies),
     )
 

@@ -20,8 +20,10 @@
 #define MOST_SKEW 0.1
 #define LEAST_SPIN_NS 500000
 #define NAP_US 100
-/* A busy machine may never leave the caches warm for long. After this, colder steps count too. */
-#define CHOOSY_NS 1000000000
+#define COLD_STEPS 4
+/* A busy machine may never leave the caches warm. After so many times the job's length, cold steps
+ * count. */
+#define PATIENCE 30
 #define GIVE_UP_NS 30000000000ull
 
 struct step_report {
@@ -48,7 +50,7 @@ struct job {
 /* Sums over the steps that were kept. The time and the counts have the empty program's taken out.
  */
 struct totals {
-	uint64_t packets, control_packets, batches, discarded, spent_ns, since_ns;
+	uint64_t packets, control_packets, batches, cold_batches, discarded, spent_ns, since_ns;
 	double ns, feeder_ns, control_ns, counts[GROUP_SIZE];
 	bool uncounted[GROUP_SIZE];
 	struct returns returns;
@@ -139,20 +141,17 @@ static void add_step(struct totals *totals, const struct batch *full, const stru
 	}
 }
 
-/*
- * Tells whether another task has had this CPU since the call before last. It will have used the
- * caches, so the whole step after it is slow.
- */
+/* Call it once a step. Another task will have used the caches, so the steps after its turn are
+ * slow. */
 static bool lost_cpu_lately(void)
 {
-	static long switches[2];
+	static long switches, steps_since;
 	struct rusage usage;
-	long before = switches[0];
 
 	getrusage(RUSAGE_THREAD, &usage);
-	switches[0] = switches[1];
-	switches[1] = usage.ru_nivcsw + naps;
-	return switches[1] != before;
+	steps_since = usage.ru_nivcsw + naps == switches ? steps_since + 1 : 0;
+	switches = usage.ru_nivcsw + naps;
+	return steps_since <= COLD_STEPS;
 }
 
 /* Gives one ring to the target and then to the empty program. Returns what the team agreed on. */
@@ -178,11 +177,12 @@ static struct step_report step(uint32_t cpu, const struct job *job, struct curso
 	report.interrupted = full.interrupted || empty.interrupted;
 	report = agree(cpu, report);
 	totals->since_ns = totals->since_ns ?: report.start_ns;
-	report.interrupted |= report.cold && report.end_ns - totals->since_ns < CHOOSY_NS;
+	report.interrupted |= report.cold && report.end_ns - totals->since_ns < PATIENCE * job->ns;
 	if (report.interrupted && !job->tolerant) {
 		totals->discarded += target == TARGET_ENTRY;
 	} else if (target == TARGET_ENTRY) {
 		add_step(totals, &full, &empty);
+		totals->cold_batches += report.cold;
 		totals->spent_ns += report.end_ns - report.start_ns;
 	} else {
 		totals->control_packets += count;
@@ -253,6 +253,7 @@ static void time_cpu(uint32_t cpu, const struct job *job)
 		counts[i] = totals.uncounted[i] ? NAN : totals.counts[i] / totals.packets;
 	reply_fed(&totals, &cursor);
 	reply_number("batches", totals.batches);
+	reply_number("cold_batches", totals.cold_batches);
 	reply_number("discarded", totals.discarded);
 	printf(",\"ns\":%.7g,\"feeder_ns\":%.7g,\"control_ns\":%.7g", totals.ns / totals.packets,
 	       totals.feeder_ns / totals.packets, totals.control_ns / totals.control_packets);
