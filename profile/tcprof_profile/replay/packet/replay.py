@@ -97,6 +97,7 @@ class PacketReplay(Replay[TraceMemory]):
             release=trace.kernel.release,
             shape=OBJECT,
             method=REPLAY,
+            replayed_mitigations=Mitigations.of(trace.kernel),
             machine=machine,
             rounds=[],
             ssbd=store_bypass_disabled(machine),
