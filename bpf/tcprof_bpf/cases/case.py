@@ -80,6 +80,8 @@ class CaseFunction(msgspec.Struct, frozen=True):
     #: The callee-saved registers that it uses.
     registers: tuple[int, ...] = ()
     steps: tuple[CaseStep, ...] = ()
+    #: The number of idle instructions before it returns, which keep all else far from its end.
+    padding: int = 0
 
     def walk(self) -> Iterator["CaseFunction"]:
         """Yield this function, and all that it calls."""

@@ -36,6 +36,7 @@ def traits(case: Case) -> list[str]:
     words += ["an arena" for program in case.programs if program.arena is not None]
     if registers := sorted({number for function in functions for number in function.registers}):
         words.append(f"{'/'.join(f'r{number}' for number in registers)} in use")
+    words += ["a long function" for function in functions if function.padding]
     words += _history_traits(case)
     for step in (step for function in functions for step in function.steps):
         if isinstance(step, TailCallStep):
@@ -94,3 +95,5 @@ def _steps(function: CaseFunction, indent: str) -> Iterator[str]:
             yield from _steps(step.function, indent + "    ")
         else:
             yield f"{indent}use {step.name}" if isinstance(step, HelperStep) else f"{indent}throw"
+    if function.padding:
+        yield f"{indent}run {function.padding} idle instructions"

@@ -46,6 +46,7 @@ _FRAMES = (*[0] * 6, *range(8, _MOST_STACK + 1, 8))
 _REGISTER_SETS = [chosen for size in range(5) for chosen in itertools.combinations(CALLEE_SAVED, size)]
 _ARRAY_SIZES = (1, 2, 3, 4, 8, 33, 127, 128, 129, 255, 256, 257, 300, 1024, 4097, 65537)
 _PADDINGS = (*[0] * 150, *range(1, 31), 60, 300)
+_END_PADDINGS = (*[0] * 30, 20, 300)
 #: This many idle instructions take over 32 KiB.
 _HUGE_PADDING = 6600
 _PLAIN_FORMS = (KeyForm.CONSTANT, KeyForm.VARIABLE)
@@ -184,7 +185,9 @@ class _CaseMaker:
             steps.append(TailCallStep(dealer.choice(self.slots), dealer.choice(_PLAIN_FORMS)))
         if self._sometimes(Feature.EXCEPTIONS, 10):
             steps.append(ThrowStep())
-        return CaseFunction(number, frame, function.registers, tuple(steps))
+        return CaseFunction(
+            number, frame, function.registers, tuple(steps), dealer.deal("end", _END_PADDINGS)
+        )
 
     def _extras(self, room: int) -> Iterator[CaseStep]:
         dealer = self.dealer

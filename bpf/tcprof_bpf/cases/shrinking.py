@@ -142,6 +142,7 @@ def _simpler_functions(function: CaseFunction) -> Iterator[CaseFunction]:
     for index in range(len(steps)):
         yield replace(function, steps=steps[:index] + steps[index + 1 :])
     yield replace(function, registers=())
+    yield replace(function, padding=0)
     frames = [frame for frame in _FRAMES if frame < function.frame]
     for frame in (*frames, -(-function.frame // 8) * 8):
         yield replace(function, frame=frame)

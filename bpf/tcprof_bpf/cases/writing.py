@@ -22,6 +22,7 @@ from tcprof_bpf.cases.case import (
 
 #: As in runner/src/case_steps.h.
 _PACKET_SIZE, _ARENA_MARK = 64, 0xA0
+_IDLE = "r0 = 0x1234"
 _SCRATCH = ("r1 = journal ll", f"r1 += {journal.SCRATCH}")
 HELPERS = {
     "bpf_ktime_get_ns": ("call bpf_ktime_get_ns",),
@@ -113,6 +114,7 @@ class _Writer:
             yield from self._step(step, position)
             if isinstance(step, CallStep) or position == len(function.steps):
                 yield from self._checks()
+        yield from [_IDLE] * function.padding
         yield from (f"r0 = {0 if self.is_callback else self._mark(journal.RETURNED):#x}", "exit")
         if not function.number:
             yield from ("out_of_fuel:", f"r0 = {self._mark(journal.OUT_OF_FUEL):#x}", "exit")
@@ -133,7 +135,7 @@ class _Writer:
         if isinstance(step, TailCallStep):
             if step.skipped:
                 yield from (*_hidden_zero("r3"), f"if r3 == 0 goto {past}")
-            yield from ["r0 = 0x1234"] * step.padding
+            yield from [_IDLE] * step.padding
             yield from (*context, *_key(step, f"key_{self.function.number}_{position}"))
             yield from (f"r2 = array{step.slot.array} ll", "call bpf_tail_call", f"{past}:")
             yield from _note(self._mark(position))
