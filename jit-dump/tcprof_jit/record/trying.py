@@ -13,6 +13,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import CaseRefusedReply, CaseReply, CaseRunReply, FunctionReply, Reply, of_kind
 from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Function
 from tcprof_core.documents.verification import Behaviour
 from tcprof_core.errors import CannotMeasure, KernelPanic
@@ -111,8 +112,8 @@ class CaseRunner(ExitStack):
             Function(code=reply.code, address=Address(reply.address) if reply.address else None)
             for reply in of_kind(replies, FunctionReply)
         ]
-        if functions and self.facts.vulnerabilities and (known or not fault):
+        if functions and (claimed := Mitigations.of(self.facts)) and (known or not fault):
             tried.add(Behaviour.MITIGATIONS)
-            if bare := mitigations.unprotected(functions, self.facts.vulnerabilities):
+            if bare := mitigations.unprotected(functions, claimed):
                 fault, known = CaseFault(Behaviour.MITIGATIONS, f"a program {bare}"), False
         return CaseResult(case, fault, known, frozenset(tried))

@@ -4,6 +4,8 @@ import pytest
 
 from tcprof import api
 from tcprof_core import saved
+from tcprof_core.documents.facts import KernelFacts
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Function, Recording
 from tcprof_jit.image import shipped
 from tcprof_jit.verify import mitigations
@@ -71,10 +73,12 @@ def test_an_its_thunk_is_no_retpoline():
     ],
 )
 def test_each_claim_refuses_only_its_own_bare_branches(file, text, refused):
+    claimed = Mitigations.of(
+        KernelFacts(release="", vulnerabilities={"spectre_v2": "Vulnerable", file: text})
+    )
+
     def is_refused(code, address):
-        return bool(
-            mitigations.unprotected([Function(code=bytes.fromhex(code), address=address)], {file: text})
-        )
+        return bool(mitigations.unprotected([Function(code=bytes.fromhex(code), address=address)], claimed))
 
     assert [code for code in (RET, JMP, FENCED) if is_refused(code, 0x1000)] == refused
     assert is_refused(RET, 0x1020) == (RET in refused and "Aligned" not in text)

@@ -44,6 +44,8 @@ def changed(lines):
 
 def rewritten(name, shape, change):
     recording = shipped.load(name)
+    # The new code need not have the thunks that the kernel claimed.
+    recording.kernel.vulnerabilities = {}
     for program in (*recording.shapes[shape].filled, *recording.shapes[shape].empty):
         for function in program.functions:
             function.code = Hex(change(bytes(function.code), function.address))
