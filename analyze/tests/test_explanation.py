@@ -168,7 +168,7 @@ def test_findings_are_ranked_whichever_side_is_slower():
     )
     assert re.search(
         r"^B is 9.99.* ns a call faster than A. The gap has several parts: "
-        r"retpoline accounts for 70% .*; fence accounts for 20% ",
+        r"retpoline in A accounts for 70% .*; fence accounts for 20% ",
         explanation_text.conclusion(result),
     )
 
@@ -255,3 +255,15 @@ def test_marking_suspects_loads_no_numerical_library():
         "import sys, tcprof_jit.hazards.suspects; sys.exit('numpy' in sys.modules or 'scipy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_speed_up_reads_well():
+    costs = {"a": 10, "b": 7, "a, no locked-instruction": 3.6, "a, locked-instruction control": 10}
+    result = explain(experiment(costs, [suspect("locked-instruction", "a")]))
+    said = explanation_text.conclusion(result)
+    assert "The cause is locked-instruction in A: removing it recovers more than the whole gap." in said
+    row = explanation_text._edit_row(result, result.findings[0], "cause")
+    assert (row[1], row[4]) == ("slower", "all")
+    assert "%" not in " ".join(
+        [*explanation_text.evidence(result.findings[0]), explanation_text.remainder(result)]
+    )

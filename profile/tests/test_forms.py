@@ -208,6 +208,8 @@ def compiled(form):
                 function = program.functions[0]
                 function.code = Hex(assemble(source.replace(";", "\n"))[0])
                 function.address = Address(0xFFFF_FFFF_C000_0000 + 0x200 * n)
+    # This code has none of the thunks that the kernel claimed.
+    recording.kernel.vulnerabilities = {}
     return recording
 
 
@@ -244,7 +246,9 @@ def test_a_branch_with_no_near_form_fails_an_edit_that_moves_its_target_away():
 
 def test_an_exchange_with_memory_is_edited_as_a_lock():
     locked, plain = (proven(compiled(form), "direct") for form in (FORMS["exchanged"], Form(PUSHED, PLAIN)))
-    (suspect,) = (each for each in Versions("b", locked, plain).prepare() if each.hazard == "fence")
+    (suspect,) = (
+        each for each in Versions("b", locked, plain).prepare() if each.hazard == "locked-instruction"
+    )
     assert suspect.edit[:3] == ["- xchg [rbp-8], rcx", "+ mov r11, [rbp-8]", "+ mov [rbp-8], rcx"]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tcprof_analyze.explanation.effects import hides_a_gap
 from tcprof_analyze.explanation.findings import EditOutcome, Explanation, Finding
 from tcprof_analyze.explanation.reasons import Reason, is_most
-from tcprof_analyze.present.numbers import share_range, time_change, with_margin
+from tcprof_analyze.present.numbers import part_of_gap, share_range, time_change, with_margin
 from tcprof_core.documents.experiment import MITIGATIONS
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS
@@ -81,7 +81,9 @@ def _chain_causes(explanation: Explanation) -> str:
     if not (explanation.costs and explanation.slower):
         return ""
     if explanation.findings:
-        return _cause(explanation.findings, explanation.costs.gap_ns)
+        # Where B is a speed-up, the cause is in the code that it replaced.
+        where = f" in {explanation.a.kernel}" if explanation.slower == "a" else ""
+        return _cause(explanation.findings, explanation.costs.gap_ns, where)
     if explanation.same_instructions:
         return "That is unexplained: they run the same instructions, and differ only in layout."
     if any(finding.reason is Reason.TOO_NOISY for finding in explanation.untested):
@@ -96,7 +98,7 @@ def _cause(findings: Sequence[Finding], gap: Estimate, where: str = "") -> str:
     if is_most(first.recovered_share):
         also = f" Also found: {' and '.join(finding.hazard for finding in others)}." if others else ""
         after = f"once {first.after} is gone, " if first.after else ""
-        recovers = f"removing it recovers {share_range(first.recovered_share)} of the gap"
+        recovers = f"removing it recovers {part_of_gap(first.recovered_share)}"
         return f"The cause is {first.hazard}{where}: {after}{recovers}{_against(first, gap)}.{also}"
     parts = [
         f"{finding.hazard}{where if finding is first else ''} "

@@ -10,6 +10,7 @@ from tcprof_analyze.present.numbers import percent_margin, with_margin
 from tcprof_analyze.regressions.accounts import KernelAccount, VerifiedComparisons
 from tcprof_analyze.regressions.comparison import Comparison
 from tcprof_core.documents.measurement import REPLAY
+from tcprof_core.documents.recording import HELPER
 
 LetterFormat = Literal["text", "markdown"]
 
@@ -17,6 +18,7 @@ LetterFormat = Literal["text", "markdown"]
 _LONGEST_NAME = 11
 _DIGITS = 12
 _LABEL = 15
+_COUNTS = {"insns": "the instructions per call", "bytes": "the size of one program's code"}
 
 
 def blocks(report: VerifiedComparisons, form: LetterFormat) -> list[Block]:
@@ -74,7 +76,9 @@ def _table(report: VerifiedComparisons) -> Iterator[Block]:
     comparisons = report.comparisons
     units = {(comparison.unit, comparison.per) for comparison in comparisons}
     several = len({(comparison.a_kernel, comparison.b_kernel) for comparison in comparisons}) > 1
-    counted = any(_instructions(report, comparison) for comparison in comparisons)
+    counted = [
+        title for title in _COUNTS if any(_count(report, comparison, title) for comparison in comparisons)
+    ]
     rows = []
     notes: list[str] = []
     for comparison in comparisons:
@@ -89,7 +93,7 @@ def _table(report: VerifiedComparisons) -> Iterator[Block]:
         if len(name) > _LONGEST_NAME:
             notes.append(f"({len(notes) + 1}) {name}")
             name = f"({len(notes)})"
-        counts = [_instructions(report, comparison)] if counted else []
+        counts = [_count(report, comparison, title) for title in counted]
         rows.append(
             [name, with_margin(comparison.a), with_margin(comparison.b), _change(comparison), *counts]
         )
@@ -104,7 +108,7 @@ def _table(report: VerifiedComparisons) -> Iterator[Block]:
     )
     title = f"{what}, {how}" if len(units) == 1 else how
     first = "shape" if all(comparison.shape for comparison in comparisons) else "figure"
-    yield Table([first], ["A", "B", "B against A", *["insns"] * counted], rows, f"Tail calls: {title}")
+    yield Table([first], ["A", "B", "B against A", *counted], rows, f"Tail calls: {title}")
     yield from map(Text, notes)
     rounds = min((kernel.rounds for kernel in report.kernels if kernel.rounds), default=None)
     legend = [f"± is a 95% interval{f' over at least {rounds} rounds' if rounds else ''}."]
@@ -112,8 +116,9 @@ def _table(report: VerifiedComparisons) -> Iterator[Block]:
         legend.append("n.s. marks no significant difference.")
     if any(comparison.drift for comparison in comparisons):
         legend.append("The change allows for the machine's drift between the two runs.")
-    if counted:
-        legend.append("insns is the instructions per call, A/B.")
+    legend += [f"{title} is {_COUNTS[title]}, A/B." for title in counted]
+    if comparisons[0].method == REPLAY and any(comparison.shape == HELPER for comparison in comparisons):
+        legend.append("In the helper shape, a bare ret stands in for the helper.")
     yield Text(" ".join(legend))
 
 
@@ -123,9 +128,9 @@ def _change(comparison: Comparison) -> str:
     return words if comparison.significant else f"n.s. {words}"
 
 
-def _instructions(report: VerifiedComparisons, comparison: Comparison) -> str:
+def _count(report: VerifiedComparisons, comparison: Comparison, title: str) -> str:
     counts = [
-        kernel.instructions_per_call.get(comparison.shape or "")
+        (kernel.instructions_per_call if title == "insns" else kernel.code_bytes).get(comparison.shape or "")
         for side, name in (("A", comparison.a_kernel), ("B", comparison.b_kernel))
         for kernel in report.kernels
         if (kernel.side, kernel.kernel) == (side, name)

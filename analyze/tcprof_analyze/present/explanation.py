@@ -6,7 +6,7 @@ import msgspec
 
 from tcprof_analyze.explanation.findings import EditOutcome, Explanation, Finding
 from tcprof_analyze.explanation.parts import Part
-from tcprof_analyze.explanation.reasons import LEAST_SHARE
+from tcprof_analyze.explanation.reasons import LEAST_SHARE, SMALL_SHARE
 from tcprof_analyze.present import basis
 from tcprof_analyze.present.blocks import (
     Block,
@@ -21,7 +21,7 @@ from tcprof_analyze.present.blocks import (
     Words,
 )
 from tcprof_analyze.present.conclusion import conclusion
-from tcprof_analyze.present.numbers import count, modes_of, share_range, with_margin
+from tcprof_analyze.present.numbers import count, is_whole_gap, modes_of, part_of_gap, with_margin
 from tcprof_core.documents import mitigations
 from tcprof_core.documents.facts import cpu_name
 
@@ -93,10 +93,12 @@ def _suspects(explanation: Explanation) -> Iterator[Block]:
         "untested": explanation.untested,
     }
     if rows := [
-        _edit_row(finding, verdict) for verdict, findings in verdicts.items() for finding in findings
+        _edit_row(explanation, finding, verdict)
+        for verdict, findings in verdicts.items()
+        for finding in findings
     ]:
         yield Table(
-            ["suspect", "in", "verdict"], ["recovers, ns", "of the gap", "control, ns"], rows, "Suspects"
+            ["suspect", "side", "verdict"], ["recovers, ns", "of the gap", "control, ns"], rows, "Suspects"
         )
     for number, finding in enumerate(explanation.findings, 1):
         yield from _suspect(f"{number}. {finding.hazard} in {finding.kernel}", finding)
@@ -121,13 +123,26 @@ def _suspect(title: str, finding: Finding) -> Iterator[Block]:
         yield Code("", finding.instructions)
 
 
-def _edit_row(finding: Finding, verdict: str) -> list[str]:
+def _side_of(explanation: Explanation, finding: Finding) -> str:
+    """Say in a word whose code an edit is of. A kernel's name would crowd the hazard's out of its column."""
+    is_a = finding.kernel == explanation.a.kernel
+    if explanation.packets:
+        return "A" if is_a else "B"
+    if finding.on_both_sides:
+        return "each"
+    if explanation.slower is None:
+        return "first" if is_a else "second"
+    return "slower" if is_a == (explanation.slower == "a") else "faster"
+
+
+def _edit_row(explanation: Explanation, finding: Finding, verdict: str) -> list[str]:
+    share = finding.recovered_share
     return [
         finding.hazard,
-        "both" if finding.on_both_sides else finding.kernel,
+        _side_of(explanation, finding),
         verdict,
         with_margin(finding.recovered_ns) if finding.recovered_ns else "-",
-        f"{finding.recovered_share.value:z.0%}" if finding.recovered_share else "-",
+        "-" if share is None else "all" if is_whole_gap(share) else f"{share.value:z.0%}",
         with_margin(finding.control_ns) if finding.control_ns else "-",
     ]
 
@@ -142,9 +157,9 @@ def _packets(explanation: Explanation) -> Iterator[Block]:
     yield _parts(explanation.parts, "map, helper or program", sides)
     yield _parts(explanation.functions, "function, without what it calls", sides)
     edits = _packet_edits(explanation)
-    if rows := [_edit_row(edit, edit.verdict) for edit in edits if edit.recovered_ns]:
+    if rows := [_edit_row(explanation, edit, edit.verdict) for edit in edits if edit.recovered_ns]:
         numbers = ["saves, ns", "of a packet", "control, ns"]
-        yield Table(["without", "in", "verdict"], numbers, rows, "Edits")
+        yield Table(["without", "side", "verdict"], numbers, rows, "Edits")
     for edit in edits:
         name = f"{edit.hazard} in {edit.kernel}"
         if edit.after and edit.recovered_ns:
@@ -184,11 +199,13 @@ def evidence(finding: Finding) -> list[str]:
     """Say what was measured and proven of a finding."""
     lines = [
         f"The edit recovers {with_margin(finding.recovered_ns)} ns a call, "
-        f"{share_range(finding.recovered_share)} of the gap in the {finding.rounds} rounds that timed it."
+        f"{part_of_gap(finding.recovered_share)} in the {finding.rounds} rounds that timed it."
     ]
-    if finding.recovered_share and finding.recovered_share.low > 1:
-        lines.append("That is more than the whole gap: the edited code is faster than the other side's.")
-    elif finding.recovered_share and round(finding.recovered_share.value, 2) > 1:
+    share = finding.recovered_share
+    if share and share.low > 1:
+        lead = "So" if is_whole_gap(share) else "That is more than the whole gap:"
+        lines.append(f"{lead} the edited code is faster than the other side's.")
+    elif share and round(share.value, 2) > 1 and not is_whole_gap(share):
         lines.append("That is more than the whole gap, though not by more than its interval.")
     lines.append(
         f"The control recovers {with_margin(finding.control_ns)} ns, "
@@ -200,7 +217,7 @@ def evidence(finding: Finding) -> list[str]:
     if finding.ssbd:
         lines.append(
             f"With SSBD, the edit recovers {with_margin(finding.ssbd.recovered_ns)} ns, "
-            f"{share_range(finding.ssbd.recovered_share)} of the gap in that state."
+            f"{part_of_gap(finding.ssbd.recovered_share)} in that state."
         )
     if finding.on_both_sides:
         lines.append("Both sides have it, so both were edited: these figures are how far the gap shrinks.")
@@ -223,7 +240,9 @@ def remainder(explanation: Explanation) -> str:
     )
     if left.ns.high < 0:
         return f"Unexplained: nothing. With {edits} removed, the gap is reversed: {with_margin(left.ns)} ns."
-    size = f"{with_margin(left.ns)} ns, or {share_range(left.share)} of the gap"
+    size = f"{with_margin(left.ns)} ns"
+    if left.share and left.share.value > -SMALL_SHARE:
+        size += f", or {part_of_gap(left.share)}"
     return f"Unexplained: {size}, with {edits} removed."
 
 

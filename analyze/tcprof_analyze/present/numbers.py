@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 UNAVAILABLE = "unavailable"
 INCOMPLETE = "this run is not complete, and has fewer rounds or kernels than were asked for."
 _MOST_DECIMALS = 12
+_WELL_OVER = 1.2
 
 
 def count(number: int | None) -> str:
@@ -79,6 +80,20 @@ def percent_range(change: Estimate) -> str:
 def share_range(share: Estimate | None) -> str:
     """Write a part of a whole as "98% (95% to 101%)"."""
     return _ends(share.scaled(100), 0, "", "%") if share else UNAVAILABLE
+
+
+def is_whole_gap(share: Estimate) -> bool:
+    """Tell whether an edit recovers so much more than the gap that a percentage would only puzzle."""
+    return share.value > _WELL_OVER
+
+
+def part_of_gap(share: Estimate | None) -> str:
+    """Write what an edit recovers, as "98% (95% to 101%) of the gap"."""
+    if share is None:
+        return "an uncertain part of the gap"
+    if is_whole_gap(share):
+        return "more than the whole gap" if share.low > 1 else f"at least {max(share.low, 0):.0%} of the gap"
+    return f"{share_range(share)} of the gap"
 
 
 def time_change(a: str, b: str, ns: Estimate, relative: Estimate | None, per: str) -> str:

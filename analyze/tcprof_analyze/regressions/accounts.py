@@ -1,5 +1,6 @@
 """A comparison together with what was compared: each kernel's build, its mitigations and its checks."""
 
+import statistics
 from collections.abc import Sequence
 
 import msgspec
@@ -8,7 +9,7 @@ from tcprof_analyze.regressions.comparison import Comparisons
 from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement, Series
 from tcprof_core.documents.mitigations import Mitigations
-from tcprof_core.documents.recording import Recording
+from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 from tcprof_jit.verify import verdict
@@ -44,6 +45,8 @@ class KernelAccount(msgspec.Struct, kw_only=True):
     ssbd: bool | None = None
     rounds: int | None = None
     instructions_per_call: dict[str, int] = {}
+    #: For each shape of the reference chain, the bytes of code in a typical program.
+    code_bytes: dict[str, int] = {}
     verification: Verification
 
 
@@ -86,8 +89,17 @@ def account(
         ssbd=series[0].ssbd if series else None,
         rounds=min((len(timed.rounds) for timed in series), default=None),
         instructions_per_call={s.shape: s.instructions_per_call for s in series if s.instructions_per_call},
+        code_bytes=_code_bytes(recording) if isinstance(recording, Recording) else {},
         verification=verification,
     )
+
+
+def _code_bytes(recording: Recording) -> dict[str, int]:
+    return {
+        name: statistics.median_low(sum(len(f.code) for f in program.functions) for program in shape.filled)
+        for name, shape in recording.shapes.items()
+        if name in BUILT_IN and shape.filled
+    }
 
 
 def of_saved(side: str, result: Measurement, kernel: str, spec: str) -> KernelAccount:

@@ -32,7 +32,7 @@ def _complete_shape(incomplete: str) -> list[str]:
 
 
 _KERNEL_HELP = "v5.9, host, debian:SUITE, mainline:TAG, ssh://HOST, ansible:INVENTORY or a file."
-_SHAPE_HELP = "direct, indirect, framed, subprog, static-call, global-call or jump-table"
+_SHAPE_HELP = "direct, indirect, framed, subprog, helper, static-call, global-call or jump-table"
 
 Kernel = Annotated[str, typer.Argument(help=_KERNEL_HELP, autocompletion=_complete_kernel)]
 Kernels = Annotated[

@@ -23,11 +23,13 @@ from tcprof_bpf.objects.choice import NO_OBJECT, ObjectChoice, words
 from tcprof_bpf.workload import Workload
 from tcprof_core import saved
 from tcprof_core.documents.measurement import Measurement
-from tcprof_core.documents.recording import OBJECT, SHAPES, Recording
+from tcprof_core.documents.recording import HELPER, OBJECT, SHAPES, Recording
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import BrokenKernel
 from tcprof_core.errors import BadInput
 from tcprof_jit.verify import verdict
+
+_LETTER_SHAPES = (*SHAPES, HELPER)
 
 
 def compare(
@@ -100,10 +102,10 @@ def _compare(
                 f"Time both kernels' code on this CPU: tcprof replay {a} {b}",
             )
     if every_shape and not workloads and all(side.kernel for side in both):
-        workloads = [chain.workload(shape) for shape in SHAPES]
+        workloads = [chain.workload(shape) for shape in _LETTER_SHAPES]
     shapes = sides.agree_on_shapes(both, workloads, every=every_shape)
     if every_shape and not workloads:
-        shapes = [shape for shape in shapes if shape in SHAPES] or shapes
+        shapes = [shape for shape in shapes if shape in _LETTER_SHAPES] or shapes
     return _timed(both, shapes, settings)
 
 

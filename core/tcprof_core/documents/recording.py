@@ -12,10 +12,12 @@ from tcprof_core.saved import Address, Document, Hex
 
 #: The shapes of the reference chain.
 SHAPES = ("direct", "indirect", "framed", "subprog")
+#: The direct shape with a helper call in each link. Recordings of earlier releases lack it.
+HELPER = "helper"
 JUMP_TABLE = "jump-table"
 #: The shapes that do its work without tail calls.
 ALTERNATIVES = ("static-call", "global-call", JUMP_TABLE)
-BUILT_IN = (*SHAPES, *ALTERNATIVES)
+BUILT_IN = (*SHAPES, HELPER, *ALTERNATIVES)
 #: The shapes that are not of the reference chain.
 OWN_PROGRAMS = OBJECT, LOADED, IMPORTED = "object", "loaded", "imported"
 

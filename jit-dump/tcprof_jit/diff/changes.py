@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tcprof_core.documents.recording import ALTERNATIVES, OWN_PROGRAMS, Recording
+from tcprof_core.documents.recording import ALTERNATIVES, HELPER, OWN_PROGRAMS, Recording
 from tcprof_core.errors import BadInput
 from tcprof_jit.diff import calls, pairing, site_groups
 from tcprof_jit.diff.align import Aligner, Cosmetic, Row, Status
@@ -137,7 +137,7 @@ def diff(a: Recording, b: Recording, *, shape: str | None = None, site: int | No
     common = [name for name in held_a if name in held_b]
     if common:
         names = {name: (name, name) for name in common}
-        left_out = [name for name in held_a + held_b if name not in (*common, *ALTERNATIVES)]
+        left_out = [name for name in held_a + held_b if name not in (*common, HELPER, *ALTERNATIVES)]
     else:
         pair = pairing.counterpart(a, b, shape), pairing.counterpart(b, a, shape)
         names, left_out = {pair[1] if pair[0] in OWN_PROGRAMS else pair[0]: pair}, []

@@ -8,6 +8,7 @@ from iced_x86 import Mnemonic, OpKind
 
 from tcprof_core.documents.recording import (
     ALTERNATIVES,
+    HELPER,
     IMPORTED,
     JUMP_TABLE,
     LOADED,
@@ -220,8 +221,17 @@ class _Builder:
             return Place(index, offset)
         name = self.filled.thunks.name(address) or f"at {address:#x}"
         if branch.does(Mnemonic.CALL) and branch.role is not Role.THUNK:
-            return f"calls the helper {name}"
+            return self._stand_in(address, name) if self.filled.name == HELPER else f"calls the helper {name}"
         return self._thunk(address) or f"jumps to the thunk {name}, whose code was not recorded"
+
+    def _stand_in(self, address: int, name: str) -> Place:
+        """Return a bare `ret` in place of the helper shape's helper, whose result is not used."""
+        if address not in self.thunk_indexes:
+            index = self.thunk_indexes[address] = len(self.listings) + len(self.thunk_indexes)
+            ops = [new_op("ret", role=Role.THUNK), new_op(TRAP, role=Role.TRAP)]
+            self.thunks.append(Routine(index, name, None, 0, address, ops, ops))
+        routine = next(thunk for thunk in self.thunks if thunk.address == address)
+        return Place(routine.index, routine.filled[0].label)
 
     def _thunk(self, address: int) -> Place | None:
         thunk = self.filled.thunks.at(address)

@@ -197,10 +197,23 @@ def test_the_cover_letter_has_every_shape_and_condition_in_72_columns():
         [letter] = cover_letter.blocks(report, form)
         output = "\n".join(letter.lines(200))
         assert max(len(line) for line in output.splitlines()) <= 72
-        assert len(re.findall(r"^\W*(direct|indirect|framed|subprog) .*±.*±.*±.*\d+/\d+", output, re.M)) == 4
+        assert (
+            len(re.findall(r"^\W*(direct|indirect|framed|subprog) .*±.*±.*±.*\d+/\d+ +\d+/\d+", output, re.M))
+            == 4
+        )
         for words in f"{known['commit'][:12]}-dirty", known["config_sha256"][:12], "all 11 checks", "family":
             assert words in " ".join(output.split())
         assert re.search(r"A: mitigations spectre_v2: Vuln.*B: mitigations spectre_v2: Mitig", output, re.S)
+
+
+def test_the_cover_letter_has_a_shape_that_calls_a_helper(root, command, tmp_path):
+    saved.save(path := tmp_path / "host.json", recording := api.dump_jit("host"))
+    size = len(recording.shapes["helper"].filled[1].functions[0].code)
+    status, output, _ = command(
+        "compare", path, path, "--format", "text", "--depths", "1,33", "--budget", "0.1"
+    )
+    assert status == 0 and re.search(rf"^helper .* {size}/{size}$", output, re.M)
+    assert "6 generated cases, seed 1; left out: callbacks" in " ".join(output.split())
 
 
 @pytest.mark.system
