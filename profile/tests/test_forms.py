@@ -208,8 +208,6 @@ def compiled(form):
                 function = program.functions[0]
                 function.code = Hex(assemble(source.replace(";", "\n"))[0])
                 function.address = Address(0xFFFF_FFFF_C000_0000 + 0x200 * n)
-    # This code has none of the thunks that the kernel claimed.
-    recording.kernel.vulnerabilities = {}
     return recording
 
 

@@ -89,6 +89,7 @@ def _charged(frame: int) -> int:
 class _Dealer(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
+        self.end_paddings = itertools.cycle(_END_PADDINGS)
         self._decks: dict[str, list[Any]] = {}
 
     def deal(self, name: str, cards: Sequence[T], fits: Callable[[T], bool] = lambda card: True) -> T:
@@ -185,9 +186,7 @@ class _CaseMaker:
             steps.append(TailCallStep(dealer.choice(self.slots), dealer.choice(_PLAIN_FORMS)))
         if self._sometimes(Feature.EXCEPTIONS, 10):
             steps.append(ThrowStep())
-        return CaseFunction(
-            number, frame, function.registers, tuple(steps), dealer.deal("end", _END_PADDINGS)
-        )
+        return CaseFunction(number, frame, function.registers, tuple(steps), next(dealer.end_paddings))
 
     def _extras(self, room: int) -> Iterator[CaseStep]:
         dealer = self.dealer

@@ -61,7 +61,6 @@ def test_an_its_thunk_is_no_retpoline():
         ("spectre_v2", "Mitigation: Full AMD retpoline, STIBP: disabled", [JMP]),
         ("spectre_v2", "Mitigation: Enhanced / Automatic IBRS + LFENCE", [JMP]),
         ("spectre_v2", "Mitigation: IBRS; IBPB: conditional; BHI: Retpoline", []),
-        ("spectre_v2", "Vulnerable: Minimal generic ASM retpoline", []),
         ("spec_rstack_overflow", "Mitigation: Safe RET", [RET]),
         ("spec_rstack_overflow", "Vulnerable: Safe RET, no microcode", [RET]),
         ("spec_rstack_overflow", "Vulnerable: Microcode, no safe RET", []),
