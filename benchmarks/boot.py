@@ -58,7 +58,8 @@ def main(first: str = "debian:bookworm", second: str = "debian:trixie") -> None:
     report(f"plain bare boot and power-off of {first}, s", plain_s)
     report("tuned bare boot and power-off, s", tuned_s)
     report("dump-jit of all four shapes, the whole command, s", one_s)
-    report("dump-jit / plain bare boot", one_s / plain_s, at_most=1.5)
+    # The search of `verify` may take about as long as a second boot.
+    report("dump-jit / plain bare boot", one_s / plain_s, at_most=2.5)
     report("dump-jit / tuned bare boot", one_s / tuned_s)
     report("diff-jit of two guests / recording one after the other", both_s / (one_s + other_s))
     report("dump-jit from the cache, s", cached_s)

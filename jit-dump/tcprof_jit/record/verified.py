@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.recording import BUILT_IN, Recording
 from tcprof_core.documents.verification import IN_KERNEL, Behaviour, BrokenKernel, Observation
@@ -10,11 +9,7 @@ from tcprof_core.errors import CannotMeasure, KernelPanic
 from tcprof_jit.record import behaviour, recorder
 from tcprof_jit.record.behaviour import DEFAULT_EFFORT, Effort
 from tcprof_jit.verify import verdict
-from tcprof_kernels.machine import Kernel, Machine, Needs
-
-
-def needs(workloads: Sequence[Workload], tools: Sequence[str] = ()) -> Needs:
-    return runner.needs(workloads, tools)
+from tcprof_kernels.machine import Kernel, Machine
 
 
 def record(

@@ -8,6 +8,7 @@ from tcprof_bpf import chain
 from tcprof_bpf.flows.supply import Supply
 from tcprof_bpf.objects import path
 from tcprof_bpf.objects.debug_data import origins
+from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.flows import Flows
 from tcprof_core.documents.measurement import (
@@ -180,7 +181,7 @@ def _retpoline_probe(workloads: Sequence[Workload]) -> list[Workload]:
 
 
 def needs(workloads: Sequence[Workload], settings: RunSettings, supply: Supply | None) -> Needs:
-    plain = verified.needs([*workloads, *_retpoline_probe(workloads)], methods.named(settings.method).tools)
+    plain = runner.needs([*workloads, *_retpoline_probe(workloads)], methods.named(settings.method).tools)
     return flows.needs(supply, plain) if supply else plain
 
 
