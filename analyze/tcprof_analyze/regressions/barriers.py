@@ -76,7 +76,7 @@ def among(lines: Sequence[Line]) -> Iterator[tuple[int, Barrier]]:
 
 
 def _was_locked(line: Line) -> bool:
-    """A kernel with one CPU, as a traced guest's is, turns each of its `lock` prefixes into an idle `ds`."""
+    """A kernel with one CPU turns each of its `lock` prefixes into an idle `ds`, as in older traces."""
     return line.instruction.segment_prefix == Register.DS and any(
         used.writes for used in memory_operands(line)
     )

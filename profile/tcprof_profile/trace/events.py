@@ -89,8 +89,6 @@ def of_trigger(machine: GuestMachine, workload: Workload, *, limit: int) -> surv
     programs, status = _checked(machine, workload, replies, has_events=bool(events.rows))
     workload = workload.with_route(refused=runner.not_loaded(workload, replies))
     instructions, rep_rounds, returned = np.array(events.rows).T
-    if workload.traffic and workload.traffic.expect not in (None, *returned.tolist()):
-        raise obstacles.unexpected(workload, set(returned.tolist()))
     columns = {"instructions": instructions, "rep_rounds": rep_rounds, "returned": returned}
     count = len(events.rows)
     packets = CountedPackets(

@@ -63,12 +63,13 @@ def of_traffic(
         if passes.workload.slots:
             passes.load(FIRST_EXPLORATION)
         counted = first = passes.count(Plan(size * workload.traffic.warm_up, size), fresh=True)
-        _require_expected(workload, counted)
+        if first_packet:
+            _require_expected(workload, counted)
     else:
         passes.load(FIRST_EXPLORATION)
         counted = first = passes.count(_STEADY, fresh=False)
-        _require_expected(workload, counted)
         if first_packet:
+            _require_expected(workload, counted)
             counted = first = passes.count(Plan(0, 1), fresh=True)
         elif not counted.is_uniform:
             counted = passes.count(Plan(_STEADY.warm_up + _filling_runs(counted), _STEADY.runs), fresh=True)
@@ -103,6 +104,7 @@ def of_traffic(
 
 
 def _require_expected(workload: Workload, counted: Pass) -> None:
+    """Hold a first packet's steady state to `--expect`. Any other trace shows by itself whether it is met."""
     assert workload.traffic
     if workload.traffic.expect is not None and workload.traffic.expect not in counted.returned:
         raise obstacles.unexpected(workload, np.unique(counted.returned).tolist())

@@ -189,7 +189,7 @@ def test_what_cannot_be_traced_says_why(trace):
     with pytest.raises(api.BadInput, match="probe has a program type that the kernel cannot test-run"):
         trace(workload("probe"))
     with pytest.raises(api.BadInput, match="returned XDP_PASS for this packet, not XDP_DROP"):
-        trace(workload("lookups", expect="XDP_DROP"))
+        trace(workload("lookups", expect="XDP_DROP"), first_packet=True)
 
 
 def test_another_boot_counts_the_same_and_keeps_the_limit(trace):
