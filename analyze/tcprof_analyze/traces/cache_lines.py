@@ -30,7 +30,7 @@ _NUMBERS = [_FLAGS if name == "rflags" else getattr(Register, name.upper()) for 
 #: For a trace that does not hold its maps' shapes. A call reads no more of a key than there is.
 _UNKNOWN_SHAPE = MapDigest(key_size=64, value_size=LINE_SIZE)
 
-# What a value was made from. From `_Follower.of_key` up, it is the key, and each pointer followed adds one.
+# What a value was made from. From `_LineFinder.of_key` up, it is the key, and each pointer followed adds one.
 _CONSTANT, _DATA = 0, 1
 
 
@@ -49,7 +49,7 @@ class CacheLine:
         return self.choices is None or self.choices > _STAYS_CACHED
 
 
-class _Follower:
+class _LineFinder:
     """Follows what each value was made from, and notes each line when it is touched."""
 
     def __init__(self, trace: Trace, run: TracedRun) -> None:
@@ -141,7 +141,7 @@ def shape_of(trace: Trace, name: str) -> MapDigest:
 
 def of_run(trace: Trace, run: TracedRun) -> list[CacheLine]:
     """List the lines of data that a run read or wrote, in the order in which it first touched them."""
-    follower, contexts = _Follower(trace, run), list(stacks.contexts(trace, run))
+    finder, contexts = _LineFinder(trace, run), list(stacks.contexts(trace, run))
     decoded = {at: Line(0, b"", instruction) for at, instruction in traced.decode(run).items()}
     rows = (dict(zip(_NUMBERS, row, strict=True)) for row in run.registers.tolist())
     before, current = next(rows), None
@@ -149,13 +149,13 @@ def of_run(trace: Trace, run: TracedRun) -> list[CacheLine]:
     for address, after, call in zip(run.addresses, rows, calls, strict=True):
         if call is not current:
             if current and current.map:
-                follower.end(current)
+                finder.end(current)
             if call and call.map:
-                follower.begin(call, before[Register.RSI])
+                finder.begin(call, before[Register.RSI])
             current = call
-        follower.step(decoded[address], before, after, call.map if call else "")
+        finder.step(decoded[address], before, after, call.map if call else "")
         before = after
-    lines = list(follower.lines.values())
+    lines = list(finder.lines.values())
     changed = {line.map for line in lines if line.written and line.hops is not None}
     for line in lines:
         if line.hops is not None:
