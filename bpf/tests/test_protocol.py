@@ -15,7 +15,8 @@ def test_each_command_has_a_request_with_enough_words():
         name: int(count) for name, count in re.findall(r"^COMMAND\((\w+), (\d+)\)", SOURCE, re.MULTILINE)
     }
     kinds = {kind.__struct_config__.tag: kind for kind in requests.RunnerRequest.__subclasses__()}
-    assert kinds.keys() == least.keys()
+    # Only listen.sh sends this one, with the words that a script gave it.
+    assert kinds.keys() == least.keys() - {"listen"}
     assert [tag for tag, kind in kinds.items() if len(kind.__struct_fields__) < least[tag]] == []
 
 
