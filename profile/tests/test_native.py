@@ -52,9 +52,10 @@ def with_run(trace, rows, pages, **fields):
         page_addresses=list(map(saved.Address, pages)),
         packed_registers=pack_registers(b"".join(struct.pack("<18Q", *row) for row in rows)),
         packed_pages=pack_pages(pages),
+        packed_kept=None,
         **fields,
     )
-    return msgspec.structs.replace(trace, runs=[run])
+    return msgspec.structs.replace(trace, runs=[run], packets=None)
 
 
 def made_up(*steps, data=b"", **start):

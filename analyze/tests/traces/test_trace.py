@@ -23,6 +23,8 @@ SAMPLE = FORMATS / "tcprof-trace-1.json"
 def edited(path, **run_fields):
     [found] = api.trace([NEW])
     found.runs = [msgspec.structs.replace(found.runs[0], **run_fields)]
+    if run_fields:
+        found.packets = None
     api.save(path, found)
     return path
 
@@ -85,9 +87,18 @@ def test_the_sample_of_the_format_opens_whole():
     body = json.loads(SAMPLE.read_text())
     found = api.load(SAMPLE, api.Trace)
     again = json.loads(saved.encode(found))
-    assert [key for key in body if key not in ("sha256", "kernel") and again[key] != body[key]] == []
+    upgraded = "sha256", "version", "kernel", "runs"
+    assert [key for key in body if key not in upgraded and again[key] != body[key]] == []
+    assert all(old.items() <= new.items() for old, new in zip(body["runs"], again["runs"], strict=True))
     assert [run.path for run in found.runs] == [["dispatch", "odd"], ["dispatch"]]
     assert api.trace_counts(found).tail_calls.taken == 2 / 3
+
+
+def test_the_sample_of_version_2_opens_and_holds_no_whole_page():
+    trace = api.load(FORMATS / "tcprof-trace-2.json", api.Trace)
+    [run] = trace.runs
+    assert trace.packets.instructions.tolist() == [run.instructions] == [1157]
+    assert all(map(run.is_kept, run.addresses)) and not any(run.is_kept(page, 4096) for page in run.pages)
 
 
 def test_several_traces_are_saved_in_order_and_reported(ask, tmp_path):
