@@ -73,8 +73,12 @@ def _listed(results: Counter[str]) -> str:
     return ", ".join(f"{value} for {count:,} packets" for value, count in sorted(results.most_common(_NAMED)))
 
 
-def other_effects(a: Trace, b: Trace) -> Iterator[str]:
-    """Say how the same packets leave with other bytes, or leave other contents in the maps."""
+def other_effects(a: Trace, b: Trace, *, only_certain: bool = False) -> Iterator[str]:
+    """Say how the same packets leave with other bytes, or leave other contents in the maps.
+
+    The time differs between any two traces. So where programs read it, a map is only certain to differ if
+    it has another number of entries.
+    """
     if not (pair := same_packets(a, b)):
         return
     reads_time = any(place.helper.startswith(_CLOCKS) for place in b.places)
@@ -89,7 +93,11 @@ def other_effects(a: Trace, b: Trace) -> Iterator[str]:
             which = f"{differing.size:,} of {common:,} packets, from number {min(numbers)} on, leave"
         where = _first_byte(a, b, numbers if x.is_capture else None)
         yield f"{which} changed: with other bytes in {b.name} than in {a.name}{where}.{caveat}"
-    if maps := _other_maps(a, b):
+    maps = _other_maps(a, b)
+    if only_certain and reads_time:
+        before, after = ({name: held.entries for name, held in side.map_digests.items()} for side in (a, b))
+        maps = [name for name in maps if before.get(name) != after.get(name)]
+    if maps:
         listed = ", ".join(maps[:_NAMED]) + (f" and {len(maps) - _NAMED} more" if len(maps) > _NAMED else "")
         yield f"these maps end with other contents in {b.name} than in {a.name}: {listed}.{caveat}"
 

@@ -62,7 +62,10 @@ class Gate:
         if (
             a.trace
             and b.trace
-            and (behaviour.other_results(a.trace, b.trace) or any(behaviour.other_effects(a.trace, b.trace)))
+            and (
+                behaviour.other_results(a.trace, b.trace)
+                or any(behaviour.other_effects(a.trace, b.trace, only_certain=True))
+            )
         ):
             checks = gates.without_praise(checks)
         return checks, list(dict.fromkeys([*stale, *notes]))
