@@ -64,7 +64,7 @@ def main(flows: str = "1000000", kernel: str = "debian:bookworm") -> None:
         (folder / "pins").mkdir()
         taken = {size: take(folder, size, dump=size == dumped) for size in sizes}
         commands: dict[int, Argv] = {
-            size: ["trace", kernel, "--setup", folder / f"{size}/setup.toml", "--refresh"] for size in sizes
+            size: ["trace", kernel, "--setup", folder / f"{size}/setup.toml"] for size in sizes
         }
         # Fetch the kernel and read its symbols before timing.
         cost(*commands[few])
