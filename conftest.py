@@ -44,11 +44,12 @@ def needs_the_system(item):
 def lane(item):
     """Name the group of tests that pytest-xdist runs in one process, one after another.
 
-    Tests that use the host's kernel take turns, and so do guests. Any other file may run in either process.
+    Tests that use the host's kernel take turns. The others go by file, so that they share its boots.
     """
+    file = item.nodeid.partition("::")[0]
     if item.get_closest_marker("guest"):
-        return "guest"
-    return "host" if needs_the_system(item) else item.nodeid.partition("::")[0]
+        return f"guest-{file}"
+    return "host" if needs_the_system(item) else file
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -56,8 +57,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(lane(item)))
     if hasattr(config, "workerinput"):
-        # The two long lanes start first, and the process that is free sooner takes on the rest.
-        items.sort(key=lambda item: {"host": 0, "guest": 1}.get(lane(item), 2))
+        # The long lanes start first, and whichever process is free takes on the rest.
+        items.sort(key=lambda item: {"host": 0, "guest": 1}.get(lane(item).partition("-")[0], 2))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if needs_the_system(item)])
         items[:] = [item for item in items if not needs_the_system(item)]
