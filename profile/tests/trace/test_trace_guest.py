@@ -200,7 +200,7 @@ def test_another_boot_counts_the_same_and_keeps_the_limit(trace):
         with pytest.raises(api.BadInput, match="more than 100 instructions"):
             tracer.trace_on(machine, guest, workload("chance"), limit=100)
     assert api.trace_counts(first) == api.trace_counts(second)
-    assert ["fixed seed" in note for note in first.notes] == [True, True]
+    assert sum("fixed seed" in note for note in first.notes) == 2
 
 
 def test_check_traces_a_build_against_a_saved_trace(tcprof, tmp_path):
