@@ -166,7 +166,7 @@ def _call(profile: Profile) -> Iterator[Block]:
 def _annotation(profile: Profile) -> Iterator[Block]:
     listings = annotate.site_listings(profile)
     for listing in [listed for listed in listings if listed.share >= _WORTH_LISTING] or listings[:3]:
-        more = f" and {len(listing.frames) - 1} more like it" if listing.frames[1:] else ""
+        more = f" and {len(listing.frames) - 1} more like it" if len(listing.frames) > 1 else ""
         yield Heading(f"{listing.frames[0]}{more}: {listing.share:.1%} of the samples")
         yield _sampled(listing)
     if listings:

@@ -48,7 +48,7 @@ def test_each_program_that_does_not_load_is_named_and_blocks_no_other(root):
     assert "is outside of the" in missing["unsafe"].reason
     assert "cannot create its map impossible" in missing["uses_impossible"].reason
     assert "no_such_kfunc" in missing["uses_kfunc"].reason
-    assert "this kernel's BTF lacks" in missing["uses_type"].reason
+    assert "a type or a field that neither this kernel nor a loaded module has" in missing["uses_type"].reason
     assert [slot.program for slot in shape.slots] == ["leaf", "other"]
     assert (shape.path, shape.returned) == (["entry", "leaf"], 7)
 

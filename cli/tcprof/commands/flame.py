@@ -118,7 +118,7 @@ def flame(
         outputs.write_side(side, profiles[-1], style)
     if len(profiles) == 2:
         outputs.write_difference(profiles[0], profiles[1], style)
-    for note in filter(None, (other_events(each) for each in profiles if each.method == "file")):
+    for note in filter(None, (other_events(profile) for profile in profiles if profile.method == "file")):
         terminal.note(note)
     paths, profiles = list(map(keeping.where, outputs.paths())), list(map(style.attributed, profiles))
     shown = present(profiles, paths, merge_links=merge_links, annotated=annotate, by_ipc=color == "ipc")

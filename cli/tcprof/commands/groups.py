@@ -60,9 +60,9 @@ def expand(command: Callable[..., None]) -> Callable[..., None]:
         command(**given, **built)
 
     parameters = [
-        each
+        member
         for name, parameter in signature.parameters.items()
-        for each in (groups[name].parameters() if name in groups else [parameter])
+        for member in (groups[name].parameters() if name in groups else [parameter])
     ]
     expanded.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -84,8 +84,7 @@ def remove(specs: Sequence[str]) -> list[Cached]:
         store.remove(entry.name)
         saved_guests.remove(entry.image_sha256)
         verdicts.remove(entry.image_sha256)
-        for path in cache.cached_recordings(entry.image_sha256):
-            path.unlink(missing_ok=True)
+        cache.remove(entry.image_sha256)
     return removed
 
 
@@ -95,8 +94,7 @@ def remove_all() -> list[Cached]:
     store.clear()
     verdicts.remove()
     saved_guests.remove()
-    for path in cache.cached_recordings():
-        path.unlink(missing_ok=True)
+    cache.remove()
     return removed
 
 

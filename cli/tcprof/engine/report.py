@@ -10,9 +10,9 @@ from tcprof_analyze.present.report.folder import read_folder
 from tcprof_core import keeping
 
 
-def load(folder: Path) -> Report:
+def load(folder: Path | str) -> Report:
     """Nothing is measured, so the same files always give the same report."""
-    return compose(read_folder(folder))
+    return compose(read_folder(Path(folder)))
 
 
 def write(

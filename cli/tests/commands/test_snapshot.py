@@ -25,6 +25,7 @@ from tcprof_bpf.snapshot import packets
 from tcprof_core import tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
+from tcprof_profile.replay.packet.replay import PacketReplay
 from testkit import router
 from testkit.commands import Outcome
 from testkit.machines import GUEST
@@ -97,6 +98,8 @@ def test_on_another_kernel_every_captured_packet_returns_what_it_returned_live(b
     [trace] = api.trace(["debian:trixie"], workloads)
     assert trace.kernel.release != taken.release
     assert list(trace.packets.returned) == wanted
+    # Forwarded packets find their neighbour by a hash of the device's address, which replay moves.
+    assert len(PacketReplay(trace).runs) == len(trace.runs)
 
 
 @pytest.mark.guest

@@ -53,6 +53,12 @@ def cached_recordings(image_sha256: str = "") -> list[Path]:
     return sorted((files.cache_root() / "recordings").glob(f"{image_sha256[:16]}*.json"))
 
 
+def remove(image_sha256: str = "") -> None:
+    """Remove the recordings and the results of searches: all of them, or those of one image."""
+    for path in (files.cache_root() / "recordings").glob(f"{image_sha256[:16]}*"):
+        path.unlink(missing_ok=True)
+
+
 def _from_cache(path: Path, kernel: Kernel) -> Recording:
     recording = saved.load(path, Recording)
     recording.name, recording.source = kernel.label, "recorded"

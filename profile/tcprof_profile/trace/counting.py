@@ -166,6 +166,8 @@ class Passes:
         constant = summary.idle_ticks and summary.idle_ticks - stepped.pop(0).instructions
         records = np.frombuffer(machine.get(_RECORDS_FILE), "<u4").reshape(-1, 4).astype(np.int64)
         indexes = np.flatnonzero(records[:, 0] == 0)
+        if not len(indexes) and summary.frame_limit:
+            raise obstacles.too_long(workload, machine.facts.release, summary.frame_limit)
         if not len(indexes):
             raise obstacles.refusal(workload, int(records[0, 0]))
         _, ticks, returned, digests = records[indexes].T

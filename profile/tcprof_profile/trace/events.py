@@ -18,10 +18,10 @@ from tcprof_bpf.objects import obstacles
 from tcprof_bpf.objects.preparing import hooks
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
-from tcprof_bpf.runner.replies import MapDigestReply, RejectedReply, Reply, TriggeredReply, of_kind
+from tcprof_bpf.runner.replies import RejectedReply, Reply, TriggeredReply, of_kind
 from tcprof_bpf.workload import Workload, pack_packets
 from tcprof_core import progress
-from tcprof_core.documents.packet_counts import CountedPackets, MapDigest, pack_columns
+from tcprof_core.documents.packet_counts import CountedPackets, pack_columns
 from tcprof_core.documents.recording import Program
 from tcprof_core.documents.trace import REGISTERS, RIP, TracedRun
 from tcprof_core.errors import BadInput, CannotMeasure, last_lines
@@ -37,7 +37,7 @@ _PLAIN = re.compile(r"[\w./][\w./-]*( +[\w@%+=:,./-]+)*", re.ASCII)
 #: No further event is stepped once either is reached.
 _MOST_EVENTS, _MOST_STEPS = 2000, 500_000
 #: How long a command may go on without an event.
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 
 @dataclass
@@ -79,11 +79,11 @@ def of_trigger(machine: GuestMachine, workload: Workload, *, limit: int) -> surv
         events = _Events(limit, advance)
         try:
             replies = announced.follow_child(
-                machine, [*script, requests.DigestMaps(workload.shape)], events.step, _PATIENCE_S
+                machine, [*script, requests.DigestMaps(workload.shape)], events.step, _TIMEOUT_S
             )
         except announced.Stalled:
             raise CannotMeasure(
-                f"the command of --trigger did not end, {_PATIENCE_S} s after it was last traced",
+                f"the command of --trigger did not end, {_TIMEOUT_S} s after it was last traced",
                 "Give a command that ends by itself. Start a server from the script of --prepare.",
             ) from None
     programs, status = _checked(machine, workload, replies, has_events=bool(events.rows))
@@ -103,10 +103,7 @@ def of_trigger(machine: GuestMachine, workload: Workload, *, limit: int) -> surv
         _kept_runs(workload.entry, events),
         replies,
         packets,
-        {
-            reply.map: msgspec.convert(reply, MapDigest, from_attributes=True)
-            for reply in of_kind(replies, MapDigestReply)
-        },
+        survey.map_digests(replies),
         coverage.offsets(events.addresses, programs),
         list(_notes(machine, workload, events, status)),
     )

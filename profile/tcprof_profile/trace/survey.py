@@ -99,7 +99,7 @@ def of_traffic(
         *_warnings(counted, stepped, chosen, is_alike),
     ]
     return Survey(
-        passes.workload, runs, stepped.replies, packets, _map_digests(first), counted.covered, notes
+        passes.workload, runs, stepped.replies, packets, map_digests(first.replies), counted.covered, notes
     )
 
 
@@ -111,7 +111,9 @@ def _require_expected(workload: Workload, counted: Pass) -> None:
 
 
 def _filling_runs(counted: Pass) -> int:
-    sizes = [held.max_entries for held in _map_digests(counted).values() if held.type.startswith("lru")]
+    sizes = [
+        held.max_entries for held in map_digests(counted.replies).values() if held.type.startswith("lru")
+    ]
     return max((size for size in sizes if size <= _MOST_FILLING_RUNS), default=0)
 
 
@@ -179,10 +181,10 @@ def _weigh(
     }
 
 
-def _map_digests(counted: Pass) -> dict[str, MapDigest]:
+def map_digests(replies: Sequence[Reply]) -> dict[str, MapDigest]:
     return {
         reply.map: msgspec.convert(reply, MapDigest, from_attributes=True)
-        for reply in of_kind(counted.replies, MapDigestReply)
+        for reply in of_kind(replies, MapDigestReply)
     }
 
 

@@ -30,6 +30,27 @@ def rows_of(trace):
     return {row.map: row for row in cache_lines.cold_lines(trace, trace.runs, trace.shares)[1]}
 
 
+def resized(trace, name, **shape):
+    return replace(trace, map_digests=trace.map_digests | {name: replace(trace.map_digests[name], **shape)})
+
+
+def test_only_lines_that_depend_on_a_key_vary_and_only_those_of_large_maps_are_cold(trace):
+    rows = rows_of(trace)
+    assert (rows["counts"].varying, rows[cache_lines.NO_MAP].varying) == (0, 0)
+    assert rows["services"].varying >= 2 and rows["services"].cold == 0
+    assert 2 <= rows["flows"].varying == rows["flows"].cold < rows["flows"].lines
+    # Of a thousand prefixes, the nodes near the root are shared by many packets.
+    assert (rows["blocked"].varying, rows["blocked"].cold) == (9, 0)
+
+
+def test_a_tables_size_decides_what_is_cold(trace):
+    assert rows_of(resized(trace, "flows", max_entries=512))["flows"].cold == 0
+    large = rows_of(resized(trace, "flows", max_entries=1 << 20))["flows"]
+    assert large.bytes == 64 * large.varying * (1 << 20)
+    assert rows_of(resized(trace, "services", entries=1000))["services"].cold >= 2
+    assert rows_of(trace)["blocked"].bytes == 64 * sum(2**depth for depth in range(1, 10))
+
+
 def test_a_trace_without_its_maps_sizes_takes_every_varying_line_as_cold(trace):
     rows = rows_of(replace(trace, map_digests={})).values()
     assert any(row.varying for row in rows)

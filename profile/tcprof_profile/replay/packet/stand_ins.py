@@ -1,19 +1,19 @@
 """Instructions that do not work in user mode as they did in the guest: replaced, or refused by name."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from iced_x86 import FlowControl, Mnemonic, OpKind, RegisterExt
 
 from tcprof_core.documents.trace import REGISTERS, RIP
 from tcprof_core.documents.trace_timing import StandIn
-from tcprof_jit.hazards.editing import nop
+from tcprof_jit.hazards.editing import nop, register_name
 from tcprof_jit.x86 import text
 from tcprof_jit.x86.assembler import encode
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.routines import TRAP
-from tcprof_profile.replay.packet.addresses import DETOURS, moved
+from tcprof_profile.replay.packet.addresses import DETOURS, is_kernel, moved
 from tcprof_profile.replay.packet.steps import GuestRun
 
 _FLAG_SETTERS = (Mnemonic.CLI, Mnemonic.STI, Mnemonic.CLAC, Mnemonic.STAC)
@@ -59,8 +59,11 @@ def replace(guest: GuestRun, code: Mapping[int, bytes]) -> Replaced:
         if mnemonic in _FLAG_SETTERS:
             result.code[address], how = nop(min(len(line.code), 10)).code, "a nop"
         elif mnemonic in _CLOCKS:
-            _divert(guest, code, line, result)
+            _divert(guest, code, line, _CLOCKS[mnemonic], result)
             how = "the real instruction, followed by the time that the guest read"
+        elif name := _takes_top_of_pointer(guest, line):
+            _divert(guest, code, line, [name], result)
+            how = "the real instruction, followed by the top of the guest's address, which is being hashed"
         elif mnemonic == Mnemonic.PUSHFQ and (push := _flags_with_interrupts_off(guest, line)):
             result.code[address], how = push, "a push of a register that says that interrupts are off"
         elif why := _objection(line):
@@ -90,10 +93,24 @@ def _flags_with_interrupts_off(guest: GuestRun, line: Line) -> bytes | None:
     )
 
 
-def _covered(guest: GuestRun, clock: Line) -> Iterator[Line]:
-    """Give the instructions that a jump in the clock's place overwrites."""
-    line = clock
-    while (end := line.instruction.next_ip) < clock.instruction.ip + _JUMP_SIZE:
+def _takes_top_of_pointer(guest: GuestRun, line: Line) -> str:
+    """Name the register in which an instruction keeps only the top half of a kernel address, if it does.
+
+    The kernel hashes a device by its address, and a moved one would lead to another bucket.
+    """
+    instruction = line.instruction
+    is_wide = instruction.op0_kind == OpKind.REGISTER and RegisterExt.is_gpr64(instruction.op0_register)
+    if not (is_wide and line.does(Mnemonic.SHR) and (line.immediate or 0) >= 32):
+        return ""
+    rows, name = guest.run.registers[:-1], register_name(instruction.op0_register)
+    values = rows[rows[:, RIP] == instruction.ip, REGISTERS.index(name)].tolist()
+    return name if all(map(is_kernel, values)) and len({value >> 32 for value in values}) == 1 else ""
+
+
+def _covered(guest: GuestRun, first: Line) -> Iterator[Line]:
+    """Give the instructions that a jump in the place of `first` overwrites."""
+    line = first
+    while (end := line.instruction.next_ip) < first.instruction.ip + _JUMP_SIZE:
         following = guest.lines.get(end)
         if following is None or following.instruction.flow_control != FlowControl.NEXT:
             break
@@ -102,24 +119,27 @@ def _covered(guest: GuestRun, clock: Line) -> Iterator[Line]:
         yield (line := following)
     else:
         return
-    raise guest.refusal(f"there is no room for a stand-in {guest.where(clock.instruction.ip)}")
+    raise guest.refusal(f"there is no room for a stand-in {guest.where(first.instruction.ip)}")
 
 
-def _divert(guest: GuestRun, code: Mapping[int, bytes], clock: Line, result: Replaced) -> None:
-    """Read the clock, which keeps its cost, but go on with the guest's time, on which the path depends."""
-    address, covered = clock.instruction.ip, list(_covered(guest, clock))
+def _divert(
+    guest: GuestRun, code: Mapping[int, bytes], first: Line, names: Sequence[str], result: Replaced
+) -> None:
+    """Run an instruction, which keeps its cost, but go on with what it gave the guest in these registers."""
+    address, covered = first.instruction.ip, list(_covered(guest, first))
     read = guest.run.registers[guest.run.addresses.index(address) + 1].tolist()
-    values = {name: read[REGISTERS.index(name)] & 0xFFFFFFFF for name in _CLOCKS[clock.instruction.mnemonic]}
+    low_halves = {f"e{name[1:]}" if name[1:].isalpha() else f"{name}d": name for name in names}
+    values = {half: read[REGISTERS.index(name)] & 0xFFFFFFFF for half, name in low_halves.items()}
     pieces = [
-        (clock.code, address),
-        *((encode(f"mov e{name[1:]}, {value}"), None) for name, value in values.items()),
+        (first.code, address),
+        *((encode(f"mov {name}, {value}"), None) for name, value in values.items()),
         *((code[line.instruction.ip], line.instruction.ip) for line in covered),
     ]
     start = at = DETOURS + _DETOUR_SIZE * len(result.diverted)
     for piece in pieces:
         result.detours[at] = piece
         at += len(piece[0])
-    end = [clock, *covered][-1].instruction.next_ip
+    end = [first, *covered][-1].instruction.next_ip
     result.detours[at] = jump(at, moved(end)), None
     result.code.update({line.instruction.ip: b"" for line in covered})
     result.code[address] = jump(moved(address), start).ljust(end - address, TRAP)

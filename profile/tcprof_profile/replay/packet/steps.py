@@ -56,7 +56,7 @@ class GuestRun:
     def __init__(self, trace: Trace, run: TracedRun) -> None:
         self.trace, self.run = trace, run
         unit = packet_path.unit(trace.program_type)
-        self.title = f"the trace of {trace.name}" + (f" ({unit} {run.number})" if trace.runs[1:] else "")
+        self.title = f"the trace of {trace.name}" + (f" ({unit} {run.number})" if len(trace.runs) > 1 else "")
         if run.instructions > MOST_STEPS:
             raise self.refusal(f"it has {run.instructions:,} instructions, and the limit is {MOST_STEPS:,}")
         self.lines = {address: self._decode(address) for address in dict.fromkeys(run.addresses)}
