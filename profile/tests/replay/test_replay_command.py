@@ -114,9 +114,11 @@ def test_a_kernel_that_was_not_shipped_replays_in_every_shape(root, spec):
     recording = resolve.recording(spec)
     for shape in recording.shapes:
         path = call_path(recording, shape)
+        # The image's path steps over a helper's call. Replay takes it, and runs a `ret` in its place.
+        helpers = int(shape == "helper")
         assert ChainReplay(recording, shape).proven.counts == (
-            path.instructions_per_call,
-            path.taken_branches_per_call,
+            path.instructions_per_call + helpers,
+            path.taken_branches_per_call + 2 * helpers,
         )
 
 
