@@ -93,7 +93,7 @@ def test_names_from_files_cannot_drive_the_terminal(tcprof, tmp_path):
 
 def test_two_dumps_of_the_host_are_identical(tcprof, root, tmp_path):
     first = tcprof("dump-jit", "host", "-o", tmp_path / "first.json", "--json").json
-    assert (first["kernel"]["release"], len(first["sites"])) == (os.uname().release, 4 * 34)
+    assert (first["kernel"]["release"], len(first["sites"])) == (os.uname().release, 5 * 34)
     document = tcprof("diff-jit", tmp_path / "first.json", "host", "--json").json
     assert (document["identical"], document["a"]["source"], document["b"]["source"]) == (
         True,

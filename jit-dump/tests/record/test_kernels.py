@@ -66,7 +66,7 @@ def test_mitigations_decide_the_kind_of_an_indirect_site(outcomes, spec):
     assert kinds(recording, "indirect") == {KINDS[spec]}
     # The last link's slot stays empty.
     assert kinds(recording, "direct") == {"direct-jmp", "direct-nop"}
-    assert [shape.retvals for shape in recording.shapes.values()] == [list(range(34))] * 6
+    assert [shape.retvals for shape in recording.shapes.values()] == [list(range(34))] * 7
 
 
 @pytest.mark.guest
