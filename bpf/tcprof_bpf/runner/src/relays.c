@@ -151,15 +151,15 @@ static struct trace trace_packet(const struct program *entry, const struct packe
 				 uint32_t repeats)
 {
 	static uint8_t result[1 << 20];
+	uint32_t per_call = tracer.fresh ? 1 : repeats;
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet->data,
-		    .data_size_in = packet->size, .data_out = result,
-		    .repeat = tracer.fresh ? 1 : repeats);
+		    .data_size_in = packet->size, .data_out = result, .repeat = per_call);
 	struct trace trace = {};
 	uint32_t key = 0;
 
 	if (bpf_map_update_elem(tracer.log_fd, &key, &trace.log, BPF_ANY))
 		fail("cannot clear the trace");
-	for (uint32_t runs = 0; runs < repeats && !trace.error; runs += options.repeat) {
+	for (uint32_t runs = 0; runs < repeats && !trace.error; runs += per_call) {
 		options.data_size_out = sizeof(result);
 		trace.error = test_run(tracer.load, entry, &options);
 	}
