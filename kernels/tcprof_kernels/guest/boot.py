@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gzip
 import hashlib
 import os
 import re
@@ -33,6 +34,8 @@ _KERNEL_MAP = 0xFFFFFFFF80000000
 _SERIAL_LIMIT = 512
 #: The most that a terminal holds for a reader that is late. It drops the rest.
 _SERIAL_CHUNK = 4000
+#: What is on its way over the serial line, compressed.
+_PACKED = "../packed"
 #: A job's files get memory in steps of this size, so that similar jobs share a saved guest.
 _MEMORY_STEP_MIB = 64
 
@@ -120,17 +123,26 @@ class GuestMachine(AgentMachine):
         return self._ask("has_window", f"{WINDOW_START + WINDOW_SIZE:08x}") == [0]
 
     def _append(self, name: str, data: bytes) -> None:
-        if len(data) <= _SERIAL_LIMIT or not self.has_window:
-            for start in range(0, len(data), _SERIAL_CHUNK):
-                super()._append(name, data[start : start + _SERIAL_CHUNK])
+        if len(data) <= _SERIAL_LIMIT:
+            super()._append(name, data)
+            return
+        if not self.has_window:
+            packed = gzip.compress(data)
+            self._copy_step(name, "create", _PACKED, "644")
+            for start in range(0, len(packed), _SERIAL_CHUNK):
+                super()._append(_PACKED, packed[start : start + _SERIAL_CHUNK])
+            self._copy_step(name, "inflate", name, _PACKED)
             return
         for start in range(0, len(data), WINDOW_SIZE):
             size = os.pwrite(self._memory, data[start : start + WINDOW_SIZE], WINDOW_START)
             self._copy_step(name, "from_window", name, WINDOW_START, size)
 
     def _fetch(self, name: str, size: int) -> bytes:
-        if size <= _SERIAL_LIMIT or not self.has_window:
+        if size <= _SERIAL_LIMIT:
             return super()._fetch(name, size)
+        if not self.has_window:
+            self._copy_step(name, "deflate", name, _PACKED)
+            return gzip.decompress(super()._fetch(_PACKED, *self._ask("size", _PACKED)))
         parts = []
         for block, start in enumerate(range(0, size, WINDOW_SIZE)):
             self._copy_step(name, "to_window", name, WINDOW_SIZE, WINDOW_START // WINDOW_SIZE, block)

@@ -43,6 +43,17 @@ from_window() {
 	answer $?
 }
 
+# inflate NAME PACKED and deflate NAME PACKED, for a guest that has only its slow serial line.
+inflate() {
+	gzip -d <"./$2" >>"./$1"
+	answer $?
+}
+
+deflate() {
+	gzip <"./$1" >"./$2"
+	answer $?
+}
+
 # unpack WINDOW_START, and then the size of each block of a cpio archive as it enters the window, and "end".
 unpack() {
 	answer 0

@@ -1,10 +1,11 @@
 """Start QEMU, and hold the lines and files that tcprof shares with it."""
 
 import os
+import signal
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -80,7 +81,19 @@ def start(
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
             argv = [*launcher, *arguments, *options]
             process = stack.enter_context(tools.spawn(argv, pass_fds=shared, **pipes))
-        yield QemuProcess(Channel(process), monitor, stub, memory, console, errors)
+        line = Channel(process, lambda: _wake(process, monitor)) if is_stepped else Channel(process)
+        yield QemuProcess(line, monitor, stub, memory, console, errors)
+
+
+def _wake(process: "subprocess.Popen[bytes]", monitor: Monitor) -> None:
+    """Make QEMU's main loop take a turn.
+
+    Only that loop advances the clock of an idle guest that counts instructions, and it can sleep too long.
+    It takes SIGALRM as a mere event from the time that the monitor greets.
+    """
+    with suppress(EOFError, OSError):
+        if monitor.version:
+            process.send_signal(signal.SIGALRM)
 
 
 def _tail(log: IO[bytes]) -> str:
