@@ -49,6 +49,10 @@ from tcprof_kernels.machine import Machine
 _TIMEOUT_S = 300
 
 
+class NoImages(CannotMeasure):
+    """The kernel is set up not to make JIT images, or not to show them."""
+
+
 def record(machine: Machine, name: str, workloads: Sequence[Workload]) -> Recording:
     """Load each workload and read its images. The machine needs `runner.needs(workloads)`."""
     facts = _x86_facts(machine, name)
@@ -175,7 +179,7 @@ def programs_in(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list
         if isinstance(reply, ProgramReply):
             if reply.hidden:
                 setting = facts.sysctls.get("kernel.kptr_restrict", "unknown")
-                raise CannotMeasure(
+                raise NoImages(
                     f"{name} hides its JIT images (kernel.kptr_restrict is {setting})",
                     "Run `sysctl kernel.kptr_restrict=1` there, and use root or CAP_SYSLOG.",
                 )
@@ -188,7 +192,7 @@ def programs_in(replies: Iterable[Reply], name: str, facts: KernelFacts) -> list
     for program in programs:
         if not program.functions:
             setting = facts.sysctls.get("net.core.bpf_jit_enable", "unknown")
-            raise CannotMeasure(
+            raise NoImages(
                 f"{name} made no JIT image of {program.name}: the JIT is off "
                 f"(net.core.bpf_jit_enable is {setting}), or was when the program was loaded",
                 "Run `sysctl net.core.bpf_jit_enable=1` there. The kernel needs CONFIG_BPF_JIT=y.",

@@ -23,6 +23,8 @@ def record(
     facts = machine.facts
     try:
         recording = recorder.record(machine, name, workloads)
+    except recorder.NoImages:
+        raise
     except CannotMeasure as error:
         if not kernel.is_guest or not all(workload.shape in BUILT_IN for workload in workloads):
             raise
