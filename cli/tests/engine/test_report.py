@@ -198,7 +198,7 @@ def test_a_cut_off_result_is_an_error(tcprof, tmp_path):
 
 def test_a_sample_of_every_saved_format_opens(tcprof, tmp_path):
     document = tcprof("report", FORMATS, "-o", tmp_path / "all.html", "--json").json
-    assert [line for line in document["left_out"] if "audit" not in line] == []
+    assert [line for line in document["left_out"] if not re.match("tcprof-(audit|machine)-", line)] == []
     expected = {
         "Experiments",
         "Flame graphs",

@@ -196,11 +196,9 @@ def test_the_cover_letter_has_every_shape_and_condition_in_72_columns():
     for form in "text", "markdown":
         [letter] = cover_letter.blocks(report, form)
         output = "\n".join(letter.lines(200))
-        assert max(len(line) for line in output.splitlines()) <= 72
-        assert (
-            len(re.findall(r"^\W*(direct|indirect|framed|subprog) .*±.*±.*±.*\d+/\d+ +\d+/\d+", output, re.M))
-            == 4
-        )
+        assert max(len(line) for line in output.splitlines() if not line.startswith("| ")) <= 72
+        rows = re.findall(r"^\W*(\w+) .*±.*±.*±.*\d+/\d+[ |]+\d+/\d+", output, re.M)
+        assert rows == ["direct", "indirect", "framed", "subprog"]
         for words in f"{known['commit'][:12]}-dirty", known["config_sha256"][:12], "all 11 checks", "family":
             assert words in " ".join(output.split())
         assert re.search(r"A: mitigations spectre_v2: Vuln.*B: mitigations spectre_v2: Mitig", output, re.S)

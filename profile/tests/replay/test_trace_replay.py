@@ -14,6 +14,7 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core import tools
 from tcprof_core.documents.experiment import FunctionWork
 from tcprof_core.documents.measurement import Batch, Round
+from tcprof_core.documents.packet_counts import pack_columns
 from tcprof_profile.experiment import trials
 from tcprof_profile.experiment.packet import prepare
 from tcprof_profile.replay import host
@@ -69,7 +70,9 @@ def test_check_times_traces_of_the_same_work_only(ask, tmp_path):
     status, shown, _ = ask("check", "--baseline", OLD, NEW, "--max-regression", "900%", *QUICKLY, "--json")
     assert (status, shown["checks"][0]["how"]) == (0, "by replay")
     [dropped] = api.trace([NEW])
-    dropped.runs[0].returned = 1
+    columns = {name: getattr(dropped.packets, name) for name in ("numbers", "instructions", "rep_rounds")}
+    packed = pack_columns(columns | {"returned": [1], "digests": dropped.packets.digests})
+    dropped.packets = msgspec.structs.replace(dropped.packets, packed=packed)
     api.save(tmp_path / "dropped.json", dropped)
     status, _, error = ask("check", "--baseline", OLD, tmp_path / "dropped.json")
     assert status == 125 and "not of the same work" in error

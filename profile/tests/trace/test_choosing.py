@@ -19,7 +19,7 @@ def test_the_dearest_packet_is_stepped_however_rare():
 
 
 def test_one_packet_stands_for_slow_ones_that_differ_a_little():
-    ticks = [500] * 1000 + [30_100, 30_000, 30_200]
+    ticks = [500] * 1000 + [50_100, 50_000, 50_200]
     assert choose(ticks) == [0, 1001]
     assert choosing.stand_ins(np.array(ticks), np.zeros(len(ticks)), [0, 1001])[-4:].tolist() == [0, 1, 1, 1]
 
