@@ -36,7 +36,7 @@ _SERIAL_LIMIT = 512
 _SERIAL_CHUNK = 4000
 #: What is on its way over the serial line, compressed.
 _PACKED = "../packed"
-#: A job's files get memory in steps of this size, so that similar jobs share a saved guest.
+#: A job gets memory in steps of this size, so that similar jobs share a saved guest.
 _MEMORY_STEP_MIB = 64
 
 
@@ -234,7 +234,7 @@ class Guest(Kernel):
                 initramfs.write(base, job, needs, code, self.settings.sysctls)
                 # An archive and its unpacked files are in memory at once, and the files may take only half.
                 steps = 2 * (base.tell() + job.tell()) // (_MEMORY_STEP_MIB * files.MIB) + 1
-                memory_mib = needs.memory_mib + steps * _MEMORY_STEP_MIB
+                memory_mib = (round(needs.memory_mib / _MEMORY_STEP_MIB) + steps) * _MEMORY_STEP_MIB
                 hardware = Hardware(self.image.path, self.processor, self.settings, needs.cpus, memory_mib)
                 machine, idle = None, stack.enter_context(ExitStack())
                 # Under KVM a boot is quick, and timings should not share one layout of memory.
