@@ -13,6 +13,9 @@ pytest_plugins = ["testkit.browser", "testkit.commands", "testkit.machines", "te
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# The suite boots more kinds of guest than the cache holds by default.
+os.environ.setdefault("TCPROF_SAVED_GUESTS_MIB", "4096")
+
 ALLOWED_SKIP = "no hardware counters"
 #: `--quick` leaves out a test that has one of these markers, or that depends on one of these fixtures.
 SYSTEM_MARKERS = {"guest", "system"}

@@ -166,7 +166,7 @@ def test_ctrl_c_keeps_what_was_finished(tmp_path):
         tmp_path,
     ]
     with tools.spawn(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        while b"replaying" not in (line := process.stderr.readline()):
+        while b"the replay of" not in (line := process.stderr.readline()):
             assert line
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)

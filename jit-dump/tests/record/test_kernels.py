@@ -18,7 +18,7 @@ from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.thunks import Thunks
-from tcprof_jit.record import cache
+from tcprof_jit.record import cache, recorder
 from tcprof_jit.record.cache import Recorder
 from tcprof_kernels import parallel
 
@@ -28,6 +28,7 @@ KINDS = {
     "debian:bookworm@spectre_v2=retpoline,lfence": "lfence-jmp",
     "debian:bookworm@mitigations=off": "indirect-jmp",
 }
+CACHED = "debian:bookworm", "debian:bookworm@mitigations=off"
 HARDENED = "debian:bookworm@bpf_jit_harden=2"
 HARDENED_AGAIN = "debian:bookworm@sysctl.net.core.bpf_jit_harden=2"
 NO_KCORE = "debian:bookworm@lockdown=confidentiality"
@@ -43,7 +44,16 @@ CPU = "Haswell-noTSX"
 def outcomes():
     specs = [*KINDS, HARDENED, HARDENED_AGAIN, NO_KCORE, *REFUSALS]
     kernels = [resolve.runnable(spec, resolve.Access(cpu=CPU)) for spec in specs]
-    made = parallel.on_each(kernels, Recorder(refresh=True).record, timing=False)
+    cached = Recorder(refresh=True)
+
+    def record(kernel):
+        """The search for faults is slow, so only the kernels that a test takes from the cache get it."""
+        if kernel.label in CACHED:
+            return cached.record(kernel)
+        with kernel.start(cached.needs) as machine:
+            return recorder.record(machine, kernel.label, cached.workloads)
+
+    made = parallel.on_each(kernels, record, timing=False)
     return {outcome.spec: outcome for outcome in made}
 
 
@@ -104,8 +114,7 @@ def test_the_cpu_model_brings_a_return_thunk():
 
 @pytest.mark.guest
 def test_thunk_versus_plain_jump_comes_from_the_cache(outcomes, tcprof):
-    specs = "debian:bookworm", "debian:bookworm@mitigations=off"
-    done = tcprof("diff-jit", *specs, "--shape", "indirect", "--cpu", CPU)
+    done = tcprof("diff-jit", *CACHED, "--shape", "indirect", "--cpu", CPU)
     assert "retpoline-thunk -> indirect-jmp" in done.stdout
     assert "booting" not in done.stderr
 

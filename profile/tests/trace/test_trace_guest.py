@@ -206,8 +206,8 @@ def test_another_boot_counts_the_same_and_keeps_the_limit(trace):
 def test_check_traces_a_build_against_a_saved_trace(tcprof, tmp_path):
     old, saved = build.compile_bpf(BALANCER / "balancer.bpf.c"), tmp_path / "old.json"
     setup = "--setup", BALANCER / "balancer.toml"
-    made = tcprof("trace", GUEST, "--object", old, *setup, "--cpu", "Haswell-noTSX", "-o", saved, "--json")
-    assert made.json["results"][0]["guest_cpu"] == "Haswell-noTSX"
+    made = tcprof("trace", GUEST, "--object", old, *setup, "--cpu", "EPYC-Milan", "-o", saved, "--json")
+    assert made.json["results"][0]["guest_cpu"] == "EPYC-Milan"
 
     added = "bpf_map_lookup_elem(&blocked, &(struct prefix){32, 1});"
     source = (
