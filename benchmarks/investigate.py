@@ -52,7 +52,9 @@ def main() -> None:
                 what = f"{' '.join(kernels)}: this tcprof ({seconds:.1f} s) / the other ({before:.1f} s)"
                 report(what, seconds / before, at_most=0.5)
                 now, then = verdicts(TCPROF, ours), verdicts(other, theirs)
-                print(f"  the same verdicts: {now}" if now == then else f"  MISSED: {now}, but before {then}")
+                # That release cannot test a packet's mitigations, so it may find no cause where there is one.
+                is_same = then in (now, now | {"causes": []})
+                print(f"  {'the same verdicts' if is_same else 'MISSED'}: {now}, and before {then}")
 
 
 if __name__ == "__main__":
