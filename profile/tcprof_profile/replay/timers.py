@@ -3,6 +3,7 @@
 import itertools
 import random
 import statistics
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -25,7 +26,8 @@ from tcprof_profile.rounds import Instrument, Turn
 BATCH_NS = 50_000
 LEAST_ROUNDS = 8
 _WARM_UP_BATCHES, _KEPT_BATCHES = 1, 3
-_MOST_REDOS = 50
+#: After this many redos, each waits for a busy neighbour to have its turn, until the patience is spent.
+_QUICK_REDOS, _PAUSE_S, _PATIENCE_S = 50, 0.02, 20
 #: How often a round visits each setting of runs that are side by side.
 _SIDE_BY_SIDE_SWEEPS = 8
 #: The rounds that end with `Run.recheck`, which in a VM can take as long as many rounds.
@@ -108,13 +110,15 @@ class Timer(Instrument[Round]):
         if (repeats := self._repeats.get(run.work(setting))) is None:
             repeats = max(1, round(BATCH_NS / rough_ns(run, box, setting)))
             self._repeats[run.work(setting)] = repeats
-        for _ in range(_MOST_REDOS):
+        for redo in range(_QUICK_REDOS + round(_PATIENCE_S / _PAUSE_S)):
             if batches := self._batches(run, box, setting, repeats, overhead):
                 result.batches += batches
                 return
             result.discarded += _KEPT_BATCHES
+            if redo >= _QUICK_REDOS:
+                time.sleep(_PAUSE_S)
         raise CannotMeasure(
-            f"{_MOST_REDOS} batches in a row were interrupted on CPU {self.conditions.cpu_id}",
+            f"every batch was interrupted on CPU {self.conditions.cpu_id} for {_PATIENCE_S} s",
             "Try again when the machine is less busy, or choose another CPU with --cpu-id.",
         )
 

@@ -1,5 +1,6 @@
 """`tcprof replay`. No test here depends on how a timing comes out."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -150,3 +151,15 @@ def test_the_fields_of_a_context_are_derived(root):
 def test_an_object_that_needs_its_kernel_is_refused(root, entry, message):
     with pytest.raises(Unreplayable, match=message):
         ChainReplay(recorded("context", entry=entry, slots=["jumps:0=leaf"]), "object")
+
+
+def test_a_busy_neighbour_is_waited_out_but_not_for_ever(monkeypatch):
+    real, turns = timers.Timer._batches, itertools.count()
+    monkeypatch.setattr(timers.Timer, "_batches", lambda *given: real(*given) if next(turns) >= 60 else [])
+    [series] = api.replay(["v5.9"], depths=[1, 33], budget_s=0.1).series
+    assert series.rounds
+
+    monkeypatch.setattr(timers.Timer, "_batches", lambda *given: [])
+    monkeypatch.setattr(timers, "_PATIENCE_S", 0.1)
+    with pytest.raises(api.CannotMeasure, match="every batch was interrupted"):
+        api.replay(["v5.9"], depths=[1, 33], budget_s=0.1)
