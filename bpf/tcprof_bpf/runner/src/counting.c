@@ -146,7 +146,7 @@ COMMAND(count_packets, 6)
 
 	if (!records)
 		fail("cannot write %s", words[3]);
-	nothing.fd = load_empty_program(entry);
+	nothing.fd = load_empty(entry);
 	outrank_all();
 	for (uint64_t left = number(words[4]); left; left--)
 		run(load, entry, cycle_packet(&packets), false);

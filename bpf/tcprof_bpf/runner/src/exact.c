@@ -14,6 +14,7 @@
 #include "lines.h"
 #include "loads.h"
 #include "reply.h"
+#include "test_run.h"
 
 /* tcprof has a breakpoint here. See trace/announced.py. */
 #define SIGNAL_ADDRESS 0x7c700000000
@@ -207,32 +208,13 @@ void announce(int program_fd)
 }
 
 /* As a tc program, unless it must be `like` another. */
-static int load_code(const struct bpf_insn *code, size_t length, const struct program *like)
-{
-	LIBBPF_OPTS(bpf_prog_load_opts, kind,
-		    .prog_flags = like ? like->flags & BPF_F_XDP_HAS_FRAGS : 0,
-		    .expected_attach_type = like ? like->attach_type : 0);
-
-	return bpf_prog_load(like ? like->type : BPF_PROG_TYPE_SCHED_CLS, "tcprof_probe",
-			     "Dual MIT/GPL", code, length, &kind);
-}
-
-int load_empty_program(const struct program *like)
-{
-	const struct bpf_insn code[] = {
-		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
-		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
-	};
-
-	return load_code(code, sizeof(code) / sizeof(*code), like);
-}
-
 static bool run_code(const struct bpf_insn *code, size_t length, const struct program *like,
 		     bool announced)
 {
+	static const struct program tc = {.type = BPF_PROG_TYPE_SCHED_CLS};
 	uint8_t packet[64] = {};
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
-	int fd = load_code(code, length, like);
+	int fd = load_like(like ? like : &tc, "tcprof_probe", code, length);
 	bool ran;
 
 	if (fd < 0)

@@ -18,5 +18,3 @@ void read_events(const struct load *load);
 void outrank_all(void);
 /* Tells tcprof that the next run of this program is one to step. */
 void announce(int program_fd);
-/* Loads a program of the same kind that only returns. Negative if the kernel takes none. */
-int load_empty_program(const struct program *like);

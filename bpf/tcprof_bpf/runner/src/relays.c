@@ -39,8 +39,6 @@ static struct {
 
 static int load_relay(const struct program *like, uint32_t relay)
 {
-	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = like->flags & BPF_F_XDP_HAS_FRAGS,
-		    .expected_attach_type = like->attach_type);
 	const struct bpf_insn code[] = {
 		/* r0 = the log */
 		INSN(BPF_ALU64 | BPF_MOV | BPF_X, 6, BPF_REG_1, 0, 0),
@@ -68,8 +66,7 @@ static int load_relay(const struct program *like, uint32_t relay)
 		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
 	};
 
-	return bpf_prog_load(like->type, "tcprof_relay", "Dual MIT/GPL", code,
-			     sizeof(code) / sizeof(*code), &options);
+	return load_like(like, "tcprof_relay", code, sizeof(code) / sizeof(*code));
 }
 
 /* relays HANDLE COUNT. Prepares for relays 0 .. COUNT - 1 in that object. */

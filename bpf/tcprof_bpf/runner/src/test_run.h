@@ -5,7 +5,10 @@
 
 /* Runs a program with the load's context. Returns an errno. */
 int test_run(struct load *load, const struct program *program, struct bpf_test_run_opts *options);
-/* Loads a program that can stand wherever this one can, and does nothing. Returns its fd. */
+/* Loads code that can stand wherever that program can. Returns its fd, or a negative errno. */
+int load_like(const struct program *like, const char *name, const struct bpf_insn *code,
+	      size_t length);
+/* The same, for a program that does nothing. */
 int load_empty(const struct program *like);
 /* If the kernel refuses a frame of this size for being too long, the longest that it takes. Or 0.
  */
