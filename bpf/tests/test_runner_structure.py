@@ -30,8 +30,8 @@ def uses(tmp_path_factory):
 
 
 def test_the_files_form_no_cycle(uses):
-    order = list(graphlib.TopologicalSorter(uses).static_order())
-    assert order[:2] == ["reply", "support"] and uses["main"] == {"commands", "support"}
+    graphlib.TopologicalSorter(uses).prepare()
+    assert (uses["reply"], uses["support"], uses["main"]) == (set(), {"reply"}, {"commands", "support"})
 
 
 def test_each_file_that_another_uses_includes_its_own_header(uses):

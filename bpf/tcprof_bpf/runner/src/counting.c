@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include "bytecode.h"
 #include "commands.h"
 #include "digests.h"
 #include "exact.h"

@@ -9,12 +9,12 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include "bytecode.h"
 #include "commands.h"
 #include "exact.h"
 #include "lines.h"
 #include "loads.h"
 #include "reply.h"
-#include "test_run.h"
 
 /* tcprof has a breakpoint here. See trace/announced.py. */
 #define SIGNAL_ADDRESS 0x7c700000000

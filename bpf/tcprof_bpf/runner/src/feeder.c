@@ -4,6 +4,7 @@
  * cannot serve, each packet gets a test run of its own, and the kernel's clock times that.
  */
 #include <sys/mman.h>
+#include "bytecode.h"
 #include "commands.h"
 #include "feeder.h"
 #include "objects.h"

@@ -4,6 +4,7 @@
  * through all its rewriting, and reports the address of each. They do not change the JIT's code.
  */
 #include <bpf/btf.h>
+#include "bytecode.h"
 #include "lines.h"
 #include "loads.h"
 #include "reply.h"

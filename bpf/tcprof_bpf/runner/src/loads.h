@@ -11,13 +11,6 @@
 #define LOG_SIZE ((16 << 20) - 1)
 #define LOG_TAIL 4096
 
-#define INSN(code, dst, src, off, imm)                                                             \
-	{                                                                                          \
-		code, BPF_REG_##dst, src, off, imm                                                 \
-	}
-#define LOAD_MAP(dst, fd)                                                                          \
-	INSN(BPF_LD | BPF_DW | BPF_IMM, dst, BPF_PSEUDO_MAP_FD, 0, fd), INSN(0, 0, 0, 0, 0)
-
 struct refusal {
 	/* An errno, or 0 if nothing was refused. */
 	int error;

@@ -5,6 +5,7 @@
  */
 #include <linux/if_ether.h>
 #include <stddef.h>
+#include "bytecode.h"
 #include "commands.h"
 #include "deferred.h"
 #include "loads.h"

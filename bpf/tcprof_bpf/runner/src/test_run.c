@@ -2,6 +2,7 @@
 /* Running a loaded program on a packet, with BPF_PROG_TEST_RUN. */
 #include <linux/if_ether.h>
 #include <stddef.h>
+#include "bytecode.h"
 #include "commands.h"
 #include "exact.h"
 #include "loads.h"
@@ -47,25 +48,6 @@ static bool takes_frame(int fd, const uint8_t *frame, uint32_t size)
 	LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = frame, .data_size_in = size);
 
 	return !bpf_prog_test_run_opts(fd, &options);
-}
-
-int load_like(const struct program *like, const char *name, const struct bpf_insn *code,
-	      size_t length)
-{
-	LIBBPF_OPTS(bpf_prog_load_opts, kind, .prog_flags = like->flags & BPF_F_XDP_HAS_FRAGS,
-		    .expected_attach_type = like->attach_type);
-
-	return bpf_prog_load(like->type, name, "Dual MIT/GPL", code, length, &kind);
-}
-
-int load_empty(const struct program *like)
-{
-	const struct bpf_insn code[] = {
-		INSN(BPF_ALU64 | BPF_MOV | BPF_K, 0, 0, 0, 0),
-		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
-	};
-
-	return load_like(like, "tcprof_empty", code, sizeof(code) / sizeof(*code));
 }
 
 /* An empty program of the same type is asked, so that no map of the user's changes. */

@@ -5,11 +5,6 @@
 
 /* Runs a program with the load's context. Returns an errno. */
 int test_run(struct load *load, const struct program *program, struct bpf_test_run_opts *options);
-/* Loads code that can stand wherever that program can. Returns its fd, or a negative errno. */
-int load_like(const struct program *like, const char *name, const struct bpf_insn *code,
-	      size_t length);
-/* The same, for a program that does nothing. */
-int load_empty(const struct program *like);
 /* If the kernel refuses a frame of this size for being too long, the longest that it takes. Or 0.
  */
 uint32_t exceeded_frame_limit(const struct program *like, uint32_t size);
