@@ -65,6 +65,13 @@ class Global(msgspec.Struct, frozen=True):
     section: str
     offset: int
     value: bytes
+    #: As the user gave it. Another build may have the variable at another offset.
+    name: str = ""
+
+    def __repr__(self) -> str:
+        """Leave the name out, since `Workload.digest` hashes this text."""
+        place = f"object={self.object}, section={self.section!r}, offset={self.offset}"
+        return f"Global({place}, value={self.value!r})"
 
 
 class InnerMap(msgspec.Struct, frozen=True):

@@ -18,6 +18,11 @@ class TcprofError(Exception):
         self.remedy = remedy
         self.detail = detail
 
+    @property
+    def summary(self) -> str:
+        """The message and the remedy on one line, for a note on a step that was left out."""
+        return f"{self.message.rstrip('.')}. {self.remedy}".rstrip()
+
     def __str__(self) -> str:
         return "\n".join(part for part in (self.message, self.detail, self.remedy) if part)
 

@@ -19,7 +19,7 @@ def present(traces: Sequence[Trace], *, full: bool = False, calls: bool = False)
     groups = scenarios.grouped(traces)
     counted = {name: trace.present(group, full=full) for name, group in groups.items()}
     told = {name: list(map(story.stories, group)) for name, group in groups.items() if calls}
-    warnings = scenarios.joined({name: shown.warnings for name, shown in counted.items()})
+    warnings = scenarios.merge_warnings({name: shown.warnings for name, shown in counted.items()})
 
     def document() -> dict[str, object]:
         merged: dict[str, list[Any]] = {"results": [], "changes": [], **({"partings": []} if calls else {})}

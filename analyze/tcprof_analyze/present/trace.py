@@ -10,7 +10,7 @@ from tcprof_analyze.traces.changes import CountChange, TraceChanges
 from tcprof_analyze.traces.counts import Counted, TraceCounts
 from tcprof_core import packet_path
 from tcprof_core.documents import mitigations
-from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.trace import NOT_STEPPED, Trace
 
 #: The rows of a table, and the names in a sentence.
 _ROWS, _NAMED = 8, 3
@@ -62,9 +62,8 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
     yield from (table for table in tables if table.rows)
     in_force = [(result.kernel, result.mitigations) for result in results]
     yield from (Text(line, Tone.NOTE) for line in mitigations.sentences(in_force))
-    for note in dict.fromkeys(note for result in results for note in result.notes):
-        having = [result.kernel for result in results if note in result.notes]
-        yield Text(note if len(having) == len(results) else f"{', '.join(having)}: {note}", Tone.NOTE)
+    notes = changes.by_holder({result.kernel: result.notes for result in results})
+    yield from (Text(note, Tone.NOTE) for note in notes)
     if not all(result.lines for result in results):
         yield Text("The object has no BTF, so there are no source lines. Compile it with -g.", Tone.NOTE)
     unit = packet_path.unit(results[0].program_type)
@@ -99,7 +98,7 @@ def headline(changed: TraceChanges) -> str:
         f"{one} takes {number(changed.b)} instructions in {b}: {number(abs(changed.change))} {direction} "
         f"than in {a} ({changed.change / changed.a:+z.1%})."
     )
-    kind, rows = _telling(changed)
+    kind, rows = _main_changes(changed)
     largest = ", ".join(
         f"{name} {number(change, signed=True)} instructions" for name, change in rows[:_NAMED]
     )
@@ -107,8 +106,8 @@ def headline(changed: TraceChanges) -> str:
     return f"{total} By {kind}: {largest}{rest}."
 
 
-def _telling(changed: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
-    """The table that accounts for the change. Inlining in the kernel moves no map's or helper's count."""
+def _main_changes(changed: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
+    """Choose the table that accounts for the change. Maps and helpers are best, as inlining moves neither."""
     maps, helpers, functions = (
         [(row.name, row.change) for row in rows]
         for rows in (changed.maps, changed.helpers, changed.functions)
@@ -117,6 +116,7 @@ def _telling(changed: TraceChanges) -> tuple[str, list[tuple[str, float]]]:
         return "map", maps
     if not helpers:
         return "function", functions
+    helpers += [(name, change) for name, change in functions if name == NOT_STEPPED]
     if own := round(changed.change - sum(change for _, change in helpers), 1):
         helpers.append(("the programs' own code", own))
     return "helper", sorted(helpers, key=lambda row: -abs(row[1]))
@@ -180,12 +180,12 @@ def _state(result: TraceCounts) -> str:
 
 def _packets(result: TraceCounts) -> Iterator[Block]:
     """Show how the packets' counts are spread, and the packets that were stepped."""
-    if (spread := result.spread) and len(result.dearest) > 1:
-        dearest = ", ".join(f"{dear.packet} ({dear.instructions:,})" for dear in result.dearest)
+    if (spread := result.spread) and len(result.most_expensive) > 1:
+        listed = ", ".join(f"{one.packet} ({one.instructions:,})" for one in result.most_expensive)
         runs = f"{packet_path.unit(result.program_type)}s" if result.is_capture else "repeats"
         yield Text(
             f"Mean {number(result.instructions)}, median {spread.median:,}, p99 {spread.p99:,} and maximum "
-            f"{spread.max:,}. The dearest {runs}: {dearest}."
+            f"{spread.max:,}. The most expensive {runs}: {listed}."
         )
     yield _paths(result)
 

@@ -111,7 +111,7 @@ def of_saved(side: str, result: Measurement, kernel: str, spec: str) -> KernelAc
     )
 
 
-def joined(report: Comparisons | None, kernels: Sequence[KernelAccount]) -> VerifiedComparisons:
+def with_accounts(report: Comparisons | None, kernels: Sequence[KernelAccount]) -> VerifiedComparisons:
     """Join a comparison with the accounts of its kernels. `report` is None if a kernel is broken."""
     warnings = [warning for kernel in kernels for warning in kernel.verification.warnings]
     return VerifiedComparisons(

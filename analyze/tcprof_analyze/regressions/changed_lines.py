@@ -48,6 +48,13 @@ def uncovered(a: Trace, b: Trace) -> list[UncoveredLine] | None:
     lines = changed(a, b)
     if lines is None or (lines and b.covered is None):
         return None
-    ran = {line.place for line in b.covered or ()}
-    unrun = (UncoveredLine(line.place, line.function, line.text) for line in lines if line.place not in ran)
+    ran = set(that_ran(b))
+    unrun = (UncoveredLine(line.place, line.function, line.text) for line in lines if line not in ran)
     return list(dict.fromkeys(unrun))
+
+
+def that_ran(trace: Trace) -> list[CodeLine]:
+    """List the lines that a packet ran. Files in two folders may share a name, so the text must agree too."""
+    ran = {(line.place, line.text.strip()) for line in trace.covered or ()}
+    lines = trace.declared.lines if trace.declared else []
+    return [line for line in lines if (line.place, line.text.strip()) in ran or (line.place, "") in ran]

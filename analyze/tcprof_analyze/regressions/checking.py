@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tcprof_analyze.regressions import changed_lines
 from tcprof_analyze.regressions.changed_lines import UncoveredLine
 from tcprof_analyze.regressions.gates import Judgement, Measure
-from tcprof_analyze.traces import behaviour, counts, scenarios
+from tcprof_analyze.traces import behaviour, scenarios
 from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
@@ -46,7 +46,6 @@ def add_traces(check: Check, a: Trace, b: Trace) -> None:
     check.other_effects = list(behaviour.other_effects(a, b))
     uncovered = changed_lines.uncovered(a, b)
     check.uncovered = uncovered or []
-    check.warnings += counts.unexpected(b)
     if uncovered is None:
         check.warnings.append(
             "the bytecode differs, and which changed lines no packet ran is not known. That takes two builds "
@@ -56,7 +55,7 @@ def add_traces(check: Check, a: Trace, b: Trace) -> None:
         check.warnings.append(f"these maps are too large to be compared: {', '.join(unread)}.")
 
 
-def joined(by_scenario: Mapping[str, Check]) -> Check:
+def of_scenarios(by_scenario: Mapping[str, Check]) -> Check:
     """Join the checks of the scenarios. The worst decides, and a line is uncovered if none of them ran it."""
     checks = list(by_scenario.values())
     regression = any(check.regression for check in checks)
@@ -69,9 +68,13 @@ def joined(by_scenario: Mapping[str, Check]) -> Check:
             for name, check in by_scenario.items()
             for judgement in check.checks
         ],
-        warnings=scenarios.joined({name: check.warnings for name, check in by_scenario.items()}),
+        warnings=scenarios.merge_warnings({name: check.warnings for name, check in by_scenario.items()}),
         unseen=any(check.unseen for check in checks),
         uncovered=[line for line in checks[0].uncovered if all(line in check.uncovered for check in checks)],
-        other_results=scenarios.joined({name: check.other_results for name, check in by_scenario.items()}),
-        other_effects=scenarios.joined({name: check.other_effects for name, check in by_scenario.items()}),
+        other_results=scenarios.merge_warnings(
+            {name: check.other_results for name, check in by_scenario.items()}
+        ),
+        other_effects=scenarios.merge_warnings(
+            {name: check.other_effects for name, check in by_scenario.items()}
+        ),
     )

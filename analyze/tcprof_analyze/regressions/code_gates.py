@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.regressions import gates, site_gates
 from tcprof_analyze.regressions.gates import Judgement
 from tcprof_core import packet_path
-from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
+from tcprof_core.documents.measurement import Series
+from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording, Shape
 from tcprof_core.errors import CannotMeasure
 from tcprof_jit.diff.calls import Allowed, not_loaded_reasons
 from tcprof_jit.diff.changes import diff
@@ -64,10 +65,19 @@ def same_code(a: Recording, b: Recording, shape: str) -> bool:
 def other_results(a: Recording, b: Recording) -> str:
     """Say what the user's programs returned in two recordings, if that differs for one packet."""
     x, y = (side.shapes.get(OBJECT) for side in (a, b))
-    if not (x and y) or x.packet != y.packet or x.returned is None or y.returned in (None, x.returned):
+    return _other_result(a.name, x, b.name, y) if x and y and x.packet == y.packet else ""
+
+
+def other_results_timed(a: Series, b: Series) -> str:
+    """Say the same of two timings. Traces are compared before they are timed, and packet by packet."""
+    return _other_result(a.kernel, a, b.kernel, b) if a.shape == b.shape == OBJECT and not b.traced else ""
+
+
+def _other_result(a_name: str, a: Shape | Series, b_name: str, b: Shape | Series) -> str:
+    if a.returned is None or b.returned in (None, a.returned):
         return ""
-    before, after = (packet_path.action(shape.returned or 0, shape.program_type) for shape in (x, y))
-    return f"the programs return {before} in {a.name}, and {after} in {b.name}"
+    before, after = (packet_path.action(side.returned or 0, side.program_type) for side in (a, b))
+    return f"the programs return {before} in {a_name}, and {after} in {b_name}"
 
 
 def why_unseen(recording: Recording, shape: str) -> Iterator[str]:

@@ -29,7 +29,7 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
     #: A site got worse, and the user knows of it.
     ALLOWED = "allowed"
-    #: A side did not load the program.
+    #: A part of a side was not measured, such as a program that did not load.
     UNSEEN = "unseen"
     #: The kernel fails a check of `verify`, so nothing was measured.
     BROKEN = "broken"
@@ -96,12 +96,16 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         return self.verdict is Verdict.INCONCLUSIVE
 
 
-def without_praise(judgements: Sequence[Judgement]) -> list[Judgement]:
+def without_improvements(judgements: Sequence[Judgement]) -> list[Judgement]:
     """Call no figure an improvement, for a candidate that does other work than its baseline."""
     return [
         replace(judgement, verdict=Verdict.CHANGED) if judgement.verdict is Verdict.IMPROVEMENT else judgement
         for judgement in judgements
     ]
+
+
+def unseen(label: str, how: How, baseline: str, candidate: str) -> Judgement:
+    return Judgement(label=label, how=how, baseline=baseline, candidate=candidate, verdict=Verdict.UNSEEN)
 
 
 def by_fault(fault: Observation) -> Judgement:

@@ -9,13 +9,10 @@ from tcprof_analyze.regressions.gates import How, Judgement, Verdict
 from tcprof_analyze.traces import behaviour, stacks
 from tcprof_core.documents.trace import REGISTERS, Trace, TracedRun
 from tcprof_jit.image import traced
-from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.operands import memory_operands, repeats
 
 #: For each kind, how many a run has in each place. Those of a `rep` are its bytes.
 _Census = dict[Barrier, Counter[str]]
-#: A stepped packet stands in for another whose count is within this share of its own.
-_ALIKE = 0.1
 _RCX = REGISTERS.index("rcx")
 
 
@@ -25,9 +22,9 @@ def added(a: Trace, b: Trace) -> tuple[list[Judgement], list[str]]:
     judged: dict[Barrier, Judgement] = {}
     warnings = []
     for run in b.runs:
-        alike = _alike(a, b, run)
+        alike = behaviour.counterparts(run, b, a)
         grown = dict(_grown([before[other.number] for other in alike or a.runs], _census(b, run)))
-        if alike:
+        if alike != []:
             judged = grown | judged
         elif grown:
             warnings.append(
@@ -37,19 +34,8 @@ def added(a: Trace, b: Trace) -> tuple[list[Judgement], list[str]]:
     return list((dict(_not_stepped(a, b)) | judged).values()), warnings
 
 
-def _alike(a: Trace, b: Trace, run: TracedRun) -> list[TracedRun]:
-    """Find the stepped runs of `a` that show what it does with the packet of one of `b`'s runs."""
-    if not (pair := behaviour.same_packets(a, b)):
-        return a.runs
-    if pair[0].is_capture and (same := [other for other in a.runs if other.number == run.number]):
-        return same
-    count = int(pair[0].instructions[min(int(pair[0].numbers.searchsorted(run.number)), pair[0].count - 1)])
-    equal = [other for other in a.runs if other.instructions == count]
-    return equal or [other for other in a.runs if abs(other.instructions - count) <= _ALIKE * count]
-
-
 def _census(trace: Trace, run: TracedRun) -> _Census:
-    decoded = {at: Line(0, b"", instruction) for at, instruction in traced.decode(run).items()}
+    decoded = traced.lines(run)
     lines, contexts = [decoded[at] for at in run.addresses], list(stacks.contexts(trace, run))
     finder = stacks.LineFinder(trace)
 
@@ -91,13 +77,7 @@ def _not_stepped(a: Trace, b: Trace) -> Iterator[tuple[Barrier, Judgement]]:
     """Find atomic operations on changed lines that ran. A rare packet may not have been stepped."""
     if not (a.declared and b.declared and a.covered and b.covered):
         return
-    before, after = (
-        [line for line in lines if line.is_atomic and line.place in ran]
-        for lines, ran in (
-            (a.declared.lines, {line.place for line in a.covered}),
-            (b.declared.lines, {line.place for line in b.covered}),
-        )
-    )
+    before, after = ([line for line in changed_lines.that_ran(side) if line.is_atomic] for side in (a, b))
     new = [line for line in changed_lines.changed(a, b) or () if line in after]
     if new and len(after) > len(before):
         where = f"{new[0].function}, at {new[0].place}"

@@ -75,7 +75,7 @@ def saving_per_call(report: Comparisons, shape: str | None) -> tuple[Estimate, s
     if len(per_call) != 1:
         raise BadInput(
             f"the results give {len(per_call)} savings per call, not one",
-            "Choose a shape with --shape, and give results of one kernel timed, timed at two or more depths.",
+            "Choose a shape with --shape, and give results of one kernel each, timed at two or more depths.",
         )
     [one] = per_call
     if one.emulated:

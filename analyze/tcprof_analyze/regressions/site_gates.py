@@ -55,7 +55,7 @@ def by_size(a: Image, b: Image, limit: float) -> list[Judgement]:
     judgements = [gates.by_count(f"{b.name}, in all its images", before, after, limit)]
     for program in missing:
         states = ["loaded" if program in image.programs else "did not load" for image in (a, b)]
-        judgements.append(_judgement(f"{b.name}, {program}", states[0], states[1], Verdict.UNSEEN, None))
+        judgements.append(gates.unseen(f"{b.name}, {program}", How.IMAGE, *states))
     return judgements
 
 

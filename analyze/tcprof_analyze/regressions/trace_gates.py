@@ -12,7 +12,11 @@ from tcprof_analyze.traces import changes, counts, scenarios
 from tcprof_analyze.traces.changes import TraceChanges
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.trace_timing import TraceTiming
 from tcprof_core.errors import BadInput
+
+#: A stepped packet stands for others that take this share more, so less than this tells nothing.
+_MOST_UNTIMED = 0.05
 
 
 class TraceComparisons(VerifiedComparisons, kw_only=True):
@@ -35,7 +39,7 @@ def of_scenarios(reports: Mapping[str, VerifiedComparisons]) -> VerifiedComparis
             for name, report in reports.items()
             for comparison in report.comparisons
         ],
-        warnings=scenarios.joined({name: report.warnings for name, report in reports.items()}),
+        warnings=scenarios.merge_warnings({name: report.warnings for name, report in reports.items()}),
     )
     counted = {name: one.instructions for name, one in reports.items() if isinstance(one, TraceComparisons)}
     if not counted:
@@ -66,7 +70,31 @@ def by_packet(a: Trace, b: Trace, limit: float) -> tuple[list[Judgement], list[s
             "means are compared. Trace it again."
         )
     added, unsure = packet_barriers.added(a, b)
+    refused = [{failed.program for failed in side.not_loaded} for side in (a, b)]
+    for program in sorted(refused[1] - refused[0]):
+        judged.append(gates.unseen(f"{OBJECT}, {program}", How.TRACE, "loaded", "did not load"))
     return [*(replace(judgement, how=How.TRACE) for judgement in judged), *added], [*warnings, *unsure]
+
+
+def one_sided(a: Trace | None, b: Trace | None) -> list[Judgement]:
+    """Allow no pass if only the baseline could be traced. The candidate may simply run for too long."""
+    return (
+        [gates.unseen(f"{OBJECT}, per run", How.TRACE, f"{a.instructions:,.0f}", "no trace")]
+        if a and not b
+        else []
+    )
+
+
+def untimed(a: TraceTiming | None, b: TraceTiming | None) -> list[Judgement]:
+    """Allow no pass if the packets that could be replayed stand for one side much better than the other."""
+    if not (a and b):
+        return []
+    before, after = (
+        sum(path.share * path.instructions for path in side.paths) / side.instructions for side in (a, b)
+    )
+    if abs(after / before - 1) <= _MOST_UNTIMED:
+        return []
+    return [gates.unseen("timed packets, of the mean count", How.REPLAY, f"{before:.0%}", f"{after:.0%}")]
 
 
 def changes_between(a: Trace, b: Trace) -> TraceChanges:

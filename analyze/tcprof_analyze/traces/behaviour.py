@@ -7,25 +7,63 @@ import numpy as np
 
 from tcprof_core import packet_path
 from tcprof_core.documents.packet_counts import CountedPackets
-from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.trace import Trace, TracedRun
 
 _NAMED = 4
+#: A stepped packet stands in for another whose count is within this share of its own.
+_ALIKE = 0.1
 _CLOCKS = ("bpf_ktime_get", "bpf_jiffies64")
 
 
 def same_packets(a: Trace, b: Trace) -> tuple[CountedPackets, CountedPackets] | None:
-    """Give both sides' packets, if they can be paired. One that stands for its repeats pairs with each."""
+    """Give the packets that both sides ran, in pairs. Repeats that were all alike are a single packet."""
     x, y = a.packets, b.packets
     if not (x and y) or (x.traffic_sha256, x.is_capture) != (y.traffic_sha256, y.is_capture):
         return None
-    paired = np.array_equal(x.numbers, y.numbers) or (not x.is_capture and 1 in (x.count, y.count))
-    return (x, y) if paired else None
+    if np.array_equal(x.numbers, y.numbers) or (not x.is_capture and 1 in (x.count, y.count)):
+        return x, y
+    # A kernel may refuse some of a capture's packets. Events have only their order to be paired by.
+    is_paired = not b.trigger and np.isin(x.numbers, y.numbers).any()
+    return (x.among(y.numbers), y.among(x.numbers)) if is_paired else None
 
 
-def other_packets(a: Trace, b: Trace) -> bool:
-    if a.packets and b.packets:
-        return a.packets.traffic_sha256 != b.packets.traffic_sha256
-    return {run.packet for run in a.runs}.isdisjoint(run.packet for run in b.runs)
+def counterparts(run: TracedRun, own: Trace, other: Trace) -> list[TracedRun] | None:
+    """Find the stepped runs of `other` that show what it does with a run's packet, the nearest first.
+
+    Return None if the two traces cannot be paired.
+    """
+    if not (pair := same_packets(own, other)):
+        return None
+    ours, theirs = pair
+    if not ours.is_capture:
+        # Periodic work may fall on other repeats, so they are paired by the rank of their counts.
+        below, equal = (
+            np.mean(compare(ours.instructions, run.instructions)) for compare in (np.less, np.equal)
+        )
+        count = int(np.quantile(theirs.instructions, below + equal / 2, method="nearest"))
+    elif same := [stepped for stepped in other.runs if stepped.number == run.number]:
+        return same
+    elif run.number in theirs.numbers:
+        count = int(theirs.instructions[theirs.numbers.searchsorted(run.number)])
+    else:
+        return []
+    near = [stepped for stepped in other.runs if abs(stepped.instructions - count) <= _ALIKE * count]
+    exact = [stepped for stepped in near if stepped.instructions == count]
+    return exact or sorted(near, key=lambda stepped: abs(stepped.instructions - count))
+
+
+def other_packets(a: Trace, b: Trace) -> str:
+    """Say how the figures of two traces are not of the same packets, if they are not."""
+    x, y = a.packets, b.packets
+    if x and y and x.traffic_sha256 == y.traffic_sha256:
+        if not (x.is_capture or y.is_capture) or np.array_equal(x.numbers, y.numbers):
+            return ""
+        unit = packet_path.unit(b.program_type)
+        ran = f"{x.count:,} ran in {a.name}, and {y.count:,} in {b.name}"
+        return f"the figures are not of the same {unit}s: {ran}"
+    if (x and y) or {run.packet for run in a.runs}.isdisjoint(run.packet for run in b.runs):
+        return f"{a.name} and {b.name} are traces of different packets"
+    return ""
 
 
 def other_paths(a: Trace, b: Trace) -> bool:
@@ -93,7 +131,7 @@ def other_effects(a: Trace, b: Trace, *, only_certain: bool = False) -> Iterator
             which = f"{differing.size:,} of {common:,} packets, from number {min(numbers)} on, leave"
         where = _first_byte(a, b, numbers if x.is_capture else None)
         yield f"{which} changed: with other bytes in {b.name} than in {a.name}{where}.{caveat}"
-    maps = _other_maps(a, b)
+    maps = [] if other_packets(a, b) else _other_maps(a, b)
     if only_certain and reads_time:
         before, after = ({name: held.entries for name, held in side.map_digests.items()} for side in (a, b))
         maps = [name for name in maps if before.get(name) != after.get(name)]

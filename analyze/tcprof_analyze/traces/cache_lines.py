@@ -30,7 +30,7 @@ _NUMBERS = [_FLAGS if name == "rflags" else getattr(Register, name.upper()) for 
 #: For a trace that does not hold its maps' shapes. A call reads no more of a key than there is.
 _UNKNOWN_SHAPE = MapDigest(key_size=64, value_size=LINE_SIZE)
 
-# What a value was made from. From `_LineFinder.of_key` up, it is the key, and each pointer followed adds one.
+# What a value was made from. From `_KeyTracker.of_key` up, it is the key, and each pointer followed adds one.
 _CONSTANT, _DATA = 0, 1
 
 
@@ -49,7 +49,7 @@ class CacheLine:
         return self.choices is None or self.choices > _STAYS_CACHED
 
 
-class _LineFinder:
+class _KeyTracker:
     """Follows what each value was made from, and notes each line when it is touched."""
 
     def __init__(self, trace: Trace, run: TracedRun) -> None:
@@ -63,7 +63,7 @@ class _LineFinder:
         self._values: list[tuple[range, str, int | None]] = []
 
     def begin(self, call: HelperCall, key: int) -> None:
-        """Mark the call's key. Earlier keys become plain data, since no run follows so many pointers."""
+        """Mark the call's key, under a new `of_key` that is above every origin so far."""
         self.of_key += self.run.instructions
         size = shape_of(self.trace, call.map).key_size if call.helper.endswith("_elem") else 0
         for address in range(key, key + size):
@@ -141,8 +141,8 @@ def shape_of(trace: Trace, name: str) -> MapDigest:
 
 def of_run(trace: Trace, run: TracedRun) -> list[CacheLine]:
     """List the lines of data that a run read or wrote, in the order in which it first touched them."""
-    finder, contexts = _LineFinder(trace, run), list(stacks.contexts(trace, run))
-    decoded = {at: Line(0, b"", instruction) for at, instruction in traced.decode(run).items()}
+    finder, contexts = _KeyTracker(trace, run), list(stacks.contexts(trace, run))
+    decoded = traced.lines(run)
     rows = (dict(zip(_NUMBERS, row, strict=True)) for row in run.registers.tolist())
     before, current = next(rows), None
     calls = list(helper_calls.of_steps(trace, run, contexts))

@@ -1,11 +1,12 @@
 """What changed between traces."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from tcprof_analyze.traces import behaviour, guests
+from tcprof_analyze.traces import behaviour, counts, guests
 from tcprof_analyze.traces.counts import Counted, TraceCounts
 from tcprof_core import packet_path
 from tcprof_core.documents.trace import Trace
@@ -110,6 +111,26 @@ def conditions(a: Trace, b: Trace) -> Iterator[str]:
         yield f"{first.name} is of a first packet, and {steady.name} of the steady state"
 
 
+def do_other_work(a: Trace, b: Trace) -> bool:
+    """Tell whether `b` may take less than `a` only because it leaves work undone, or is given other work."""
+    return bool(
+        behaviour.other_results(a, b)
+        or behaviour.other_packets(a, b)
+        or any(behaviour.other_effects(a, b, only_certain=True))
+        or len(b.not_loaded) > len(a.not_loaded)
+        or set(counts.failures(b)) - set(counts.failures(a))
+    )
+
+
+def by_holder(notes: Mapping[str, Sequence[str]], kind: str = "") -> list[str]:
+    """Merge the notes of several sides. One that does not hold for all starts with the names that it does."""
+    merged = []
+    for note in dict.fromkeys(itertools.chain(*notes.values())):
+        names = [name for name, own in notes.items() if note in own]
+        merged.append(note if len(names) == len(notes) else f"{kind}{', '.join(names)}: {note}")
+    return merged
+
+
 def warnings(a: Trace, b: Trace) -> Iterator[str]:
     """Name all that keeps the difference from being that of one kernel, or one build, to another."""
     yield from (f"{condition}." for condition in (*conditions(a, b), *guests.differences(a, b)))
@@ -117,8 +138,8 @@ def warnings(a: Trace, b: Trace) -> Iterator[str]:
         yield f"{results}, so they did different work."
     elif behaviour.other_paths(a, b):
         yield f"the packets take different paths in {a.name} and {b.name}."
-    if behaviour.other_packets(a, b):
-        yield f"{a.name} and {b.name} are traces of different packets."
+    if packets := behaviour.other_packets(a, b):
+        yield f"{packets}."
     yield from behaviour.other_effects(a, b)
     if a.bytecode_sha256 != b.bytecode_sha256 and a.kernel.release != b.kernel.release:
         yield f"both the kernel and the bytecode differ between {a.name} and {b.name}."

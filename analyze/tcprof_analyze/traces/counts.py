@@ -18,7 +18,7 @@ from tcprof_jit.image import traced
 
 _SENDS_EVENT = re.compile(r"bpf_ringbuf_reserve\w*|bpf_\w+_output")
 _LRU_REFILLS = {"__bpf_lru_node_move_to_free", "bpf_lru_list_pop_free_to_local"}
-_DEAREST = 5
+_LISTED = 5
 
 
 class Counted(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,7 +54,7 @@ class PathCount(msgspec.Struct, frozen=True, kw_only=True):
     share: float
 
 
-class DearPacket(msgspec.Struct, frozen=True, kw_only=True):
+class ExpensivePacket(msgspec.Struct, frozen=True, kw_only=True):
     #: Its number in the capture, or among the repeats of one packet.
     packet: int
     instructions: int
@@ -89,7 +89,7 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
     trigger: str = ""
     spread: CountSpread | None = None
     #: The most expensive packets. Of those with one count, only the first is listed.
-    dearest: list[DearPacket] = []
+    most_expensive: list[ExpensivePacket] = []
     tail_calls: TailCalls
     paths: list[PathCount]
     #: Each function's own instructions, so they add up to `instructions`.
@@ -103,8 +103,10 @@ class TraceCounts(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def failures(trace: Trace) -> list[str]:
-    """A warning for each helper that failed, and so did less work than its user may think."""
-    return [f"in {trace.name}, {failure}" for failure in _Tally(trace).failures]
+    """Give a warning for each helper that failed, and so did less work than its user may think."""
+    calls = (helper_calls.of_steps(trace, run, list(stacks.contexts(trace, run))) for run in trace.runs)
+    failed = (call for of_run in calls for call in dict.fromkeys(of_run) if call and call.failure)
+    return list(dict.fromkeys(map(_failure, failed)))
 
 
 def _failure(call: helper_calls.HelperCall) -> str:
@@ -147,7 +149,7 @@ def count(trace: Trace) -> TraceCounts:
         warm_up_runs=trace.packets.warm_up_runs if trace.packets else 0,
         trigger=trace.trigger,
         spread=trace.spread,
-        dearest=list(_dearest(trace)),
+        most_expensive=list(_most_expensive(trace)),
         tail_calls=tally.tail_calls(),
         paths=paths,
         functions=_largest_first(tally.named("functions")),
@@ -159,13 +161,13 @@ def count(trace: Trace) -> TraceCounts:
     )
 
 
-def _dearest(trace: Trace) -> Iterator[DearPacket]:
+def _most_expensive(trace: Trace) -> Iterator[ExpensivePacket]:
     if not (packets := trace.packets) or packets.count == 1:
         return
     numbers, (_, firsts) = packets.numbers, np.unique(packets.instructions, return_index=True)
-    for at in firsts[::-1][:_DEAREST]:
+    for at in firsts[::-1][:_LISTED]:
         returned = int(packets.returned[at])
-        yield DearPacket(
+        yield ExpensivePacket(
             packet=int(numbers[at]),
             instructions=int(packets.instructions[at]),
             returned=returned,
@@ -179,7 +181,7 @@ def unexpected(trace: Trace) -> list[str]:
         return []
     others = Counter(trace.packets.returned[trace.packets.returned != trace.expected].tolist())
     name = partial(packet_path.action, program_type=trace.program_type)
-    listed = ", ".join(f"{name(value)} for {count:,}" for value, count in others.most_common(_DEAREST))
+    listed = ", ".join(f"{name(value)} for {count:,}" for value, count in others.most_common(_LISTED))
     warning = (
         f"in {trace.name}, {others.total():,} of {trace.packet_count:,} packets do not return "
         f"{name(trace.expected)}, as --expect asks, but {listed}. They are in every figure."
@@ -260,9 +262,13 @@ class _Tally:
             yield Counted(
                 name=name,
                 instructions=per_packet(total),
-                calls=per_packet(self._sums[calls][name]) if calls else None,
+                calls=self._per_stepped(self._sums[calls][name]) if calls else None,
                 in_kernel=per_packet(self._sums[in_kernel][name]) if in_kernel else None,
             )
+
+    def _per_stepped(self, calls: int) -> float:
+        """Average over the packets that the runs stand for, since the others' calls are not known."""
+        return self._trace.per_packet(calls, self._trace.stepped_packets)
 
     def lines(self) -> Iterator[Counted]:
         for (name, function, text), total in self._lines.items():
@@ -271,7 +277,7 @@ class _Tally:
     def tail_calls(self) -> TailCalls:
         sums, per_packet, known = self._sums["tail calls"], self._trace.per_packet, self._sites is not None
         return TailCalls(
-            taken=per_packet(sums["taken"]),
-            fell_through=per_packet(sums["tried"] - sums["taken"]) if known else None,
+            taken=self._per_stepped(sums["taken"]),
+            fell_through=self._per_stepped(sums["tried"] - sums["taken"]) if known else None,
             instructions=per_packet(sums["instructions"]) if known else None,
         )

@@ -36,7 +36,8 @@ _FIB_RESULTS = (
     *("BLACKHOLE", "UNREACHABLE", "PROHIBIT", "NOT_FWDED", "FWD_DISABLED"),
     *("UNSUPP_LWT", "NO_NEIGH", "FRAG_NEEDED", "NO_SRC_ADDR"),
 )
-_ERRORS = {**errno.errorcode, 524: "ENOTSUPP"}
+#: The kernel's names. Python prefers an alias for two of them, and lacks the one that is internal.
+_ERRORS = {**errno.errorcode, 35: "EDEADLK", 95: "EOPNOTSUPP", 524: "ENOTSUPP"}
 _MAX_ERRNO, _XDP_REDIRECT = 4095, 4
 
 

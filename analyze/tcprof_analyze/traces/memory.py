@@ -45,7 +45,7 @@ class RunMemory:
 
     def __init__(self, run: TracedRun) -> None:
         self._run, self._step = run, 0
-        self._lines = {at: Line(0, b"", instruction) for at, instruction in traced.decode(run).items()}
+        self._lines = traced.lines(run)
         self._written = cache(lambda at: [used for used in memory_operands(self._lines[at]) if used.writes])
         self._stored: dict[int, int | None] = {}
 

@@ -1,10 +1,10 @@
 """The scenarios of traces. One saved file holds all that were traced on one kernel."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from tcprof_analyze.traces import changes
 from tcprof_core.documents.trace import Trace
 from tcprof_core.errors import BadInput
 
@@ -47,15 +47,9 @@ def grouped(traces: Iterable[Trace]) -> dict[str, list[Trace]]:
     return groups
 
 
-def joined(warnings: Mapping[str, Sequence[str]]) -> list[str]:
+def merge_warnings(warnings: Mapping[str, Sequence[str]]) -> list[str]:
     """Join the warnings of each scenario. One that does not hold for all names those that it is about."""
-    sentences = []
-    for sentence in dict.fromkeys(itertools.chain(*warnings.values())):
-        names = [name for name, own in warnings.items() if sentence in own]
-        sentences.append(
-            sentence if len(names) == len(warnings) else f"scenario {', '.join(names)}: {sentence}"
-        )
-    return sentences
+    return changes.by_holder(warnings, "scenario ")
 
 
 def labelled(name: str, scenario: str) -> str:

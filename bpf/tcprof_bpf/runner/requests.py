@@ -327,6 +327,8 @@ class CountPackets(RunnerRequest, tag="count_packets"):
     records_file: str
     warm_up_runs: int
     runs: int
+    #: Unless it is 0, the runs end early if the first few all take more ticks than this.
+    most_ticks: int
     announced: Sequence[int] = ()
 
 

@@ -34,7 +34,8 @@ class Timed:
     def compare(self) -> comparison.Comparisons:
         a, b = ([figures.quantity(series) for series in side] for side in (self.a, self.b))
         report = comparison.compare(a, b, interleaved=self.interleaved)
-        report.warnings[:0] = self.notes
+        of_replays = (note for series in (*self.a, *self.b) if series.traced for note in series.notes)
+        report.warnings = list(dict.fromkeys([*self.notes, *of_replays, *report.warnings]))
         return report
 
 

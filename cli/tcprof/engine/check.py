@@ -66,7 +66,7 @@ def check(
                 Side(kernel, access, scenario=part.name),
             )
             if len(parts) > 1 and measure != "kind" and not (a.kernel or a.trace):
-                raise scenarios.holds_one(baseline)
+                raise scenarios.single_packet_error(baseline)
             shapes = sides.agree_on_shapes([a, b], part.workloads, every=measure != "time")
         else:
             a, b = sides.of_builds(kernel, part.among(baseline), part.workloads, access)
@@ -74,7 +74,7 @@ def check(
         judged[part.name] = _judge(Gate(settings, shapes, measure, max_regression, allowed), a, b)
         if judged[part.name].broken:
             return judged[part.name]
-    result = checking.joined(judged)
+    result = checking.of_scenarios(judged)
     result.warnings += [*allowed.warnings(), *scenarios.left_out(given[0], parts, choice)]
     if result.other_results and not result.regression:
         error = OtherResults("; ".join(result.other_results))
@@ -88,7 +88,11 @@ def _judge(gate: Gate, a: Side, b: Side) -> Check:
     try:
         (checks, warnings), other_results = gate.judge(a, b), []
     except OtherResults as error:
-        checks, warnings, other_results = gates.without_praise(error.checks), error.warnings, [error.results]
+        checks, warnings, other_results = (
+            gates.without_improvements(error.checks),
+            error.warnings,
+            [error.results],
+        )
     verdicts = {judgement.verdict for judgement in checks}
     result = Check(
         baseline=a.name,

@@ -54,7 +54,7 @@ def compare(
     given = [spec for spec in (a, b) if isinstance(spec, str)]
     parts = scenarios.of(given, workloads, words(choice.scenarios))
     if len(parts) > 1 and (result := next(filter(read, given), None)):
-        raise scenarios.holds_one(result)
+        raise scenarios.single_packet_error(result)
     reports = {
         part.name: _compare(
             a if isinstance(a, str) else part.among(a),
@@ -113,8 +113,8 @@ def _timed(both: Sequence[Side], shapes: Sequence[str], settings: run.RunSetting
     try:
         timed = PairTimer(shapes, settings).time(*both)
     except BrokenKernel:
-        return accounts.joined(None, _accounts(both))
-    return _with_counts(accounts.joined(timed.compare(), _accounts(both, timed)), timed.subjects)
+        return accounts.with_accounts(None, _accounts(both))
+    return _with_counts(accounts.with_accounts(timed.compare(), _accounts(both, timed)), timed.subjects)
 
 
 def _counted(both: Sequence[Source], shapes: list[str], settings: run.RunSettings) -> VerifiedComparisons:
@@ -122,11 +122,11 @@ def _counted(both: Sequence[Source], shapes: list[str], settings: run.RunSetting
     try:
         subjects = baseline, candidate = open.subjects(both, "count")
     except BrokenKernel:
-        return accounts.joined(None, _accounts(both))
+        return accounts.with_accounts(None, _accounts(both))
     options = {"--object" if shapes == [OBJECT] else "--shape": shapes, **timing_options(settings)}
     ignored = open.idle_options("two saved traces are compared by their instructions", options)
-    warnings = [*candidate.beside(baseline, ())[1], *ignored]
-    report = accounts.joined(Comparisons(comparisons=[], warnings=warnings), _accounts(both))
+    warnings = [*candidate.beside(baseline, ())[1], *candidate.warnings(subjects), *ignored]
+    report = accounts.with_accounts(Comparisons(comparisons=[], warnings=warnings), _accounts(both))
     return _with_counts(report, subjects)
 
 
@@ -163,9 +163,9 @@ def _as_saved(
     else:
         report, kernels = within(first, a[0]), _saved("B", first, a[0])
         kernels[0].side = "A"
-    options = {"--budget": settings.budget_s, "--cpu-id": settings.cpu_id, "--flows": settings.flows}
+    options = timing_options(settings) | {"--depths": None}
     report.warnings += open.idle_options("saved results are compared as they were measured", options)
-    return accounts.joined(None if accounts.any_broken(kernels) else report, kernels)
+    return accounts.with_accounts(None if accounts.any_broken(kernels) else report, kernels)
 
 
 def _saved(letter: str, result: Comparable | None, spec: str) -> list[KernelAccount]:

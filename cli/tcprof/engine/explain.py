@@ -65,7 +65,7 @@ def explain(
             with replayed.sampler(sampling_for(budget_s)) as sampler:
                 taken = [sampler.sample(replay) for replay in replays]
         except CannotMeasure as error:
-            notes.append(f"functions have no times, as {error.message}. {error.remedy}".rstrip())
+            notes.append(f"functions have no times, as {error.summary}")
     experiment = first.edit(
         subjects, ReplaySettings(conditions=conditions, shapes=shapes, depths=depths), timers, taken
     )

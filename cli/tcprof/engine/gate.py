@@ -9,9 +9,9 @@ from tcprof.engine import open, run
 from tcprof.engine.alike import PairTimer, Timed
 from tcprof.engine.sides import Side
 from tcprof.engine.subjects import ChainSubject, OtherResults
-from tcprof_analyze.regressions import code_gates, gates
+from tcprof_analyze.regressions import code_gates, gates, trace_gates
 from tcprof_analyze.regressions.gates import How, Judgement, Measure, Verdict
-from tcprof_analyze.traces import behaviour
+from tcprof_analyze.traces import changes
 from tcprof_core.documents.facts import cpu_name, same_cpu
 from tcprof_core.documents.measurement import Series
 from tcprof_core.documents.recording import OBJECT
@@ -59,23 +59,18 @@ class Gate:
         stale = [note for side in (a, b) if side.verification for note in side.verification.warnings]
         if a.trace and b.trace and set(self.shapes) != {OBJECT}:
             notes += open.idle_options("a trace is of your own programs", {"--shape": self.shapes})
-        if (
-            a.trace
-            and b.trace
-            and (
-                behaviour.other_results(a.trace, b.trace)
-                or any(behaviour.other_effects(a.trace, b.trace, only_certain=True))
-            )
-        ):
-            checks = gates.without_praise(checks)
+        if a.trace and b.trace and changes.do_other_work(a.trace, b.trace):
+            checks = gates.without_improvements(checks)
         return checks, list(dict.fromkeys([*stale, *notes]))
 
     def _by_code(self, a: Side, b: Side) -> Judged:
         baseline, candidate = open.subjects([a, b], self.purpose or PURPOSES[self.measure])
         shapes, notes = candidate.beside(baseline, self.shapes)
+        notes += candidate.warnings([baseline, candidate])
+        checks = []
         if isinstance(candidate, ChainSubject) and candidate.untraced:
             notes.insert(0, f"no trace was made: {candidate.untraced}")
-        checks = []
+            checks += trace_gates.one_sided(a.trace, b.trace)
         for shape in shapes:
             images = baseline.image(shape), candidate.image(shape)
             if self.measure == "kind":
@@ -88,9 +83,7 @@ class Gate:
                 notes += [note for image in images for note in code_gates.why_unseen(image.recording, shape)]
         notes += open.idle_options("nothing is timed", timing_options(self.settings))
         results = candidate.other_results(baseline) if self.measure == "instructions" else ""
-        if results and not any(judgement.verdict is Verdict.REGRESSION for judgement in checks):
-            raise OtherResults(results, checks, notes)
-        return checks, notes
+        return _of_same_results(results, checks, notes)
 
     def _answered(self, a: list[Series], b: list[Series]) -> bool:
         comparisons = Timed(a, b, interleaved=True).compare().comparisons
@@ -129,7 +122,11 @@ class Gate:
             judgements, notes = self._second_judgement(first, a, b, timed)
             checks += judgements
             report.warnings += notes
-        return checks, report.warnings
+        if untimed := trace_gates.untimed(timed.a[0].traced, timed.b[0].traced):
+            checks = [*gates.without_improvements(checks), *untimed]
+        return _of_same_results(
+            code_gates.other_results_timed(timed.a[0], timed.b[0]), checks, report.warnings
+        )
 
     def _second_judgement(self, first: Judgement, a: Side, b: Side, timed: Timed) -> Judged:
         """Say in `first` whether the code is the same, and add a judgement by replay if it is not.
@@ -157,6 +154,13 @@ class Gate:
         second = gates.by_time(report.comparisons[0], self.limit)
         second = replace(second, label=first.label, how=How.SECOND, same_code=False, interleaved=True)
         return [first, second], report.warnings
+
+
+def _of_same_results(other_results: str, checks: list[Judgement], warnings: list[str]) -> Judged:
+    """Raise OtherResults if the sides return other values, unless there is a regression even so."""
+    if other_results and not any(judgement.verdict is Verdict.REGRESSION for judgement in checks):
+        raise OtherResults(other_results, checks, warnings)
+    return checks, warnings
 
 
 def broken_baseline(error: BrokenKernel) -> BadInput:

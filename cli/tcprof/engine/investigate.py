@@ -200,7 +200,7 @@ class _Investigator:
         self._write(MANIFEST, self.manifest)
 
     def leave_out(self, what: str, error: TcprofError) -> None:
-        self.manifest.left_out.append(f"{what}: {error.message.rstrip('.')}. {error.remedy}".rstrip())
+        self.manifest.left_out.append(f"{what}: {error.summary}")
 
     def attempt(self, name: str, what: str, step: Callable[[], saved.Document]) -> None:
         try:
@@ -256,8 +256,8 @@ def _time(
         timing = ReplaySettings(conditions=Conditions(choose_cpu(None)), shapes=[shape])
         timers = Timers(timing.conditions)
         measuring = Measuring([subject.replay(shape) for subject in replayable], timers, thorough=True)
-        for subject, series in zip(replayable, measuring.measurement.series, strict=True):
-            series.notes += subject.warnings
+        for series in measuring.measurement.series[:1]:
+            series.notes += subjects[0].warnings(replayable)
         explained = replayable if subjects[0].explained_alone else subjects
         experiments = dict(_experiments(job, explained, timing, timers, taken))
         if replayable:
@@ -285,7 +285,7 @@ def _experiments(
     taken: dict[Subject, SampledReplay[Any]],
 ) -> Iterator[tuple[str, Experiment]]:
     """Prepare an experiment on each subject and the next, or on the only one, with its file's name."""
-    for start in range(max(len(subjects) - 1, min(len(subjects), 1))):
+    for start in range(1 if len(subjects) == 1 else len(subjects) - 1):
         pair = subjects[start : start + 2]
         what = f"the experiments on {' and '.join(subject.name for subject in pair)}"
         if not all(subject.holds(job.manifest.shape) for subject in pair):

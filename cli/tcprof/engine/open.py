@@ -196,7 +196,7 @@ def _why_no_guests(sources: Sequence[Source]) -> str:
         for source in sources:
             source.guest()
     except (BadInput, CannotMeasure) as error:
-        return f"{error.message}. {error.remedy}".rstrip()
+        return error.summary
     return ""
 
 
@@ -209,7 +209,7 @@ def _attempt_packets(sources: Sequence[Source], purpose: Purpose) -> tuple[list[
     except new_traces.Unexpected:
         raise
     except (BadInput, CannotMeasure) as error:
-        return [], f"{error.message}. {error.remedy}".rstrip()
+        return [], error.summary
     return packets, ""
 
 

@@ -40,10 +40,11 @@ def of(
     """List the scenarios of a job. Where no object is loaded, `picked` chooses among the saved ones."""
     if workloads and workloads[0].scenario:
         return [Scenario(workload.scenario, [workload]) for workload in workloads]
-    for item in () if workloads else given:
-        if len(held := _held(item)) > (0 if picked else 1):
-            owner = item if isinstance(item, str) else item.name
-            return [Scenario(name, workloads) for name in setup.picked(picked, held, owner)]
+    if holders := [item for item in (() if workloads else given) if len(_held(item)) > (0 if picked else 1)]:
+        # A side that lacks one of them is refused when it is opened.
+        names = list(dict.fromkeys(name for item in holders for name in _held(item)))
+        owner = holders[0] if isinstance(holders[0], str) else holders[0].name
+        return [Scenario(name, workloads) for name in setup.picked(picked, names, owner)]
     if picked:
         raise setup.no_scenarios()
     return [Scenario("", workloads)]
@@ -65,7 +66,7 @@ def left_out(baseline: str, taken: Sequence[Scenario], choice: ObjectChoice) -> 
         yield f"{baseline} holds scenarios that were not judged: {', '.join(dropped)}."
 
 
-def holds_one(spec: str) -> BadInput:
+def single_packet_error(spec: str) -> BadInput:
     """Make the error for a saved side that cannot stand for several scenarios."""
     return BadInput(
         f"{spec} is of one packet, and the setup file has several scenarios",

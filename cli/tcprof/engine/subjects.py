@@ -120,10 +120,10 @@ class Subject(ABC):
     def profile(self, taken: SampledReplay[Any]) -> Profile:
         """Attribute the samples of its replay to its code."""
 
-    @property
-    def warnings(self) -> list[str]:
-        """What every figure of it should be read with."""
-        return list(self.verification.warnings)
+    @classmethod
+    def warnings(cls, subjects: Sequence[Self]) -> list[str]:
+        """Give what every figure of these subjects should be read with."""
+        return [warning for subject in subjects for warning in subject.verification.warnings]
 
     @classmethod
     def time(cls, subjects: Sequence[Self], timing: ReplaySettings, answered: Answered = None) -> Measurement:
@@ -137,7 +137,7 @@ class Subject(ABC):
             replays += [subject.replay(shape, timing.depths) for shape in shapes if shape not in left_out]
             notes += [f"{subject.name} has no {shape} shape: {reason}" for shape, reason in left_out.items()]
         measurement = series.measure(replays, timing.conditions, timing.budget_s, answered)
-        measurement.series[0].notes += notes + [note for subject in subjects for note in subject.warnings]
+        measurement.series[0].notes += notes + cls.warnings(subjects)
         return measurement
 
     @classmethod
@@ -255,7 +255,7 @@ class ChainSubject(Subject):
             if shape != OBJECT:
                 raise
             experiment = chain.untested([a.recording, b.recording], error.message)
-        experiment.notes += filter(None, [*a.warnings, *b.warnings, a.untraced_note])
+        experiment.notes += filter(None, [*cls.warnings(subjects), a.untraced_note])
         return experiment
 
 
@@ -295,23 +295,18 @@ class PacketSubject(Subject):
         taken.profile.warnings += self._replay.warnings()
         return sampled_time.fill(taken.profile, self._replay.trace, taken.paths)
 
-    @property
-    def warnings(self) -> list[str]:
-        warnings = [*super().warnings, *counts.failures(self.trace), *counts.unexpected(self.trace)]
-        if self.trace.further_scenarios:
-            warnings.append(
-                f"only the first scenario of {self.name} was used: {self.trace.scenario}. "
-                "`tcprof trace FILE --scenario NAME -o ONE` saves another by itself."
-            )
-        return warnings
-
     @classmethod
-    def time(cls, subjects: Sequence[Self], timing: ReplaySettings, answered: Answered = None) -> Measurement:
-        measurement = super().time(subjects, timing, answered)
-        for subject, timed in zip(subjects, measurement.series, strict=True):
-            if timed.traced:
-                timed.traced.scenario = subject.trace.scenario
-        return measurement
+    def warnings(cls, subjects: Sequence[Self]) -> list[str]:
+        traces = [subject.trace for subject in subjects]
+        notes = changes.by_holder({trace.name: [*counts.failures(trace), *trace.notes] for trace in traces})
+        unused = [
+            f"only the first scenario of {trace.name} was used: {trace.scenario}. "
+            "`tcprof trace FILE --scenario NAME -o ONE` saves another by itself."
+            for trace in traces
+            if trace.further_scenarios
+        ]
+        unexpected = itertools.chain(*map(counts.unexpected, traces))
+        return [*super().warnings(subjects), *notes, *unexpected, *unused]
 
     @classmethod
     def edit(
@@ -324,8 +319,8 @@ class PacketSubject(Subject):
         experiment = packet.prepare([subject._replay for subject in subjects], timers)
         for a, b in itertools.pairwise(subjects):
             experiment.notes += b.beside(a, ())[1]
+        experiment.notes += cls.warnings(subjects)
         for index, subject in enumerate(subjects):
-            experiment.notes += subject.warnings
             sampled_time.divide(
                 experiment.packets[index], subject._replay.trace, taken[index].paths[0] if taken else None
             )

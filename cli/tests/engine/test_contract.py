@@ -44,13 +44,13 @@ def as_json(command):
 
 @pytest.fixture(params=["call", "packet"])
 def kind(request, tmp_path_factory):
-    """Two sound subjects, of which `dear` runs more instructions than `cheap`, and a broken one."""
+    """Two sound subjects, of which `costly` runs more instructions than `cheap`, and a broken one."""
     if request.param == "call":
-        return SimpleNamespace(unit="call", cheap="v5.9", dear="v5.10", broken=BROKEN_RECORDING)
+        return SimpleNamespace(unit="call", cheap="v5.9", costly="v5.10", broken=BROKEN_RECORDING)
     fault = Observation(name="registers", ok=False, how=IN_KERNEL, found="a route changes r6")
     broken = tmp_path_factory.mktemp("broken") / "trace.json"
     saved.save(broken, replace(api.show("balancer-6.12"), verification=[fault]))
-    return SimpleNamespace(unit="packet", cheap="balancer-6.12", dear="balancer-6.1", broken=broken)
+    return SimpleNamespace(unit="packet", cheap="balancer-6.12", costly="balancer-6.1", broken=broken)
 
 
 def plain(value):
@@ -58,7 +58,7 @@ def plain(value):
 
 
 def test_a_saved_replay_has_one_figure_everywhere(kind, command, as_json):
-    results = as_json("replay", kind.cheap, kind.dear, *SHORT, "-o", "both.json")["results"]
+    results = as_json("replay", kind.cheap, kind.costly, *SHORT, "-o", "both.json")["results"]
     figures = [result[f"ns_per_{kind.unit}"] for result in results]
     assert as_json("show", "both.json")["results"] == as_json("run", "both.json")["results"] == results
     assert plain(api.summarize(api.show("both.json"))) == results
@@ -69,22 +69,22 @@ def test_a_saved_replay_has_one_figure_everywhere(kind, command, as_json):
 
 
 def test_a_saved_explanation_is_shown_as_it_was_measured(kind, as_json):
-    explained = as_json("explain", kind.cheap, kind.dear, *SHORT, "-o", "why.json")
+    explained = as_json("explain", kind.cheap, kind.costly, *SHORT, "-o", "why.json")
     assert as_json("show", "why.json") == as_json("explain", "why.json") == explained
 
 
 def test_the_gates_agree_on_instructions(kind, as_json):
     by_count = "--measure", "instructions"
-    checked = as_json("check", "--baseline", kind.cheap, kind.dear, *by_count, status=1)
-    assert checked == plain(api.check(kind.cheap, kind.dear, "instructions"))
-    bisected = as_json("bisect", kind.cheap, kind.dear, *by_count)
-    assert bisected == plain(api.bisect([kind.cheap, kind.dear], "instructions"))
+    checked = as_json("check", "--baseline", kind.cheap, kind.costly, *by_count, status=1)
+    assert checked == plain(api.check(kind.cheap, kind.costly, "instructions"))
+    bisected = as_json("bisect", kind.cheap, kind.costly, *by_count)
+    assert bisected == plain(api.bisect([kind.cheap, kind.costly], "instructions"))
     assert bisected["steps"][0]["checks"][0] == checked["checks"][0]
-    assert not as_json("check", "--baseline", kind.dear, kind.cheap, *by_count)["regression"]
+    assert not as_json("check", "--baseline", kind.costly, kind.cheap, *by_count)["regression"]
 
 
 def test_a_subject_is_as_fast_as_itself(kind, as_json):
-    checked = as_json("check", "--baseline", kind.dear, kind.dear, *SHORT, "--max-regression", "900%")
+    checked = as_json("check", "--baseline", kind.costly, kind.costly, *SHORT, "--max-regression", "900%")
     assert [(check["how"], check["interleaved"]) for check in checked["checks"]] == [("by replay", True)]
 
 
@@ -96,7 +96,7 @@ def test_verify_takes_either_kind(kind, as_json):
 
 @pytest.mark.system
 def test_an_investigation_is_shown_and_reported_alike(kind, as_json, command):
-    finding = as_json("investigate", kind.cheap, kind.dear, *SHORT, "-o", "out")["finding"]
+    finding = as_json("investigate", kind.cheap, kind.costly, *SHORT, "-o", "out")["finding"]
     assert (
         as_json("show", "out")["finding"] == as_json("show", "out/investigation.json")["finding"] == finding
     )

@@ -103,6 +103,15 @@ class CountedPackets(msgspec.Struct, kw_only=True, dict=True):
         """A hash of the bytes that each packet left with."""
         return self._columns["digests"]
 
+    def among(self, numbers: "NDArray[np.int64]") -> "CountedPackets":
+        """Keep the packets that have one of these numbers. At least one must."""
+        import numpy as np
+
+        if (kept := np.isin(self.numbers, numbers)).all():
+            return self
+        columns = {name: getattr(self, name)[kept] for name in _COLUMNS}
+        return msgspec.structs.replace(self, count=int(kept.sum()), packed=pack_columns(columns))
+
 
 def pack_columns(columns: "Mapping[str, ArrayLike]") -> bytes:
     """Pack the columns of `CountedPackets`, by name. Numbers are kept as the steps between them."""

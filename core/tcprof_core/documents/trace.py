@@ -12,7 +12,7 @@ from tcprof_core.compression import inflated
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.object_facts import ObjectFacts
 from tcprof_core.documents.packet_counts import PACKET_LIMIT, CountedPackets, CountSpread, MapDigest
-from tcprof_core.documents.recording import Program, Slot, SourceFrame, SourceLine
+from tcprof_core.documents.recording import NotLoaded, Program, Slot, SourceFrame, SourceLine
 from tcprof_core.documents.verification import Observation
 from tcprof_core.saved import Address, Body, Document, Hex
 
@@ -174,6 +174,8 @@ class Trace(Document, kw_only=True, dict=True):
     #: The images of the programs that ran, and the slots that hold them.
     programs: list[Program] = []
     slots: list[Slot] = []
+    #: The programs that the kernel refused, and that the events of a trigger may have fallen through.
+    not_loaded: list[NotLoaded] = []
     notes: list[str] = []
     provenance: dict[str, str] = {}
     #: The checks of `verify`, made in the boot that traced it. Older traces have none.
@@ -230,9 +232,9 @@ class Trace(Document, kw_only=True, dict=True):
         """The instructions of all packets together that no run accounts for."""
         return int(self.packet_instructions.sum()) - sum(run.instructions * run.weight for run in self.runs)
 
-    def per_packet(self, total: int) -> float:
-        """Divide by the number of packets a total in which each run counts as often as its weight says."""
-        packets = self.packet_count
+    def per_packet(self, total: int, packets: int | None = None) -> float:
+        """Divide a total by a number of packets, by default all. A whole result is an int."""
+        packets = packets or self.packet_count
         return total / packets if total % packets else total // packets
 
     def function_at(self, address: int) -> CodeRange | None:

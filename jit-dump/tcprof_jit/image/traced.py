@@ -10,7 +10,7 @@ from tcprof_core.documents.trace import CodeRange, Trace, TracedRun
 from tcprof_core.errors import TcprofError
 from tcprof_jit.image import frame
 from tcprof_jit.image.listing import Image
-from tcprof_jit.x86.decode import instructions
+from tcprof_jit.x86.decode import Line, instructions
 
 #: The name of kernel code that has none.
 UNNAMED = "[unnamed]"
@@ -23,6 +23,11 @@ _LONGEST_PROLOGUE = 128
 def decode(run: TracedRun) -> dict[int, Instruction]:
     """Decode each instruction that ran, by its address."""
     return {at: Decoder(64, run.read(at, _LONGEST_INSTRUCTION), ip=at).decode() for at in set(run.addresses)}
+
+
+def lines(run: TracedRun) -> dict[int, Line]:
+    """Give what `decode` does as lines of no listing, for the functions that take those."""
+    return {at: Line(0, b"", instruction) for at, instruction in decode(run).items()}
 
 
 def is_thunk(name: str) -> bool:
@@ -63,8 +68,8 @@ def prologues(trace: Trace) -> dict[int, range]:
     by_start = {}
     for function in (function for program in trace.programs for function in program.functions):
         start = int(function.address or 0)
-        lines = list(instructions(function.code[:_LONGEST_PROLOGUE], start))
-        ends = [line.end for line in lines[: frame.mark_prologue(lines)[1]]]
+        opening = list(instructions(function.code[:_LONGEST_PROLOGUE], start))
+        ends = [line.end for line in opening[: frame.mark_prologue(opening)[1]]]
         by_start[start] = range(start, start + max(ends, default=0))
     return by_start
 

@@ -26,8 +26,8 @@ from tcprof_profile.rounds import Instrument, Turn
 BATCH_NS = 50_000
 LEAST_ROUNDS = 8
 _WARM_UP_BATCHES, _KEPT_BATCHES = 1, 3
-#: After this many redos, each waits for a busy neighbour to have its turn, until the patience is spent.
-_QUICK_REDOS, _PAUSE_S, _PATIENCE_S = 50, 0.02, 20
+#: After this many redos, each waits for a busy neighbour to have its turn, until the timeout.
+_QUICK_REDOS, _PAUSE_S, _BUSY_TIMEOUT_S = 50, 0.02, 20
 #: How often a round visits each setting of runs that are side by side.
 _SIDE_BY_SIDE_SWEEPS = 8
 #: The rounds that end with `Run.recheck`, which in a VM can take as long as many rounds.
@@ -110,7 +110,7 @@ class Timer(Instrument[Round]):
         if (repeats := self._repeats.get(run.work(setting))) is None:
             repeats = max(1, round(BATCH_NS / rough_ns(run, box, setting)))
             self._repeats[run.work(setting)] = repeats
-        for redo in range(_QUICK_REDOS + round(_PATIENCE_S / _PAUSE_S)):
+        for redo in range(_QUICK_REDOS + round(_BUSY_TIMEOUT_S / _PAUSE_S)):
             if batches := self._batches(run, box, setting, repeats, overhead):
                 result.batches += batches
                 return
@@ -118,7 +118,7 @@ class Timer(Instrument[Round]):
             if redo >= _QUICK_REDOS:
                 time.sleep(_PAUSE_S)
         raise CannotMeasure(
-            f"every batch was interrupted on CPU {self.conditions.cpu_id} for {_PATIENCE_S} s",
+            f"every batch was interrupted on CPU {self.conditions.cpu_id} for {_BUSY_TIMEOUT_S} s",
             "Try again when the machine is less busy, or choose another CPU with --cpu-id.",
         )
 

@@ -44,7 +44,7 @@ def follow_child(
     machine: GuestMachine,
     script: Sequence[RunnerRequest],
     visit: Callable[[GdbStub], bool],
-    patience_s: float,
+    timeout_s: float,
 ) -> list[Reply]:
     """Carry out a script that announces a program twice: in the runner, and then in a child of the runner.
 
@@ -57,7 +57,7 @@ def follow_child(
         entry, own_space = stepping.register(at_signal, "rdi"), _address_space(at_signal)
         _step_off(stub)
         stub.run_to(_SIGNAL_ADDRESS)
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + timeout_s
 
         def has_ended() -> bool:
             if time.monotonic() > deadline:
@@ -70,7 +70,7 @@ def follow_child(
                 _step_off(stub)
             else:
                 goes_on = visit(stub)
-                deadline = time.monotonic() + patience_s
+                deadline = time.monotonic() + timeout_s
             stub.run_to(entry if goes_on else _SIGNAL_ADDRESS)
         return running.result()
 

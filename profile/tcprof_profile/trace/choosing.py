@@ -1,7 +1,7 @@
 """Which packets to step, and which other packets each of them then stands for.
 
 Packets that have one count and one return value are of one kind. A stepped packet stands for its kind, and
-for slightly dearer packets that return the same, as far as its own instructions go.
+for packets that return the same and take slightly more, as far as its own instructions go.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tcprof_core.documents.trace import RUN_LIMIT
 from tcprof_profile.trace.counting import Column
 
-#: How much dearer than a stepped packet another may be, for that one to stand for it.
+#: How many times a stepped packet's count another may take, for that one to stand for it.
 REACH = 1.05
 #: The steps that may go to packets that none stands for yet, and the steps that may go to the rest.
 _NEEDED_STEPS, _SPARE_STEPS = 300_000, 40_000
@@ -30,7 +30,7 @@ def _within_reach(ticks: Column, returned: Column, stepped_ticks: int, value: in
 def choose(ticks: Column, returned: Column, limit: int) -> list[int]:
     """Give the positions of the packets to step, in order. None has more than `limit` ticks.
 
-    First comes the kind that explains most, then the dearest, and then again and again the one that
+    First comes the kind that explains most, then the longest, and then again and again the one that
     explains most of the rest. Steps that are left over go to the commonest kinds that are not stepped.
     """
     keys, firsts, sizes = np.unique(returned << 31 | ticks, return_index=True, return_counts=True)
@@ -40,8 +40,8 @@ def choose(ticks: Column, returned: Column, limit: int) -> list[int]:
     while len(chosen) < RUN_LIMIT:
         before = np.concatenate([[0], unexplained.cumsum()])
         gains = (before[reach_ends] - before[:-1]) * np.maximum(ticks, 1) * (ticks <= limit)
-        if len(chosen) == 1 and unexplained[dearest := np.argmax(ticks * (ticks <= limit))]:
-            gains *= (np.arange(len(keys)) <= dearest) & (dearest < reach_ends)
+        if len(chosen) == 1 and unexplained[longest := np.argmax(ticks * (ticks <= limit))]:
+            gains *= (np.arange(len(keys)) <= longest) & (longest < reach_ends)
         elif chosen:
             gains *= (ticks <= _NEEDED_STEPS - ticks[chosen].sum()) & (gains >= _LEAST_GAIN * (sizes @ ticks))
         if not gains.any():

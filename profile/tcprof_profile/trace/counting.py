@@ -41,6 +41,8 @@ class Plan:
 
     warm_up: int
     runs: int
+    #: Whether to end early if the first runs are all too long to step.
+    may_give_up: bool = False
 
 
 @dataclass
@@ -136,9 +138,9 @@ class Passes:
     ) -> Pass:
         """Make a pass on the last load, and step the runs that `chosen` gives the ticks of, by index."""
         finder, machine, workload = self._finder, self._machine, self.workload
-        files_used = PACKETS_FILE, _RECORDS_FILE
+        files_used, limit = (PACKETS_FILE, _RECORDS_FILE), self._limit if plan.may_give_up else 0
         count = requests.CountPackets(
-            workload.shape, workload.entry, *files_used, plan.warm_up, plan.runs, sorted(chosen)
+            workload.shape, workload.entry, *files_used, plan.warm_up, plan.runs, limit, sorted(chosen)
         )
         # A relay stays in the slot of each program that is not loaded.
         script = [*finder.load(), *finder.relay(), *finder.fill(), count, requests.ReadRelays(), *afterwards]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from tcprof_bpf.objects import obstacles
 from tcprof_bpf.runner import requests
 from tcprof_bpf.runner.replies import MapDigestReply, Reply, SteppedReply, of_kind
 from tcprof_bpf.spool import BYTE_LIMIT, PacketSpool
@@ -21,7 +20,7 @@ from tcprof_profile.trace.counting import FIRST_EXPLORATION, PACKETS_FILE, Colum
 from tcprof_profile.trace.coverage import CodeOffset
 
 #: The steady state of one packet: enough runs to put its flow in the maps, and then to show periodic work.
-_STEADY = Plan(warm_up=8, runs=4096)
+_STEADY = Plan(warm_up=8, runs=4096, may_give_up=True)
 #: A packet that does not always do the same may be filling an LRU map, which evicts only once it is full.
 _MOST_FILLING_RUNS = 1 << 17
 
@@ -31,7 +30,7 @@ class Survey:
     """What is known of the runs of a workload, however they were caused."""
 
     workload: Workload
-    #: Their paths hold only the entry.
+    #: The stepped runs. `tracer.assemble` fills in their paths.
     runs: list[TracedRun]
     #: The answers to `describing`, from the load that the runs were made on.
     replies: list[Reply]
@@ -40,6 +39,7 @@ class Survey:
     #: The programs' instructions that ran, apart from those in `runs`.
     covered: set[CodeOffset] = dataclasses.field(default_factory=set)
     notes: Sequence[str] = ()
+    first_packet: bool = False
 
 
 def describing(workload: Workload) -> list[requests.RunnerRequest]:
@@ -59,20 +59,18 @@ def of_traffic(
             spool.add(number, frame)
     machine.put({PACKETS_FILE: spool.path})
     passes, size = Passes(machine, workload, limit, reseed), len(spool.numbers)
-    if size > 1:
-        if passes.workload.slots:
-            passes.load(FIRST_EXPLORATION)
-        counted = first = passes.count(Plan(size * workload.traffic.warm_up, size), fresh=True)
-        if first_packet:
-            _require_expected(workload, counted)
-    else:
+    if size == 1 or passes.workload.slots:
         passes.load(FIRST_EXPLORATION)
-        counted = first = passes.count(_STEADY, fresh=False)
-        if first_packet:
-            _require_expected(workload, counted)
-            counted = first = passes.count(Plan(0, 1), fresh=True)
-        elif not counted.is_uniform:
-            counted = passes.count(Plan(_STEADY.warm_up + _filling_runs(counted), _STEADY.runs), fresh=True)
+    plan = Plan(size * workload.traffic.warm_up, size) if size > 1 else _STEADY
+    counted = first = passes.count(plan, fresh=size > 1)
+    # `--expect` is of the steady state. If that fails, it is the one to show.
+    first_packet = first_packet and workload.traffic.expect in (None, *np.unique(counted.returned).tolist())
+    notes: list[str] = []
+    if size == 1 and first_packet:
+        counted = first = passes.count(Plan(0, 1), fresh=True)
+    elif size == 1 and not counted.is_uniform and counted.ticks.min() <= limit:
+        filling_runs, notes = _filling(counted)
+        counted = passes.count(Plan(_STEADY.warm_up + filling_runs, _STEADY.runs), fresh=True)
     is_constant = size == 1 and not first_packet and first.is_uniform
     if is_constant:
         counted = _only_first_run(counted)
@@ -94,27 +92,24 @@ def of_traffic(
         traffic_sha256=spool.sha256,
         packed=pack_columns(columns),
     )
-    notes = [
-        *_left_out(spool, counted, machine.facts.release),
-        *_warnings(counted, stepped, chosen, is_alike),
-    ]
+    notes += _left_out(spool, counted, machine.facts.release)
+    notes += _warnings(counted, stepped, chosen, is_alike)
+    digests = map_digests(first.replies)
     return Survey(
-        passes.workload, runs, stepped.replies, packets, map_digests(first.replies), counted.covered, notes
+        passes.workload, runs, stepped.replies, packets, digests, counted.covered, notes, first_packet
     )
 
 
-def _require_expected(workload: Workload, counted: Pass) -> None:
-    """Hold a first packet's steady state to `--expect`. Any other trace shows by itself whether it is met."""
-    assert workload.traffic
-    if workload.traffic.expect is not None and workload.traffic.expect not in counted.returned:
-        raise obstacles.unexpected(workload, np.unique(counted.returned).tolist())
-
-
-def _filling_runs(counted: Pass) -> int:
-    sizes = [
-        held.max_entries for held in map_digests(counted.replies).values() if held.type.startswith("lru")
+def _filling(counted: Pass) -> tuple[int, list[str]]:
+    """Give the runs that would fill the LRU maps, and a note on each map that is too large for that."""
+    maps = map_digests(counted.replies)
+    sizes = {name: held.max_entries for name, held in maps.items() if held.type.startswith("lru")}
+    return max((size for size in sizes.values() if size <= _MOST_FILLING_RUNS), default=0), [
+        f"The repeats did not fill the LRU map {name}, which takes over {_MOST_FILLING_RUNS:,} entries. "
+        f"To count its evictions, shrink it with --max-entries {name}={_MOST_FILLING_RUNS}."
+        for name, size in sizes.items()
+        if size > _MOST_FILLING_RUNS
     ]
-    return max((size for size in sizes if size <= _MOST_FILLING_RUNS), default=0)
 
 
 def _only_first_run(counted: Pass) -> Pass:

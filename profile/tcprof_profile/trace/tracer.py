@@ -69,12 +69,11 @@ def trace_on(
     reseed = functools.partial(seeding.seed, machine, symbols, workload)
     seeded = reseed()
     if workload.trigger:
-        surveyed, first_packet = events.of_trigger(machine, workload, limit=limit), False
+        surveyed = events.of_trigger(machine, workload, limit=limit)
     else:
         surveyed = survey.of_traffic(machine, workload, first_packet=first_packet, limit=limit, reseed=reseed)
     result = assemble(machine, guest, symbols, surveyed)
-    result.first_packet = first_packet
-    result.expected = None if first_packet else workload.traffic.expect
+    result.expected = None if surveyed.first_packet else workload.traffic.expect
     result.notes += seeding.notes(seeded, [function.name for function in result.functions])
     return result
 
@@ -99,6 +98,7 @@ def assemble(machine: GuestMachine, guest: Guest, symbols: KernelSymbols, survey
         bytecode_sha256=workload.bytecode_sha256,
         program_type=workload.program_type,
         trigger=workload.trigger,
+        first_packet=surveyed.first_packet,
         runs=sorted(runs, key=lambda run: -run.weight),
         packets=surveyed.packets,
         map_digests=surveyed.map_digests,
@@ -109,6 +109,7 @@ def assemble(machine: GuestMachine, guest: Guest, symbols: KernelSymbols, survey
         maps={at.map: Address(at.address) for at in of_kind(replies, MapAddressReply) if at.address},
         programs=programs,
         slots=[slot for slot in workload.slots if slot.program in used],
+        not_loaded=list(workload.route.refused) if workload.trigger else [],
         notes=[*workload.notes, *surveyed.notes, *_allocator_notes(functions)],
         state=_state_digests(workload),
         provenance={**guest.provenance(), "date": datetime.date.today().isoformat()},
@@ -123,8 +124,7 @@ def _state_digests(workload: Workload) -> dict[str, str]:
     state = workload.state
     parts = {f"--map {name}": Entries.of(entries).packed for name, entries in state.entries.items()}
     parts |= {f"--max-entries {name}": str(size).encode() for name, size in state.sizes.items()}
-    # Another build may have the same globals at other offsets.
-    parts["--global"] = b",".join(sorted(variable.value for variable in state.globals))
+    parts |= {f"--global {variable.name}": variable.value for variable in state.globals}
     parts["--context"], parts["--prepare"] = state.context or b"", state.prepare.encode()
     return {name: hashlib.sha256(content).hexdigest()[:8] for name, content in parts.items() if content}
 

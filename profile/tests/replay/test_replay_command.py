@@ -160,6 +160,6 @@ def test_a_busy_neighbour_is_waited_out_but_not_for_ever(monkeypatch):
     assert series.rounds
 
     monkeypatch.setattr(timers.Timer, "_batches", lambda *given: [])
-    monkeypatch.setattr(timers, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(timers, "_BUSY_TIMEOUT_S", 0.1)
     with pytest.raises(api.CannotMeasure, match="every batch was interrupted"):
         api.replay(["v5.9"], depths=[1, 33], budget_s=0.1)

@@ -14,7 +14,7 @@ def choose(ticks, returned=None, limit=INSTRUCTION_LIMIT):
     return choosing.choose(np.array(ticks), np.array(returned or [2] * len(ticks)), limit)
 
 
-def test_the_dearest_packet_is_stepped_however_rare():
+def test_the_most_expensive_packet_is_stepped_however_rare():
     assert choose([800] * 99_999 + [9_000]) == [0, 99_999]
 
 

@@ -69,7 +69,7 @@ def test_a_rare_slow_packet_is_kept_and_no_interrupt_is(traced):
         plain,
         slow,
     )
-    assert (counts.dearest[0].packet, counts.not_stepped) == (500, 0)
+    assert (counts.most_expensive[0].packet, counts.not_stepped) == (500, 0)
 
 
 def test_state_carries_over_from_packet_to_packet_and_from_a_warm_up(traced):

@@ -96,7 +96,7 @@ def globals_of(objects: Sequence[Opened], given: Mapping[str, str]) -> Iterator[
                 )
     for (number, name), data in changed.items():
         variable = objects[number].variables[name]
-        yield Global(number, variable.section, variable.offset, bytes(data))
+        yield Global(number, variable.section, variable.offset, bytes(data), name)
 
 
 def _find_map(objects: Sequence[Opened], name: str, sizes: Mapping[str, int]) -> tuple[Opened, DeclaredMap]:

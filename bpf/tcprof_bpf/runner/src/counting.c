@@ -18,6 +18,8 @@
 #define APIC_ADDRESS 0xfee00000
 #define TASK_PRIORITY (0x80 / sizeof(uint32_t))
 #define ABOVE_ALL 0xff
+/* This many runs that are all too long are taken to show that the rest would be. */
+#define LONG_RUNS 16
 
 /* One run, as trace/counting.py reads it. */
 struct record {
@@ -130,11 +132,11 @@ static void reply_stepped(const struct packets *packet)
 }
 
 /*
- * count_packets HANDLE PROGRAM PACKETS_FILE RECORDS_FILE WARM_UP_RUNS RUNS [INDEX...]. Goes round
- * the packets, and writes a record of each run after the warm-up. Announces an empty program before
- * the first of those, and then the runs that have these indexes, which must ascend.
+ * count_packets HANDLE PROGRAM PACKETS_FILE RECORDS_FILE WARM_UP_RUNS RUNS MOST_TICKS [INDEX...].
+ * Goes round the packets, and writes a record of each run after the warm-up. Announces an empty
+ * program before the first of those, and then the runs that have these indexes, which must ascend.
  */
-COMMAND(count_packets, 6)
+COMMAND(count_packets, 7)
 {
 	struct load *load = find_load(words[0]);
 	const struct program *entry = find_program(load, words[1]);
@@ -143,7 +145,9 @@ COMMAND(count_packets, 6)
 	struct program nothing = *entry;
 	FILE *records = fopen(words[3], "w");
 	uint32_t longest_refused = 0, idle_ticks;
-	char **chosen = words + 6;
+	uint64_t most_ticks = number(words[6]);
+	bool all_too_long = most_ticks;
+	char **chosen = words + 7;
 
 	if (!records)
 		fail("cannot write %s", words[3]);
@@ -163,6 +167,9 @@ COMMAND(count_packets, 6)
 		if (record.error)
 			longest_refused = MAX(longest_refused, packets.size);
 		fwrite(&record, sizeof(record), 1, records);
+		all_too_long &= record.ticks > idle_ticks + most_ticks;
+		if (all_too_long && index == LONG_RUNS)
+			break;
 	}
 	if (ferror(records) || fclose(records))
 		fail("cannot write %s", words[3]);

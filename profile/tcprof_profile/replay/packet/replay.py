@@ -107,7 +107,10 @@ class PacketReplay(Replay[TraceMemory]):
             program_type=trace.program_type,
             notes=list(self.warnings()),
             traced=TraceTiming(
-                guest_cpu=trace.kernel.guest_cpu, instructions=self._whole.instructions, paths=paths
+                guest_cpu=trace.kernel.guest_cpu,
+                instructions=self._whole.instructions,
+                paths=paths,
+                scenario=trace.scenario,
             ),
         )
 
