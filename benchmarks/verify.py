@@ -11,14 +11,14 @@ from harness import report, wall_time
 
 from tcprof.engine import resolve
 from tcprof_bpf.runner import client as runner
-from tcprof_jit.record import behaviour
+from tcprof_jit.record import search
 
 
 def search_s(spec: str) -> float:
     kernel = resolve.runnable(spec)
     with kernel.start(runner.needs([])) as machine:
         facts, started = machine.facts, time.perf_counter()
-        checks = behaviour.in_kernel(kernel, facts, machine, behaviour.Effort(refresh=True))
+        checks = search.in_kernel(kernel, facts, machine, search.Effort(refresh=True))
         seconds = time.perf_counter() - started
     assert all(check.ok for check in checks)
     return seconds

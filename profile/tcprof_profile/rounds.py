@@ -81,7 +81,7 @@ def measure(
 
     It is asked only at a few looks, and must allow for being asked more than once, as
     `estimates.CERTAINTY` does. By default, the answer is that every headline is precise.
-    The looks are spaced by all rounds, with the `earlier` ones that another loop took.
+    Rounds are numbered, and looks spaced, with the `earlier` ones that another loop took.
     """
     answered = answered or (lambda: all(map(_is_precise, instruments)))
     start = last = time.monotonic()
@@ -91,7 +91,7 @@ def measure(
         _round(instruments, 0)
         for count in range(1, max(MOST_ROUNDS, least) + 1):
             before = time.monotonic()
-            _add_round(instruments, count - 1)
+            _add_round(instruments, earlier + count - 1)
             now = time.monotonic()
             advance(now - last)
             last = now

@@ -8,6 +8,7 @@ from tcprof_bpf.objects import path
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, store_bypass_disabled
+from tcprof_jit.record import sound
 from tcprof_jit.record.recorder import record
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
@@ -28,7 +29,7 @@ def measure(
 ) -> Measurement:
     """Give two series for each workload: the kernel's, and then the replay's."""
     conditions = Conditions(host.choose_cpu(cpu_id))
-    with Host().start(Needs(files=runner.files(workloads))) as machine:
+    with sound.start(Host(), Needs(files=runner.files(workloads))) as (machine, _):
         workloads = [path.settle(machine, workload, "path") for workload in workloads]
         recording, facts = record(machine, "host", workloads), machine.facts
         replays = [ChainReplay(recording, workload.shape, depths) for workload in workloads]

@@ -4,6 +4,7 @@ Where the sides have a hazard in different forms, both are edited, and what that
 the gap shrinks. So a cost that both pay alike explains nothing, however large it is.
 """
 
+import statistics
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -85,6 +86,16 @@ class TrialTimes:
     def on_its_side(self, trials: Sequence[str]) -> Saving:
         """What one edit saves, given the names of the original, the edit and the control."""
         return Saving.between(*(self.trials[name] for name in trials))
+
+    def at_final_speed(self, names: Sequence[str]) -> list[Timings]:
+        """Give the rounds that an original and further trials all took, scaled to the original's final mean.
+
+        It is timed for longest, and the machine's speed moves. Unscaled, the parts would not add up to it.
+        """
+        original, count = self.trials[names[0]], min(len(self.trials[name]) for name in names)
+        earlier = statistics.fmean(original.values[:count])
+        factor = statistics.fmean(original.values) / earlier if earlier > 0 else 1
+        return [self.trials[name].first(count).scaled(factor) for name in names]
 
     def of_gap(self, suspects: Sequence[Suspect]) -> Saving:
         """How far the gap shrinks when the suspects' edits are made together."""

@@ -87,6 +87,8 @@ class PacketCost(msgspec.Struct, kw_only=True):
     returned: int
     program_type: str
     instructions: int
+    #: The part of the trace's packets that it stands for.
+    share: float = 1
     ns: Estimate
     tail_calls: Finding | None
     hazards: list[Finding]
@@ -286,10 +288,14 @@ def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes)
     def judged(suspect: Suspect) -> Finding:
         finding = _untested(result, suspect)
         if suspect.trials:
-            saving = times.on_its_side(suspect.trials)
-            finding.add_figures(saving, saving.recovered.share_of(times.trials[suspect.side]))
-            finding.edited_ns = times.trials[suspect.trials[1]].estimate()
-            finding.verdict = EditOutcome.COSTS if saving.is_shown() else EditOutcome.NOT_SHOWN
+            whole, *versions = times.at_final_speed([suspect.side, *suspect.trials])
+            saving = Saving.between(*versions)
+            finding.add_figures(saving, saving.recovered.share_of(whole))
+            finding.edited_ns = versions[1].estimate()
+            if saving.has_failed(whole):
+                finding.reason = Reason.FAILED
+            else:
+                finding.verdict = EditOutcome.COSTS if saving.is_shown() else EditOutcome.NOT_SHOWN
         return finding
 
     for side, packet in zip(SIDES, experiment.packets, strict=False):
@@ -302,6 +308,7 @@ def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes)
                 returned=packet.returned,
                 program_type=packet.program_type,
                 instructions=packet.instructions,
+                share=packet.share,
                 ns=times.trials[side].estimate(),
                 tail_calls=next((judged(suspect) for suspect in own if suspect.removes_tail_calls), None),
                 hazards=[judged(suspect) for suspect in own if not suspect.removes_tail_calls],

@@ -17,6 +17,8 @@ SMALL_SHARE = 0.10
 MOST_OF_GAP = 0.75
 #: At least this much of what an edit recovers must be beyond what its control does.
 _LEAST_BEYOND_CONTROL = 0.2
+#: Moving code can slow a packet by this share of its time.
+_MOST_OWN_COST = 0.02
 
 
 class Reason(StrEnum):
@@ -69,6 +71,11 @@ class Saving:
         beyond = self.beyond_control.estimate(certainty)
         beats_control = beyond.low > 0 and beyond.value >= _LEAST_BEYOND_CONTROL * recovered.value
         return recovered.low > 0 and beats_control
+
+    def has_failed(self, whole: Timings) -> bool:
+        """Whether the edit surely has a cost of its own, which hides that of what it removes."""
+        share = self.recovered.share_of(whole)
+        return share is not None and share.high < -_MOST_OWN_COST
 
 
 @dataclass(frozen=True)

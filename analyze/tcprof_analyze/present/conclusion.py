@@ -22,24 +22,34 @@ def conclusion(explanation: Explanation) -> str:
     """Say how large the gap is, and what causes it."""
     if len(explanation.packets) == 1:
         [packet] = explanation.packets
-        size = f"A packet takes {with_margin(packet.ns)} ns on {packet.kernel}."
-        return f"{size} {packet_causes(explanation)}".rstrip()
-    if explanation.packets:
-        causes = [_mitigations_as_cause(explanation), packet_causes(explanation)]
+        sentences = [
+            one_path(explanation) or f"A packet takes {with_margin(packet.ns)} ns on {packet.kernel}."
+        ]
     else:
-        causes = [_chain_causes(explanation)]
-    return " ".join(filter(None, [_gap(explanation), *causes]))
+        sentences = [one_path(explanation), _gap(explanation), _mitigations_as_cause(explanation)]
+    causes = packet_causes(explanation) if explanation.packets else _chain_causes(explanation)
+    return " ".join(filter(None, [*sentences, causes]))
+
+
+def one_path(explanation: Explanation) -> str:
+    """Say which packets the experiments are of, if that is not all of them."""
+    if all(packet.share == 1 for packet in explanation.packets):
+        return ""
+    share = f"{explanation.packets[0].share:.0%}"
+    return f"The most common packet, which stands for {share} of them, takes {_times(explanation)}."
+
+
+def _times(explanation: Explanation) -> str:
+    return " and ".join(f"{with_margin(packet.ns)} ns on {packet.kernel}" for packet in explanation.packets)
 
 
 def headline(explanation: Explanation) -> str:
     """Word the top of a report, which has no table beside it to give both costs."""
     costs, cpu = explanation.costs, cpu_name(explanation, short=True)
     if explanation.packets:
-        times = " and ".join(
-            f"{with_margin(packet.ns)} ns on {packet.kernel}" for packet in explanation.packets
-        )
+        times = one_path(explanation) or f"A packet takes {_times(explanation)}, replayed on {cpu}."
         gap = _gap(explanation) if len(explanation.packets) > 1 else ""
-        sentences = f"A packet takes {times}, replayed on {cpu}.", gap, _mitigations_as_cause(explanation)
+        sentences = times, gap, _mitigations_as_cause(explanation)
         return " ".join(filter(None, sentences))
     if not (costs and explanation.slower and explanation.findings):
         return conclusion(explanation)
@@ -116,6 +126,14 @@ def _against(finding: Finding, gap: Estimate) -> str:
     return f", against {control.value / gap.value:.0%} for its control" if control and notable else ""
 
 
+def beside_all_packets(explanation: Explanation) -> str:
+    """Word the findings on one packet of several, for a report whose headline is of the mean of all."""
+    causes = packet_causes(explanation)
+    if not (causes and (which := one_path(explanation))):
+        return causes
+    return " ".join(filter(None, [which, _mitigations_as_cause(explanation), causes]))
+
+
 def packet_causes(explanation: Explanation) -> str:
     """Say where the time of traced packets changed, and what their mitigations and tail calls cost."""
     costs = [_mitigations(explanation), _tail_calls(explanation)]
@@ -136,11 +154,12 @@ def _mitigations_as_cause(explanation: Explanation) -> str:
     """Say so if mitigations are surely most of the gap, and what the packets take without them."""
     causes = [finding for finding in explanation.findings if finding.hazard in MITIGATIONS]
     shares = [finding.recovered_share for finding in causes if finding.recovered_share]
-    if sum(share.low for share in shares) <= 0.5:
+    ends = zip(*((share.value, share.low, share.high) for share in shares), strict=True)
+    if not (shares and is_most(Estimate(*map(sum, ends)))):
         return ""
     names = {finding.hazard for finding in causes}
     parts = " and ".join(
-        f"{_plain_name(finding.hazard)} are {share_range(finding.recovered_share)}" for finding in causes
+        f"{_plain_name(finding.hazard)} are {part_of_gap(finding.recovered_share)}" for finding in causes
     )
     # Each edit includes those before it.
     gone = names | {finding.after for finding in causes if finding.after}
@@ -150,7 +169,7 @@ def _mitigations_as_cause(explanation: Explanation) -> str:
         times.append(f"{with_margin(edited[-1] if edited else packet.ns)} ns on {packet.kernel}")
     without = " and ".join(_plain_name(name) for name in MITIGATIONS if name in gone)
     return (
-        f"The cause is a mitigation: {parts} of the gap. On a machine that runs no {without}, "
+        f"The cause is a mitigation: {parts}. On a machine that runs no {without}, "
         f"a packet would take {' and '.join(times)}."
     )
 
@@ -193,7 +212,7 @@ def _tail_calls(explanation: Explanation) -> str:
 
 
 def _cost(edit: Finding) -> str:
-    if not (edit.recovered_ns and edit.beyond_control_ns):
+    if edit.verdict is EditOutcome.UNTESTED or not (edit.recovered_ns and edit.beyond_control_ns):
         return ""
     if edit.verdict is not EditOutcome.COSTS:
         return f"at most {max(edit.recovered_ns.high, edit.beyond_control_ns.high, 0):.1f} ns"

@@ -86,7 +86,7 @@ def _sides(explanation: Explanation) -> Table:
 
 
 def _suspects(explanation: Explanation) -> Iterator[Block]:
-    """Show how much of the gap finding edit recovers."""
+    """Show how much of the gap each edit recovers."""
     verdicts = {
         "cause": explanation.findings,
         "ruled out": explanation.cleared,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tcprof_analyze.present.blocks import Block, Heading, Presentation, Span, Table, Text, Tone, Words
 from tcprof_analyze.traces import changes, counts
 from tcprof_analyze.traces.changes import CountChange, TraceChanges
-from tcprof_analyze.traces.counts import Counted, TraceCounts
+from tcprof_analyze.traces.counts import Counted, PathCount, TraceCounts
 from tcprof_core import packet_path
 from tcprof_core.documents import mitigations
 from tcprof_core.documents.trace import NOT_STEPPED, Trace
@@ -53,7 +53,7 @@ def blocks(results: Sequence[TraceCounts], *, full: bool = False) -> Iterator[Bl
     names = [result.kernel for result in results]
     for result, header in zip(results, _headers(names), strict=True):
         yield from _summary(
-            result, result.kernel if header == result.kernel else f"{header}, {result.kernel}"
+            result, result.kernel if header == result.kernel else f"{header}, {result.kernel}", full
         )
     tables = [
         _alone(results[0], title, full) if len(results) == 1 else _beside(results, title, full)
@@ -146,7 +146,7 @@ def _headers(names: Sequence[str]) -> Sequence[str]:
     return list(string.ascii_uppercase[: len(names)]) if is_long else names
 
 
-def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
+def _summary(result: TraceCounts, name: str, full: bool) -> Iterator[Block]:
     where = f"{result.release}, {result.guest_cpu}, {_state(result)}"
     yield Heading(f"{name}: {', '.join(result.objects)} on {where}")
     if result.packets == 1:
@@ -154,7 +154,7 @@ def _summary(result: TraceCounts, name: str) -> Iterator[Block]:
             packet_path.describe(result.path, result.returned, result.program_type, most=_LONGEST_PATH)
         )
     else:
-        yield from _packets(result)
+        yield from _packets(result, full)
     in_kernel = sum(program.in_kernel or 0 for program in result.programs)
     in_programs = result.instructions - result.not_stepped - in_kernel
     mean = f" per {packet_path.unit(result.program_type)}" if result.packets > 1 else ""
@@ -178,7 +178,7 @@ def _state(result: TraceCounts) -> str:
     return "steady state" if result.packets == 1 else f"steady state of {result.packets:,} repeats"
 
 
-def _packets(result: TraceCounts) -> Iterator[Block]:
+def _packets(result: TraceCounts, full: bool) -> Iterator[Block]:
     """Show how the packets' counts are spread, and the packets that were stepped."""
     if (spread := result.spread) and len(result.most_expensive) > 1:
         listed = ", ".join(f"{one.packet} ({one.instructions:,})" for one in result.most_expensive)
@@ -187,20 +187,28 @@ def _packets(result: TraceCounts) -> Iterator[Block]:
             f"Mean {number(result.instructions)}, median {spread.median:,}, p99 {spread.p99:,} and maximum "
             f"{spread.max:,}. The most expensive {runs}: {listed}."
         )
-    yield _paths(result)
+    yield _paths(result, full)
 
 
-def _paths(result: TraceCounts) -> Table:
-    rows = [
-        [
-            " → ".join(taken.path),
-            taken.returned_name or str(taken.returned),
-            *(str(taken.packet), f"{taken.packets:,}", f"{taken.share:.1%}", number(taken.instructions)),
-        ]
-        for taken in result.paths
-    ]
-    stepped = f"stepped {packet_path.unit(result.program_type)}"
-    return Table(["path", "returned"], [stepped, "stands for", "share", "instructions"], rows)
+def _paths(result: TraceCounts, full: bool) -> Table:
+    """Tabulate the stepped packets. Unless `full`, those with one path and one result share a row."""
+    groups: dict[object, list[PathCount]] = {}
+    for taken in result.paths:
+        groups.setdefault(taken.packet if full else (*taken.path, taken.returned), []).append(taken)
+    rows = []
+    for group in sorted(groups.values(), key=lambda group: -sum(taken.packets for taken in group)):
+        first, lengths = group[0], sorted(taken.instructions for taken in group)
+        rows.append(
+            [
+                " → ".join(first.path),
+                first.returned_name or str(first.returned),
+                f"{first.packet} +{len(group) - 1}" if len(group) > 1 else str(first.packet),
+                f"{sum(taken.packets for taken in group):,}",
+                f"{sum(taken.share for taken in group):.1%}",
+                " to ".join(map(number, dict.fromkeys((lengths[0], lengths[-1])))),
+            ]
+        )
+    return Table(["path", "returned"], ["stepped", "stand for", "share", "instructions"], rows)
 
 
 def _tail_calls(result: TraceCounts) -> str:

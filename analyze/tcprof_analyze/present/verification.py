@@ -17,7 +17,7 @@ from tcprof_analyze.present.blocks import (
     Tone,
     Words,
 )
-from tcprof_core.documents.verification import Behaviour, Observation, Verification
+from tcprof_core.documents.verification import BY_REPLAY, IN_KERNEL, Behaviour, Observation, Verification
 
 _MEANINGS = {str(behaviour): behaviour.meaning for behaviour in Behaviour}
 
@@ -60,9 +60,10 @@ def in_brief(result: Verification) -> str:
     others = [
         check for check in passed if check.name not in (Behaviour.CHAIN, Behaviour.MITIGATIONS)
     ] or passed
-    ways = dict.fromkeys(way for check in others for way in check.how.split(" and "))
+    shared = [way for way in (IN_KERNEL, BY_REPLAY) if all(way in check.how for check in others)]
+    ways = " and ".join(shared) or f"{IN_KERNEL} or {BY_REPLAY}"
     count = "all" if len(passed) == len(result.checks) else f"{len(passed)} of"
-    parts = [f"passes {count} {len(result.checks)} checks {' and '.join(ways)}"]
+    parts = [f"passes {count} {len(result.checks)} checks {ways}"]
     for title, names in (
         ("differs as its release does", [check.name for check in result.checks if check.known]),
         ("not tried", [check.name for check in result.checks if check.ok is None]),

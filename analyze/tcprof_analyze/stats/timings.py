@@ -49,6 +49,9 @@ class Timings:
     def first(self, count: int) -> "Timings":
         return Timings(self.values[:count], [loop[:count] for loop in self.loops])
 
+    def scaled(self, factor: float) -> "Timings":
+        return Timings([value * factor for value in self.values], self.loops)
+
     def estimate(self, certainty: float = 1) -> Estimate:
         """The mean, with an interval that holds the mean with the sibling idle and that with it busy.
 

@@ -11,7 +11,7 @@ from tcprof.engine import resolve
 from tcprof_core import files
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
-from tcprof_jit.record import cache, verdicts
+from tcprof_jit.record import cache, verdict_cache
 from tcprof_kernels.fetch import sources, store
 from tcprof_kernels.guest import saved_guests
 from tcprof_kernels.guest.boot import Guest
@@ -83,7 +83,7 @@ def remove(specs: Sequence[str]) -> list[Cached]:
     for entry in removed:
         store.remove(entry.name)
         saved_guests.remove(entry.image_sha256)
-        verdicts.remove(entry.image_sha256)
+        verdict_cache.remove(entry.image_sha256)
         cache.remove(entry.image_sha256)
     return removed
 
@@ -92,7 +92,7 @@ def remove_all() -> list[Cached]:
     """Remove every kernel, recording and saved guest, those of kernels that were named by a path too."""
     removed = [_cached(entry) for entry in store.entries()]
     store.clear()
-    verdicts.remove()
+    verdict_cache.remove()
     saved_guests.remove()
     cache.remove()
     return removed

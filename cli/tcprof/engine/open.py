@@ -184,7 +184,7 @@ def _packets(
 
     def subject(source: Source) -> Subject:
         trace = next(traces)
-        return PacketSubject(trace, verified(source, lambda: trace))
+        return PacketSubject(trace, verified(source, lambda: trace), named[0])
 
     return [_outcome(source, failures, subject) for source in sources]
 

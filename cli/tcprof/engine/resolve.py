@@ -97,9 +97,10 @@ def recordings(
         spec: JobOutcome(spec, _from_disk(spec)) for spec, kernel in kernels.items() if kernel is None
     }
     if running := {spec: kernel for spec, kernel in kernels.items() if kernel}:
-        from tcprof_jit.record.cache import Recorder
+        from tcprof_jit.record.search import Effort
+        from tcprof_jit.record.sound import Recorder
 
-        job = Recorder(workloads, refresh=access.refresh).record
+        job = Recorder(workloads, Effort(refresh=access.refresh)).record
         outcomes |= zip(running, parallel.on_each(list(running.values()), job, timing=False), strict=True)
     return values([outcomes[spec] for spec in specs])
 

@@ -23,6 +23,7 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image.importing import opened
+from tcprof_jit.record.case_runner import CasesLost
 from tcprof_jit.verify import verdict
 
 
@@ -97,6 +98,8 @@ class Side(Source):
             self.verification = verdict.untried(self.name, NO_CODE)
         try:
             return self.verification or open.verified(self, self._code_to_check)
+        except CasesLost:
+            raise
         except CannotMeasure as error:
             # A kernel can be timed even if its JIT is off, or hides its images.
             self.verification = verdict.untried(self.name, error.message)

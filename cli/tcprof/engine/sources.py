@@ -17,7 +17,8 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput
 from tcprof_jit.image import shipped
-from tcprof_jit.record.cache import Recorder
+from tcprof_jit.record.search import Effort
+from tcprof_jit.record.sound import Recorder
 from tcprof_kernels.guest.boot import Guest
 from tcprof_profile.trace import guests
 from tcprof_profile.trace.likeness import Likeness
@@ -96,7 +97,7 @@ class Source:
         if workloads.keys() & BUILT_IN:
             # `verify` needs every shape, and the recording of them all may be cached.
             workloads = {shape: chain.workload(shape) for shape in BUILT_IN} | workloads
-        return Recorder(list(workloads.values()), refresh=self.access.refresh).record(self.kernel)
+        return Recorder(list(workloads.values()), Effort(refresh=self.access.refresh)).record(self.kernel)
 
     def named(self, trace: Trace) -> Trace:
         """Give its trace the name that the output is to use. By default that is the kernel's own."""

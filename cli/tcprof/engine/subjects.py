@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self
 
+from msgspec.structs import replace
+
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.regressions import barriers, code_gates, gates, site_gates, trace_gates
 from tcprof_analyze.regressions.checking import Check
@@ -268,9 +270,9 @@ class PacketSubject(Subject):
     experiment_budget_s = 12.0
     default_shape = OBJECT
 
-    def __init__(self, trace: Trace, verification: Verification) -> None:
+    def __init__(self, trace: Trace, verification: Verification, first_side: Trace) -> None:
         super().__init__(trace, verification)
-        self.trace = trace
+        self.trace, self._first_side = trace, first_side
 
     def image(self, shape: str) -> Image:
         return traced.image(self.trace)
@@ -286,7 +288,10 @@ class PacketSubject(Subject):
 
     @cached_property
     def _replay(self) -> PacketReplay:
-        return PacketReplay(self.trace, partial(cache_lines.cold_lines, self.trace))
+        # Experiments are on a replay's first run, which must be of the same packet on every side.
+        leading = (behaviour.counterparts(self._first_side.runs[0], self._first_side, self.trace) or [])[:1]
+        runs = [*leading, *(run for run in self.trace.runs if run not in leading)]
+        return PacketReplay(replace(self.trace, runs=runs), partial(cache_lines.cold_lines, self.trace))
 
     def replay(self, shape: str, depths: Sequence[int] | None = None) -> PacketReplay:
         return self._replay

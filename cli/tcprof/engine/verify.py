@@ -7,7 +7,7 @@ from tcprof.engine.sources import Given, Source
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput
 from tcprof_jit.record import sound
-from tcprof_jit.record.behaviour import DEFAULT_SEED, Effort
+from tcprof_jit.record.search import DEFAULT_SEED, Effort
 
 
 def verify(

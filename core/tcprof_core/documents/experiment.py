@@ -92,7 +92,7 @@ class FunctionWork(msgspec.Struct, array_like=True):
 
 
 class TracedPacket(msgspec.Struct, kw_only=True):
-    """The most common path of a side that is a trace."""
+    """The packet of a trace that is edited: side a's most common one, and on side b the same if it can be."""
 
     path: list[str]
     returned: int
@@ -101,6 +101,8 @@ class TracedPacket(msgspec.Struct, kw_only=True):
     functions: list[FunctionWork] = []
     #: The same by map, by helper that takes none, and by program, which no inlining in the kernel changes.
     parts: list[FunctionWork] = []
+    #: The part of the trace's packets that it stands for.
+    share: float = 1
 
 
 class Experiment(Document, kw_only=True):

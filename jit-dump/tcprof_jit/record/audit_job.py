@@ -18,6 +18,7 @@ from tcprof_jit.diff import calls
 from tcprof_jit.image.listing import Image
 from tcprof_jit.record import audit as auditing
 from tcprof_jit.record import recorder as record
+from tcprof_jit.record import sound
 from tcprof_jit.record.audit import Audit, AuditedSite
 from tcprof_kernels.machine import Kernel, Machine
 
@@ -41,9 +42,12 @@ def run(
                 return _audit_rejected(machine, spec, target, rejections[0]), None
             image = Image(record.from_replies(replies, spec, machine.facts, [target]), OBJECT)
             lines = sources.parse(replies)
-        # Without costs, the reference chain only shows whether this kernel has direct calls at all.
-        proven = not cost and any(site.kind.direct for _, site in image.sites())
-        reference = None if proven else record.record(machine, spec, references)
+        reference = None
+        if cost:
+            reference = sound.record_chain(kernel, machine, references)
+        elif not any(site.kind.direct for _, site in image.sites()):
+            # The reference chain then only shows whether this kernel has direct calls at all.
+            reference = record.record(machine, spec, references)
     result = auditing.audit(
         name,
         image,

@@ -1,17 +1,114 @@
-"""Checking a kernel's tail calls, and starting it for a measurement only if they work."""
+"""Recording and starting kernels, together with the checks of their tail calls.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+Every running kernel is checked in the same way: its reference chain is recorded and replayed, and it is
+searched with generated cases.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 
+from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
-from tcprof_core.documents.verification import BrokenKernel, Verification
-from tcprof_core.errors import CannotMeasure
-from tcprof_jit.record import behaviour, verdicts
-from tcprof_jit.record.behaviour import DEFAULT_EFFORT, Effort
-from tcprof_jit.record.cache import Recorder
+from tcprof_bpf.workload import Workload
+from tcprof_core import progress, saved
+from tcprof_core.documents.recording import BUILT_IN, Recording
+from tcprof_core.documents.verification import IN_KERNEL, Behaviour, BrokenKernel, Observation, Verification
+from tcprof_core.errors import BadInput, CannotMeasure, KernelPanic
+from tcprof_jit.record import cache, recorder, search, verdict_cache
+from tcprof_jit.record.case_runner import CasesLost
+from tcprof_jit.record.search import DEFAULT_EFFORT, Effort
 from tcprof_jit.verify import verdict
 from tcprof_kernels.machine import Kernel, Machine, Needs, World
+
+
+class Recorder:
+    """Records the same workloads on any kernel, with its checks. A guest's recording is cached."""
+
+    def __init__(self, workloads: Sequence[Workload] | None = None, effort: Effort = DEFAULT_EFFORT) -> None:
+        """Compile the workloads, which are by default every shape of the reference chain."""
+        self.workloads = workloads or [chain.workload(shape) for shape in BUILT_IN]
+        self.needs, self.effort = runner.needs(self.workloads), effort
+
+    def record(self, kernel: Kernel, running: Machine | None = None) -> Recording:
+        """Start the kernel, unless it is `running` already with `needs`, or its recording is cached."""
+        inputs = self.effort.seed, [workload.digest() for workload in self.workloads]
+        path = None if self.effort.budget_s else cache.path(kernel, "json", *inputs)
+        if path and not self.effort.refresh:
+            # A file that is missing or damaged is made again.
+            with suppress(BadInput):
+                return _from_cache(path, kernel)
+        if all(workload.shape in BUILT_IN for workload in self.workloads):
+            started = nullcontext(running) if running else kernel.start(self.needs)
+            with started as machine, progress.task(f"recording {kernel.label}"):
+                recording = record_chain(kernel, machine, self.workloads, self.effort)
+        else:
+            recording = self._record_own(kernel)
+        if path:
+            # A full disk must not cost the result.
+            with suppress(BadInput):
+                saved.save(path, recording, overwrite=True)
+        return recording
+
+    def _record_own(self, kernel: Kernel) -> Recording:
+        """Record the user's programs. Their code is worth reading even if the kernel is broken."""
+        with _checked(kernel, self.needs, self.effort) as (machine, verification):
+            try:
+                kernel.furnish(machine, self.needs.world)
+                with progress.task(f"recording {kernel.label}"):
+                    return record_checked(kernel, machine, kernel.label, self.workloads, verification)
+            except CannotMeasure as error:
+                if verification.broken:
+                    raise BrokenKernel(verification) from error
+                raise
+
+
+def _from_cache(path: Path, kernel: Kernel) -> Recording:
+    recording = saved.load(path, Recording)
+    recording.name, recording.source = kernel.label, "recorded"
+    recording.verification = search.earlier_fault(kernel) or recording.verification
+    # The same image may since have been committed, or left behind by its sources.
+    for key in "commit", "newer_source":
+        recording.provenance.pop(key, None)
+    recording.provenance |= kernel.provenance()
+    return recording
+
+
+def record_chain(
+    kernel: Kernel, machine: Machine, shapes: Sequence[Workload], effort: Effort = DEFAULT_EFFORT
+) -> Recording:
+    """Record shapes of the reference chain, and search the kernel. A broken one may crash."""
+    facts = machine.facts
+    try:
+        recording = recorder.record(machine, kernel.label, shapes)
+    except CannotMeasure as error:
+        is_alive = isinstance(error, recorder.NoImages)
+        if not (is_alive or kernel.is_guest):
+            raise
+        # The cases need no images. And if the guest died of the chain, a new one can find a smaller case.
+        observations = search.in_kernel(kernel, facts, machine if is_alive else None, effort)
+        if isinstance(error, KernelPanic):
+            finding = f"the kernel panics as it runs the reference chain ({error.cause})"
+            observations.append(Observation(name=Behaviour.NO_CRASH, ok=False, how=IN_KERNEL, found=finding))
+        if (verification := verdict.summed_up(kernel.label, observations, facts.release)).broken:
+            raise BrokenKernel(verification) from error
+        raise
+    recording.provenance |= kernel.provenance()
+    # The cases can crash a broken kernel, which matters unless it is a guest of ours.
+    if kernel.is_guest or not verdict.verify(recording).broken:
+        recording.verification = search.in_kernel(kernel, facts, machine, effort)
+    return recording
+
+
+def record_checked(
+    kernel: Kernel, machine: Machine, name: str, workloads: Sequence[Workload], verification: Verification
+) -> Recording:
+    """Record any workloads on a machine that has been checked, and keep the checks with them."""
+    recording = recorder.record(machine, name, workloads)
+    recording.provenance |= kernel.provenance()
+    recording.verification = verification.checks
+    return recording
 
 
 @contextmanager
@@ -20,44 +117,52 @@ def start(kernel: Kernel, needs: Needs) -> Iterator[tuple[Machine, Verification]
 
     A kernel that cannot be checked may still be measured.
     """
-    kernel.admit(needs.world)
-    recorder = _recorder(DEFAULT_EFFORT)
-    files = {**(recorder.needs.files if recorder else runner.files()), **needs.files}
-    # The checks are cached for the kernel as it boots, so the user's script must come after them.
-    with kernel.start(replace(needs, files=files, world=World())) as machine:
-        try:
-            verification = _check(kernel, machine, recorder, DEFAULT_EFFORT)
-        except CannotMeasure as error:
-            verification = verdict.untried(kernel.label, error.message)
+    with _checked(kernel, needs, DEFAULT_EFFORT) as (machine, verification):
         if verification.broken:
             raise BrokenKernel(verification)
         kernel.furnish(machine, needs.world)
         yield machine, verification
 
 
+@contextmanager
+def _checked(kernel: Kernel, needs: Needs, effort: Effort) -> Iterator[tuple[Machine, Verification]]:
+    """Start and check a kernel. The checks are cached for it as it boots, so it is not yet furnished."""
+    kernel.admit(needs.world)
+    reference = _reference(effort)
+    files = {**(reference.needs.files if reference else runner.files()), **needs.files}
+    with kernel.start(replace(needs, files=files, world=World())) as machine:
+        try:
+            verification = _check(kernel, machine, reference, effort)
+        except CasesLost:
+            raise
+        except CannotMeasure as error:
+            verification = verdict.untried(kernel.label, error.message)
+        yield machine, verification
+
+
 def check(kernel: Kernel, effort: Effort) -> Verification:
     """Make every check that can be made of a kernel. It is started only if its results are not cached."""
     try:
-        return _check(kernel, None, _recorder(effort), effort)
+        return _check(kernel, None, _reference(effort), effort)
     except BrokenKernel as broken:
         return broken.verification
 
 
-def _recorder(effort: Effort) -> Recorder | None:
+def _reference(effort: Effort) -> Recorder | None:
     """Return a recorder of the reference chain, or None if there is no compiler for that."""
     try:
-        return Recorder(refresh=effort.refresh, effort=effort)
+        return Recorder(effort=effort)
     except CannotMeasure:
         return None
 
 
 def _check(
-    kernel: Kernel, running: Machine | None, recorder: Recorder | None, effort: Effort
+    kernel: Kernel, running: Machine | None, reference: Recorder | None, effort: Effort
 ) -> Verification:
-    if recorder:
-        return verdicts.of(recorder.record(kernel, running))
+    if reference:
+        return verdict_cache.of(reference.record(kernel, running))
     with nullcontext(running) if running else kernel.start(runner.needs([])) as machine:
         facts = machine.facts
         return verdict.summed_up(
-            kernel.label, behaviour.in_kernel(kernel, facts, machine, effort), facts.release
+            kernel.label, search.in_kernel(kernel, facts, machine, effort), facts.release
         )

@@ -19,7 +19,8 @@ from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.thunks import Thunks
 from tcprof_jit.record import cache, recorder
-from tcprof_jit.record.cache import Recorder
+from tcprof_jit.record.search import Effort
+from tcprof_jit.record.sound import Recorder
 from tcprof_kernels import parallel
 
 NOBODY = 65534
@@ -44,7 +45,7 @@ CPU = "Haswell-noTSX"
 def outcomes():
     specs = [*KINDS, HARDENED, HARDENED_AGAIN, NO_KCORE, *REFUSALS]
     kernels = [resolve.runnable(spec, resolve.Access(cpu=CPU)) for spec in specs]
-    cached = Recorder(refresh=True)
+    cached = Recorder(effort=Effort(refresh=True))
 
     def record(kernel):
         """The search for faults is slow, so only the kernels that a test takes from the cache get it."""

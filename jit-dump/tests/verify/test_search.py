@@ -14,7 +14,8 @@ from tcprof_bpf.cases.case import Feature
 from tcprof_bpf.runner import client as runner
 from tcprof_core.documents.verification import Behaviour
 from tcprof_core.errors import CannotMeasure
-from tcprof_jit.record import behaviour, sound, trying
+from tcprof_jit.record import search, sound
+from tcprof_jit.record.case_runner import CaseRunner
 from tcprof_kernels.guest import diagnosis
 from tcprof_kernels.guest.boot import GuestMachine
 from tcprof_kernels.machine import Needs
@@ -39,8 +40,8 @@ def test_the_host_gets_only_harmless_cases_and_says_so(root, command, monkeypatc
         "seed": 7,
         "left_out": {feature: "they are only for guests" for feature in Feature if feature != "subprograms"},
     }
-    monkeypatch.setattr(behaviour, "time", SimpleNamespace(monotonic=iter([0, 1, 3]).__next__))
-    monkeypatch.setattr(behaviour, "_BATCH", 6)
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=iter([0, 1, 3]).__next__))
+    monkeypatch.setattr(search, "_BATCH", 6)
     assert api.verify("host", budget_s=2).search.cases == 12
 
 
@@ -96,7 +97,7 @@ def test_an_old_kernels_known_fault_passes_only_under_its_own_release(monkeypatc
     kernel = resolve.runnable("debian:bookworm")
     cases = generating.cases(1, [Feature.SUBPROGRAMS])
     with kernel.start(runner.needs([])) as machine:
-        renamed = trying.CaseRunner(kernel, replace(machine.facts, release="6.12.0"), machine)
+        renamed = CaseRunner(kernel, replace(machine.facts, release="6.12.0"), machine)
         results = renamed.results([next(cases) for _ in range(3)])
     assert {result.fault.check for result in results if result.fails} == {"shared-count"}
 
@@ -115,7 +116,7 @@ def test_a_guest_that_dies_is_broken_with_its_case(monkeypatch, deed, words):
 
     monkeypatch.setattr(GuestMachine, "run", run)
     kernel = resolve.runnable("debian:trixie")
-    with trying.CaseRunner(kernel, api.dump_jit("v6.12").kernel, None) as case_runner:
+    with CaseRunner(kernel, api.dump_jit("v6.12").kernel, None) as case_runner:
         [result] = case_runner.results([PLAIN, FATAL, PLAIN])
     assert (result.case, result.fault.check) == (FATAL, "no-crash") and words in result.fault.what
 
@@ -127,6 +128,6 @@ def test_a_panic_that_names_its_case_needs_no_second_guest():
         def run(self, *arguments, **options):
             raise diagnosis.explain("tree", "went away", PANIC, "")
 
-    [result] = trying.CaseRunner(Panicking(), None, Panicking()).results([PLAIN, FATAL, PLAIN])
+    [result] = CaseRunner(Panicking(), None, Panicking()).results([PLAIN, FATAL, PLAIN])
     assert result.case == FATAL and "NULL pointer dereference" in result.fault.what
-    assert behaviour._failed(result).case.startswith("array0: max_entries 77")
+    assert search._failed(result).case.startswith("array0: max_entries 77")

@@ -17,7 +17,7 @@ from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.verification import Behaviour
 from tcprof_jit.image import shipped
-from tcprof_jit.record import behaviour, recorder, verified
+from tcprof_jit.record import recorder, search, sound
 from tcprof_kernels.fetch import tree
 from tcprof_kernels.guest import diagnosis
 from tcprof_profile import timed_code
@@ -247,9 +247,9 @@ def test_a_panic_in_the_reference_chain_is_a_broken_kernel(monkeypatch):
 
     machine = SimpleNamespace(facts=saved.load(BASE, Recording).kernel)
     monkeypatch.setattr(recorder, "record", panics)
-    monkeypatch.setattr(behaviour, "in_kernel", lambda *_: [])
+    monkeypatch.setattr(search, "in_kernel", lambda *_: [])
     with pytest.raises(api.BrokenKernel, match="fails no-crash"):
-        verified.record(SimpleNamespace(is_guest=True), machine, "tree", [])
+        sound.record_chain(SimpleNamespace(is_guest=True, label="tree"), machine, [])
 
 
 def test_the_host_is_checked_in_its_kernel_unless_replay_finds_it_broken(root, monkeypatch):
@@ -258,6 +258,8 @@ def test_the_host_is_checked_in_its_kernel_unless_replay_finds_it_broken(root, m
     machine = SimpleNamespace(facts=recording.kernel)
     monkeypatch.setattr(recorder, "record", lambda *_: saved.load(recorded("patched/c-no-bounds"), Recording))
     assert (
-        verified.record(SimpleNamespace(provenance=dict, is_guest=False), machine, "host", []).verification
+        sound.record_chain(
+            SimpleNamespace(provenance=dict, is_guest=False, label="host"), machine, []
+        ).verification
         == []
     )

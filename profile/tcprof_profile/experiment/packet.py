@@ -158,7 +158,11 @@ def _described(replay: PacketReplay) -> ExperimentSide:
 def _packet(replay: PacketReplay) -> TracedPacket:
     run, program_type = replay.trace.runs[0], replay.trace.program_type
     return TracedPacket(
-        path=run.path, returned=run.returned, program_type=program_type, instructions=run.instructions
+        path=run.path,
+        returned=run.returned,
+        program_type=program_type,
+        instructions=run.instructions,
+        share=replay.shares[0],
     )
 
 
@@ -166,6 +170,6 @@ def _notes(replay: PacketReplay) -> Iterator[str]:
     yield from replay.warnings()
     if len(replay.shares) > 1:
         yield (
-            f"{replay.name} has {len(replay.shares)} paths, and this is of the most common, which "
-            f"{replay.shares[0]:.0%} of its packets take."
+            f"{replay.name} has {len(replay.shares)} paths, and this is of that of packet "
+            f"{replay.trace.runs[0].number}, which {replay.shares[0]:.0%} of its packets take."
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.recording import OBJECT
+from tcprof_jit.record import sound
 from tcprof_kernels.machine import Kernel
 from tcprof_profile import rounds, timed_code
 from tcprof_profile.in_kernel import measure
@@ -32,8 +33,11 @@ def time_both(
     with ExitStack() as stack:
         for kernel, name, workloads in contenders:
             supply = measure.supply_of(workloads, settings)
-            machine = stack.enter_context(kernel.start(measure.needs(workloads, settings, supply)))
-            bench, series, recording = measure.prepare(kernel, machine, name, workloads, settings, supply)
+            machine, checks = stack.enter_context(
+                sound.start(kernel, measure.needs(workloads, settings, supply))
+            )
+            record = partial(sound.record_checked, kernel, verification=checks)
+            bench, series, recording = measure.prepare(record, machine, name, workloads, settings, supply)
             if isinstance(bench, Bench):
                 # An object is compared by its whole run, so the other depths would only cost rounds.
                 bench.depths = {

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tcprof_bpf import chain
 from tcprof_bpf.flows.supply import Supply
@@ -20,7 +21,7 @@ from tcprof_core.documents.measurement import (
 )
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
-from tcprof_jit.record import verified
+from tcprof_jit.record import sound
 from tcprof_jit.verify import verdict
 from tcprof_kernels import parallel
 from tcprof_kernels.machine import Kernel, Machine, Needs
@@ -33,6 +34,9 @@ from tcprof_profile.in_kernel.test_runs import Bench
 DEFAULT_BUDGET_S = 10.0
 
 _CHECKPOINT_S = 2
+
+#: Records workloads on a machine under a name, with the checks of its kernel.
+Record = Callable[[Machine, str, Sequence[Workload]], Recording]
 
 
 @dataclass(frozen=True)
@@ -131,11 +135,13 @@ class _Job:
         series = [saved for saved in self.measurement.series if saved.kernel == kernel.label]
         if series and not _rounds_left(series[0]):
             return
-        with kernel.start(needs(self.workloads, self.settings, self.supply)) as machine:
+        with sound.start(kernel, needs(self.workloads, self.settings, self.supply)) as (machine, checks):
             if series:
                 bench = self._resume(machine, series)
             else:
-                bench, series = self._begin(machine, kernel)
+                bench, series = self._begin(
+                    machine, partial(sound.record_checked, kernel, verification=checks), kernel
+                )
             rounds.take([bench], _rounds_left(series[0]), f"timing {kernel.label}", self.save)
 
     def _resume(self, machine: Machine, series: Sequence[Series]) -> Bench | FlowBench:
@@ -153,10 +159,12 @@ class _Job:
         bench.rounds = taken
         return bench
 
-    def _begin(self, machine: Machine, kernel: Kernel) -> tuple[Bench | FlowBench, list[Series]]:
+    def _begin(
+        self, machine: Machine, record: Record, kernel: Kernel
+    ) -> tuple[Bench | FlowBench, list[Series]]:
         """Read the kernel's code, and decide on the number of rounds."""
         bench, series, recording = prepare(
-            kernel, machine, kernel.label, self.workloads, self.settings, self.supply
+            record, machine, kernel.label, self.workloads, self.settings, self.supply
         )
         total, least = self.settings.budget_s, self.settings.least_rounds
         budget_s = total / len(self.kernels) if total else default_budget_s(series)
@@ -197,7 +205,7 @@ def _bench(machine: Machine, workloads: Sequence[Workload], settings: RunSetting
 
 
 def prepare(
-    kernel: Kernel,
+    record: Record,
     machine: Machine,
     label: str,
     asked: Sequence[Workload],
@@ -206,10 +214,10 @@ def prepare(
 ) -> tuple[Bench | FlowBench, list[Series], Recording | None]:
     """Record the kernel's code, and make a bench and its empty series. The machine must meet `needs`."""
     if supply:
-        return _prepare_flows(kernel, machine, label, supply, settings)
+        return _prepare_flows(record, machine, label, supply, settings)
     workloads = _settled(machine, asked, settings)
     recording, notes = _try_recording(
-        kernel, machine, label, [*map(_with_all_programs, workloads, asked), *_retpoline_probe(asked)]
+        record, machine, label, [*map(_with_all_programs, workloads, asked), *_retpoline_probe(asked)]
     )
     rejected = recording.rejected if recording else {}
     # If the kernel takes none of them, the first round says why.
@@ -220,11 +228,11 @@ def prepare(
 
 
 def _prepare_flows(
-    kernel: Kernel, machine: Machine, label: str, supply: Supply, settings: RunSettings
+    record: Record, machine: Machine, label: str, supply: Supply, settings: RunSettings
 ) -> tuple[FlowBench, list[Series], Recording | None]:
     workload, offers = flows.prepare(machine, label, supply, settings.cpu_id)
     bench = FlowBench(machine, workload, offers, settings.method, settings.events)
-    recording, notes = _try_recording(kernel, machine, label, [supply.workload])
+    recording, notes = _try_recording(record, machine, label, [supply.workload])
     series = _series_of(bench, label, [workload] * len(offers), recording, [*notes, *bench.notes])
     for offer_series, offer in zip(series, offers, strict=True):
         offer_series.offer = offer
@@ -295,16 +303,14 @@ def _with_all_programs(settled: Workload, requested: Workload) -> Workload:
 
 
 def _try_recording(
-    kernel: Kernel, machine: Machine, label: str, workloads: Sequence[Workload]
+    record: Record, machine: Machine, label: str, workloads: Sequence[Workload]
 ) -> tuple[Recording | None, list[str]]:
     """Record the kernel's code, or return a note on why it cannot be read. Raise if its JIT is broken."""
     try:
-        recording = verified.record(kernel, machine, label, workloads)
+        recording = record(machine, label, workloads)
     except CannotMeasure as error:
         interpreted = machine.facts.sysctls.get("net.core.bpf_jit_enable") == "0"
-        return None, [] if interpreted else [
-            f"no instructions were traced, as {error.message}. {error.remedy}"
-        ]
+        return None, [] if interpreted else [f"no instructions were traced, as {error.summary}"]
     verdict.require_sound([recording])
     return recording, verdict.out_of_date([recording])
 

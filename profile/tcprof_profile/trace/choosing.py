@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tcprof_core.documents.trace import RUN_LIMIT
+from tcprof_core.documents.trace import INSTRUCTION_LIMIT, RUN_LIMIT
 from tcprof_profile.trace.counting import Column
 
 #: How many times a stepped packet's count another may take, for that one to stand for it.
@@ -31,7 +31,9 @@ def choose(ticks: Column, returned: Column, limit: int) -> list[int]:
     """Give the positions of the packets to step, in order. None has more than `limit` ticks.
 
     First comes the kind that explains most, then the longest, and then again and again the one that
-    explains most of the rest. Steps that are left over go to the commonest kinds that are not stepped.
+    explains most of the rest. Steps that are left over go to the commonest kinds that are not stepped,
+    where a gate may find a lock. Under a replay's lower limit that stops once little is unexplained, since
+    each run adds to the time of every round.
     """
     keys, firsts, sizes = np.unique(returned << 31 | ticks, return_index=True, return_counts=True)
     ticks, returned = ticks[firsts], returned[firsts]
@@ -50,6 +52,10 @@ def choose(ticks: Column, returned: Column, limit: int) -> list[int]:
         unexplained[kind : reach_ends[kind]] = 0
     spare = _SPARE_STEPS
     for kind in np.argsort(-sizes, kind="stable")[: 2 * RUN_LIMIT].tolist():
+        standing = stand_ins(ticks, returned, chosen)
+        explained = sizes @ np.where(standing < 0, 0, ticks[chosen][standing]) if chosen else 0
+        if limit < INSTRUCTION_LIMIT and explained >= (1 - _LEAST_GAIN) * (sizes @ ticks):
+            break
         if kind not in chosen and len(chosen) < RUN_LIMIT and ticks[kind] <= min(spare, limit):
             chosen.append(kind)
             spare -= ticks[kind]

@@ -69,7 +69,7 @@ def compose(results: Results) -> Report:
             *_packet_times(of_traces, packets),
             *filter(None, (caches.ranges(timed) for _, timed in of_traces)),
             *traces.findings(traced),
-            *filter(None, map(conclusion.packet_causes, packets)),
+            *filter(None, map(conclusion.beside_all_packets, packets)),
             *_findings(chains, diffs, [timed for _, timed in of_chains]),
             *(flows.finding(rows) for _, timed in of_flows for rows in flows.rows_by_kernel(timed)),
             *benchmarks.findings(results),

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-import tcprof_jit
-from tcprof_core import __version__, files, saved
+from tcprof_core import files, saved
 from tcprof_core.documents.recording import Recording
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import BadInput
+from tcprof_jit.record import cache
 from tcprof_jit.verify import verdict
 
 
@@ -26,10 +26,7 @@ def of(recording: Recording) -> Verification:
     image = recording.provenance.get("image_sha256")
     if not image:
         return verdict.verify(recording)
-    digest = hashlib.sha256(__version__.encode() + saved.to_json(recording))
-    for source in sorted(Path(tcprof_jit.__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    key = digest.hexdigest()
+    key = hashlib.sha256(cache.code_digest().encode() + saved.to_json(recording)).hexdigest()
     path = _folder() / f"{image[:16]}-{key[:24]}.json"
     with suppress(BadInput):
         if (cached := saved.load(path, _CachedVerdict)).key == key:

@@ -1,7 +1,5 @@
 """The search for faults in a running kernel, with generated cases."""
 
-import functools
-import hashlib
 import itertools
 import time
 from collections import Counter
@@ -14,12 +12,12 @@ import msgspec
 
 from tcprof_bpf.cases import describing, generating, selftest, shrinking
 from tcprof_bpf.cases.case import Case, Feature
-from tcprof_bpf.runner import client as runner
-from tcprof_core import __version__, files, progress
+from tcprof_core import files, progress
 from tcprof_core.documents.facts import KernelFacts
 from tcprof_core.documents.verification import IN_KERNEL, Behaviour, CaseCoverage, Observation
-from tcprof_core.errors import BadInput
-from tcprof_jit.record.trying import CaseResult, CaseRunner, is_before
+from tcprof_core.errors import BadInput, CannotMeasure
+from tcprof_jit.record import cache
+from tcprof_jit.record.case_runner import CaseResult, CaseRunner, is_before
 from tcprof_kernels.machine import Kernel, Machine
 
 DEFAULT_SEED = 1
@@ -53,37 +51,34 @@ class Effort(NamedTuple):
 DEFAULT_EFFORT = Effort()
 
 
-@functools.cache
-def identity() -> bytes:
-    """Return a cache key that changes with the cases, and with how they are run and judged."""
-    here = Path(__file__)
-    sources = [*sorted(Path(generating.__file__).parent.glob("*.py")), here, here.with_name("trying.py")]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
 def in_kernel(
     kernel: Kernel, facts: KernelFacts, machine: Machine | None, effort: Effort = DEFAULT_EFFORT
 ) -> list[Observation]:
     """Give each check's result in a kernel. A broken one may leave `machine` dead. A guest's are cached."""
-    path = None if effort.budget_s else _cache_path(kernel, effort.seed)
-    if path and not effort.refresh:
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(path.read_bytes(), type=list[Observation])
+    passed = None if effort.budget_s else cache.path(kernel, "checks", effort.seed)
+    if not effort.refresh and (earlier := earlier_fault(kernel) or _read(passed)):
+        return earlier
     with CaseRunner(kernel, facts, machine) as case_runner:
         observations = _CaseSearch(case_runner, effort).observations()
-    if path:
-        # A full disk must not cost the result.
-        with suppress(BadInput):
+    failed = cache.path(kernel, "fault")
+    # A full disk must not cost the result.
+    with suppress(BadInput, OSError):
+        if failed and effort.refresh:
+            failed.unlink(missing_ok=True)
+        if path := failed if any(check.ok is False for check in observations) else passed:
             files.write_atomic(path, msgspec.json.encode(observations), overwrite=True)
     return observations
 
 
-def _cache_path(kernel: Kernel, seed: int) -> Path | None:
-    if (booted := kernel.identity()) is None:
-        return None
-    digest = hashlib.sha256(f"{booted} {__version__} {runner.binary().name} {seed}".encode() + identity())
-    image = kernel.provenance()["image_sha256"]
-    return files.cache_root() / "recordings" / f"{image[:16]}-{digest.hexdigest()[:24]}.checks"
+def earlier_fault(kernel: Kernel) -> list[Observation]:
+    """Give the results of a search that found a fault in this guest, with any seed. It outweighs a pass."""
+    return _read(cache.path(kernel, "fault"))
+
+
+def _read(path: Path | None) -> list[Observation]:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=list[Observation]) if path else []
+    return []
 
 
 class _CaseSearch:
@@ -137,14 +132,17 @@ class _CaseSearch:
                 yield result
         cases = generating.cases(self.effort.seed, features)
         left = generating.FULL_DEAL if self.runner.kernel.is_guest else _REAL_MACHINE_CASES
-        self.count = 0
+        # The probes only showed what the kernel takes.
+        self.count, self.tried = 0, set()
         while left > 0 or time.monotonic() < deadline:
             yield from self.runner.results(list(itertools.islice(cases, min(left, _BATCH) or _BATCH)))
             left = max(0, left - _BATCH)
 
     def _allowed_features(self) -> list[Feature]:
+        # Each case's programs are unloaded in the end, which can harm an old kernel if they have subprograms.
+        harmless = () if is_before(self.runner.facts, _HARMS_BEFORE[Feature.UNLOADING]) else _HARMLESS
         for feature in Feature:
-            if not self.runner.kernel.is_guest and feature not in _HARMLESS:
+            if not self.runner.kernel.is_guest and feature not in harmless:
                 self.left_out[feature] = "they are only for guests"
             elif is_before(self.runner.facts, _HARMS_BEFORE.get(feature)):
                 self.left_out[feature] = "they can crash released kernels of this age"
@@ -178,7 +176,8 @@ class _CaseSearch:
             return None
 
         if failure.case:
-            with progress.task(f"shrinking the case that {self.label} fails"):
+            # The fault stands even if no further guest boots.
+            with suppress(CannotMeasure), progress.task(f"shrinking the case that {self.label} fails"):
                 shrinking.shrink(failure.case, first_failing)
         smallest = _failed(failures[-1])
         faults = {Behaviour(smallest.name): smallest}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from tcprof_bpf.cases import journal, judging, scripting
@@ -24,6 +24,8 @@ from tcprof_kernels.machine import Kernel, Machine
 #: A case takes a fraction of a second even under emulation. One that outlasts this twice has hung.
 _TIMEOUT_S, _TIMEOUT_PER_CASE_S = 30, 4
 _REAL_MACHINE_TIMEOUT_S = 120
+#: A shell adds this to the signal that ended a command, as an oops does.
+_BY_SIGNAL = 128
 
 
 class CaseResult(NamedTuple):
@@ -39,6 +41,16 @@ class CaseResult(NamedTuple):
     @property
     def fails(self) -> bool:
         return self.fault is not None and not self.known
+
+
+class CasesLost(CannotMeasure):
+    """The cases ended without an answer. The kernel may have crashed, so it cannot be taken for sound."""
+
+    def __init__(self, label: str, reason: str) -> None:
+        super().__init__(
+            f"{label} did not finish the checks of its tail calls: {reason}",
+            "Look for an oops in its `dmesg`, and run `tcprof verify` on its image in a guest.",
+        )
 
 
 class _GuestDied(Exception):
@@ -70,13 +82,15 @@ class CaseRunner(ExitStack):
         if death.panic and (named := re.fullmatch(r"case-(\d+)", death.panic.process)):
             return [CaseResult(cases[int(named[1])], death.fault)]
         # A hang does not say which case it was, and may have been no more than a busy host.
-        results = []
         for case in cases:
             try:
-                results += self._run([case])
+                self._run([case])
             except _GuestDied as again:
                 return [CaseResult(case, again.fault)]
-        return [CaseResult(None, death.fault)] if death.panic else results
+        with suppress(_GuestDied):
+            if not death.panic:
+                return self._run(cases)
+        return [CaseResult(None, death.fault)]
 
     def _run(self, cases: Sequence[Case]) -> list[CaseResult]:
         if self._machine is None:
@@ -91,9 +105,13 @@ class CaseRunner(ExitStack):
             done = self._machine.run([f"./{runner.NAME}"], stdin=requests.encode(script), timeout=timeout)
         except CannotMeasure as error:
             if not is_guest:
-                raise
+                raise CasesLost(self.kernel.label, error.message) from error
             self._machine = None
             raise _GuestDied(error) from error
+        if not 0 <= done.status < _BY_SIGNAL:
+            raise CasesLost(
+                self.kernel.label, f"the runner was killed by signal {abs(done.status) % _BY_SIGNAL}"
+            )
         by_case: list[list[Reply]] = []
         for reply in runner.decode(done):
             if isinstance(reply, CaseReply):
