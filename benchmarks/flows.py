@@ -20,8 +20,8 @@ from tcprof_bpf.runner import client as runner
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.flows import Offer
 from tcprof_kernels.host import Host
+from tcprof_profile import rounds
 from tcprof_profile.in_kernel import flows
-from tcprof_profile.rounds import Turn
 
 HERE, EXAMPLE = Path(__file__).parent, build.PROGRAMS / "balancer"
 TRAFFIC = api.Flows(counts=(1, 1000, 100_000, 1_000_000), cpus=(1, 2))
@@ -44,7 +44,12 @@ def by_harness(command: list[Path], offer: Offer) -> float:
     return float(printed)
 
 
-def main(rounds: str = "5") -> None:
+def by_tcprof(bench: flows.FlowBench) -> float:
+    rounds.take([bench], 1, "timing")
+    return bench.headline(bench.kept[0][-1])
+
+
+def main(count: str = "5") -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = build_harness(Path(folder))
         choice = api.ObjectChoice(
@@ -55,17 +60,11 @@ def main(rounds: str = "5") -> None:
             workload, offers = flows.prepare(machine, "host", traffic, None)
             benches = [flows.FlowBench(machine, workload, [offer], "time") for offer in offers]
             times: list[dict[str, list[float]]] = [{"tcprof": [], "harness": []} for _ in offers]
-            for number in range(int(rounds)):
+            for _ in range(int(count)):
                 for offer, bench, taken in zip(offers, benches, times, strict=True):
                     for who in random.sample(list(taken), 2):
-                        is_ours = who == "tcprof"
-                        ns = (
-                            bench.headline(*bench.take(Turn(number, 0)))
-                            if is_ours
-                            else by_harness(command, offer)
-                        )
-                        taken[who].append(ns)
-            print(f"{cpu_name(machine.facts)}, Linux {machine.facts.release}, {rounds} rounds")
+                        taken[who].append(by_tcprof(bench) if who == "tcprof" else by_harness(command, offer))
+            print(f"{cpu_name(machine.facts)}, Linux {machine.facts.release}, {count} rounds")
     for offer, taken in zip(offers, times, strict=True):
         error = statistics.median(ours / theirs for ours, theirs in zip(*taken.values(), strict=True)) - 1
         ours, theirs = map(statistics.median, taken.values())

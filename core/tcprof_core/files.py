@@ -221,7 +221,9 @@ def _lacks_directory(error: OSError) -> bool:
 
 
 def explained(error: Exception) -> Exception:
-    """Reword an error that a full disk or a deleted working directory caused. Return others unchanged."""
+    """Reword an error of a full disk, a lack of memory or a deleted working directory, and no other."""
+    if isinstance(error, MemoryError):
+        return CannotMeasure("this machine ran out of memory", "Free some memory, or use smaller inputs.")
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return _no_room(str(error))
     if isinstance(error, OSError) and _lacks_directory(error):

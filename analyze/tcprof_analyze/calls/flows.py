@@ -107,7 +107,7 @@ def warnings(series: Series) -> Iterator[str]:
         )
     if (offer := series.offer) is None:
         return
-    yield from offer.full_map_warnings()
+    yield from offer.map_warnings()
     feeds = [sample.fed for sample in series.rounds if sample.fed]
     cold = sum(fed.cold_batches for fed in feeds) > advice.INTERRUPTED * sum(fed.batches for fed in feeds)
     if cold and offer.flows > 1 and not series.emulated:

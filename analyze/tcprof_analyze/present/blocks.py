@@ -179,3 +179,5 @@ class Report(msgspec.Struct, frozen=True):
     also: Sequence[str]
     left_out: Sequence[str]
     sections: Sequence[Section]
+    #: How the traced runs are unlike production's, which every finding must be read with.
+    warnings: Sequence[str] = ()

@@ -122,6 +122,11 @@ def do_other_work(a: Trace, b: Trace) -> bool:
     )
 
 
+def notes(traces: Sequence[Trace]) -> list[str]:
+    """Give what limits the figures of these traces, such as a helper that failed or a map that was empty."""
+    return by_holder({trace.name: [*counts.failures(trace), *trace.notes] for trace in traces})
+
+
 def by_holder(notes: Mapping[str, Sequence[str]], kind: str = "") -> list[str]:
     """Merge the notes of several sides. One that does not hold for all starts with the names that it does."""
     merged = []

@@ -23,6 +23,8 @@ CANDIDATES = 256
 
 _SLOT = re.compile(r"\s*([^:=\s]+)\s*:\s*(0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10})\s*=\s*(\S+)\s*")
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*(?:([KMGT])(?:i?B)?)?\s*", re.IGNORECASE)
+#: A snapshot's script has a line for each route, and a router may have a million.
+_SCRIPT_BYTES = 128 * files.MIB
 _MOST_WARM_UPS = 100
 _LEAST_MEMORY, _MOST_MEMORY = 128 * files.MIB, 1 << 40
 
@@ -60,7 +62,9 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
     trigger = _trigger(choice)
     spool = PacketSpool() if choice.pcap else None
     sample = _packets(choice, spool, _longest_frame(objects, entry))
-    packets = sample.packets
+    packets, machine = sample.packets, saved.load(choice.machine, SavedMachine) if choice.machine else None
+    notes = [*dict.fromkeys(note for opened in objects for note in _notes(opened)), *sample.notes]
+    notes += (f"From the snapshot: {warning}" for warning in (machine.warnings if machine else ()))
     return Workload(
         OBJECT,
         objects[0].object.path,
@@ -78,12 +82,12 @@ def from_object(choice: ObjectChoice, *, any_entry: bool = False) -> Workload:
             spool,
             trigger,
         ),
-        notes=(*dict.fromkeys(note for opened in objects for note in _notes(opened)), *sample.notes),
+        notes=tuple(notes),
         objects=tuple(opened.object for opened in objects),
         state=given,
         memory=None if choice.memory is None else parse_memory(choice.memory),
         program_type=types[entry],
-        machine=saved.load(choice.machine, SavedMachine) if choice.machine else None,
+        machine=machine,
         section=next(
             opened.declared.prepared_sections[opened.own_name(entry)]
             for opened in objects
@@ -246,7 +250,7 @@ def _longest_frame(objects: Sequence[Opened], entry: str) -> int:
 
 
 def _script(path: Path) -> str:
-    text = files.read_text(Path(path), limit=files.MIB)
+    text = files.read_text(Path(path), limit=_SCRIPT_BYTES)
     if "\0" in text:
         raise BadInput(f"{path} is not a shell script: it holds a NUL", "Give --prepare a file of commands.")
     return text

@@ -91,11 +91,6 @@ def _subject(word: str) -> tuple[str, str | int]:
     return name.strip(), index.strip() if number is None else number
 
 
-def read(path: Path) -> ObjectChoice:
-    """Read a setup file, less its scenarios."""
-    return _read(path)[0]
-
-
 def _read(path: Path) -> tuple[ObjectChoice, dict[str, ObjectChoice]]:
     """Read the options and the scenarios. Paths are relative to its folder, or for a pipe to this one."""
     text = files.read_text(path, limit=files.MIB)

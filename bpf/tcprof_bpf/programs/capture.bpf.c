@@ -26,12 +26,14 @@ struct sk_buff {
 	struct net_device *dev;
 	unsigned int len, mark;
 	int skb_iif;
+	__u16 vlan_tci;
 } OF_THE_KERNEL;
 
 /* What stands before each packet. snapshot/packets.py reads it. */
 struct captured {
 	__u64 ns;
-	__u32 length, kept, ifindex, ingress_ifindex, mark, padding;
+	__u32 length, kept, ifindex, ingress_ifindex, mark;
+	__u16 cpu, vlan_tci;
 };
 
 struct {
@@ -46,6 +48,7 @@ const volatile __u32 device;
 static __always_inline __u64 complete(struct captured *header, __u32 length)
 {
 	header->ns = bpf_ktime_get_ns();
+	header->cpu = bpf_get_smp_processor_id();
 	header->length = length;
 	header->kept = length < LONGEST ? length : LONGEST;
 	return (__u64)header->kept << 32 | BPF_F_CURRENT_CPU;
@@ -76,6 +79,7 @@ int enters_tc(struct sk_buff **arguments)
 		.ifindex = skb->dev->ifindex,
 		.ingress_ifindex = skb->skb_iif,
 		.mark = skb->mark,
+		.vlan_tci = skb->vlan_tci,
 	};
 
 	if (device && header.ifindex != device)

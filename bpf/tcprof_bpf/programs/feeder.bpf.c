@@ -4,7 +4,8 @@
  * what the last run did, copies in the next packet of its ring, and tail-calls a program.
  *
  * Its cost is taken by calling an empty program in place of the user's. So it makes the same calls
- * whether or not there is anything to undo.
+ * whether or not there is anything to undo. Only restoring metadata, and zeroing a tail that a
+ * program trimmed, are work that the empty program does not cause, and so count as the user's.
  */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>

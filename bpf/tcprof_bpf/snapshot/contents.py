@@ -1,5 +1,6 @@
 """A datapath's maps and globals, as the files and the options that give them to a guest."""
 
+import errno
 import itertools
 import json
 import re
@@ -20,11 +21,11 @@ from tcprof_bpf.objects.contents.state import Opened
 from tcprof_bpf.objects.preparing.declared import DeclaredMap
 from tcprof_bpf.runner.replies import CopiedReply, LiveMapReply
 from tcprof_bpf.runner.requests import CopyMap, RunnerRequest
-from tcprof_bpf.snapshot import survey
+from tcprof_bpf.snapshot import matching, survey
 from tcprof_bpf.snapshot.datapath import Datapath
 from tcprof_bpf.snapshot.folder import Draft
 from tcprof_core.documents.snapshot import TakenMap
-from tcprof_core.errors import BadInput
+from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_kernels.machine import Machine
 
 #: Given a type, makes the function that turns its bytes into JSON that a person can read.
@@ -38,10 +39,11 @@ _GLOBAL_BYTES = 96 << 10
 _EVENTS = ("ringbuf", "perf_event_array")
 _WHY_NOT = {
     **dict.fromkeys(("queue", "stack", "user_ringbuf"), "reading it would take from it"),
-    **dict.fromkeys(("sockmap", "sockhash", "xskmap", "reuseport_sockarray"), "it holds sockets"),
+    **dict.fromkeys(matching.OF_SOCKETS, "it holds sockets"),
 }
 #: bpf_ktime_get_ns(), bpf_jiffies64(), and the boot, coarse and TAI clocks.
 _CLOCKS = {5, 118, 125, 160, 208}
+_PROCESSOR_ID = 8
 _DAY_NS = 86_400 * 10**9
 
 
@@ -61,6 +63,8 @@ class Contents:
     globals: dict[str, Any] = field(default_factory=dict)
     maps: list[TakenMap] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    #: The maps in which a packet would find other entries on another CPU.
+    by_cpu: list[str] = field(default_factory=list)
 
 
 class Copier:
@@ -106,8 +110,15 @@ class Copier:
                 taken = replace(
                     taken, entries=len(entries), file=file, changed=_change(first, latest[live.id])
                 )
+                if live.type.endswith("percpu_hash") and _differs_by_cpu(entries, live.value_size):
+                    contents.by_cpu.append(name)
                 if _holds_times(entries, now_ns):
                     self._with_times.append(name)
+            elif first and first.errno == errno.ENOMEM:
+                raise CannotMeasure(
+                    f"a copy of the map {name} would take too much of this machine's free memory",
+                    "The copies may take a third of it. Take the snapshot where more is free.",
+                )
             elif live.type not in _EVENTS:
                 why = _WHY_NOT.get(live.type, "the kernel gives no copy of it")
                 self._warn(f"The {live.type} {name} will be empty, because {why}.")
@@ -123,6 +134,8 @@ class Copier:
         named = {source.live.id: name for name, source in self._sources.items()}
         inner = {}
         for name, source in outer.items():
+            if len(held[source.live.id]) > 1 and self._callers({_PROCESSOR_ID}, using=name):
+                self._contents.by_cpu.append(name)
             template, spell = source.declared.inner, self._spelling(source.opened, source.declared.key_type)
             assert template
             for key, id in held[source.live.id].items():
@@ -220,13 +233,17 @@ class Copier:
                 return value
         return self._spelling(opened, 0)(data)
 
-    def _clock(self) -> Iterator[str]:
-        readers = [
+    def _callers(self, helpers: set[int], *, using: str = "") -> list[str]:
+        """Name the programs that call one of these helpers, and if one is named, use that map."""
+        return [
             name
             for name, matched in self._datapath.programs.items()
-            if _CLOCKS.intersection(matched.candidate.opened.declared.use_kernel.get(matched.name, ()))
+            if helpers.intersection(matched.candidate.opened.declared.use_kernel.get(matched.name, ()))
+            and (not using or using in map(matched.candidate.opened.shared_name, matched.maps))
         ]
-        if readers:
+
+    def _clock(self) -> Iterator[str]:
+        if readers := self._callers(_CLOCKS):
             where = names.listed(self._with_times, 8)
             yield (
                 f"The clock is read by {names.listed(readers, 8)}, and a guest's starts at zero. Stored times"
@@ -237,6 +254,11 @@ class Copier:
 
 def _shape(one: LiveMapReply | DeclaredMap) -> tuple[str, int, int]:
     return one.type, one.key_size, one.value_size
+
+
+def _differs_by_cpu(entries: Entries, size: int) -> bool:
+    """Whether one of the first entries is all zeros on the first CPU, as when another CPU added it."""
+    return any(any(value) and not any(value[:size]) for _, value in itertools.islice(entries, 256))
 
 
 def _holds_times(entries: Entries, now_ns: int) -> bool:

@@ -31,7 +31,7 @@ class Datapath:
     missing: list[str] = field(default_factory=list)
 
 
-def find(machine: Machine, meant: Sequence[Hooked], paths: Sequence[Path]) -> Datapath:
+def find(machine: Machine, offered: Sequence[Hooked], paths: Sequence[Path]) -> Datapath:
     """Find the datapath of the one program, among those that the user may mean, that the objects hold."""
 
     @functools.cache
@@ -39,12 +39,17 @@ def find(machine: Machine, meant: Sequence[Hooked], paths: Sequence[Path]) -> Da
         # The loaded program's type serves for the sections whose names tell none.
         return [*map(Candidate, compose.open_objects(paths, [program_type], {}))]
 
-    entry, matched = _choose_entry(meant, read)
+    entry, matched = _choose_entry(offered, read)
     return _follow(machine, entry, matched, read(entry.type))
 
 
-def _choose_entry(meant: Sequence[Hooked], read: Callable[[str], list[Candidate]]) -> tuple[Hooked, Matched]:
-    fitting = [(one, matched) for one in meant if (matched := matching.match(one.program, read(one.type)))]
+def _choose_entry(
+    offered: Sequence[Hooked], read: Callable[[str], list[Candidate]]
+) -> tuple[Hooked, Matched]:
+    fitting = [(one, matched) for one in offered if (matched := matching.match(one.program, read(one.type)))]
+    # Packets enter a program before any extension that replaces one of its functions.
+    held_ids = {one.program.id for one, _ in fitting}
+    fitting = [(one, matched) for one, matched in fitting if not (one.behind and one.behind.id in held_ids)]
     if len(fitting) > 1:
         listed = ", ".join(
             f"{one.program} at {one.attachments[0].hook}" for one, _ in fitting if one.attachments
@@ -54,11 +59,11 @@ def _choose_entry(meant: Sequence[Hooked], read: Callable[[str], list[Candidate]
             "Choose one with --id, which can go with --dev.",
         )
     if not fitting:
-        candidates = read(meant[0].type)
+        candidates = read(offered[0].type)
         held = names.listed([name for candidate in candidates for name in candidate.programs])
         raise BadInput(
             f"{state.owner([candidate.opened for candidate in candidates])} does not hold "
-            f"{' or '.join(str(one.program) for one in meant)}",
+            f"{' or '.join(str(one.program) for one in offered)}",
             f"It has {held}. Name the object that was loaded.",
         )
     return fitting[0]
@@ -68,7 +73,7 @@ def _follow(machine: Machine, entry: Hooked, first: Matched, candidates: Sequenc
     """Follow the slots from the entry, for as long as the objects hold the programs in them."""
     datapath = Datapath(entry, [candidate.opened for candidate in candidates])
     by_id: dict[int, Matched | None] = {first.live.id: first}
-    strangers: list[str] = []
+    unmatched: list[str] = []
     arrays = _add(datapath, first)
     while arrays:
         held = survey.held_ids(machine, [datapath.maps[name][1] for name in arrays])
@@ -84,12 +89,12 @@ def _follow(machine: Machine, entry: Hooked, first: Matched, candidates: Sequenc
                 if matched := by_id[id]:
                     datapath.slots.append(Slot(array, index, matched.shared_name))
                 else:
-                    strangers.append(f"{described[id]} in {array}:{index}")
-    if strangers:
+                    unmatched.append(f"{described[id]} in {array}:{index}")
+    if unmatched:
         datapath.missing.append(
-            f"No object holds {names.listed(strangers, 8)}. Such a slot stays empty: add its --object."
+            f"No object holds {names.listed(unmatched, 8)}. Such a slot stays empty: add its --object."
         )
-    datapath.missing = list(dict.fromkeys([*datapath.missing, *_doubts(datapath)]))
+    datapath.missing = list(dict.fromkeys([*datapath.missing, *_warnings(datapath)]))
     return datapath
 
 
@@ -126,7 +131,7 @@ def _check_shape(datapath: Datapath, name: str) -> None:
         raise BadInput(
             f"{opened.object.path} is not the build that is loaded: its map {name} has keys of {sizes[0]} "
             f"bytes and values of {sizes[1]}, and the loaded one {live.key_size} and {live.value_size}",
-            "Name the very build that is loaded.",
+            matching.SAME_BUILD,
         )
     # The kernel itself makes a devmap read-only for programs.
     if (declared.type, declared.flags) != (live.type, live.flags) and not live.type.startswith("devmap"):
@@ -136,13 +141,21 @@ def _check_shape(datapath: Datapath, name: str) -> None:
         )
 
 
-def _doubts(datapath: Datapath) -> Iterator[str]:
+def _warnings(datapath: Datapath) -> Iterator[str]:
     programs = datapath.programs
     if unread := [name for name, matched in programs.items() if not matched.compared]:
         yield (
             f"The kernel hides or blinds the code of {names.listed(unread, 8)}, so only names and source "
             "lines were compared with the objects."
         )
+    for name, matched in programs.items():
+        bound = {*matched.maps.values(), *matched.sections.values()}
+        # libbpf's own maps have a dot in their names.
+        lost = [
+            live.name for id, live in matched.live.maps.items() if id not in bound and "." not in live.name
+        ]
+        if lost and not matched.compared:
+            yield f"These maps of {name} stay empty, as no name tells them apart: {names.listed(lost, 8)}."
     if patched := sorted({name for matched in programs.values() for name in matched.patched}):
         yield (
             f"The loader wrote numbers into the code in place of {names.listed(patched, 8)}. "

@@ -28,7 +28,7 @@ from tcprof_bpf.bytecode.instructions import (
     Instruction,
 )
 
-#: An offset in the object's function, and one in the loaded program.
+#: An offset in the object's function, called `at`, and one in the loaded program, called `to`.
 Pair = tuple[int, int]
 
 _LONGEST_EXPANSION = 40
@@ -211,15 +211,19 @@ class _Rules:
         return any(call.code == JMP | CALL and (call.src or call.imm == _PROCESSOR_ID) for call in near)
 
     def _expansions(self, start: int, writes: int | None = None) -> Iterator[int]:
-        """Yield the end of each stretch from `start` that no jump leaves, and that sets only `writes`."""
-        farthest = start
+        """Yield the end of each stretch from `start` that no jump leaves, and that sets only `writes`.
+
+        The kernel expands no instruction into two calls.
+        """
+        farthest, calls = start, 0
         for offset in range(start, min(start + _LONGEST_EXPANSION, len(self.loaded))):
             instruction, target = self.loaded[offset], _target(self.loaded, offset)
             sets = instruction.kind in (LD, LDX, ALU, ALU64) and instruction.code
             # The registers past the frame pointer are the kernel's own.
             if sets and writes not in (None, instruction.dst) and instruction.dst < FRAME_POINTER:
                 return
-            if target is not None and target < start:
+            calls += instruction.code == JMP | CALL
+            if calls > 1 or (target is not None and target < start):
                 return
             farthest = max(farthest, offset + 1 + (instruction.code == LOAD_64), target or 0)
             if farthest == offset + 1:

@@ -16,8 +16,8 @@ from tcprof_core.errors import BadInput
 #: The kernel keeps this many characters of a program's or a map's name.
 _KEPT = 15
 _MAP, _MAP_VALUE = 1, 2
-_OF_SOCKETS = ("sockmap", "sockhash", "xskmap", "reuseport_sockarray")
-_SAME_BUILD = "Name the very build that is loaded."
+OF_SOCKETS = ("sockmap", "sockhash", "xskmap", "reuseport_sockarray")
+SAME_BUILD = "Name the very build that is loaded."
 
 
 class Candidate:
@@ -71,7 +71,7 @@ def match(live: LiveProgram, candidates: Sequence[Candidate]) -> Matched | None:
     differences = []
     for candidate, name in named or (everything if _is_readable(live) and not live.functions else []):
         matched = Matched(live, candidate, name, compared=_is_readable(live))
-        difference = _compare_code(matched) if matched.compared else _compare_lines(matched)
+        difference = (matched.compared and _compare_code(matched)) or _compare_lines(matched)
         if not difference:
             _bind_by_name(matched)
             return matched
@@ -81,7 +81,7 @@ def match(live: LiveProgram, candidates: Sequence[Candidate]) -> Matched | None:
     candidate, difference = differences[0]
     raise BadInput(
         f"{candidate.opened.object.path} is not the build that is loaded: {live} differs",
-        _SAME_BUILD,
+        SAME_BUILD,
         detail=difference,
     )
 
@@ -99,7 +99,7 @@ def _compare_code(matched: Matched) -> str | None:
         starts.append((loaded.offset, [callee for callee in callees if callee.name == loaded.name]))
         if not starts[-1][1]:
             return f"It calls {loaded.name}, and the object's program does not."
-    sockets = any(live_map.type in _OF_SOCKETS for live_map in live.maps.values())
+    sockets = any(live_map.type in OF_SOCKETS for live_map in live.maps.values())
     for start, functions in starts:
         for function in functions:
             relocated = {at - function.start for at in candidate.core_relocations.get(function.section, ())}
@@ -160,10 +160,18 @@ def _describe(matched: Matched, function: DeclaredFunction, at: int, to: int) ->
 
 
 def _compare_lines(matched: Matched) -> str | None:
-    """Check that the object has each source line of the loaded program, whose code cannot be read."""
+    """Check that the object has each source line of the loaded program. With equal code, they may move."""
     functions = matched.candidate.programs[matched.name].with_callees()
     known = {(line.line, line.text) for one in functions for _, line in matched.candidate.lines(one)}
-    for line in matched.live.lines:
-        if known and (line.line, line.text.strip()) not in known:
+    texts = {text for _, text in known}
+    for line in matched.live.lines if known else ():
+        text = line.text.strip()
+        # A compiler that cannot find the source leaves the text out.
+        is_new = (
+            (text and any(texts) and text not in texts)
+            if matched.compared
+            else (line.line, text) not in known
+        )
+        if is_new:
             return f"The object's program lacks {line.file}:{line.line}: {line.text.strip()}"
     return None

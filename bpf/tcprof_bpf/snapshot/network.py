@@ -18,7 +18,11 @@ _PLAIN_NAME = re.compile(r"[\w.@+-]+", re.ASCII)
 _FORWARDING = re.compile(r"^(/proc/sys/net/ipv[46]/conf/([^/]+)/forwarding):1$", re.MULTILINE)
 _READ_FORWARDING = "grep -s -H . /proc/sys/net/ipv[46]/conf/*/forwarding"
 _RESOLVED = {"PERMANENT", "REACHABLE", "STALE", "DELAY", "PROBE"}
-_DEFAULT_RULES = {(0, "local"), (32766, "main"), (32767, "default")}
+#: By priority and table: local, main and default. IPv6 lacks the last.
+_DEFAULT_RULES = {(0, "255"), (32766, "254"), (32767, "253")}
+#: The kernel's types of route, and the protocol of those that it adds itself.
+_TYPES = {"2": "local", "3": "broadcast", "6": "blackhole", "7": "unreachable", "8": "prohibit", "9": "throw"}
+_BY_KERNEL = "2"
 _RULE_WORDS = {"priority", "iif", "oif", "table", "tos", "ipproto", "sport", "dport", "goto"}
 _RULE_PARTS = {"src", "srclen", "dst", "dstlen", "fwmark", "fwmask", "action", "protocol"}
 _HEADING = """\
@@ -54,13 +58,17 @@ def read(machine: Machine) -> Network:
     lines = [line for device in network.devices.values() for line in _device(device)]
     for family in ("-4", "-6"):
         anywhere = "0.0.0.0/0" if family == "-4" else "::/0"
-        routes = [row for row in ask(family, "route", "show", "table", "all") if _is_own_route(row, known)]
+        # A guest lacks the files that name tables and protocols, so they are read as numbers.
+        listed, rules = ask(family, "-N", "route", "show", "table", "all"), ask(family, "-N", "rule")
+        routes = [row for row in listed if _is_own_route(row, known)]
         # A gateway must be in reach before a route can go through it.
         routes.sort(key=lambda row: bool(row.keys() & {"gateway", "via", "nexthops"}))
         lacking += [f"the encapsulation of the route to {row['dst']}" for row in routes if "encap" in row]
         lines += [_route(row, anywhere) for row in routes]
         network.routes += len(routes)
-        for rule in ask(family, "rule"):
+        if rules and not any(rule.get("priority") == 0 for rule in rules):
+            lines.append(f"rule delete from {anywhere} priority 0")
+        for rule in rules:
             if rule.keys() - _RULE_WORDS - _RULE_PARTS:
                 lacking.append(f"the routing rule {rule.get('priority')}")
             elif (rule.get("priority"), rule.get("table")) not in _DEFAULT_RULES:
@@ -100,7 +108,7 @@ def _device(device: Row) -> Iterator[str]:
 def _is_own_route(route: Row, devices: set[str]) -> bool:
     """Whether a route is to be added. The kernel adds those of its own again, along with the addresses."""
     hops = route.get("nexthops", [route])
-    is_of_address = route.get("protocol") == "kernel" and not route.keys() & {"gateway", "nexthops"}
+    is_of_address = route.get("protocol") == _BY_KERNEL and not route.keys() & {"gateway", "nexthops"}
     return not is_of_address and all(hop.get("dev", "lo") in {*devices, "lo"} for hop in hops)
 
 
@@ -112,7 +120,8 @@ def _hop(hop: Row) -> str:
 
 
 def _route(route: Row, anywhere: str) -> str:
-    words = ["route replace", route.get("type", ""), anywhere if route["dst"] == "default" else route["dst"]]
+    kind = _TYPES.get(route.get("type", ""), route.get("type", ""))
+    words = ["route replace", kind, anywhere if route["dst"] == "default" else route["dst"]]
     words += [f"{key} {route[key]}" for key in ("from", "tos", "table", "metric", "scope") if key in route]
     words += [f"src {route['prefsrc']}"] if "prefsrc" in route else []
     words += [f"mtu {metrics['mtu']}" for metrics in route.get("metrics", ()) if "mtu" in metrics]
@@ -126,7 +135,8 @@ def _rule(rule: Row, anywhere: str) -> str:
         # In a batch, only an address tells a rule's family.
         address = anywhere if rule.get(key, "all") == "all" else rule[key]
         words.append(f"{word} {address}" + (f"/{rule[f'{key}len']}" if f"{key}len" in rule else ""))
-    words += [f"{key} {value}" for key, value in rule.items() if key in _RULE_WORDS]
+    words += [f"{key} {value}".replace("ipproto-", "") for key, value in rule.items() if key in _RULE_WORDS]
     if "fwmark" in rule:
         words.append(f"fwmark {rule['fwmark']}/{rule.get('fwmask', '0xffffffff')}")
-    return " ".join([*words, rule.get("action", "")]).strip()
+    action = str(rule.get("action", ""))
+    return " ".join([*words, _TYPES.get(action, action)]).strip()

@@ -52,7 +52,7 @@ def find(
 ) -> tuple[list[Hooked], list[Hooked]]:
     """List the programs that the user may mean, and all those that are on the same devices.
 
-    A dispatcher stands for the programs behind it.
+    The extensions that replace its functions are listed too, as are the programs behind a dispatcher.
     """
     found = runner.execute(machine, [requests.ListExtensions(), requests.ListAttachments()], timeout=120)
     targets = {reply.id: reply.target for reply in of_kind(found, replies.ExtensionReply)}
@@ -79,10 +79,10 @@ def find(
         places = [place for place in attachments if place.id == id]
         elsewhere = any(place.id == id and place not in places for place in everywhere)
         hooked += [Hooked(programs[inner], places, programs.get(id), elsewhere) for inner in inner_ids]
-        if not inner_ids:
+        if id in programs:
             hooked.append(Hooked(programs[id], places, None, elsewhere))
-    meant = [one for one in hooked if chosen in (None, one.program.id, one.behind and one.behind.id)]
-    return meant, hooked
+    offered = [one for one in hooked if chosen in (None, one.program.id, one.behind and one.behind.id)]
+    return offered, hooked
 
 
 def describe(machine: Machine, ids: Iterable[int]) -> dict[int, LiveProgram]:

@@ -26,7 +26,7 @@ _PCAP_LIMIT = 64 << 30
 
 
 @dataclass(frozen=True)
-class SnapshotWish:
+class SnapshotRequest:
     """What the user asks to have taken."""
 
     objects: Sequence[Path]
@@ -36,51 +36,53 @@ class SnapshotWish:
     pcap: Path | None = None
 
 
-def needs(wish: SnapshotWish) -> Needs:
-    """Check a wish, and say what a machine needs for it."""
-    if not (wish.selector or wish.device):
+def needs(request: SnapshotRequest) -> Needs:
+    """Check a request, and say what a machine needs for it."""
+    if not (request.selector or request.device):
         raise BadInput("no loaded program is named", "Add --dev, --id, --name or --pinned.")
-    if not wish.objects:
+    if not request.objects:
         raise BadInput("no object is named", "Add --object FILE.")
-    if wish.capture_s is not None and wish.pcap:
+    if request.capture_s is not None and request.pcap:
         raise BadInput("--capture and --pcap both give the packets", "Give only one of them.")
-    if wish.capture_s is not None and not 0 < wish.capture_s <= _LONGEST_CAPTURE_S:
+    if request.capture_s is not None and not 0 < request.capture_s <= _LONGEST_CAPTURE_S:
         raise BadInput(
-            f"--capture {wish.capture_s:g} is not a time", f"Give up to {_LONGEST_CAPTURE_S} seconds."
+            f"--capture {request.capture_s:g} is not a time", f"Give up to {_LONGEST_CAPTURE_S} seconds."
         )
-    return Needs(files=runner.files() | (packets.files() if wish.capture_s else {}), tools=["ip"])
+    return Needs(files=runner.files() | (packets.files() if request.capture_s else {}), tools=["ip"])
 
 
 def take(
-    machine: Machine, label: str, wish: SnapshotWish, draft: Draft, speller: contents.Speller
+    machine: Machine, label: str, request: SnapshotRequest, draft: Draft, speller: contents.Speller
 ) -> TakenSnapshot:
-    """Write a snapshot of a machine that has `needs(wish)`."""
-    traffic = _copy_capture(wish.pcap, draft) if wish.pcap else SavedPackets()
+    """Write a snapshot of a machine that has `needs(request)`."""
+    traffic = _copy_capture(request.pcap, draft) if request.pcap else SavedPackets()
     with progress.task(f"matching the programs on {label}"):
-        meant, neighbours = survey.find(machine, wish.selector, wish.device)
-        path = datapath.find(machine, meant, wish.objects)
-    entry, world = path.entry, network.read(machine)
-    copier = contents.Copier(machine, path, speller)
-    with progress.task("copying the maps, and capturing" if wish.capture_s else "copying the maps"):
-        replies = _copy(machine, wish, entry, copier)
+        offered, on_devices = survey.find(machine, request.selector, request.device)
+        matched = datapath.find(machine, offered, request.objects)
+    entry, links = matched.entry, network.read(machine)
+    copier = contents.Copier(machine, matched, speller)
+    with progress.task("copying the maps, and capturing" if request.capture_s else "copying the maps"):
+        replies = _copy(machine, request, entry, copier)
         state = copier.save(of_kind(replies, CopiedReply), of_kind(replies, NowReply)[0].ns, draft)
     for outcome in of_kind(replies, CapturedReply):
-        traffic = packets.save(machine, outcome, world.devices, draft)
-    warnings = [*_company(entry, neighbours), *path.missing, *state.warnings, *world.warnings]
+        traffic = packets.save(machine, outcome, links.devices, state.by_cpu, draft)
+    if state.by_cpu and not request.capture_s:
+        state.warnings.append(packets.of_other_cpus(state.by_cpu))
+    warnings = [*_others_on_hook(entry, on_devices), *matched.missing, *state.warnings, *links.warnings]
     warnings += traffic.warnings
+    machine_file = saved.encode(SavedMachine(name=label, kernel=machine.facts, warnings=warnings))
     if not traffic.file:
         warnings.append("With no packets, commands use a made-up one. Add --capture SECONDS or --pcap FILE.")
-    machine_file = saved.encode(SavedMachine(name=label, kernel=machine.facts))
     options = {
         "object": [
-            draft.write(f"objects/{one.object.path.name}", [one.object.original]) for one in path.objects
+            draft.write(f"objects/{one.object.path.name}", [one.object.original]) for one in matched.objects
         ],
-        "entry": next(iter(path.programs)),
+        "entry": next(iter(matched.programs)),
         "type": entry.type,
         "pcap": traffic.file,
-        "prepare": draft.write("prepare.sh", [world.script.encode()]),
+        "prepare": draft.write("prepare.sh", [links.script.encode()]),
         "machine": draft.write("machine.json", [machine_file]),
-        "slot": {f"{slot.map}:{slot.index}": slot.program for slot in path.slots},
+        "slot": {f"{slot.map}:{slot.index}": slot.program for slot in matched.slots},
         "context": _context(entry, traffic.context),
         "global": state.globals,
         "max-entries": state.sizes,
@@ -92,15 +94,15 @@ def take(
         setup=str(draft.destination / SETUP),
         kernel=label,
         release=machine.facts.release,
-        programs=list(path.programs),
+        programs=list(matched.programs),
         entry_id=entry.program.id,
         attached=[f"{place.hook} on {place.device}" for place in entry.attachments],
-        slots=len(path.slots),
+        slots=len(matched.slots),
         globals=len(state.globals),
         maps=state.maps,
-        devices=len(world.devices),
-        routes=world.routes,
-        neighbours=world.neighbours,
+        devices=len(links.devices),
+        routes=links.routes,
+        neighbours=links.neighbours,
         packets=traffic.count,
         warnings=warnings,
     )
@@ -114,15 +116,15 @@ def _copy_capture(path: Path, draft: Draft) -> SavedPackets:
         return SavedPackets(draft.write(packets.FILE, blocks), total)
 
 
-def _copy(machine: Machine, wish: SnapshotWish, entry: Hooked, copier: contents.Copier) -> list[Reply]:
+def _copy(machine: Machine, request: SnapshotRequest, entry: Hooked, copier: contents.Copier) -> list[Reply]:
     """Copy the maps, and capture at once, so that the packets are those that met this state."""
     script = [*copier.copy(), requests.ReadTime()]
-    if wish.capture_s:
+    if request.capture_s:
         # A bond's packets carry the index of its member, so none is left out without need.
         ifindex = entry.attachments[0].index if entry.is_elsewhere else 0
-        script = [packets.load_probe(entry, ifindex), *script, packets.capture(wish.capture_s)]
+        script = [packets.load_probe(entry, ifindex), *script, packets.capture(request.capture_s)]
     script += copier.look_again()
-    replies = runner.execute(machine, script, timeout=survey.TIMEOUT_S + (wish.capture_s or 0))
+    replies = runner.execute(machine, script, timeout=survey.TIMEOUT_S + (request.capture_s or 0))
     packets.check(replies)
     return replies
 
@@ -138,15 +140,18 @@ def _context(entry: Hooked, seen: tuple[int, int, int] | None) -> dict[str, int]
     return {name: value for name, value in fields.items() if value}
 
 
-def _company(entry: Hooked, neighbours: Sequence[Hooked]) -> Iterator[str]:
+def _others_on_hook(entry: Hooked, on_devices: Sequence[Hooked]) -> Iterator[str]:
     """Say what else a packet runs on its way through the entry's hooks."""
     if entry.behind:
         yield f"{entry.program.name} runs behind {entry.behind}, whose own instructions are left out."
     hooks = {(place.device, place.hook) for place in entry.attachments}
+    if plugins := [str(other.program) for other in on_devices if other.behind is entry.program]:
+        yield f"A guest lacks the extensions that replace functions of the entry: {names.listed(plugins, 8)}."
     others = [
         str(other.program)
-        for other in neighbours
-        if other is not entry
+        for other in on_devices
+        if other.program not in (entry.program, entry.behind)
+        and other.behind is not entry.program
         and hooks.intersection((place.device, place.hook) for place in other.attachments)
     ]
     if others:

@@ -27,13 +27,13 @@ def snapshot(
     access: Access = DEFAULT_ACCESS,
 ) -> TakenSnapshot:
     """Write the folder `output` for the program that `selector` or `device` names. It is whole or absent."""
-    wish = taking.SnapshotWish([*map(Path, objects)], selector, device, capture_s, pcap)
-    needs = taking.needs(wish)
+    request = taking.SnapshotRequest([*map(Path, objects)], selector, device, capture_s, pcap)
+    needs = taking.needs(request)
     with (
         folder.building(Path(output), overwrite=overwrite) as draft,
         resolve.runnable(kernel, access).start(needs) as machine,
     ):
-        return taking.take(machine, kernel, wish, draft, _speller)
+        return taking.take(machine, kernel, request, draft, _speller)
 
 
 def _speller(btf: Btf, type_id: int) -> Callable[[bytes], Any]:

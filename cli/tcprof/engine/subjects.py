@@ -303,7 +303,6 @@ class PacketSubject(Subject):
     @classmethod
     def warnings(cls, subjects: Sequence[Self]) -> list[str]:
         traces = [subject.trace for subject in subjects]
-        notes = changes.by_holder({trace.name: [*counts.failures(trace), *trace.notes] for trace in traces})
         unused = [
             f"only the first scenario of {trace.name} was used: {trace.scenario}. "
             "`tcprof trace FILE --scenario NAME -o ONE` saves another by itself."
@@ -311,7 +310,7 @@ class PacketSubject(Subject):
             if trace.further_scenarios
         ]
         unexpected = itertools.chain(*map(counts.unexpected, traces))
-        return [*super().warnings(subjects), *notes, *unexpected, *unused]
+        return [*super().warnings(subjects), *changes.notes(traces), *unexpected, *unused]
 
     @classmethod
     def edit(

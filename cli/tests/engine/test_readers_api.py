@@ -25,4 +25,4 @@ def test_read_packets_keeps_tags_and_warns_of_what_it_left_out(tmp_path):
 
 def test_a_setup_file_copied_from_a_web_page(tmp_path):
     (tmp_path / "setup.toml").write_text('entry\xa0=\xa0"a\xa0b"\n')
-    assert setup.read(tmp_path / "setup.toml").entry == "a\xa0b"
+    assert setup.resolve(api.ObjectChoice(setup=tmp_path / "setup.toml")).entry == "a\xa0b"

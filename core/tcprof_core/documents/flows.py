@@ -55,7 +55,7 @@ class Flows(msgspec.Struct, frozen=True):
 
 
 class FullMap(msgspec.Struct, frozen=True):
-    """A hash map that the traffic filled."""
+    """A hash map that took the flows, and how full it then was."""
 
     name: str
     entries: int
@@ -78,6 +78,8 @@ class Offer(msgspec.Struct, kw_only=True):
     #: What every packet was to return, if the user said.
     expect: int | None = None
     full_maps: list[FullMap] = []
+    #: The LRU maps that took the new flows without evicting.
+    roomy_maps: list[FullMap] = []
 
     @property
     def cpus(self) -> int:
@@ -97,12 +99,17 @@ class Offer(msgspec.Struct, kw_only=True):
         cpus = f"{self.cpus} CPUs" if self.cpus > 1 else "1 CPU"
         return f"{self.flows_label} {'shared by' if self.shared else 'on'} {cpus}"
 
-    def full_map_warnings(self) -> list[str]:
+    def map_warnings(self) -> list[str]:
         return [
             f"With {self.flows_label}, the flows outnumber the room in the map {full.name}, which has "
             f"{full.max_entries:,} entries. So the time includes misses, and evictions or failed updates. "
             f"If production's is larger, give --max-entries {full.name}=N."
             for full in self.full_maps
+        ] + [
+            f"With {self.flows_label}, the LRU map {roomy.name} held {roomy.entries:,} of its "
+            f"{roomy.max_entries:,} entries, so no new flow evicted one, as in production each will. To time "
+            f"that, give --max-entries {roomy.name}={max(self.flows, 1024)}."
+            for roomy in self.roomy_maps
         ]
 
 

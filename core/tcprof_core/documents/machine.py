@@ -12,3 +12,5 @@ class SavedMachine(Document, kw_only=True):
     #: The KERNEL argument that it was read from.
     name: str
     kernel: KernelFacts
+    #: How a guest will differ from it, as its snapshot found. Every trace of that snapshot repeats them.
+    warnings: list[str] = []

@@ -88,7 +88,7 @@ def setting_up(workload: Workload, offer: Offer) -> list[RunnerRequest]:
 
 
 def counting(workload: Workload, offer: Offer) -> RunnerRequest:
-    """Make the request that `full_maps` needs before the feeding, and again after it."""
+    """Make the request that `note_maps` needs before the feeding, and again after it."""
     return requests.CountEntries(workload.shape, 1 << 32 if offer.new_share else _MOST_PER_FLOW * offer.flows)
 
 
@@ -156,7 +156,7 @@ class FlowBench(Instrument[Round]):
         batch, fed = feeding.pooled(by_cpu, workload.depth)
         feeding.require_expected(workload, offer, dict(fed.returned))
         if count:
-            offer.full_maps = full_maps(offer, replies)
+            note_maps(offer, replies)
         return Round(
             batches=[batch],
             clock_ghz=timing.clock_ghz(replies),
@@ -166,11 +166,11 @@ class FlowBench(Instrument[Round]):
         )
 
 
-def full_maps(offer: Offer, replies: Sequence[Reply]) -> list[FullMap]:
-    """Pick the maps that the flows outnumber, given each map's entries before the feeding and after it."""
+def note_maps(offer: Offer, replies: Sequence[Reply]) -> None:
+    """Note in the offer how full its flows left the maps, given their entries before and after."""
     counts = of_kind(replies, OccupancyReply)
     before = {count.id: count.entries for count in reversed(counts)}
-    full = {}
+    full, roomy = {}, {}
     for count in {count.id: count for count in counts}.values():
         was_full = count.evicts and before[count.id] >= _NEARLY_FULL * count.max_entries
         takes_flows = was_full or count.entries - before[count.id] >= _LEAST_GROWTH
@@ -178,4 +178,6 @@ def full_maps(offer: Offer, replies: Sequence[Reply]) -> list[FullMap]:
         least = _NEARLY_FULL if offer.new_share or offer.flows > count.max_entries else _FULL
         if takes_flows and not has_all and count.entries >= least * count.max_entries:
             full[count.map] = FullMap(count.map, count.entries, count.max_entries)
-    return list(full.values())
+        elif takes_flows and offer.new_share and count.evicts:
+            roomy[count.map] = FullMap(count.map, count.entries, count.max_entries)
+    offer.full_maps, offer.roomy_maps = list(full.values()), list(roomy.values())

@@ -163,8 +163,8 @@ def _fed(machine: Machine, label: str, workload: Workload, offer: Offer, samplin
     feeding.require_expected(workload, offer, returned)
     if len(returned) > 1 or workload.route.returned not in returned:
         notes.append(f"the packets returned {feeding.named_shares(workload, returned)}.")
-    offer.full_maps = flows.full_maps(offer, replies)
-    notes += offer.full_map_warnings()
+    flows.note_maps(offer, replies)
+    notes += offer.map_warnings()
     capture = sampler.collect((min(cpu.start_ns for cpu in by_cpu), max(cpu.end_ns for cpu in by_cpu)))
     profile = _of_test_runs(blank(capture, label, machine.facts, "kernel"), workload, replies, notes)
     profile.runs, profile.cpu_ns = sum(cpu.packets for cpu in by_cpu), sum(cpu.cpu_ns for cpu in by_cpu)

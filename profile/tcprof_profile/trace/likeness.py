@@ -87,7 +87,7 @@ class Likeness:
 
 
 def of_machine(name: str, facts: KernelFacts) -> Likeness:
-    """Be like a real machine."""
+    """Describe a guest that is like a real machine."""
     traits = {facts.cpu_identity.vendor if facts.cpu_identity else "", *facts.cpu_flags.split()}
     fitting = (model for vendor, flag, model in _MODELS if {vendor, flag} <= traits and has_model(model))
     words = tuple(filter(_SHAPING.fullmatch, facts.cmdline.split()))

@@ -35,6 +35,8 @@ def render(report: Report) -> str:
     parts = [f"# {_escaped(report.title)}", *map(_finding, (report.finding, *report.also))]
     for section in (section for section in report.sections if section.in_summary):
         parts += [f"## {_escaped(section.title)}", *filter(None, _blocks(section.blocks))]
+    if report.warnings:
+        parts += ["## Warnings", *map(_finding, report.warnings)]
     if report.left_out:
         parts += ["## What is missing", *(_finding(f"Left out: {part}") for part in report.left_out)]
     return "\n\n".join(parts) + "\n"

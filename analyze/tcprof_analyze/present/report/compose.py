@@ -22,6 +22,7 @@ from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, traces
 from tcprof_analyze.present.report.folder import Results
+from tcprof_analyze.traces import changes
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement
@@ -80,7 +81,7 @@ def compose(results: Results) -> Report:
     if asked and not asked.complete and not any("interruption" in line for line in left_out):
         left_out.append("whatever the investigation had not finished when it stopped.")
     title = f"BPF tail calls: {', '.join(asked.kernels)}" if asked else "BPF tail calls"
-    return Report(title, finding, also, left_out, sections)
+    return Report(title, finding, also, left_out, sections, changes.notes(changes.named_apart(traced)))
 
 
 def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Presentation:
@@ -95,9 +96,15 @@ def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Pres
             yield from (Gap(), Text(sentence))
 
     return Presentation(
-        lambda: {"finding": report.finding, "also": report.also, "left_out": report.left_out, "files": paths},
+        lambda: {
+            "finding": report.finding,
+            "also": report.also,
+            "left_out": report.left_out,
+            "files": paths,
+            "warnings": report.warnings,
+        },
         blocks,
-        [f"left out {sentence}" for sentence in report.left_out],
+        [*report.warnings, *(f"left out {sentence}" for sentence in report.left_out)],
     )
 
 

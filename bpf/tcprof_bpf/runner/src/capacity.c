@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What there is room for: the CPUs and the memory of this machine, and the entries of maps. */
 #include <limits.h>
+#include <sys/param.h>
+#include "capacity.h"
 #include "commands.h"
 #include "cpu.h"
 #include "loads.h"
@@ -22,23 +24,40 @@ static uint64_t number_in(const char *path, const char *format)
 	return value;
 }
 
+static uint64_t of_cgroup(const char *cgroup, const char *file, const char *format)
+{
+	char path[2 * PATH_MAX];
+
+	snprintf(path, sizeof(path), CGROUPS "%s/%s", cgroup, file);
+	return number_in(path, format);
+}
+
+/* The cached pages of files count as used, but the kernel drops them when it must. */
+static uint64_t left_in_cgroup(const char *cgroup)
+{
+	uint64_t limit = of_cgroup(cgroup, "memory.max", "%llu");
+	uint64_t used = of_cgroup(cgroup, "memory.current", "%llu");
+
+	if (limit == UINT64_MAX)
+		return limit;
+	used -= MIN(used, of_cgroup(cgroup, "memory.stat", "active_file %llu"));
+	used -= MIN(used, of_cgroup(cgroup, "memory.stat", "inactive_file %llu"));
+	return limit - MIN(limit, used);
+}
+
 /* Maps are charged to the cgroup of the process that makes them, and to all above it. */
-static uint64_t available_memory(void)
+uint64_t available_memory(void)
 {
 	uint64_t least = number_in("/proc/meminfo", "MemAvailable: %llu") << 10;
 	FILE *file = fopen("/proc/self/cgroup", "re");
-	char line[PATH_MAX], path[2 * PATH_MAX];
+	char line[PATH_MAX];
 
 	while (file && fgets(line, sizeof(line), file)) {
 		if (strncmp(line, "0::", 3))
 			continue;
 		for (char *end = strchr(line, '\n'); end; end = strrchr(line, '/')) {
-			uint64_t limit;
-
 			*end = 0;
-			snprintf(path, sizeof(path), CGROUPS "%s/memory.max", line + 3);
-			limit = number_in(path, "%llu");
-			least = limit < least ? limit : least;
+			least = MIN(least, left_in_cgroup(line + 3));
 		}
 	}
 	if (file)

@@ -3,8 +3,8 @@
  * Capturing the packets that enter someone else's program, with programs/capture.bpf.c. The probe
  * is never pinned, so the kernel removes it when the runner ends, even by SIGKILL.
  */
-#include <time.h>
 #include "commands.h"
+#include "cpu.h"
 #include "loads.h"
 #include "objects.h"
 #include "reply.h"
@@ -40,14 +40,6 @@ static void count_lost(void *unused __attribute__((unused)), int cpu __attribute
 		       __u64 count)
 {
 	capture.lost += is_full() ? 0 : count;
-}
-
-static uint64_t milliseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000ull + now.tv_nsec / 1000000;
 }
 
 static void refuse_probe(int error)
@@ -101,11 +93,11 @@ COMMAND(capture, 3)
 	link = bpf_program__attach_trace(capture.probe);
 	if (!link)
 		refuse_probe(errno);
-	start = milliseconds();
-	while (!is_full() && milliseconds() - start < number(words[1]))
+	start = now_ns(CLOCK_MONOTONIC);
+	while (!is_full() && now_ns(CLOCK_MONOTONIC) - start < number(words[1]) * 1000000)
 		perf_buffer__poll(capture.rings, POLL_MS);
 	reply_begin("captured");
-	reply_number("milliseconds", milliseconds() - start);
+	reply_number("milliseconds", (now_ns(CLOCK_MONOTONIC) - start) / 1000000);
 	bpf_link__destroy(link);
 	perf_buffer__consume(capture.rings);
 	reply_number("lost", capture.lost);

@@ -3,6 +3,7 @@
  * Copying someone else's maps. They are opened read-only, so the kernel itself would refuse to
  * delete from one, and a lookup by system call does not count as a use in an LRU map.
  */
+#include "capacity.h"
 #include "commands.h"
 #include "dump.h"
 #include "entries.h"
@@ -18,6 +19,10 @@ struct pass {
 	uint64_t seen, written, key_sum, value_sum;
 	int error;
 };
+
+/* The bytes that further copies may take. The work folder may be in memory, and so are they once
+ * read. */
+static int64_t room;
 
 static uint64_t mix(uint64_t hash, const uint8_t *bytes, size_t size)
 {
@@ -47,6 +52,10 @@ static void take_batch(struct pass *pass, const struct batch *batch, enum bpf_ma
 		if (!pass->file ||
 		    (starts_zeroed && !*value && !memcmp(value, value + 1, span - 1)))
 			continue;
+		if ((room -= sizeof(size) + size) < 0) {
+			pass->error = ENOMEM;
+			return;
+		}
 		pass->written++;
 		fwrite_unlocked(&size, sizeof(size), 1, pass->file);
 		fwrite_unlocked(key, batch->key_size, 1, pass->file);
@@ -59,7 +68,8 @@ static void take_batch(struct pass *pass, const struct batch *batch, enum bpf_ma
 /* A walk starts again when its last key is deleted, so on a busy map it might never end. */
 static bool has_enough(const struct pass *pass, const struct bpf_map_info *info)
 {
-	return pass->seen > 3ull * info->max_entries || (!pass->file && pass->seen >= SUMMED);
+	return pass->error || pass->seen > 3ull * info->max_entries ||
+	       (!pass->file && pass->seen >= SUMMED);
 }
 
 static bool walk_in_batches(int fd, const struct bpf_map_info *info, struct batch *batch,
@@ -85,7 +95,7 @@ static void walk_by_key(int fd, const struct bpf_map_info *info, struct batch *b
 	void *key = batch->keys;
 
 	batch->count = 1;
-	for (void *last = NULL; !pass->error && !has_enough(pass, info); last = key) {
+	for (void *last = NULL; !has_enough(pass, info); last = key) {
 		int error = -bpf_map_get_next_key(fd, last, key);
 
 		if (error == ENOENT)
@@ -124,6 +134,7 @@ COMMAND(copy_map, 1)
 	struct pass pass = {.error = errno};
 	struct bpf_map_info info = {};
 
+	room = room ?: (int64_t)(available_memory() / 3);
 	if (fd >= 0) {
 		read_info(fd, &info, sizeof(info));
 		pass = walk(fd, &info, words[1]);

@@ -21,14 +21,16 @@
 #define LEAST_SPIN_NS 500000
 #define NAP_US 100
 #define COLD_STEPS 4
-/* A busy machine may never leave the caches warm. After so many times the job's length, cold steps
- * count. */
-#define PATIENCE 30
+/*
+ * A busy machine may never leave the caches warm. After so many times the job's length, cold steps
+ * count, but for the first after another task's turn. Those wait for three times as long.
+ */
+#define COLD_TIMEOUT 30
 #define GIVE_UP_NS 30000000000ull
 
 struct step_report {
 	uint64_t start_ns, end_ns, cpu_ns;
-	bool interrupted, cold, stale, done;
+	bool interrupted, cold, coldest, stale, done;
 };
 
 static struct team {
@@ -56,8 +58,8 @@ struct totals {
 	struct returns returns;
 };
 
-/* Spinning lets all start at once. But one that is late has lost its CPU, and spinning is then a
- * waste. */
+/* Waits for every CPU. It spins, so that all start at once, and sleeps once one of them is very
+ * late. */
 static void await_team(void)
 {
 	uint64_t spin_until = now_ns(CLOCK_MONOTONIC) + LEAST_SPIN_NS + 2 * longest_step_ns;
@@ -86,6 +88,7 @@ static struct step_report agree(uint32_t cpu, struct step_report own)
 	     other++) {
 		all.interrupted |= other->interrupted;
 		all.cold |= other->cold;
+		all.coldest |= other->coldest;
 		all.stale |= other->stale;
 		all.done &= other->done;
 		all.start_ns = MIN(all.start_ns, other->start_ns);
@@ -141,9 +144,8 @@ static void add_step(struct totals *totals, const struct batch *full, const stru
 	}
 }
 
-/* Call it once a step. Another task will have used the caches, so the steps after its turn are
- * slow. */
-static bool lost_cpu_lately(void)
+/* Call it once a step. The steps after another task's turn are slow, since it used the caches. */
+static long steps_since_switch(void)
 {
 	static long switches, steps_since;
 	struct rusage usage;
@@ -151,7 +153,7 @@ static bool lost_cpu_lately(void)
 	getrusage(RUSAGE_THREAD, &usage);
 	steps_since = usage.ru_nivcsw + naps == switches ? steps_since + 1 : 0;
 	switches = usage.ru_nivcsw + naps;
-	return steps_since <= COLD_STEPS;
+	return steps_since;
 }
 
 /* Gives one ring to the target and then to the empty program. Returns what the team agreed on. */
@@ -162,6 +164,8 @@ static struct step_report step(uint32_t cpu, const struct job *job, struct curso
 	struct ring *ring = feeder_ring(cpu);
 	uint32_t count = refill(ring, cursor);
 	struct batch full, empty;
+	uint64_t waited_ns;
+	long warm_steps;
 
 	await_team();
 	report.cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -173,11 +177,15 @@ static struct step_report step(uint32_t cpu, const struct job *job, struct curso
 		add_returns(&totals->returns, &ring->returns);
 	empty = run_ring(ring, count, TARGET_EMPTY);
 	report.cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID) - report.cpu_ns;
-	report.cold = lost_cpu_lately();
+	warm_steps = steps_since_switch();
+	report.cold = warm_steps <= COLD_STEPS;
+	report.coldest = warm_steps <= 1;
 	report.interrupted = full.interrupted || empty.interrupted;
 	report = agree(cpu, report);
 	totals->since_ns = totals->since_ns ?: report.start_ns;
-	report.interrupted |= report.cold && report.end_ns - totals->since_ns < PATIENCE * job->ns;
+	waited_ns = report.end_ns - totals->since_ns;
+	report.interrupted |= report.cold && waited_ns < COLD_TIMEOUT * job->ns;
+	report.interrupted |= report.coldest && waited_ns < 3 * COLD_TIMEOUT * job->ns;
 	if (report.interrupted && !job->tolerant) {
 		totals->discarded += target == TARGET_ENTRY;
 	} else if (target == TARGET_ENTRY) {

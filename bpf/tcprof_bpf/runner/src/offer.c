@@ -116,7 +116,8 @@ static uint32_t draw(struct cursor *cursor)
 	return scatter(cursor->random++, 64) >> 32;
 }
 
-/* Scattering until the address is a fit one keeps it one to one, if it starts from a fit one. */
+/* Gives each flow its own unicast address, by walking the cycle of a permutation from a unicast
+ * one. */
 static uint32_t unicast_ipv4(uint64_t flow)
 {
 	uint32_t address = (1 << 24) + flow % (126 << 24);
@@ -198,7 +199,7 @@ static uint64_t next_flow(struct cursor *cursor)
 	cursor->unsettled -= cursor->unsettled > 0;
 	if (draw(cursor) < offer.new_chance)
 		return offer.flows + cursor->new_flows++ * cursor->cpus + cursor->cpu;
-	/* Its own flow of about the same popularity. */
+	/* A CPU takes the nearest of its own flows, which is about as popular. */
 	flow = popular_flow(cursor) / cursor->parts * cursor->parts + cursor->part;
 	return flow < offer.flows ? flow : flow - cursor->parts;
 }

@@ -28,8 +28,11 @@ def as_on(native: NativeRun, traced: Mitigations, wanted: Mitigations) -> Native
 
     Raise NoEdit for mitigations that are more than a thunk, or for which the kernel left no room.
     """
-    known = wanted.returns in ("plain", *_RETURNS) and wanted.indirect_calls in ("plain", "retpoline", "its")
-    if not known or traced.indirect_calls == "lfence" or bool(traced.blinding) != bool(wanted.blinding):
+    are_thunks = all(
+        side.returns in ("plain", *_RETURNS) and side.indirect_calls in ("plain", "retpoline", "its")
+        for side in (traced, wanted)
+    )
+    if not are_thunks or bool(traced.blinding) != bool(wanted.blinding):
         raise NoEdit
     guest = native.guest
     passages = [*thunks.return_thunks(guest), *thunks.retpolines(guest)]
