@@ -14,7 +14,7 @@ import tcprof_analyze
 from tcprof import api
 from tcprof_analyze.calls import figures
 from tcprof_analyze.explanation.findings import EditOutcome, explain, in_doubt
-from tcprof_analyze.present import comparison, cover_letter, explanation, measurement, numbers
+from tcprof_analyze.present import comparison, conclusion, cover_letter, explanation, measurement, numbers
 from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.report.compose import compose
 from tcprof_analyze.present.report.folder import Results
@@ -208,6 +208,32 @@ def test_an_edit_of_a_packet_is_timed_until_it_is_shown_or_negligible(ns, noise,
     assert in_doubt(experiment("packet", trials, TAIL_CALLS)) == (
         set() if settled else {"b", "edit", "control"}
     )
+
+
+def test_a_packets_parts_add_up_although_its_edit_ended_before_the_machine_slowed():
+    def steady(*stretches):
+        return [(ns + turn % 2 / 10, 14) for ns in stretches for turn in range(16)]
+
+    trials = {"a": steady(50, 75), "b": steady(100, 150), "edit": steady(60), "control": steady(100)}
+    packet = explain(experiment("packet", trials)).packets[1]
+    [edit] = packet.hazards
+    assert edit.recovered_ns.value + edit.edited_ns.value == pytest.approx(packet.ns.value)
+    assert edit.recovered_ns.value == pytest.approx(edit.recovered_share.value * packet.ns.value)
+
+
+def test_an_edit_that_slows_a_packet_is_untested_and_gives_no_cost_of_zero():
+    rng = random.Random(1)
+    trials = {name: timed(rng, ns) for name, ns in {"a": 100, "b": 100, "edit": 120, "control": 100}.items()}
+    explained = explain(experiment("packet", trials, TAIL_CALLS))
+    assert explained.packets[1].tail_calls.verdict is EditOutcome.UNTESTED
+    assert "at most" not in conclusion.conclusion(explained)
+
+
+def test_an_experiment_on_one_packet_of_many_says_so():
+    rng = random.Random(1)
+    made = experiment("packet", {name: timed(rng, 100) for name in ("a", "b", "edit", "control")})
+    made.packets[0].share = 0.3
+    assert conclusion.conclusion(explain(made)).startswith("The most common packet, which stands for 30% of")
 
 
 @both_kinds

@@ -71,3 +71,11 @@ def test_where_the_code_is_hidden_the_source_lines_are_compared(host):
     program.lines[3].text = "return 7;"
     with pytest.raises(BadInput, match=r"lacks .*: return 7;"):
         matching.match(program, [candidate])
+
+
+def test_a_loaded_build_with_a_further_call_is_refused_even_without_source_lines(host):
+    candidate, _ = loaded(compiled("gate"), host)
+    program = loaded(compiled("gate", "-DTWICE"), host)[1]["forward"]
+    program.lines = []
+    with pytest.raises(BadInput, match="not the build that is loaded"):
+        matching.match(program, [candidate])

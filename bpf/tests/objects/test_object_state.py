@@ -182,7 +182,7 @@ def test_paths_in_a_setup_file_are_relative_to_it_and_options_win(example):
 def test_bad_setup_files(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(BadInput, match=message):
-        setup.resolve(ObjectChoice(setup=tmp_path / "bad.toml"))
+        setup.resolve(api.ObjectChoice(setup=tmp_path / "bad.toml"))
 
 
 def test_run_leads_with_the_path_and_the_cost_per_packet(root, tcprof, example, tmp_path):

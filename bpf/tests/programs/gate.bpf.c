@@ -17,6 +17,9 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #ifndef RECORD
 #define RECORD 64
 #endif
+#ifndef WAKE_UP
+#define WAKE_UP BPF_RB_NO_WAKEUP
+#endif
 #ifndef STEP
 #define STEP 1
 #endif
@@ -46,7 +49,7 @@ static __always_inline void look_up(__u32 times, __u8 *frame)
 	}
 }
 
-#ifdef CALLBACK
+#if defined(CALLBACK) || defined(LONG_TCP)
 static long visit(void)
 {
 	return 0;
@@ -83,6 +86,14 @@ int forward(struct xdp_md *ctx)
 	if (*count % 4 == 0)
 		look_up(50, frame);
 #endif
+#ifdef LOCK_PHASE
+	if (*count % 4 == LOCK_PHASE)
+		bpf_map_update_elem(&flows, &source, &one, BPF_EXIST);
+#endif
+#ifdef LONG_TCP
+	if (frame[PROTOCOL] == IPPROTO_TCP)
+		bpf_loop(200000, visit, NULL, 0);
+#endif
 #ifdef DROP_TCP
 	if (frame[PROTOCOL] == IPPROTO_TCP)
 		return XDP_DROP;
@@ -99,6 +110,9 @@ int forward(struct xdp_md *ctx)
 #ifndef KEEP_TTL
 	frame[TTL]--;
 #endif
-	bpf_ringbuf_output(&events, record, RECORD, BPF_RB_NO_WAKEUP);
+	bpf_ringbuf_output(&events, record, RECORD, WAKE_UP);
+#ifdef TWICE
+	bpf_get_prandom_u32();
+#endif
 	return XDP_TX;
 }

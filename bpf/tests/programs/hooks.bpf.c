@@ -29,7 +29,10 @@ int note(void *ctx)
 	__u32 task = bpf_get_current_pid_tgid();
 	__u64 now = bpf_ktime_get_ns();
 
-#ifdef DEARER
+#ifdef REFUSED
+	now += *(__u64 *)now;
+#endif
+#ifdef SLOWER
 	bpf_map_delete_elem(&began, &task);
 #endif
 	return bpf_map_update_elem(&began, &task, &now, BPF_ANY);
@@ -80,6 +83,9 @@ int exited(__u64 *ctx)
 ON("kprobe/__x64_sys_newuname", probed, 0)
 ON("kretsyscall/newuname", returned, 0)
 ON("fentry/__x64_sys_newuname", at_entry, 0)
+ON("fexit/__x64_sys_newuname", at_exit, 0)
+ON("fmod_ret/__x64_sys_newuname", overrides, 0)
+ON("sockops", on_sockets, 1)
 ON("lsm/path_mkdir", denies, -1)
 ON("cgroup/connect4", connects, 1)
 ON("cgroup/sock_create", creates, 1)

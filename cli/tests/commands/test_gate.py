@@ -7,6 +7,7 @@ import struct
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from tcprof import api
 from testkit.paths import PROGRAMS
@@ -150,6 +151,33 @@ def test_no_allowance_covers_a_lock_a_retpoline_or_a_longer_copy(check, change, 
     assert status == 1 and None not in failed and re.search(where, failed[added]["where"])
 
 
+def test_a_lock_that_falls_on_other_repeats_is_not_an_added_one(traced, ask):
+    sides = [traced(f"LOCK_PHASE={phase}", None) for phase in (1, 2)]
+    status, document, _ = ask("check", "--baseline", *sides, *GATE, "--json")
+    assert status == 0 and {judged["added"] for judged in document["checks"]} == {None}
+
+
+def test_a_build_that_runs_too_long_to_be_traced_does_not_pass(folder, ask):
+    words = ("--object", build("LONG_TCP"), "--packet", folder / "tcp.hex", "--max-regression", "50%")
+    status, document, _ = ask("check", "--baseline", build(), GUEST, *GATE, *words, "--json")
+    assert (status, verdicts(document)["object, per run"]) == (125, "unseen")
+    assert "more than 1,000,000 instructions" in document["warnings"][0]
+
+
+def test_packets_that_are_too_long_to_replay_do_not_pass_by_time(check):
+    status, document, _ = check(
+        "LONG_TCP", "udp-first", "--json", "--measure", "time", "--max-regression", "900%"
+    )
+    assert (status, verdicts(document)["timed packets, of the mean count"]) == (125, "unseen")
+    assert any("is that of 1 of its 100 packets" in warning for warning in document["warnings"])
+
+
+def test_a_helper_that_now_fails_is_named_and_is_no_improvement(check):
+    status, document, _ = check("WAKE_UP=64", None, "--json")
+    assert (status, verdicts(document)["object, per run"]) == (0, "changed")
+    assert any("bpf_ringbuf_output() on events returned -EINVAL" in text for text in document["warnings"])
+
+
 def test_other_bytes_get_a_warning_and_are_no_improvement(check):
     status, document, _ = check("KEEP_TTL", None, "--json", "--max-regression", "0%")
     assert (status, verdicts(document)["object, per run"]) == (0, "changed")
@@ -179,6 +207,14 @@ def test_a_scenario_is_picked_from_saved_traces(check, traced, ask):
     assert status == 128 and "has no scenario upd Did you mean udp?" in error
     status, _, error = ask("check", "--baseline", traced("", None), traced("", "scenarios"), *GATE)
     assert status == 128 and "has no scenario udp It was saved without scenarios." in error
+
+
+def test_a_scenario_that_only_the_candidate_has_is_refused(traced, ask, tmp_path):
+    [longer] = api.trace([str(traced("", "scenarios"))])
+    longer.further_scenarios.append(replace(longer, scenario="new", further_scenarios=[]))
+    api.save(tmp_path / "longer.json", longer)
+    status, _, error = ask("check", "--baseline", traced("", "scenarios"), tmp_path / "longer.json", *GATE)
+    assert status == 128 and "has no scenario new" in error
 
 
 def test_other_commands_hold_each_scenario_against_itself(traced, ask, tmp_path):

@@ -85,3 +85,10 @@ def test_investigate_reports_on_the_object(tcprof, firewall, tmp_path):
 def test_what_cannot_be_timed_gets_one_clear_message(tcprof, awkward, command, options, message):
     done = tcprof(command, "host", *awkward, *options, *QUICK)
     assert (done.status, message in done.stderr, done.stderr.count("error:")) == (2, True, 1), done.stderr
+
+
+def test_another_return_value_does_not_pass_by_time_either(root, ask):
+    old, new = (compiled("verdict", f"-DVERDICT={verdict}") for verdict in ("XDP_TX", "XDP_DROP"))
+    words = ("--baseline", old, "--object", new, "--budget", "0.2", "--max-regression", "900%")
+    status, _, error = ask("check", *words)
+    assert status == 125 and "the programs return XDP_TX in" in error and "and XDP_DROP in" in error

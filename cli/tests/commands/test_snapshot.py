@@ -21,7 +21,9 @@ from tcprof_bpf import capture
 from tcprof_bpf.objects import loaded
 from tcprof_bpf.runner import client as runner
 from tcprof_bpf.runner import requests
+from tcprof_bpf.runner.replies import CapturedReply
 from tcprof_bpf.snapshot import packets
+from tcprof_bpf.snapshot.folder import Draft
 from tcprof_core import tools
 from tcprof_kernels.host import Host
 from tcprof_kernels.machine import Needs
@@ -97,6 +99,7 @@ def test_on_another_kernel_every_captured_packet_returns_what_it_returned_live(b
     workloads = api.workloads(None, api.ObjectChoice(setup=Path(taken.setup)))
     [trace] = api.trace(["debian:trixie"], workloads)
     assert trace.kernel.release != taken.release
+    assert any(note.startswith("From the snapshot: The queue verdicts will be") for note in trace.notes)
     assert list(trace.packets.returned) == wanted
     # Forwarded packets find their neighbour by a hash of the device's address, which replay moves.
     assert len(PacketReplay(trace).runs) == len(trace.runs)
@@ -114,6 +117,11 @@ def test_the_folder_is_private_and_can_be_read(busy):
     assert json.loads(setup["global"]["config"]) == {"enabled": 1, "debugging": 0}
     assert setup["max-entries"] == {"connections_by_flow": 2762, "by_zone[1]": 16}
     assert setup["map"]["connections_by_flow"] == "maps/connections_by_flow.entries"
+    assert {
+        "rule add from 0.0.0.0/0 to 0.0.0.0/0 priority 101 ipproto 6 dport 81 prohibit",
+        "rule delete from 0.0.0.0/0 priority 0",
+        "route replace blackhole 203.0.113.0/24",
+    } <= set((root / "prepare.sh").read_text().splitlines())
     blocked = json.loads((root / setup["map"]["blocked"]).read_text())
     assert blocked == [{"key": {"length": 10, "address": "10.128.0.0"}, "value": 81}]
     assert {one.name: one.entries for one in taken.maps}["connections_by_flow"] == FLOWS
@@ -157,6 +165,21 @@ def test_the_probe_goes_even_on_sigkill(live):
     attached = "until grep -hs link_type /proc/$!/fdinfo/*; do sleep 0.2; done"
     assert "tracing" in shell(live, f"./{runner.NAME} script & {attached}; kill -KILL $!; wait")
     assert shell(live, "bpftool link") == ""
+
+
+@pytest.mark.parametrize(
+    ("cpus", "by_cpu", "kept", "said"),
+    [
+        ([0, 1, 1], [], 3, ""),
+        ([0, 1, 1], ["flows"], 1, "only the 1 that CPU 0 handled are kept."),
+        ([2, 1, 1], ["flows"], 3, "may take the path of a new flow."),
+    ],
+)
+def test_packets_are_kept_with_the_state_of_their_own_cpu(tmp_path, cpus, by_cpu, kept, said):
+    records = b"".join(packets._RECORD.pack(96, 0, 64, 64, 1, 1, 0, cpu, 0) + bytes(64) for cpu in cpus)
+    machine, outcome = SimpleNamespace(get=lambda name: records), CapturedReply(1000, 0, 0)
+    saved = packets.save(machine, outcome, {}, by_cpu, Draft(tmp_path, tmp_path))
+    assert (saved.count, [text.endswith(said) for text in saved.warnings]) == (kept, [True] * bool(said))
 
 
 @pytest.fixture(scope="module")

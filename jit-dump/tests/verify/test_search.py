@@ -12,12 +12,13 @@ from tcprof_bpf import chain
 from tcprof_bpf.cases import generating, writing
 from tcprof_bpf.cases.case import Feature
 from tcprof_bpf.runner import client as runner
-from tcprof_core.documents.verification import Behaviour
+from tcprof_core.documents.verification import Behaviour, Observation
 from tcprof_core.errors import CannotMeasure
-from tcprof_jit.record import search, sound
+from tcprof_jit.record import cache, case_runner, search, sound
 from tcprof_jit.record.case_runner import CaseRunner
 from tcprof_kernels.guest import diagnosis
 from tcprof_kernels.guest.boot import GuestMachine
+from tcprof_kernels.host import HostMachine
 from tcprof_kernels.machine import Needs
 
 PANIC = """\
@@ -116,8 +117,8 @@ def test_a_guest_that_dies_is_broken_with_its_case(monkeypatch, deed, words):
 
     monkeypatch.setattr(GuestMachine, "run", run)
     kernel = resolve.runnable("debian:trixie")
-    with CaseRunner(kernel, api.dump_jit("v6.12").kernel, None) as case_runner:
-        [result] = case_runner.results([PLAIN, FATAL, PLAIN])
+    with CaseRunner(kernel, api.dump_jit("v6.12").kernel, None) as running:
+        [result] = running.results([PLAIN, FATAL, PLAIN])
     assert (result.case, result.fault.check) == (FATAL, "no-crash") and words in result.fault.what
 
 
@@ -131,3 +132,45 @@ def test_a_panic_that_names_its_case_needs_no_second_guest():
     [result] = CaseRunner(Panicking(), None, Panicking()).results([PLAIN, FATAL, PLAIN])
     assert result.case == FATAL and "NULL pointer dereference" in result.fault.what
     assert search._failed(result).case.startswith("array0: max_entries 77")
+
+
+def test_a_fault_that_any_search_found_outweighs_a_cached_pass(monkeypatch, tmp_path):
+    def observations(running):
+        return [Observation(name="limit", ok=running.effort.seed != 2)]
+
+    def passes(**effort):
+        return search.in_kernel(kernel, None, None, search.Effort(**effort))[0].ok
+
+    kernel = SimpleNamespace(label="tree")
+    monkeypatch.setattr(cache, "path", lambda kernel, *key: tmp_path / "-".join(map(str, key)))
+    monkeypatch.setattr(search._CaseSearch, "observations", observations)
+    assert [passes(), passes(seed=2, budget_s=9), passes(), passes(refresh=True)] == [
+        True,
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_hang_that_takes_several_cases_is_a_fault(monkeypatch):
+    def run(self, cases):
+        if len(cases) > 1:
+            raise case_runner._GuestDied(CannotMeasure("it hung"))
+        return [case_runner.CaseResult(cases[0])]
+
+    monkeypatch.setattr(CaseRunner, "_run", run)
+    [result] = CaseRunner(None, None, None).results([PLAIN, PLAIN])
+    assert result.fails and (result.case, result.fault.check) == (None, "no-crash")
+
+
+def test_a_real_machine_whose_cases_are_killed_is_not_timed(root, command, monkeypatch):
+    intact = HostMachine.run
+
+    def run(machine, argv, *, timeout, stdin=b""):
+        killed = ["sh", "-c", "kill -KILL $$"] if b"case_array" in stdin else argv
+        return intact(machine, killed, timeout=timeout, stdin=stdin)
+
+    monkeypatch.setattr(HostMachine, "run", run)
+    for words in ["run", "host"], ["replay", "--validate"]:
+        status, output, error = command(*words)
+        assert (status, output) == (125, "") and "did not finish the checks" in error

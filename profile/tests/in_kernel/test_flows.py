@@ -81,6 +81,11 @@ def test_the_flows_of_a_small_network_are_all_distinct_and_fill_a_small_map(fed)
     assert any("outnumber the room in the map seen, which has 2,000" in text for text in crowded.warnings)
 
 
+def test_new_flows_that_evict_nothing_get_a_warning(fed):
+    [result] = fed("judge_xdp", api.Flows([100], new_share=0.001), max_entries=["seen=200000"])
+    assert any("of its 200,000 entries, so no new flow evicted one" in text for text in result.warnings)
+
+
 def test_packets_that_return_something_else_than_is_expected_are_not_timed(fed):
     with pytest.raises(api.BadInput, match=r"with 100 flows on 1 CPU, judge_xdp returned 16 9\d"):
         fed("judge_xdp", api.Flows([100]), frame_for(UDP4), globals=["network=192"], expect=OWN_SOURCE)

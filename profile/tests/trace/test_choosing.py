@@ -65,3 +65,8 @@ def test_the_spread_and_the_columns_of_any_packets(seed):
             <= percent * len(counts)
             < 100 * sum(n <= value for n in counts)
         )
+
+
+def test_for_a_replay_no_further_packet_is_stepped_once_little_is_unexplained():
+    ticks = [1000] * 50 + [1005] * 20 + [1010] * 10
+    assert (choose(ticks), choose(ticks, limit=200_000)) == ([0, 50, 70], [0])

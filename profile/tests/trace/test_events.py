@@ -72,8 +72,10 @@ def test_an_event_is_traced_through_a_tail_call_and_then_drawn_gated_and_replaye
 
     gate = ["check", GUEST, "--baseline", file, "--measure", "instructions", *options, "--object"]
     assert command(*gate, compiled("hooks"))[0] == 0
-    status, text = command(*gate, compiled("hooks", "-DDEARER"))
+    status, text = command(*gate, compiled("hooks", "-DSLOWER"))
     assert status == 1 and "htab_map_delete_elem" in text
+    status, text = command(*gate, compiled("hooks", "-DREFUSED"))
+    assert status == 125 and "No verdict: some programs did not load" in text and "improvement" not in text
 
     status, text = command("replay", file, "--budget", "0.1")
     assert status == 0 and "Per event" in text and "The hook's own cost is left out" in text
@@ -89,6 +91,9 @@ def test_an_event_is_traced_through_a_tail_call_and_then_drawn_gated_and_replaye
         ("probed", "uname", 1),
         ("returned", "uname -r; uname", 2),
         ("at_entry", "uname", 1),
+        ("at_exit", "uname", 1),
+        ("overrides", "uname", 1),
+        ("on_sockets", "nc 127.0.0.1 9", 5),
         ("connects", "nc 127.0.0.1 9", 1),
         ("creates", "nc 127.0.0.1 9", 1),
     ],

@@ -188,8 +188,11 @@ def test_an_allocators_slow_path_is_named(trace, monkeypatch, tmp_path):
 def test_what_cannot_be_traced_says_why(trace):
     with pytest.raises(api.BadInput, match="probe has a program type that the kernel cannot test-run"):
         trace(workload("probe"))
-    with pytest.raises(api.BadInput, match="returned XDP_PASS for this packet, not XDP_DROP"):
-        trace(workload("lookups", expect="XDP_DROP"), first_packet=True)
+
+
+def test_a_first_packet_gives_way_to_the_steady_state_if_that_is_not_as_expected(trace):
+    made = trace(workload("lookups", expect="XDP_DROP"), first_packet=True)
+    assert (made.first_packet, made.expected, made.runs[0].returned) == (False, 1, 2)
 
 
 def test_another_boot_counts_the_same_and_keeps_the_limit(trace):

@@ -18,5 +18,8 @@ route add 192.0.2.0/24 nexthop via 10.2.0.2 weight 2 nexthop via 10.1.0.2
 route add blackhole 203.0.113.0/24
 route add 2001:db8:1::/48 via 2001:db8::2
 rule add from 10.64.0.0/10 table 7 priority 100
+rule add ipproto 6 dport 81 prohibit priority 101
+rule add table local priority 10
+rule delete priority 0
 END
 echo 1 >/proc/sys/net/ipv4/conf/eth0/forwarding
