@@ -66,9 +66,8 @@ def main(flows: str = "1000000", kernel: str = "debian:bookworm") -> None:
         commands: dict[int, Argv] = {
             size: ["trace", kernel, "--setup", folder / f"{size}/setup.toml"] for size in sizes
         }
-        # Fetch the kernel and read its symbols before timing.
-        cost(*commands[few])
-        traced = {size: cost(*commands[size]) for size in sizes}
+        # The first of each may have to boot a guest of its size, so the middle one of the rest counts.
+        traced = {size: sorted([cost(*commands[size]) for _ in range(4)][1:])[1] for size in sizes}
         read_s, read_mb = cost(
             *("trace", kernel, "--dry-run", "--setup", folder / f"{dumped}/setup.toml"),
             *("--map", f"connections_by_flow={folder / 'dump.json'}"),

@@ -14,6 +14,8 @@ from tcprof_core.estimates import Estimate
 #: A control that recovers more of the gap weakens the claim, so the conclusion names it.
 _NOTABLE_CONTROL = 0.1
 _MOST_NAMED = 3
+#: A packet that stands for this share of a trace's is spoken of as any packet.
+_NEARLY_ALL = 0.99
 #: A part of a packet is named only if it surely changed by more than this.
 _NOTABLE_PART_NS = 0.5
 
@@ -33,7 +35,7 @@ def conclusion(explanation: Explanation) -> str:
 
 def one_path(explanation: Explanation) -> str:
     """Say which packets the experiments are of, if that is not all of them."""
-    if all(packet.share == 1 for packet in explanation.packets):
+    if all(packet.share > _NEARLY_ALL for packet in explanation.packets):
         return ""
     share = f"{explanation.packets[0].share:.0%}"
     return f"The most common packet, which stands for {share} of them, takes {_times(explanation)}."

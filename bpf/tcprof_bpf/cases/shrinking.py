@@ -44,7 +44,8 @@ def shrink(case: Case, first_failing: Callable[[Sequence[Case]], int | None]) ->
             return case
         passed.update(smaller[index] for index in order[:failing])
         runs = sum(isinstance(event, RunEvent) for event in case.history)
-        place, case = order[failing] if runs < 2 else 0, smaller[order[failing]]
+        place = order[failing] if runs < 2 else 0
+        case = smaller[order[failing]]
 
 
 def is_valid(case: Case) -> bool:

@@ -1,6 +1,6 @@
 """From sources to subjects.
 
-This is the one place that chooses between a recording and a trace, refuses a kernel whose tail calls are
+This is the one place that chooses whether a kernel is recorded or traced, refuses one whose tail calls are
 broken, and names an option that does not apply.
 """
 
@@ -31,11 +31,11 @@ from tcprof_profile.trace import tracer
 K = TypeVar("K", bound=Kernel)
 
 #: What the subjects are wanted for, which decides what they are:
-#: "code" takes recordings, and "trace" takes traces.
-#: "count" takes traces if the user's programs call the kernel anywhere, since JIT code cannot count that.
-#: It also does so in guests, which boot either way, since only a trace shows what a packet left with.
-#: "time" takes traces only if the packet's own path needs more than JIT code, which can be timed per call.
-#: Both take traces of a capture of several packets if guests can be had, since a chain is of one packet.
+#: - "code" always gives recordings, and "trace" always gives traces.
+#: - "count" gives traces if the programs call the kernel, whose instructions no recording has. It also gives
+#:   traces if every kernel is a guest: that costs no further boot, and shows what each packet left with.
+#: - "time" gives traces only if the packet's own path calls the kernel. A recording can be timed per call.
+#: - For a capture of several packets, "count" and "time" give traces wherever a guest can be booted.
 Purpose = Literal["code", "trace", "count", "time"]
 
 
@@ -162,8 +162,8 @@ def _packets(
 ) -> list[JobOutcome[Subject]]:
     """Trace the sources that have no trace yet, in the way that the first existing trace was made."""
     like = next((source.trace for source in sources if source.trace), None)
-    untraced = [source for source in dict.fromkeys(sources) if source.trace is None]
-    workloads = {source: source.traced_object() for source in untraced}
+    pending = [source for source in dict.fromkeys(sources) if source.trace is None]
+    workloads = {source: source.traced_object() for source in pending}
     first_packet = first_packet or bool(like and like.first_packet)
     limit = MOST_STEPS if purpose == "time" else INSTRUCTION_LIMIT
 
@@ -174,7 +174,7 @@ def _packets(
         new_traces.require_expected(made, workloads[source])
         source.trace = made
 
-    failures = _side_by_side({source.guest(like): source for source in untraced}, trace)
+    failures = _side_by_side({source.guest(like): source for source in pending}, trace)
     traced_sources = [source for source in sources if source.trace]
     named = changes.named_apart(
         [source.named(source.trace) for source in sources if source.trace],

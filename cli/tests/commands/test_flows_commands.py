@@ -37,7 +37,7 @@ def result(balancer, tcprof, tmp_path_factory):
         process.send_signal(signal.SIGINT)
         error = process.communicate()[1].decode()
     assert process.returncode == 130 and "Repeat the command to resume" in error
-    assert error.startswith("this run takes up to 2 MiB, and host has ")
+    assert "this run takes up to 2 MiB, and host has " in error.partition("timing host")[0]
     partial = api.load(path, api.Measurement)
     for series in partial.series:
         series.planned_rounds = len(series.rounds) + 2

@@ -5,6 +5,7 @@ import pytest
 from tcprof_bpf import build
 from tcprof_bpf.rulesets import builds as rulesets
 from testkit.paths import PROGRAMS
+from testkit.samples import compiled
 
 QUICK = ("--budget", "0.1")
 

@@ -154,13 +154,13 @@ def test_saved_figures_of_a_broken_kernel_are_not_shown(kind, command):
 @pytest.fixture
 def every_kernel_is_broken(monkeypatch):
     """Kernels start for real, but what is read from them is the code of a JIT that loses registers."""
-    monkeypatch.setattr(cache, "_cache_path", lambda *_: None)
+    monkeypatch.setattr(cache, "path", lambda *_: None)
     monkeypatch.setattr(recorder, "record", lambda *_: saved.load(BROKEN_RECORDING, api.Recording))
 
 
-@pytest.mark.parametrize("name", ["run", "flame", "rulesets", "xdp", "egress"])
+@pytest.mark.parametrize("name", ["run", "flame", "rulesets", "xdp", "egress", "replay"])
 def test_a_broken_running_kernel_gets_no_figure(root, every_kernel_is_broken, command, name):
-    status, output, error = command(name, "host")
+    status, output, error = command(name, "--validate" if name == "replay" else "host")
     assert (status, output) == (1, "") and "is broken: it fails registers" in error
 
 

@@ -9,6 +9,8 @@ from tcprof_kernels import cancel
 #: The most memory that QEMU sends in one reply.
 _CHUNK = 2048
 _STALL_S = 60
+#: A script that ends without a stop is noticed only between two waits of this length.
+_POLL_S = 0.005
 
 
 class GdbStub:
@@ -19,7 +21,7 @@ class GdbStub:
         self._received = b""
         self._breakpoint: int | None = None
         self._is_ahead = self._owes_stop = False
-        line.settimeout(cancel.POLL_S)
+        line.settimeout(_POLL_S)
 
     def halt(self) -> None:
         # Whether a stop is announced depends on QEMU's version, so a query marks the end of what it says.

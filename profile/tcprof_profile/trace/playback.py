@@ -104,6 +104,9 @@ def of_run(stub: GdbStub, memory: int) -> Iterator[Playback]:
 def _copy_of(memory: int) -> mmap.mmap:
     """Copy a file that is mostly holes."""
     copied, end = mmap.mmap(-1, os.fstat(memory).st_size, mmap.MAP_PRIVATE), 0
+    # Faults would take most of the time. A kernel may be built without huge pages.
+    with suppress(OSError):
+        copied.madvise(mmap.MADV_HUGEPAGE)
     with memoryview(copied) as view, suppress(OSError):
         # Seeking fails after the last data.
         while True:

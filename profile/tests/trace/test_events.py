@@ -92,8 +92,8 @@ def test_an_event_is_traced_through_a_tail_call_and_then_drawn_gated_and_replaye
         ("returned", "uname -r; uname", 2),
         ("at_entry", "uname", 1),
         ("at_exit", "uname", 1),
-        ("overrides", "uname", 1),
-        ("on_sockets", "nc 127.0.0.1 9", 5),
+        ("overrides", "mkdir other", 1),
+        ("on_sockets", "nc 127.0.0.1 9", 4),
         ("connects", "nc 127.0.0.1 9", 1),
         ("creates", "nc 127.0.0.1 9", 1),
     ],
@@ -145,6 +145,7 @@ def test_events_that_take_different_paths_are_weighed(trace, monkeypatch):
     [
         ("entered", "true", "the command of --trigger never fired tracepoint/syscalls/sys_enter_newuname"),
         ("entered", "nonesuch", "failed with status 127, and never fired"),
+        ("refused", "uname", "do_sys_openat2.. is not modifiable"),
         ("nowhere", "uname", "cannot attach nowhere to kprobe/no_such_function: it has no such hook"),
     ],
 )

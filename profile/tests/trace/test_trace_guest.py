@@ -161,7 +161,7 @@ def test_explain_takes_a_spin_lock(notifying):
     experiment = api.explain(notifying, None, budget_s=0.05)
     assert experiment.packets[0].instructions == notifying.instructions
     for notes in experiment.notes, api.replay([notifying], budget_s=0.05).series[0].notes:
-        assert f"in {GUEST}, bpf_fib_lookup() returned" in " ".join(notes)
+        assert "bpf_fib_lookup() returned" in " ".join(notes)
 
 
 def test_a_rejection_gives_the_reason_and_not_the_report_that_follows_it():

@@ -89,6 +89,8 @@ COMMAND(digest_maps, 1)
 {
 	struct load *load = find_load(words[0]);
 
+	if (!load)
+		return;
 	for (const struct map *map = load->maps; map < load->maps + load->map_count; map++) {
 		struct contents contents;
 

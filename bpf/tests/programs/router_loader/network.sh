@@ -1,5 +1,6 @@
 #!/bin/sh
 # The router's two devices. Run it only in a guest, or in a network namespace of your own.
+# Without an IPv6 address, peer0 sends nothing of its own that a capture would hold.
 set -e
 ip -batch - <<'END'
 link set lo up
@@ -7,6 +8,7 @@ link add eth0 index 11 address 02:00:00:00:00:01 type veth peer name peer0 index
 link add eth1 index 12 mtu 9000 type veth peer name peer1 index 22
 link set eth0 up
 link set eth1 up
+link set peer0 addrgenmode none
 link set peer0 up
 link set peer1 up
 address add 10.1.0.1/24 dev eth0
