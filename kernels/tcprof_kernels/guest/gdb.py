@@ -19,7 +19,7 @@ class GdbStub:
     def __init__(self, line: socket.socket) -> None:
         self._line = line
         self._received = b""
-        self._breakpoint: int | None = None
+        self.breakpoint: int | None = None
         self._is_ahead = self._owes_stop = False
         line.settimeout(_POLL_S)
 
@@ -34,7 +34,7 @@ class GdbStub:
         """Let the stopped guest go on, with this as its only breakpoint."""
         self._clear_breakpoint()
         self._ask(b"Z1,%x,1" % address)
-        self._breakpoint = address
+        self.breakpoint = address
         self._send(b"c")
 
     def await_stop(self, gave_up: Callable[[], bool]) -> bool:
@@ -90,9 +90,9 @@ class GdbStub:
         self._owes_stop = False
 
     def _clear_breakpoint(self) -> None:
-        if self._breakpoint is not None:
-            self._ask(b"z1,%x,1" % self._breakpoint)
-        self._breakpoint = None
+        if self.breakpoint is not None:
+            self._ask(b"z1,%x,1" % self.breakpoint)
+        self.breakpoint = None
 
     def _ask(self, packet: bytes) -> bytes:
         self._send(packet)

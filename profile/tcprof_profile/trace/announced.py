@@ -100,6 +100,10 @@ def _running(
         stub.halt()
         stub.run_to(_SIGNAL_ADDRESS)
         yield stub, pool.submit(runner.execute, machine, script, timeout=_TIMEOUT_S)
+        # A breakpoint that stayed in a program would stop the guest in the next one at that address.
+        if stub.breakpoint != _SIGNAL_ADDRESS:
+            stub.halt()
+            stub.run_to(_SIGNAL_ADDRESS)
     except (EOFError, TimeoutError) as error:
         raise machine.failure("stopped answering while it was traced") from error
     finally:

@@ -6,9 +6,11 @@ import pytest
 
 from tcprof import api, main
 from tcprof.engine.sources import Source
+from tcprof_bpf import chain
 from tcprof_bpf.runner import client as runner
 from tcprof_core import saved
 from tcprof_core.errors import BadInput
+from tcprof_jit.record import recorder
 from tcprof_kernels.guest.boot import Guest
 from tcprof_profile.trace import events, tracer
 from tcprof_profile.trace.kernel_symbols import KernelSymbols
@@ -101,6 +103,16 @@ def test_an_event_is_traced_through_a_tail_call_and_then_drawn_gated_and_replaye
 def test_each_kind_of_hook_is_attached_where_its_section_says(trace, entry, trigger, count):
     made = trace(entry, trigger)
     assert (made.packet_count, made.runs[0].path, made.trigger) == (count, [entry], trigger)
+
+
+@pytest.mark.guest
+def test_later_programs_run_where_the_traced_one_was(booted, trace, monkeypatch):
+    _, machine = booted
+    trace("entered")
+    monkeypatch.setattr(recorder, "_TIMEOUT_S", 60)
+    shapes = [chain.workload("direct")]
+    machine.put(shapes[0].files)
+    assert recorder.record(machine, GUEST, shapes).shape("direct").retvals[-1] == chain.MAX_DEPTH
 
 
 @pytest.mark.guest
