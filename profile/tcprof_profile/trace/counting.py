@@ -88,6 +88,7 @@ class Passes:
             machine, workload.reachable().with_route(needed=(workload.entry,)), exact=True
         )
         self._programs: list[Program] = []
+        self._copied = playback.room_for(machine.memory_file)
 
     @property
     def workload(self) -> Workload:
@@ -153,7 +154,8 @@ class Passes:
 
             def visit(stub: GdbStub) -> Stepped:
                 is_long = playback.pays_off(machine.memory_file, next(lengths))
-                with playback.of_run(stub, machine.memory_file) if is_long else nullcontext(stub) as run:
+                played = playback.of_run(stub, machine.memory_file, self._copied)
+                with played if is_long else nullcontext(stub) as run:
                     stepped = Stepper(run, self._limit).run(advance)
                 if not chosen:
                     coverage.start(stub, self._programs, log)

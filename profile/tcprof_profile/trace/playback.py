@@ -88,10 +88,11 @@ class Playback:
 
 
 @contextmanager
-def of_run(stub: GdbStub, memory: int) -> Iterator[Playback]:
+def of_run(stub: GdbStub, memory: int, copied: mmap.mmap) -> Iterator[Playback]:
     """Play back the run at whose first instruction the guest has stopped. No interrupt may come in it."""
+    _copy(memory, copied)
     reading, writing = os.pipe()
-    with os.fdopen(reading, "rb"), os.fdopen(writing, "wb"), _copy_of(memory) as copied:
+    with os.fdopen(reading, "rb"), os.fdopen(writing, "wb"):
         # The monitor prints nothing if it knows a command.
         command = next(name for name in _ONE_AT_A_TIME if not stub.monitor(f"{name} on"))
         stub.monitor(f"logfile /proc/{os.getpid()}/fd/{writing}")
@@ -101,16 +102,17 @@ def of_run(stub: GdbStub, memory: int) -> Iterator[Playback]:
         stub.monitor(f"{command} off")
 
 
-def _copy_of(memory: int) -> mmap.mmap:
+def room_for(memory: int) -> mmap.mmap:
+    """Reserve room for copies of a guest's memory. Its runs share it, since fresh pages are slow to get."""
+    return mmap.mmap(-1, os.fstat(memory).st_size, mmap.MAP_PRIVATE)
+
+
+def _copy(memory: int, copied: mmap.mmap) -> None:
     """Copy a file that is mostly holes."""
-    copied, end = mmap.mmap(-1, os.fstat(memory).st_size, mmap.MAP_PRIVATE), 0
-    # Faults would take most of the time. A kernel may be built without huge pages.
-    with suppress(OSError):
-        copied.madvise(mmap.MADV_HUGEPAGE)
+    end = 0
     with memoryview(copied) as view, suppress(OSError):
         # Seeking fails after the last data.
         while True:
             start = os.lseek(memory, end, os.SEEK_DATA)
             end = os.lseek(memory, start, os.SEEK_HOLE)
             os.preadv(memory, [view[start:end]], start)
-    return copied
