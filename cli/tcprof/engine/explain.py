@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tcprof.engine import open, resolve, run
 from tcprof.engine.sources import sources_of
-from tcprof.engine.subjects import ReplaySettings
+from tcprof.engine.subjects import ReplaySettings, Subject
 from tcprof_analyze.explanation import findings
 from tcprof_analyze.stats.timings import Timings
 from tcprof_bpf.workload import Workload
@@ -22,8 +22,8 @@ from tcprof_profile.replay.timers import Timers
 from tcprof_profile.sampling import replayed
 from tcprof_profile.sampling.perf_record import Sampling
 
-#: The part of a budget for which each subject is sampled, and the seconds if there is no budget.
-_SAMPLED_SHARE, _SAMPLED_S = 1 / 6, 1.0
+#: The part of a budget for which each subject is sampled.
+_SAMPLED_SHARE = 1 / 6
 #: Twice the rate of `flame`, for as many samples in half the time. A prime keeps out of step with the tick.
 _SAMPLED_HZ = 7993
 
@@ -62,7 +62,7 @@ def explain(
     if first.explained_alone:
         replays = [subject.replay(subject.default_shape) for subject in subjects]
         try:
-            with replayed.sampler(sampling_for(budget_s)) as sampler:
+            with replayed.sampler(sampling_for(first, budget_s)) as sampler:
                 taken = [sampler.sample(replay) for replay in replays]
         except CannotMeasure as error:
             notes.append(f"functions have no times, as {error.summary}")
@@ -77,8 +77,8 @@ def explain(
     return experiment
 
 
-def sampling_for(budget_s: float | None) -> Sampling:
-    return Sampling(min(budget_s * _SAMPLED_SHARE, 60) if budget_s else _SAMPLED_S, _SAMPLED_HZ)
+def sampling_for(subject: Subject, budget_s: float | None) -> Sampling:
+    return Sampling(min(budget_s * _SAMPLED_SHARE, 60) if budget_s else subject.sampled_s, _SAMPLED_HZ)
 
 
 def time_until_answered(

@@ -233,7 +233,7 @@ def _sample(
     try:
         if tools.find("perf") is None:
             raise CannotMeasure("perf was not found", tools.install_hint("perf"))
-        with replayed.sampler(explain.sampling_for(budget_s)) as sampler:
+        with replayed.sampler(explain.sampling_for(replayable[0], budget_s)) as sampler:
             taken = {subject: sampler.sample(subject.replay(job.manifest.shape)) for subject in replayable}
     except TcprofError as error:
         job.leave_out("the flame graphs", error)

@@ -78,6 +78,8 @@ class Subject(ABC):
     explained_alone: ClassVar[bool]
     #: The most seconds that an experiment is timed for. Over half go only to verdicts that are in doubt.
     experiment_budget_s: ClassVar[float]
+    #: The seconds for which `investigate` samples it. A chain's few instructions need fewer samples.
+    sampled_s: ClassVar[float]
     #: The shape that is measured unless another is chosen.
     default_shape: str
     #: A sentence on why the user's programs were not traced, if that was tried.
@@ -173,6 +175,7 @@ class ChainSubject(Subject):
     saved_as = "recording"
     explained_alone = False
     experiment_budget_s = 24.0
+    sampled_s = 0.5
 
     def __init__(self, recording: Recording, verification: Verification, untraced: str = "") -> None:
         super().__init__(recording, verification)
@@ -268,6 +271,7 @@ class PacketSubject(Subject):
     saved_as = "trace"
     explained_alone = True
     experiment_budget_s = 12.0
+    sampled_s = 1.0
     default_shape = OBJECT
 
     def __init__(self, trace: Trace, verification: Verification, first_side: Trace) -> None:
