@@ -49,7 +49,7 @@ def by_tcprof(bench: flows.FlowBench) -> float:
     return bench.headline(bench.kept[0][-1])
 
 
-def main(count: str = "5") -> None:
+def main(count: str = "17") -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = build_harness(Path(folder))
         choice = api.ObjectChoice(

@@ -233,7 +233,9 @@ def test_an_experiment_on_one_packet_of_many_says_so():
     rng = random.Random(1)
     made = experiment("packet", {name: timed(rng, 100) for name in ("a", "b", "edit", "control")})
     made.packets[0].share = 0.3
-    assert conclusion.conclusion(explain(made)).startswith("The most common packet, which stands for 30% of")
+    assert conclusion.conclusion(explain(made)).startswith(
+        "The experiments replay one of the packets: on old, number 1 stands for 30% of them"
+    )
 
 
 @both_kinds

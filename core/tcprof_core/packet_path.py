@@ -30,6 +30,11 @@ def unit(program_type: str) -> str:
     return "event" if program_type in _RUN_ON_EVENTS else "packet"
 
 
+def a_run(unit: str) -> str:
+    """Give a unit its article, as in "a packet" and "an event"."""
+    return f"{'an' if unit == 'event' else 'a'} {unit}"
+
+
 def action_name(returned: int | None, program_type: str) -> str | None:
     """Return the kernel's name for a return value, such as XDP_TX, or None if it has none."""
     return next((name for name, value in ACTIONS.get(program_type, {}).items() if value == returned), None)
@@ -40,7 +45,7 @@ def action(returned: int, program_type: str) -> str:
     return action_name(returned, program_type) or str(returned)
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Write a share so that it is never rounded to all or to none."""
     if 0 < share < 0.0001:
         return "under 0.01%"
@@ -50,7 +55,7 @@ def _percent(share: float) -> str:
 def mix(shares: Mapping[str, float]) -> str:
     """Give the commonest return values with their shares, as in "XDP_TX 99.2%, XDP_DROP 0.8%"."""
     ranked = sorted(shares.items(), key=lambda named: -named[1])
-    parts = [f"{name} {_percent(share)}" for name, share in ranked]
+    parts = [f"{name} {percent(share)}" for name, share in ranked]
     return ", ".join(parts[:_MOST_VALUES]) + (", and others" if len(parts) > _MOST_VALUES else "")
 
 

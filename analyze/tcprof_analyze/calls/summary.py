@@ -16,7 +16,7 @@ from tcprof_analyze.stats.timings import Timings, change
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import MERGED, Measurement, Round, Series, medians
-from tcprof_core.documents.mitigations import Mitigations
+from tcprof_core.documents.mitigations import RETRACE, Mitigations
 from tcprof_core.documents.recording import OBJECT
 from tcprof_core.documents.trace_timing import MapLines, StandIn, TimedPath, TraceTiming
 from tcprof_core.errors import BadInput
@@ -147,6 +147,11 @@ class Result(msgspec.Struct, kw_only=True):
     feeding: Feeding | None = None
 
     @property
+    def unit(self) -> str:
+        """What the main figure is of, in a sentence. A trace may be of events."""
+        return packet_path.unit(self.program_type) if self.paths else self.per
+
+    @property
     def ns(self) -> Estimate:
         """The main figure."""
         return self.ns_per_call if self.per == "call" and self.ns_per_call else self.ns_per_run
@@ -164,6 +169,7 @@ def summarize_all(measurement: Measurement) -> list[Result]:
             and b.traced
             and a.traced.scenario == b.traced.scenario
             and len(a.rounds) == len(b.rounds)
+            and a.traced.covers_like(b.traced)
         ):
             timed = change(figures.timings(a), figures.timings(b), paired=True)
             grown = b.traced.instructions - a.traced.instructions
@@ -263,15 +269,15 @@ def _add_trace(result: Result, traced: TraceTiming, loop: Sequence[float | None]
     cycles = counted or (result.ns_per_run.scaled(statistics.median(ghz)) if ghz else None)
     result.guest_cpu, result.instructions = traced.guest_cpu, traced.instructions
     result.cycles, result.cycles_counted = cycles, counted is not None
-    result.ipc = traced.instructions / cycles.value if cycles and cycles.low > 0 else None
+    result.ipc = traced.timed_instructions / cycles.value if cycles and cycles.low > 0 else None
     result.paths = list(map(path_time, traced.paths))
     _add_caches(result, traced)
     if len(traced.own_mitigations_ns) > 1:
         result.ns_own_mitigations = own = Timings(traced.own_mitigations_ns, []).estimate()
         result.warnings.append(
             f"{result.kernel} was traced with {traced.other_mitigations}, which this machine runs. With this "
-            f"machine's thunks, a packet takes about {own.value:.0f} ns, and not {result.ns.value:.0f}. "
-            "For this machine's figure, trace it here."
+            f"machine's thunks, {packet_path.a_run(result.unit)} takes about {own.value:.0f} ns, and not "
+            f"{result.ns.value:.0f}. {RETRACE}"
         )
 
 

@@ -15,6 +15,7 @@ from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason, Saving
 from tcprof_analyze.stats import modes
 from tcprof_analyze.stats.modes import Mode
 from tcprof_analyze.stats.timings import Timings
+from tcprof_core import packet_path
 from tcprof_core.documents.experiment import (
     MITIGATIONS,
     SIDES,
@@ -87,7 +88,8 @@ class PacketCost(msgspec.Struct, kw_only=True):
     returned: int
     program_type: str
     instructions: int
-    #: The part of the trace's packets that it stands for.
+    #: Its number among the trace's packets, and the part of them that it stands for.
+    number: int = 1
     share: float = 1
     ns: Estimate
     tail_calls: Finding | None
@@ -141,6 +143,11 @@ class Explanation(msgspec.Struct, kw_only=True):
     def gap(self) -> "Explanation":
         """The explanation itself, where callers of `api.packet_findings` look for the gap."""
         return self
+
+    @property
+    def unit(self) -> str:
+        """What every time is of, in a sentence: a call, a packet or an event."""
+        return packet_path.unit(self.packets[0].program_type) if self.packets else self.per
 
     def side(self, name: SideName) -> ExperimentSide:
         return self.a if name == "a" else self.b
@@ -308,6 +315,7 @@ def _add_packets(result: Explanation, experiment: Experiment, times: TrialTimes)
                 returned=packet.returned,
                 program_type=packet.program_type,
                 instructions=packet.instructions,
+                number=packet.number,
                 share=packet.share,
                 ns=times.trials[side].estimate(),
                 tail_calls=next((judged(suspect) for suspect in own if suspect.removes_tail_calls), None),

@@ -21,7 +21,8 @@ BLIND_SPOTS = (
 def why_per(per: str, shape: str, *, traced: bool) -> str:
     """Say whether the figures are per call, per packet or per run, and why."""
     if traced:
-        why = "a trace was replayed: a packet's whole path, with any helpers and maps that it calls"
+        one = packet_path.a_run(per)
+        why = f"a trace was replayed: {one}'s whole path, with any helpers and maps that it calls"
     elif per == "packet":
         why = "the programs' own work cannot be told apart from their tail calls"
     elif per == "run":
@@ -67,10 +68,8 @@ def _of_result(result: Result) -> Iterator[str]:
         return
     if result.feeding:
         yield "Times and rates are of the programs alone. A driver's own work comes on top."
-    elif packet_path.unit(result.program_type) == "event":
-        yield "Figures are per event: its whole path, with any helpers and maps that it calls."
     else:
-        yield why_per(result.per, result.shape, traced=bool(result.paths))
+        yield why_per(result.unit, result.shape, traced=bool(result.paths))
     if result.shape == OBJECT and result.ns_per_call:
         yield (
             "At each depth the next slot is empty, so a step between depths is a call and the next program's "

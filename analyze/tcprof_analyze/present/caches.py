@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tcprof_analyze.calls.summary import Result
 from tcprof_analyze.present.blocks import Block, Table, Text, Tone
 from tcprof_analyze.present.numbers import mean_count
+from tcprof_core.packet_path import a_run
 
 METHOD = (
     "The cold figure takes a line from memory if its address depends on a key, and over 512 others could "
@@ -26,14 +27,28 @@ def ranges(results: Sequence[Result]) -> str:
     if not timed:
         return ""
     if not any(row.cold for result in timed for row in result.cache_lines):
-        return "Its maps are too small for any cache line to be cold, so the warm figure applies."
+        return (
+            "No line of its maps is likely to be cold. The kernel's own tables, such as its routes, are not "
+            "in the model, so the warm figure applies unless it looks those up."
+        )
     spans = " and ".join(
         f"{result.ns.value:.0f} to {result.ns_cold.value:.0f} ns on {result.kernel}"
         for result in timed
         if result.ns_cold
     )
-    widest = max(timed, key=lambda result: result.varying_bytes or 0)
-    return f"From warm caches to cold, a packet takes {spans}. {_end(widest)}"
+    # Results with one verdict share the sentence of the one whose lookups range furthest.
+    by_state = {
+        result.cache_state: result for result in sorted(timed, key=lambda one: one.varying_bytes or 0)
+    }
+    ends = [
+        _end(widest) if len(by_state) == 1 else f"{_with_state(timed, state)}: {_end(widest)}"
+        for state, widest in by_state.items()
+    ]
+    return f"From warm caches to cold, {a_run(timed[0].unit)} takes {spans}. {' '.join(ends)}"
+
+
+def _with_state(results: Sequence[Result], state: str | None) -> str:
+    return ", ".join(result.kernel for result in results if result.cache_state == state)
 
 
 def _end(result: Result) -> str:
@@ -63,4 +78,4 @@ def blocks(results: Sequence[Result]) -> Iterator[Block]:
             for row in result.cache_lines
         ]
         numbers = ["touched", "vary by key", "cold", "ranging over"]
-        yield Table(["map"], numbers, rows, f"{result.kernel}, cache lines of a packet")
+        yield Table(["map"], numbers, rows, f"{result.kernel}, cache lines of {a_run(result.unit)}")

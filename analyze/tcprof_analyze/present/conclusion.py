@@ -10,6 +10,7 @@ from tcprof_core.documents.experiment import MITIGATIONS
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.recording import OWN_PROGRAMS
 from tcprof_core.estimates import Estimate
+from tcprof_core.packet_path import a_run, percent
 
 #: A control that recovers more of the gap weakens the claim, so the conclusion names it.
 _NOTABLE_CONTROL = 0.1
@@ -22,13 +23,11 @@ _NOTABLE_PART_NS = 0.5
 
 def conclusion(explanation: Explanation) -> str:
     """Say how large the gap is, and what causes it."""
+    sentences = [one_path(explanation)]
     if len(explanation.packets) == 1:
-        [packet] = explanation.packets
-        sentences = [
-            one_path(explanation) or f"A packet takes {with_margin(packet.ns)} ns on {packet.kernel}."
-        ]
+        sentences = [sentences[0] or f"{_a_run(explanation).capitalize()} takes {_times(explanation)}."]
     else:
-        sentences = [one_path(explanation), _gap(explanation), _mitigations_as_cause(explanation)]
+        sentences += _gap(explanation), _mitigations_as_cause(explanation)
     causes = packet_causes(explanation) if explanation.packets else _chain_causes(explanation)
     return " ".join(filter(None, [*sentences, causes]))
 
@@ -37,8 +36,16 @@ def one_path(explanation: Explanation) -> str:
     """Say which packets the experiments are of, if that is not all of them."""
     if all(packet.share > _NEARLY_ALL for packet in explanation.packets):
         return ""
-    share = f"{explanation.packets[0].share:.0%}"
-    return f"The most common packet, which stands for {share} of them, takes {_times(explanation)}."
+    sides = "; ".join(
+        f"on {packet.kernel}, number {packet.number} stands for {percent(packet.share)} of them, and takes "
+        f"{with_margin(packet.ns)} ns"
+        for packet in explanation.packets
+    )
+    return f"The experiments replay one of the {explanation.unit}s: {sides}."
+
+
+def _a_run(explanation: Explanation) -> str:
+    return a_run(explanation.unit)
 
 
 def _times(explanation: Explanation) -> str:
@@ -49,7 +56,10 @@ def headline(explanation: Explanation) -> str:
     """Word the top of a report, which has no table beside it to give both costs."""
     costs, cpu = explanation.costs, cpu_name(explanation, short=True)
     if explanation.packets:
-        times = one_path(explanation) or f"A packet takes {_times(explanation)}, replayed on {cpu}."
+        times = (
+            one_path(explanation)
+            or f"{_a_run(explanation).capitalize()} takes {_times(explanation)}, replayed on {cpu}."
+        )
         gap = _gap(explanation) if len(explanation.packets) > 1 else ""
         sentences = times, gap, _mitigations_as_cause(explanation)
         return " ".join(filter(None, sentences))
@@ -72,17 +82,17 @@ def headline(explanation: Explanation) -> str:
 
 
 def _gap(explanation: Explanation) -> str:
-    a, b, costs, per = explanation.a.kernel, explanation.b.kernel, explanation.costs, explanation.per
+    a, b, costs, per = explanation.a.kernel, explanation.b.kernel, explanation.costs, explanation.unit
     if costs is None:
         return (
             f"The code of {a} and {b} cannot be replayed, so nothing was timed and its suspects are untested."
         )
     if explanation.slower:
         # A call can cost next to nothing, and a change is then thousands of percent.
-        relative = costs.relative if per == "packet" else None
+        relative = None if per == "call" else costs.relative
         return f"{time_change(a, b, costs.change_ns, relative, per)}."
     same = " They run the same instructions." if explanation.same_instructions else ""
-    size = f"({with_margin(costs.change_ns, sign=True)} ns a {per})"
+    size = f"({with_margin(costs.change_ns, sign=True)} ns {a_run(per)})"
     if hides_a_gap(costs):
         return f"The timings are too noisy to tell whether {a} and {b} differ {size}: raise --budget.{same}"
     differ = "do not differ measurably" if costs.change_ns.includes_zero else "differ too little to matter"
@@ -128,12 +138,10 @@ def _against(finding: Finding, gap: Estimate) -> str:
     return f", against {control.value / gap.value:.0%} for its control" if control and notable else ""
 
 
-def beside_all_packets(explanation: Explanation) -> str:
-    """Word the findings on one packet of several, for a report whose headline is of the mean of all."""
-    causes = packet_causes(explanation)
-    if not (causes and (which := one_path(explanation))):
-        return causes
-    return " ".join(filter(None, [which, _mitigations_as_cause(explanation), causes]))
+def after_mean(explanation: Explanation) -> str:
+    """Word an experiment's findings for a report whose headline is the mean of all packets."""
+    sentences = one_path(explanation), _mitigations_as_cause(explanation), packet_causes(explanation)
+    return " ".join(filter(None, sentences)) if any(sentences[1:]) else ""
 
 
 def packet_causes(explanation: Explanation) -> str:
@@ -172,7 +180,7 @@ def _mitigations_as_cause(explanation: Explanation) -> str:
     without = " and ".join(_plain_name(name) for name in MITIGATIONS if name in gone)
     return (
         f"The cause is a mitigation: {parts}. On a machine that runs no {without}, "
-        f"a packet would take {' and '.join(times)}."
+        f"{_a_run(explanation)} would take {' and '.join(times)}."
     )
 
 
@@ -183,7 +191,7 @@ def _mitigations(explanation: Explanation) -> str:
             f"{cost} on {packet.kernel}"
             for packet in explanation.packets
             for edit in packet.hazards
-            if edit.hazard == name and (cost := _cost(edit))
+            if edit.hazard == name and (cost := _cost(edit, explanation))
         ]
         if costs:
             sentences.append(f"{_plain_name(name).capitalize()} cost {' and '.join(costs)}.")
@@ -206,17 +214,17 @@ def _tail_calls(explanation: Explanation) -> str:
     costs = [
         f"{cost} on {packet.kernel}"
         for packet in explanation.packets
-        if packet.tail_calls and (cost := _cost(packet.tail_calls))
+        if packet.tail_calls and (cost := _cost(packet.tail_calls, explanation))
     ]
     part = explanation.tail_calls_gap_ns
     of_gap = f". They account for {with_margin(part)} ns of the gap" if part and part.low > 0 else ""
     return f"Beyond plain jumps, the tail calls cost {' and '.join(costs)}{of_gap}." if costs else ""
 
 
-def _cost(edit: Finding) -> str:
+def _cost(edit: Finding, explanation: Explanation) -> str:
     if edit.verdict is EditOutcome.UNTESTED or not (edit.recovered_ns and edit.beyond_control_ns):
         return ""
     if edit.verdict is not EditOutcome.COSTS:
         return f"at most {max(edit.recovered_ns.high, edit.beyond_control_ns.high, 0):.1f} ns"
-    share = f" ({edit.recovered_share.value:.1%} of a packet)" if edit.recovered_share else ""
+    share = f" ({edit.recovered_share.value:.1%} of {_a_run(explanation)})" if edit.recovered_share else ""
     return f"{with_margin(edit.recovered_ns)} ns{share}"

@@ -22,6 +22,7 @@ from tcprof_analyze.present.blocks import (
 )
 from tcprof_analyze.present.conclusion import conclusion
 from tcprof_analyze.present.numbers import count, is_whole_gap, modes_of, part_of_gap, with_margin
+from tcprof_core import packet_path
 from tcprof_core.documents import mitigations
 from tcprof_core.documents.facts import cpu_name
 
@@ -70,7 +71,7 @@ def _sides(explanation: Explanation) -> Table:
             ]
             for letter, packet in zip("AB", explanation.packets, strict=False)
         ]
-        return Table(["", "kernel"], ["tail calls", "instructions", "ns"], rows, "Per packet")
+        return Table(["", "kernel"], ["tail calls", "instructions", "ns"], rows, f"Per {explanation.unit}")
     times = (explanation.costs.a_ns, explanation.costs.b_ns) if explanation.costs else (None, None)
     rows = [
         [
@@ -158,7 +159,7 @@ def _packets(explanation: Explanation) -> Iterator[Block]:
     yield _parts(explanation.functions, "function, without what it calls", sides)
     edits = _packet_edits(explanation)
     if rows := [_edit_row(explanation, edit, edit.verdict) for edit in edits if edit.recovered_ns]:
-        numbers = ["saves, ns", "of a packet", "control, ns"]
+        numbers = ["saves, ns", f"of {packet_path.a_run(explanation.unit)}", "control, ns"]
         yield Table(["without", "side", "verdict"], numbers, rows, "Edits")
     for edit in edits:
         name = f"{edit.hazard} in {edit.kernel}"
@@ -264,7 +265,9 @@ def provenance(explanation: Explanation) -> Iterator[str]:
             "An edit counts only if it beats its control, and its saving holds at about 99.5%, since several "
             "edits each get a chance to pass."
         )
-    yield basis.why_per(explanation.per, explanation.shape, traced=bool(explanation.packets))
+    yield basis.why_per(explanation.unit, explanation.shape, traced=bool(explanation.packets))
+    if explanation.unit == "event":
+        yield packet_path.HOOK_LEFT_OUT
     if explanation.packets:
         yield from _packet_method(explanation)
     elif explanation.ssbd_always:

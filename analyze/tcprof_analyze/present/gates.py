@@ -177,9 +177,9 @@ def _verdict_in_words(check: Check) -> str:
         how = ", by replay of their code" if second else ""
         return f"Regression{limit}: {check.kernel} is worse than {check.baseline}{how}."
     if check.unseen:
-        if any("did not load" in (judgement.baseline, judgement.candidate) for judgement in check.checks):
+        if any(judgement.did_not_load for judgement in check.checks):
             return f"No verdict: some programs did not load. The others show no regression{limit}."
-        return f"No verdict: not all the work could be measured. The rest shows no regression{limit}."
+        return "No verdict: not all the work could be measured, as the warnings say."
     if not check.inconclusive:
         return f"No regression{limit} from {check.baseline} to {check.kernel}."
     replayed = {

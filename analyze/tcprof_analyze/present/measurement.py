@@ -21,6 +21,7 @@ from tcprof_analyze.present.numbers import (
 )
 from tcprof_analyze.present.trace import number, route
 from tcprof_core import packet_path
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.measurement import FailedHost, Measurement
 from tcprof_core.documents.recording import ALTERNATIVES, OBJECT
 from tcprof_core.errors import BadInput
@@ -118,6 +119,8 @@ def costs(results: Sequence[Result], failures: Sequence[FailedHost] = ()) -> Ite
     if fleet.is_fleet(results, failures):
         yield from map(Text, paths(results))
         yield from fleet.table(results, failures)
+        in_force = ((result.host or result.kernel, result.mitigations) for result in results)
+        yield from (Text(line, Tone.NOTE) for line in mitigations.sentences(in_force))
         return
     if objects := [result for result in results if is_object(result)]:
         yield from map(Text, paths(objects))
@@ -143,10 +146,12 @@ def _per_packet(results: Sequence[Result]) -> Iterator[Block]:
         ["kernel"],
         ["instructions", "ns", "cycles", "IPC"],
         rows,
-        f"Per {packet_path.unit(results[0].program_type)}",
+        f"Per {results[0].unit}",
     )
-    yield from (Text(change_sentence(result.change), Tone.STRONG) for result in results if result.change)
-    if packet_path.unit(results[0].program_type) == "event":
+    yield from (
+        Text(change_sentence(result.change, result.unit), Tone.STRONG) for result in results if result.change
+    )
+    if results[0].unit == "event":
         yield Text(packet_path.HOOK_LEFT_OUT, Tone.NOTE)
     yield from caches.blocks(results)
     yield from (_by_path(result) for result in results if len(result.paths) > 1)
@@ -163,12 +168,10 @@ def _traced_row(result: Result) -> list[str]:
     ]
 
 
-def change_sentence(change: TimeChange) -> str:
+def change_sentence(change: TimeChange, unit: str) -> str:
     grown = change.instructions
     work = f"{number(abs(grown))} {'more' if grown > 0 else 'fewer'}" if grown else "as many"
-    return (
-        f"{time_change(change.a, change.b, change.ns, change.relative, 'packet')}, with {work} instructions."
-    )
+    return f"{time_change(change.a, change.b, change.ns, change.relative, unit)}, with {work} instructions."
 
 
 def _by_path(result: Result) -> Table:
@@ -177,13 +180,13 @@ def _by_path(result: Result) -> Table:
             route(timed.path),
             packet_path.action(timed.returned, result.program_type),
             str(timed.packet),
-            f"{timed.share:.0%}",
+            packet_path.percent(timed.share),
             number(timed.instructions),
             with_margin(timed.ns),
         ]
         for timed in result.paths
     ]
-    numbers = [packet_path.unit(result.program_type), "share", "instructions", "ns"]
+    numbers = [result.unit, "share", "instructions", "ns"]
     return Table(["path", "returned"], numbers, rows, f"{result.kernel}, by path")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tcprof_core.estimates import Estimate
+from tcprof_core.packet_path import a_run
 
 if TYPE_CHECKING:
     from tcprof_analyze.stats.modes import Mode
@@ -99,10 +100,10 @@ def part_of_gap(share: Estimate | None) -> str:
 def time_change(a: str, b: str, ns: Estimate, relative: Estimate | None, per: str) -> str:
     """Say how b's time differs from a's, given b minus a. The caller ends the sentence."""
     if ns.includes_zero:
-        return f"{a} and {b} do not differ measurably ({with_margin(ns, sign=True)} ns a {per})"
+        return f"{a} and {b} do not differ measurably ({with_margin(ns, sign=True)} ns {a_run(per)})"
     size, way = (ns, "slower") if ns.value > 0 else (ns.scaled(-1), "faster")
     share = f", or {percent_range(relative)}" if relative else ""
-    return f"{b} is {with_margin(size)} ns a {per} {way} than {a}{share}"
+    return f"{b} is {with_margin(size)} ns {a_run(per)} {way} than {a}{share}"
 
 
 def modes_of(name: str, modes: Sequence["Mode"]) -> str:

@@ -83,13 +83,8 @@ def route(path: Sequence[str]) -> str:
     return " → ".join(path if len(path) <= _LONGEST_ROUTE else [path[0], f"({len(path) - 2} more)", path[-1]])
 
 
-def one_run(unit: str) -> str:
-    """Start a sentence on one packet or one event."""
-    return "An event" if unit == "event" else "A packet"
-
-
 def headline(changed: TraceChanges) -> str:
-    a, b, one = changed.a_kernel, changed.b_kernel, one_run(changed.unit)
+    a, b, one = changed.a_kernel, changed.b_kernel, packet_path.a_run(changed.unit).capitalize()
     if not changed.change:
         total = f"{one} takes {number(changed.a)} instructions in both {a} and {b}"
         return f"{total}{', but not in the same functions' if changed.functions else ''}."

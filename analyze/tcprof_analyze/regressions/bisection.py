@@ -13,6 +13,7 @@ class Skip(StrEnum):
     """Why a kernel that was judged decides nothing. The values are those of the JSON."""
 
     UNSEEN = "some programs did not load"
+    UNMEASURED = "not all of its work could be measured"
     TOO_CLOSE = "too close to call: raise --budget"
 
 
@@ -66,7 +67,8 @@ def step(kernel: str, checks: list[Judgement], min_change: float) -> BisectionSt
     if any(check.differs for check in checks):
         return BisectionStep(kernel=kernel, changed=True, checks=checks)
     if any(check.verdict is Verdict.UNSEEN for check in checks):
-        return BisectionStep(kernel=kernel, changed=None, checks=checks, reason=Skip.UNSEEN)
+        reason = Skip.UNSEEN if any(check.did_not_load for check in checks) else Skip.UNMEASURED
+        return BisectionStep(kernel=kernel, changed=None, checks=checks, reason=reason)
     # It seems to have moved by more than counts, and by more than noise, but that is not certain.
     changes = [check.change for check in checks if check.change and check.change.margin]
     if any(abs(change.value) > min_change and not change.includes_zero for change in changes):

@@ -89,6 +89,10 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     def differs(self) -> bool:
         return self.verdict in (Verdict.REGRESSION, Verdict.IMPROVEMENT, Verdict.CHANGED, Verdict.BROKEN)
 
+    @property
+    def did_not_load(self) -> bool:
+        return "did not load" in (self.baseline, self.candidate)
+
     def leaves_open(self, limit: float, *, either_way: bool) -> bool:
         """Return whether a regression, or with `either_way` any change, is neither shown nor ruled out."""
         if either_way and self.verdict is Verdict.PASS and self.change and self.change.margin:

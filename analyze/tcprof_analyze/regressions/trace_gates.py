@@ -15,9 +15,6 @@ from tcprof_core.documents.trace import Trace
 from tcprof_core.documents.trace_timing import TraceTiming
 from tcprof_core.errors import BadInput
 
-#: A stepped packet stands for others that take this share more, so less than this tells nothing.
-_MOST_UNTIMED = 0.05
-
 
 class TraceComparisons(VerifiedComparisons, kw_only=True):
     """A comparison of packets. Counts are exact, so `comparisons` is empty unless they were timed too."""
@@ -87,13 +84,9 @@ def one_sided(a: Trace | None, b: Trace | None) -> list[Judgement]:
 
 def untimed(a: TraceTiming | None, b: TraceTiming | None) -> list[Judgement]:
     """Allow no pass if the packets that could be replayed stand for one side much better than the other."""
-    if not (a and b):
+    if not (a and b) or a.covers_like(b):
         return []
-    before, after = (
-        sum(path.share * path.instructions for path in side.paths) / side.instructions for side in (a, b)
-    )
-    if abs(after / before - 1) <= _MOST_UNTIMED:
-        return []
+    before, after = (side.timed_instructions / side.instructions for side in (a, b))
     return [gates.unseen("timed packets, of the mean count", How.REPLAY, f"{before:.0%}", f"{after:.0%}")]
 
 

@@ -1,7 +1,7 @@
 """Whether two traces do the same: packet by packet, what is returned and sent on, and what the maps hold."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -35,21 +35,21 @@ def counterparts(run: TracedRun, own: Trace, other: Trace) -> list[TracedRun] | 
     if not (pair := same_packets(own, other)):
         return None
     ours, theirs = pair
-    if not ours.is_capture:
-        # Periodic work may fall on other repeats, so they are paired by the rank of their counts.
-        below, equal = (
-            np.mean(compare(ours.instructions, run.instructions)) for compare in (np.less, np.equal)
-        )
-        count = int(np.quantile(theirs.instructions, below + equal / 2, method="nearest"))
-    elif same := [stepped for stepped in other.runs if stepped.number == run.number]:
+    if ours.is_capture and (same := [stepped for stepped in other.runs if stepped.number == run.number]):
         return same
-    elif run.number in theirs.numbers:
-        count = int(theirs.instructions[theirs.numbers.searchsorted(run.number)])
-    else:
-        return []
-    near = [stepped for stepped in other.runs if abs(stepped.instructions - count) <= _ALIKE * count]
-    exact = [stepped for stepped in near if stepped.instructions == count]
-    return exact or sorted(near, key=lambda stepped: abs(stepped.instructions - count))
+    counts = theirs.instructions[theirs.numbers == run.number].tolist()
+    if not ours.is_capture:
+        # Periodic work may fall on other repeats, so the repeat whose count has the same rank will do too.
+        rank = np.mean(ours.instructions < run.instructions) + np.mean(ours.instructions <= run.instructions)
+        counts.insert(0, int(np.quantile(theirs.instructions, rank / 2, method="nearest")))
+    return [stepped for count in counts for stepped in _of_about(count, other.runs)]
+
+
+def _of_about(count: int, runs: Sequence[TracedRun]) -> list[TracedRun]:
+    """Pick the runs of that many instructions, or else those near it."""
+    near = [run for run in runs if abs(run.instructions - count) <= _ALIKE * count]
+    exact = [run for run in near if run.instructions == count]
+    return exact or sorted(near, key=lambda run: abs(run.instructions - count))
 
 
 def other_packets(a: Trace, b: Trace) -> str:

@@ -86,15 +86,14 @@ class ObjectChoice:
     prepare: Path | None = None
     #: The names of the setup file's scenarios to take. With none, all are taken.
     scenarios: str | Sequence[str] | None = None
+    warm_up: str | None = None
+    machine: Path | None = None
+    trigger: str | None = None
 
     @property
     def loads_object(self) -> bool:
         """Whether any option is given but `--scenario`, which also picks from a saved trace."""
         return any(flag != "--scenario" for flag, _ in self.options())
-
-    warm_up: str | None = None
-    machine: Path | None = None
-    trigger: str | None = None
 
     @property
     def objects(self) -> list[Path]:

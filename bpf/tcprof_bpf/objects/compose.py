@@ -181,7 +181,7 @@ def _digest(objects: Sequence[Opened]) -> str:
 def _slots(
     objects: Sequence[Opened], types: Mapping[str, str], sizes: Mapping[str, int], typed: Sequence[str]
 ) -> tuple[Slot, ...]:
-    """List the slots to fill. A `--slot` overrides the objects' own, and a later object an earlier one."""
+    """List the slots to fill. `--slot` wins over the objects' own slots, and among objects the last wins."""
     owner = state.owner(objects)
     arrays = {
         name: sizes.get(name, shape.max_entries)

@@ -79,7 +79,8 @@ class PathFinder:
         if limits := [trace.frame_limit for trace in traces if trace.frame_limit]:
             note = (
                 f"Packets left out for being over {limits[0]} bytes, the most that Linux "
-                f"{self.machine.facts.release} takes in a test run: {len(limits):,} of {len(traces):,}."
+                f"{self.machine.facts.release} takes in a test run: "
+                f"{len(limits):,} of the {len(traces):,} tried."
             )
             self.workload = replace(self.workload, notes=tuple(dict.fromkeys((*self.workload.notes, note))))
 

@@ -70,8 +70,10 @@ def resolve(choice: ObjectChoice) -> ObjectChoice:
 
 
 def _merged(stored: ObjectChoice, choice: ObjectChoice) -> ObjectChoice:
-    if choice.packet or choice.pcap:
-        stored = dataclasses.replace(stored, packet=None, pcap=None)
+    if choice.packet or choice.pcap or choice.trigger:
+        stored = dataclasses.replace(stored, packet=None, pcap=None, trigger=None)
+    if choice.trigger:
+        stored = dataclasses.replace(stored, context=None, warm_up=None)
     changes: dict[str, Any] = {}
     for field in _FIELDS.values():
         given = words(getattr(choice, field))

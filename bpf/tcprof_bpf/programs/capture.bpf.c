@@ -27,6 +27,7 @@ struct sk_buff {
 	unsigned int len, mark;
 	int skb_iif;
 	__u16 vlan_tci;
+	__u8 vlan_present : 1;
 } OF_THE_KERNEL;
 
 /* What stands before each packet. snapshot/packets.py reads it. */
@@ -84,6 +85,9 @@ int enters_tc(struct sk_buff **arguments)
 
 	if (device && header.ifindex != device)
 		return 0;
+	/* Kernels that have this bit leave a stale tag behind. */
+	if (bpf_core_field_exists(skb->vlan_present) && !BPF_CORE_READ_BITFIELD(skb, vlan_present))
+		header.vlan_tci = 0;
 	bpf_skb_output(skb, &packets, complete(&header, skb->len), &header, sizeof(header));
 	return 0;
 }

@@ -21,7 +21,8 @@ _RESOLVED = {"PERMANENT", "REACHABLE", "STALE", "DELAY", "PROBE"}
 #: By priority and table: local, main and default. IPv6 lacks the last.
 _DEFAULT_RULES = {(0, "255"), (32766, "254"), (32767, "253")}
 #: The kernel's types of route, and the protocol of those that it adds itself.
-_TYPES = {"2": "local", "3": "broadcast", "6": "blackhole", "7": "unreachable", "8": "prohibit", "9": "throw"}
+_KINDS = ("local", "broadcast", "anycast", "multicast", "blackhole", "unreachable", "prohibit", "throw")
+_TYPES = {str(number): name for number, name in enumerate(_KINDS, 2)}
 _BY_KERNEL = "2"
 _RULE_WORDS = {"priority", "iif", "oif", "table", "tos", "ipproto", "sport", "dport", "goto"}
 _RULE_PARTS = {"src", "srclen", "dst", "dstlen", "fwmark", "fwmask", "action", "protocol"}
@@ -46,7 +47,11 @@ def read(machine: Machine) -> Network:
     def ask(*words: str) -> list[Row]:
         done = machine.run(["ip", "-json", *words], timeout=_TIMEOUT_S)
         # A kernel may be without IPv6, or without rules.
-        return [] if done.status and words[0] in ("-4", "-6") else json.loads(done.check().text or "[]")
+        return (
+            []
+            if done.status and {"-6", "rule"}.intersection(words)
+            else json.loads(done.check().text or "[]")
+        )
 
     network, lacking = Network(), []
     for device in ask("address"):

@@ -36,6 +36,12 @@ def test_a_scenario_overrides_the_file_name_by_name(resolved, tmp_path):
     assert ipv6.globals == ["enabled=1", "level=6"]
 
 
+def test_a_trigger_and_packets_replace_one_another(resolved):
+    (triggered,) = resolved(scenarios="usual", trigger="uname")
+    (captured,) = resolved('object = "prog.o"\ntrigger = "uname"', pcap="day.pcap")
+    assert (triggered.pcap, triggered.trigger, captured.trigger) == (None, "uname", None)
+
+
 def test_the_command_line_overrides_a_scenario(resolved):
     (ipv6,) = resolved(scenarios="ipv6", globals=["level=9"])
     assert ipv6.globals == ["enabled=1", "level=9"]

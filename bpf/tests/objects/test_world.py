@@ -52,6 +52,16 @@ def test_a_script_makes_routes_devices_and_sockets_that_outlive_it(prepared, tmp
 
 
 @pytest.mark.guest
+def test_a_batch_keeps_its_neighbours_and_a_device_may_take_no_address(prepared):
+    kernel, machine, _ = prepared
+    batch = "link add b0 type veth\nlink set b0 up\nneighbour add 10.9.0.1 lladdr 02:00:00:00:00:09 dev b0"
+    script = f"ip link add ifb7 type ifb\nip -batch - <<END\n{batch}\nEND\n"
+    kernel.furnish(machine, World(scripts=[GuestScript("it", script)]))
+    listed = machine.run(["ip", "neighbour", "show", "dev", "b0"], timeout=60).text
+    assert listed.split() == ["10.9.0.1", "lladdr", "02:00:00:00:00:09", "PERMANENT"]
+
+
+@pytest.mark.guest
 def test_the_modules_that_hold_a_kfunc_or_a_type_are_loaded_and_no_others(prepared):
     kernel, machine, _ = prepared
 
@@ -85,6 +95,8 @@ def test_the_modules_that_hold_a_kfunc_or_a_type_are_loaded_and_no_others(prepar
         ("modprobe 'a$(b)'", 1, "no module a$(b)", "No module was found for a$(b)"),
         ("listen tcp 0.0.0.0 80", 1, "Address already in use", "sh -e"),
         ("ip\N{NO-BREAK SPACE}link", 127, "not found", "no-break spaces"),
+        ("modprobe veth; modprobe veth a=1", 1, "veth is loaded already", "sh -e"),
+        ("modprobe -r veth", 1, "cannot be removed", "sh -e"),
         ("listen sctp", 1, "usage: listen tcp|udp ADDRESS PORT", "sh -e"),
     ],
 )

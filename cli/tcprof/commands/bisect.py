@@ -45,12 +45,12 @@ def bisect(
       tcprof bisect debian:bullseye debian:bookworm debian:trixie --setup prog.toml
     """
     from tcprof.engine import bisect as engine
-    from tcprof.engine import check, run, workloads
+    from tcprof.engine import check, gate, run, workloads
     from tcprof_analyze.present import gates
 
     least = None if min_change is None else check.parse_share("--min-change", min_change)
     if access.dry_run:
-        dry_run.show(kernels, access, choice)
+        dry_run.show(kernels, access, choice, gate.PURPOSES[measure])
         return
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id)
     named = shape or choice != NO_OBJECT

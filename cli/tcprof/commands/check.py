@@ -71,7 +71,7 @@ def check(
       tcprof check --baseline main.json debian:trixie --setup prog.toml --measure instructions --format md
     """
     from tcprof.engine import check as engine
-    from tcprof.engine import run, sides, workloads
+    from tcprof.engine import gate, run, sides, workloads
     from tcprof.engine.subjects import OtherResults
 
     if format and outputs.json:
@@ -79,7 +79,7 @@ def check(
     limit = engine.parse_share("--max-regression", max_regression)
     is_build = inputs.is_object(baseline)
     if access.dry_run:
-        dry_run.show([kernel] if is_build else [baseline, kernel], access, choice)
+        dry_run.show([kernel] if is_build else [baseline, kernel], access, choice, gate.PURPOSES[measure])
         return
     named = shape or choice.loads_object
     chosen = workloads.of_scenarios(shape, choice, any_entry=measure == "kind") if named else None

@@ -57,7 +57,7 @@ def compare(
         raise BadInput("--format and --json both choose the output", "Give only one.")
     is_build = inputs.is_object(a)
     if access.dry_run:
-        dry_run.show([b or "host"] if is_build else [a, b] if b else [a], access, choice)
+        dry_run.show([b or "host"] if is_build else [a, b] if b else [a], access, choice, "time")
         return
     settings = run.RunSettings(depths, budget_s=budget, cpu_id=cpu_id, flows=flows)
     chosen = workloads.of_scenarios(shape, choice) if shape or choice.loads_object else None

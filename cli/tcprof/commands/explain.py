@@ -56,7 +56,7 @@ def explain(
         finish(outputs, lambda: shown, present)
         return
     if access.dry_run:
-        dry_run.show([a] if b is None else [a, b], access, choice)
+        dry_run.show([a] if b is None else [a, b], access, choice, "time")
         return
     shapes, own = shapes_or_object(None if shape is None else [shape], choice)
     if len(shapes) > 1:

@@ -41,7 +41,7 @@ def investigate(
     from tcprof.engine import jit
 
     if access.dry_run:
-        dry_run.show(kernels, access, choice)
+        dry_run.show(kernels, access, choice, "time")
         return
     shape = jit.one_shape(shape)
     workloads = of_scenarios([shape] if shape else None, choice) if choice.loads_object else None

@@ -55,7 +55,7 @@ def replay(
 
     specs = list(dict.fromkeys(kernels or ["host"]))
     if access.dry_run:
-        dry_run.show(specs, access, choice)
+        dry_run.show(specs, access, choice, "time")
         return
     chosen = None if depths is None else parse_depths(depths, CALL_LIMIT)
     outputs.check_depth(chosen or range(CALL_LIMIT + 1))

@@ -61,8 +61,8 @@ def trace(
     if access.accel == "kvm":
         raise BadInput("a trace is made under emulation, so --accel kvm does not apply", "Leave it out.")
     if access.dry_run:
-        booted = [spec for spec in kernels if not inputs.is_trace(spec)]
-        dry_run.show(booted, access, choice, traced=True)
+        saved_baseline = [str(baseline)] if baseline and inputs.is_trace(str(baseline)) else []
+        dry_run.show([*saved_baseline, *kernels], access, choice, "trace")
         return
     labels = [f"{spec}-{side}" for spec in kernels for side in "ab"] if baseline else kernels
     paths = _paths(labels, outputs)

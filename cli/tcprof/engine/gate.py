@@ -122,8 +122,7 @@ class Gate:
             judgements, notes = self._second_judgement(first, a, b, timed)
             checks += judgements
             report.warnings += notes
-        if untimed := trace_gates.untimed(timed.a[0].traced, timed.b[0].traced):
-            checks = [*gates.without_improvements(checks), *untimed]
+        checks = trace_gates.untimed(timed.a[0].traced, timed.b[0].traced) or checks
         return _of_same_results(
             code_gates.other_results_timed(timed.a[0], timed.b[0]), checks, report.warnings
         )

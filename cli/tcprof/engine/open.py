@@ -12,6 +12,7 @@ from tcprof.engine import jit, new_traces
 from tcprof.engine.sources import Source
 from tcprof.engine.subjects import ChainSubject, PacketSubject, Subject
 from tcprof_analyze.traces import changes, scenarios
+from tcprof_bpf.workload import Workload
 from tcprof_core.documents.measurement import Measurement
 from tcprof_core.documents.recording import OBJECT, Recording
 from tcprof_core.documents.trace import INSTRUCTION_LIMIT, Trace
@@ -74,7 +75,7 @@ def outcomes(
     objects = [source.own_object for source in sources if source.kernel and source.own_object]
     if purpose == "code" or len(objects) < len(sources) or depths is not None:
         return _chains(sources)
-    if any(workload.traffic and len(workload.traffic.packets) > 1 for workload in objects):
+    if any(map(_is_capture, objects)):
         untraced = _why_no_guests(sources)
         return _chains(sources, untraced) if untraced else _packets(sources, purpose)
     # A trace and a recording each take a boot, so the one that is more likely to be needed comes first.
@@ -89,6 +90,25 @@ def outcomes(
     if not packets:
         packets, untraced = _attempt_packets(sources, purpose)
     return packets or _chains(sources, untraced)
+
+
+def begins_with_trace(sources: Sequence[Source], purpose: Purpose) -> bool:
+    """Tell whether the first guest that `outcomes` boots for these sources is that of a trace."""
+    objects = [source.own_object for source in sources if source.own_object]
+    return purpose == "trace" or (
+        purpose != "code"
+        and (
+            any(source.is_saved_trace for source in sources)
+            or any(
+                purpose == "count" or own.trigger or own.leaves_jit_code or _is_capture(own)
+                for own in objects
+            )
+        )
+    )
+
+
+def _is_capture(workload: Workload) -> bool:
+    return bool(workload.traffic and len(workload.traffic.packets) > 1)
 
 
 def verified(source: Source, evidence: Callable[[], Recording | Trace]) -> Verification:
@@ -180,11 +200,12 @@ def _packets(
         [source.named(source.trace) for source in sources if source.trace],
         [scenarios.labelled(source.name, source.label) for source in traced_sources],
     )
-    traces = iter(named)
+    traces, opened = iter(named), list[PacketSubject]()
 
     def subject(source: Source) -> Subject:
         trace = next(traces)
-        return PacketSubject(trace, verified(source, lambda: trace), named[0])
+        opened.append(PacketSubject(trace, verified(source, lambda: trace), opened[0] if opened else None))
+        return opened[-1]
 
     return [_outcome(source, failures, subject) for source in sources]
 

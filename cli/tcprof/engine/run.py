@@ -54,7 +54,7 @@ def digest(workloads: Sequence[Workload]) -> str:
             w.entry,
             w.slots,
             w.packet,
-            w.unsettled,
+            w.traffic,
         )
         for w in workloads
     ]

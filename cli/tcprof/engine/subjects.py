@@ -3,11 +3,10 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self
-
-from msgspec.structs import replace
 
 from tcprof_analyze.calls import attribution, samples
 from tcprof_analyze.regressions import barriers, code_gates, gates, site_gates, trace_gates
@@ -18,7 +17,7 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.measurement import Measurement, Series
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import BUILT_IN, OBJECT, Recording
-from tcprof_core.documents.trace import Trace
+from tcprof_core.documents.trace import Trace, TracedRun
 from tcprof_core.documents.verification import Verification
 from tcprof_core.errors import CannotMeasure, TcprofError
 from tcprof_jit.diff.changes import diff
@@ -274,7 +273,7 @@ class PacketSubject(Subject):
     sampled_s = 1.0
     default_shape = OBJECT
 
-    def __init__(self, trace: Trace, verification: Verification, first_side: Trace) -> None:
+    def __init__(self, trace: Trace, verification: Verification, first_side: "PacketSubject | None") -> None:
         super().__init__(trace, verification)
         self.trace, self._first_side = trace, first_side
 
@@ -292,10 +291,16 @@ class PacketSubject(Subject):
 
     @cached_property
     def _replay(self) -> PacketReplay:
-        # Experiments are on a replay's first run, which must be of the same packet on every side.
-        leading = (behaviour.counterparts(self._first_side.runs[0], self._first_side, self.trace) or [])[:1]
-        runs = [*leading, *(run for run in self.trace.runs if run not in leading)]
-        return PacketReplay(replace(self.trace, runs=runs), partial(cache_lines.cold_lines, self.trace))
+        return PacketReplay(self.trace, partial(cache_lines.cold_lines, self.trace), self._like_first_side())
+
+    def _like_first_side(self) -> list[TracedRun]:
+        """Find the runs of the packet that the first side replays first, on which experiments are made."""
+        with suppress(TcprofError):
+            if first := self._first_side:
+                edited = first._replay.trace.runs[0]
+                runs = behaviour.counterparts(edited, first.trace, self.trace) or []
+                return [run for run in runs if run.returned == edited.returned]
+        return []
 
     def replay(self, shape: str, depths: Sequence[int] | None = None) -> PacketReplay:
         return self._replay

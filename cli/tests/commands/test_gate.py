@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from tcprof import api
+from tcprof_bpf.objects.debug_data import origins
 from testkit.paths import PROGRAMS
 from testkit.samples import compiled
 
@@ -170,6 +171,21 @@ def test_packets_that_are_too_long_to_replay_do_not_pass_by_time(check):
     )
     assert (status, verdicts(document)["timed packets, of the mean count"]) == (125, "unseen")
     assert any("is that of 1 of its 100 packets" in warning for warning in document["warnings"])
+
+
+def test_an_investigation_of_some_packets_says_so_and_gives_no_gap(traced, ask, tmp_path):
+    sides = [traced(change, "udp-first") for change in ("", "LONG_TCP")]
+    status, document, _ = ask("investigate", *sides, "--budget", "0.2", "-o", tmp_path, "--json")
+    assert status == 0 and not re.search("faster|slower|differ", document["finding"])
+    assert any("is that of 1 of its 100 packets" in warning for warning in document["warnings"])
+
+
+def test_a_changed_constant_of_any_kind_is_a_changed_line():
+    def lines(key):
+        built = compiled("verdict", f"-DVERDICT={key}")
+        return origins.Origins(built.read_bytes()).code_lines
+
+    assert lines("-22") != lines("-2") and lines("-22") == lines("-21-1")
 
 
 def test_a_helper_that_now_fails_is_named_and_is_no_improvement(check):

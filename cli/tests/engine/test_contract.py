@@ -151,6 +151,24 @@ def test_saved_figures_of_a_broken_kernel_are_not_shown(kind, command):
     assert [command(*words)[:2] for words in attempts] == [(1, "")] * len(attempts)
 
 
+def test_a_report_gives_a_broken_kernels_fault_and_none_of_its_figures(kind, as_json, tmp_path):
+    (tmp_path / "saved").mkdir()
+    api.save(tmp_path / "saved/broken.json", api.show(kind.broken))
+    shown = as_json("report", tmp_path / "saved")
+    assert "is broken, so no figure of it counts: registers" in shown["finding"] and not shown["also"]
+    assert "instructions in" not in (tmp_path / "saved/report.html").read_text()
+
+
+@pytest.mark.system
+def test_a_dry_run_prints_the_guest_that_would_trace_like_the_baseline(command):
+    built = build.compile_bpf(BALANCER / "balancer.bpf.c")
+    words = "debian:trixie", "--object", built, "--setup", BALANCER / "balancer.toml", "--dry-run"
+    status, output, _ = command("check", "--baseline", "balancer-6.1", *words)
+    assert status == 0 and "# balancer-6.1 is no guest" in output
+    assert "-cpu EPYC-Milan" in output and "-icount" in output
+    assert "-icount" in command("replay", *words)[1] and "-icount" not in command("dump-jit", *words)[1]
+
+
 @pytest.fixture
 def every_kernel_is_broken(monkeypatch):
     """Kernels start for real, but what is read from them is the code of a JIT that loses registers."""

@@ -101,7 +101,8 @@ class TracedPacket(msgspec.Struct, kw_only=True):
     functions: list[FunctionWork] = []
     #: The same by map, by helper that takes none, and by program, which no inlining in the kernel changes.
     parts: list[FunctionWork] = []
-    #: The part of the trace's packets that it stands for.
+    #: Its number among the trace's packets, and the part of them that it stands for.
+    number: int = 1
     share: float = 1
 
 

@@ -37,6 +37,9 @@ _RETURN_NAMES = {
     "its": "ITS return thunks",
 }
 
+#: What to do about a trace whose mitigations are not this machine's.
+RETRACE = "A trace that is made here gets this machine's, if its kernel can run them in a guest."
+
 
 class Mitigations(msgspec.Struct, frozen=True):
     indirect_calls: IndirectCalls

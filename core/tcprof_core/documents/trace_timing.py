@@ -5,6 +5,8 @@ from typing import Annotated
 import msgspec
 
 _Time = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
+#: A stepped packet stands for others that take this share more, so a smaller difference tells nothing.
+_MOST_UNTIMED = 0.05
 
 
 class StandIn(msgspec.Struct, frozen=True):
@@ -64,3 +66,16 @@ class TraceTiming(msgspec.Struct, kw_only=True):
     own_mitigations_ns: list[_Time] = []
     #: The scenario of the setup file that was traced, if that has any.
     scenario: str = ""
+
+    @property
+    def timed_instructions(self) -> float:
+        """The mean of the packets that were timed, which may be only some."""
+        return sum(path.share * path.instructions for path in self.paths)
+
+    def covers_like(self, other: "TraceTiming") -> bool:
+        """Tell whether the timed packets stand for both traces about equally well."""
+        ours, theirs = (
+            self.timed_instructions * other.instructions,
+            other.timed_instructions * self.instructions,
+        )
+        return abs(ours - theirs) <= _MOST_UNTIMED * ours

@@ -3,6 +3,7 @@
 import errno
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from tcprof_bpf import chain
 from tcprof_bpf.objects import names, obstacles
@@ -33,7 +34,14 @@ def run(
     references = [chain.workload(shape) for shape in (_SHAPES if cost else _SHAPES[:1])]
     own = [] if isinstance(target, Selector) else [target]
     name = str(own[0].object if own else target)
-    with kernel.start(runner.needs([*references, *own])) as machine, progress.task(f"auditing {name}"):
+    needs = runner.needs([*references, *own])
+    with ExitStack() as stack:
+        # Only a cost needs a sound kernel, and the replay that gives it looks at the checks.
+        if cost:
+            machine, checks = stack.enter_context(sound.start(kernel, needs, may_be_broken=True))
+        else:
+            machine = stack.enter_context(kernel.start(needs))
+        stack.enter_context(progress.task(f"auditing {name}"))
         if isinstance(target, Selector):
             image, lines = _read_loaded(machine, spec, target)
         else:
@@ -44,7 +52,7 @@ def run(
             lines = sources.parse(replies)
         reference = None
         if cost:
-            reference = sound.record_chain(kernel, machine, references)
+            reference = sound.record_checked(kernel, machine, spec, references, checks)
         elif not any(site.kind.direct for _, site in image.sites()):
             # The reference chain then only shows whether this kernel has direct calls at all.
             reference = record.record(machine, spec, references)

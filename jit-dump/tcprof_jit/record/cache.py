@@ -23,7 +23,16 @@ def path(kernel: Kernel, suffix: str, *inputs: object) -> Path | None:
     """Name the file for a result that depends on these inputs. None if the kernel can change unseen."""
     if (booted := kernel.identity()) is None:
         return None
-    key = hashlib.sha256(repr([booted, code_digest(), runner.binary().name, *inputs]).encode()).hexdigest()
+    return _named(kernel, suffix, booted, *inputs)
+
+
+def fault_path(kernel: Kernel) -> Path | None:
+    """Name the file for a fault. It is of an image and the user's settings, whatever the guest."""
+    return _named(kernel, "fault", kernel.label.partition("@")[2]) if kernel.identity() else None
+
+
+def _named(kernel: Kernel, suffix: str, *inputs: object) -> Path:
+    key = hashlib.sha256(repr([code_digest(), runner.binary().name, *inputs]).encode()).hexdigest()
     return _folder() / f"{kernel.provenance()['image_sha256'][:16]}-{key[:24]}.{suffix}"
 
 

@@ -44,7 +44,7 @@ class Effort(NamedTuple):
     seed: int = DEFAULT_SEED
     #: How long to search for, if that is longer than the default cases take.
     budget_s: float | None = None
-    #: Whether to ignore a cached result.
+    #: Whether to ignore a cached pass.
     refresh: bool = False
 
 
@@ -56,23 +56,29 @@ def in_kernel(
 ) -> list[Observation]:
     """Give each check's result in a kernel. A broken one may leave `machine` dead. A guest's are cached."""
     passed = None if effort.budget_s else cache.path(kernel, "checks", effort.seed)
-    if not effort.refresh and (earlier := earlier_fault(kernel) or _read(passed)):
+    if earlier := earlier_fault(kernel) or _read(None if effort.refresh else passed):
         return earlier
     with CaseRunner(kernel, facts, machine) as case_runner:
         observations = _CaseSearch(case_runner, effort).observations()
-    failed = cache.path(kernel, "fault")
     # A full disk must not cost the result.
-    with suppress(BadInput, OSError):
-        if failed and effort.refresh:
-            failed.unlink(missing_ok=True)
-        if path := failed if any(check.ok is False for check in observations) else passed:
+    with suppress(BadInput):
+        if path := cache.fault_path(kernel) if has_fault(observations) else passed:
             files.write_atomic(path, msgspec.json.encode(observations), overwrite=True)
     return observations
 
 
 def earlier_fault(kernel: Kernel) -> list[Observation]:
     """Give the results of a search that found a fault in this guest, with any seed. It outweighs a pass."""
-    return _read(cache.path(kernel, "fault"))
+    return _read(cache.fault_path(kernel))
+
+
+def forget_fault(kernel: Kernel) -> None:
+    if path := cache.fault_path(kernel):
+        path.unlink(missing_ok=True)
+
+
+def has_fault(observations: Sequence[Observation]) -> bool:
+    return any(check.ok is False for check in observations)
 
 
 def _read(path: Path | None) -> list[Observation]:

@@ -44,24 +44,17 @@ class Recorder:
             with started as machine, progress.task(f"recording {kernel.label}"):
                 recording = record_chain(kernel, machine, self.workloads, self.effort)
         else:
-            recording = self._record_own(kernel)
-        if path:
+            # The user's code is worth reading even if the kernel is broken.
+            with (
+                start(kernel, self.needs, self.effort, may_be_broken=True) as (machine, checks),
+                progress.task(f"recording {kernel.label}"),
+            ):
+                recording = record_checked(kernel, machine, kernel.label, self.workloads, checks)
+        if path and not search.has_fault(recording.verification):
             # A full disk must not cost the result.
             with suppress(BadInput):
                 saved.save(path, recording, overwrite=True)
         return recording
-
-    def _record_own(self, kernel: Kernel) -> Recording:
-        """Record the user's programs. Their code is worth reading even if the kernel is broken."""
-        with _checked(kernel, self.needs, self.effort) as (machine, verification):
-            try:
-                kernel.furnish(machine, self.needs.world)
-                with progress.task(f"recording {kernel.label}"):
-                    return record_checked(kernel, machine, kernel.label, self.workloads, verification)
-            except CannotMeasure as error:
-                if verification.broken:
-                    raise BrokenKernel(verification) from error
-                raise
 
 
 def _from_cache(path: Path, kernel: Kernel) -> Recording:
@@ -112,24 +105,18 @@ def record_checked(
 
 
 @contextmanager
-def start(kernel: Kernel, needs: Needs) -> Iterator[tuple[Machine, Verification]]:
+def start(
+    kernel: Kernel, needs: Needs, effort: Effort = DEFAULT_EFFORT, *, may_be_broken: bool = False
+) -> Iterator[tuple[Machine, Verification]]:
     """Start a kernel and make the checks of `verify` in the same boot. Raise BrokenKernel if one fails.
 
-    A kernel that cannot be checked may still be measured.
+    A kernel that cannot be checked may still be measured. If it `may_be_broken`, that is raised only once
+    the job fails.
     """
-    with _checked(kernel, needs, DEFAULT_EFFORT) as (machine, verification):
-        if verification.broken:
-            raise BrokenKernel(verification)
-        kernel.furnish(machine, needs.world)
-        yield machine, verification
-
-
-@contextmanager
-def _checked(kernel: Kernel, needs: Needs, effort: Effort) -> Iterator[tuple[Machine, Verification]]:
-    """Start and check a kernel. The checks are cached for it as it boots, so it is not yet furnished."""
     kernel.admit(needs.world)
     reference = _reference(effort)
     files = {**(reference.needs.files if reference else runner.files()), **needs.files}
+    # The checks are cached for the kernel as it boots, so the user's script must come after them.
     with kernel.start(replace(needs, files=files, world=World())) as machine:
         try:
             verification = _check(kernel, machine, reference, effort)
@@ -137,11 +124,21 @@ def _checked(kernel: Kernel, needs: Needs, effort: Effort) -> Iterator[tuple[Mac
             raise
         except CannotMeasure as error:
             verification = verdict.untried(kernel.label, error.message)
-        yield machine, verification
+        if verification.broken and not may_be_broken:
+            raise BrokenKernel(verification)
+        try:
+            kernel.furnish(machine, needs.world)
+            yield machine, verification
+        except CannotMeasure as error:
+            if verification.broken:
+                raise BrokenKernel(verification) from error
+            raise
 
 
 def check(kernel: Kernel, effort: Effort) -> Verification:
     """Make every check that can be made of a kernel. It is started only if its results are not cached."""
+    if effort.refresh:
+        search.forget_fault(kernel)
     try:
         return _check(kernel, None, _reference(effort), effort)
     except BrokenKernel as broken:

@@ -134,6 +134,7 @@ def test_a_panic_that_names_its_case_needs_no_second_guest():
     assert search._failed(result).case.startswith("array0: max_entries 77")
 
 
+@pytest.mark.system
 def test_a_fault_that_any_search_found_outweighs_a_cached_pass(monkeypatch, tmp_path):
     def observations(running):
         return [Observation(name="limit", ok=running.effort.seed != 2)]
@@ -141,15 +142,14 @@ def test_a_fault_that_any_search_found_outweighs_a_cached_pass(monkeypatch, tmp_
     def passes(**effort):
         return search.in_kernel(kernel, None, None, search.Effort(**effort))[0].ok
 
-    kernel = SimpleNamespace(label="tree")
-    monkeypatch.setattr(cache, "path", lambda kernel, *key: tmp_path / "-".join(map(str, key)))
+    kernel = SimpleNamespace(label="tree", identity=lambda: "1", provenance=lambda: {"image_sha256": "ab"})
+    monkeypatch.setattr(cache, "_folder", lambda: tmp_path)
     monkeypatch.setattr(search._CaseSearch, "observations", observations)
-    assert [passes(), passes(seed=2, budget_s=9), passes(), passes(refresh=True)] == [
-        True,
-        False,
-        False,
-        True,
-    ]
+    assert [passes(), passes(seed=2, budget_s=9), passes(), passes(refresh=True)] == [True, *[False] * 3]
+    kernel.identity = lambda: "the guest of a trace"
+    assert not passes()
+    search.forget_fault(kernel)
+    assert passes()
 
 
 def test_a_hang_that_takes_several_cases_is_a_fault(monkeypatch):

@@ -35,6 +35,10 @@ case $1 in
 	echo "$3" >"$requests.$2"
 	await "$4"
 	;;
+-r | --remove)
+	echo "modprobe: a guest's modules cannot be removed" >&2
+	exit 1
+	;;
 *)
 	while [ "${1#-}" != "$1" ]; do shift; done
 	[ -p $requests ] && mkfifo $requests.$$ || exit

@@ -21,14 +21,17 @@ _OPTIONS = {"bonding": "max_bonds=0", "dummy": "numdummies=0", "ifb": "numifbs=0
 
 
 def furnish(machine: Machine, image: KernelImage, world: World) -> None:
-    """Load the modules, and then run the scripts. Raise BadInput if a script fails."""
+    """Run the scripts, which may load a module with options, and then load the other modules.
+
+    Raise BadInput if a script fails.
+    """
     loader = _Loader(machine, image)
-    if holders := module_index.holding(machine, image, world.btf_names):
-        # A driver may refuse to load without its hardware. The object's own load then says what is missing.
-        machine.run(["sh", "-c", loader.command(holders, "; ")], timeout=_SCRIPT_TIMEOUT_S)
     for script in world.scripts:
         with progress.task(f"running {script.name}"):
             _run(machine, loader, script)
+    if holders := module_index.holding(machine, image, world.btf_names):
+        # A driver may refuse to load without its hardware. The object's own load then says what is missing.
+        machine.run(["sh", "-c", loader.command(holders, "; ")], timeout=_SCRIPT_TIMEOUT_S)
 
 
 class _Loader:
@@ -48,6 +51,11 @@ class _Loader:
         steps = []
         for name in code:
             given = f"{_OPTIONS.get(name, '')} {options if name in names else ''}"
+            if options and name in names:
+                refusal = f"modprobe: {name} is loaded already, so it cannot take options"
+                steps.append(
+                    f"{{ [ ! -e /sys/module/{name} ] || {{ echo {shlex.quote(refusal)} >&2; false; }}; }}"
+                )
             steps.append(f"{{ [ -e /sys/module/{name} ] || insmod {name}.ko {shlex.join(given.split())}; }}")
         return between.join(steps) or "true"
 

@@ -74,7 +74,7 @@ def prepare(replays: Sequence[PacketReplay], timers: Timers) -> Experiment:
         machine=timers.machine(replays[0]),
         suspects=[],
         packets=list(map(_packet, replays)),
-        notes=[note for replay in replays for note in _notes(replay)],
+        notes=[note for replay in replays for note in replay.warnings()],
     )
     for replay, side in zip(replays, sides, strict=True):
         trials.enrol(experiment, side, replay, timers, ssbd=False)
@@ -162,14 +162,6 @@ def _packet(replay: PacketReplay) -> TracedPacket:
         returned=run.returned,
         program_type=program_type,
         instructions=run.instructions,
-        share=replay.shares[0],
+        number=run.number,
+        share=run.weight / replay.whole.packet_count,
     )
-
-
-def _notes(replay: PacketReplay) -> Iterator[str]:
-    yield from replay.warnings()
-    if len(replay.shares) > 1:
-        yield (
-            f"{replay.name} has {len(replay.shares)} paths, and this is of that of packet "
-            f"{replay.trace.runs[0].number}, which {replay.shares[0]:.0%} of its packets take."
-        )

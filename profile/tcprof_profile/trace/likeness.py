@@ -22,7 +22,7 @@ _MODELS = (
 )
 _SPECTRE, _RETBLEED, _SRSO = "spectre_v2", "retbleed", "spec_rstack_overflow"
 _ITS = "indirect_target_selection"
-#: An emulated CPU lacks enhanced IBRS, which adds no instruction to a packet. Nor does "off".
+#: QEMU lacks enhanced IBRS. That adds no instruction to a packet, so spectre_v2=off gives the same code.
 _FOR_CALLS = {"plain": "off", "retpoline": "retpoline,generic", "lfence": "retpoline,lfence", "its": "off"}
 _FOR_RETURNS = {
     "plain": {},
@@ -75,11 +75,14 @@ class Likeness:
         ours = {
             f"{name}={value}" for name, value in _parameters(self.mitigations, lambda: booted.release).items()
         }
-        if ours != set(filter(is_parameter, booted.chosen_words)):
+        given = {word.partition("=")[0] for word in ours ^ set(filter(is_parameter, booted.chosen_words))}
+        if not (running := Mitigations.of(booted)) or given - {_RETBLEED, _SRSO}:
             return
         # A sysctl that cannot be set stops the boot, so only the thunks are in doubt.
-        wanted = Mitigations(self.mitigations.indirect_calls, self.mitigations.returns)
-        if differing := difference(Mitigations.of(booted), wanted):
+        wanted = Mitigations(
+            self.mitigations.indirect_calls, (running if given else self.mitigations).returns
+        )
+        if differing := difference(running, wanted):
             yield (
                 f"This kernel cannot be booted with the mitigations of {self.name} on an emulated "
                 f"{booted.guest_cpu}: it runs {differing}."
@@ -95,7 +98,7 @@ def of_machine(name: str, facts: KernelFacts) -> Likeness:
 
 
 def of_trace(baseline: Trace) -> Likeness:
-    """Be like the guest that a trace was made in."""
+    """Describe a guest that is like the one that a trace was made in."""
     facts = baseline.kernel
     model, order = facts.guest_cpu or EMULATED_CPU, [model for _, _, model in _MODELS]
     if model in order and not has_model(model):

@@ -112,10 +112,11 @@ def test_another_machines_thunks_take_the_place_of_the_traces(trace):
     added = {PLAIN: 0, Mitigations("its", "its"): 1, SAFE_RET: 3}
     for wanted, per_return in added.items():
         assert (
-            steps(remitigating.as_on(native, SAFE_RET, wanted)) == steps(native) + (per_return - 3) * returns
+            steps(remitigating.with_mitigations(native, SAFE_RET, wanted))
+            == steps(native) + (per_return - 3) * returns
         )
     with pytest.raises(NoEdit):
-        remitigating.as_on(native, SAFE_RET, Mitigations("retpoline", "call-depth"))
+        remitigating.with_mitigations(native, SAFE_RET, Mitigations("retpoline", "call-depth"))
 
 
 def test_other_mitigations_get_a_warning_with_their_size(monkeypatch):

@@ -22,9 +22,12 @@ from tcprof_analyze.present.formats import markdown
 from tcprof_analyze.present.numbers import with_margin
 from tcprof_analyze.present.report import benchmarks, code, costs, flames, method, traces
 from tcprof_analyze.present.report.folder import Results
-from tcprof_analyze.traces import changes
+from tcprof_analyze.traces import changes, scenarios
+from tcprof_core import packet_path
+from tcprof_core.documents import mitigations
 from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.facts import cpu_name
+from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.measurement import REPLAY, Measurement
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
@@ -34,7 +37,10 @@ from tcprof_jit.verify.verdict import verify
 
 
 def compose(results: Results) -> Report:
-    asked = results.investigation
+    asked, faults = results.investigation, _broken(results)
+    if faults:
+        # Broken code looks fast, so only the code is shown.
+        results = Results([*results.all(Investigation), *results.all(Recording)], results.skipped)
     runs = [(run, timed) for run in results.all(Measurement) if (timed := summary.summarize_all(run))]
     of_traces = [(run, timed) for run, timed in runs if timed[0].paths]
     of_chains = [(run, timed) for run, timed in runs if not timed[0].paths]
@@ -65,12 +71,13 @@ def compose(results: Results) -> Report:
     ]
     sections = [section for section in sections if section.blocks]
     finding, *also = (
-        _broken(results)
+        faults
         or [
             *_packet_times(of_traces, packets),
             *filter(None, (caches.ranges(timed) for _, timed in of_traces)),
             *traces.findings(traced),
-            *filter(None, map(conclusion.beside_all_packets, packets)),
+            *_packet_causes(of_traces, packets),
+            *_mitigations([result for _, timed in of_traces for result in timed], packets),
             *_findings(chains, diffs, [timed for _, timed in of_chains]),
             *(flows.finding(rows) for _, timed in of_flows for rows in flows.rows_by_kernel(timed)),
             *benchmarks.findings(results),
@@ -80,8 +87,11 @@ def compose(results: Results) -> Report:
     left_out = [*(asked.left_out if asked else ()), *results.skipped]
     if asked and not asked.complete and not any("interruption" in line for line in left_out):
         left_out.append("whatever the investigation had not finished when it stopped.")
+    warnings = [warning for run, timed in of_traces for warning in measurement.warnings(run, timed)]
+    warnings += (note for explained in packets for note in explained.notes)
+    warnings += [] if of_traces or packets else changes.notes(changes.named_apart(traced))
     title = f"BPF tail calls: {', '.join(asked.kernels)}" if asked else "BPF tail calls"
-    return Report(title, finding, also, left_out, sections, changes.notes(changes.named_apart(traced)))
+    return Report(title, finding, also, left_out, sections, list(dict.fromkeys(warnings)))
 
 
 def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Presentation:
@@ -111,11 +121,11 @@ def present(report: Report, paths: Sequence[Path], *, as_markdown: bool) -> Pres
 def _broken(results: Results) -> list[str]:
     """Name the broken kernels. That replaces all other findings, which would call broken code fast."""
     timed = [run.recording(kernel, kernel) for run in results.all(Measurement) for kernel in run.recordings]
-    recordings = {recording.name: recording for recording in (*timed, *results.all(Recording))}
+    documents: list[Recording | Trace] = [*timed, *results.all(Recording), *results.all(Trace)]
     return [
         f"{name} is broken, so no figure of it counts: {'; '.join(f'{f.name}: {f.found}' for f in faults)}."
-        for name, recording in recordings.items()
-        if (faults := verify(recording).faults)
+        for name, document in {document.name: document for document in documents}.items()
+        if (faults := verify(document).faults)
     ]
 
 
@@ -125,26 +135,54 @@ def _experiments(explanations: Sequence[Explanation]) -> Iterator[Block]:
         yield from explanation.present(explained).on_page()
 
 
-def _packet_times(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> Iterator[str]:
-    """Word each packet's time once: from its experiment, unless a replay timed more."""
-    whole = [timed for _, timed in runs if not all(costs.explained(result, explanations) for result in timed)]
-    for results in whole:
-        times = " and ".join(f"{with_margin(result.ns)} ns on {result.kernel}" for result in results)
-        changed = [measurement.change_sentence(result.change) for result in results if result.change]
-        cpu = cpu_name(results[0], short=True)
-        yield " ".join(
-            [f"A packet takes {times}, replayed on {cpu}.", *(changed if len(changed) == 1 else ())]
-        )
-    said = {result.kernel for results in whole for result in results}
-    yield from (
-        conclusion.headline(explained) for explained in explanations if explained.b.kernel not in said
+def _means(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> list[Sequence[summary.Result]]:
+    """Pick the replays that timed more than an experiment did, as of a capture."""
+    return [timed for _, timed in runs if not all(costs.explained(result, explanations) for result in timed)]
+
+
+def _has_mean(explained: Explanation, runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> bool:
+    return any(
+        result.kernel == explained.b.kernel for timed in _means(runs, explanations) for result in timed
     )
 
 
+def _packet_times(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> Iterator[str]:
+    """Word each packet's time once: from its experiment, unless a replay timed more."""
+    for results in _means(runs, explanations):
+        times = " and ".join(f"{with_margin(result.ns)} ns on {result.kernel}" for result in results)
+        changed = [
+            measurement.change_sentence(result.change, result.unit) for result in results if result.change
+        ]
+        one, cpu = packet_path.a_run(results[0].unit).capitalize(), cpu_name(results[0], short=True)
+        yield " ".join([f"{one} takes {times}, replayed on {cpu}.", *changed])
+    for explained in explanations:
+        if not _has_mean(explained, runs, explanations):
+            yield conclusion.headline(explained)
+
+
+def _packet_causes(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> Iterator[str]:
+    for explained in explanations:
+        word = conclusion.after_mean if _has_mean(explained, runs, explanations) else conclusion.packet_causes
+        yield from filter(None, [word(explained)])
+
+
+def _mitigations(results: Sequence[summary.Result], explanations: Sequence[Explanation]) -> Iterator[str]:
+    """Say what the times of traces are with, and without."""
+    in_force = {result.kernel: result.mitigations for result in results}
+    in_force |= {side.kernel: side.mitigations for one in explanations for side in (one.a, one.b)}
+    yield from mitigations.sentences(in_force.items())
+    if "event" in {one.unit for one in results} | {one.unit for one in explanations}:
+        yield packet_path.HOOK_LEFT_OUT
+
+
 def _diffs(recordings: Sequence[Recording], shape: str | None) -> Iterator[tuple[Diff, ShapeDiff]]:
-    for a, b in itertools.pairwise(recordings):
+    for a, b in (pair for pair in itertools.pairwise(recordings) if _of_one_scenario(*pair)):
         pair = diff(a, b, shape=shape)
         yield pair, pair.shapes[shape or next(iter(pair.shapes))]
+
+
+def _of_one_scenario(a: Recording, b: Recording) -> bool:
+    return scenarios.share_label(a.name, b.name)
 
 
 def _findings(

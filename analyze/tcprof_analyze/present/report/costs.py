@@ -48,7 +48,7 @@ def _times_of(result: Result, explanations: Sequence[Explanation]) -> list[float
 
 
 def _costs(run: Run, explanations: Sequence[Explanation]) -> Iterator[Block]:
-    """Tabulate a run, but for what an experiment timed in other rounds: that would be a second figure."""
+    """Tabulate a run. Omit the results that an experiment timed separately, so that each has one figure."""
     measured, results = run
     repeated = [result for result in results if explained(result, explanations)]
     if all(

@@ -11,7 +11,7 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.facts import KernelFacts, cpu_name
 from tcprof_core.documents.measurement import REPLAY, Measurement
 from tcprof_core.documents.profiles import Profile
-from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
+from tcprof_core.documents.recording import OWN_PROGRAMS, SHAPES, Recording
 from tcprof_core.documents.rulesets import RulesetsResult
 from tcprof_core.documents.xdp import XdpResult
 from tcprof_jit.diff import summary
@@ -20,10 +20,13 @@ _CHAIN = (
     "What was timed is a chain of 34 tc programs, each of which does nothing but tail-call the next, with "
     "the same bytecode on each kernel that was timed."
 )
-_SLOPE = (
-    "The cost of a call is the slope of a run's time against the number of calls in it. Depths are timed in "
-    "short batches, in random order, on one CPU, and each batch's return value is checked. Intervals are "
-    "over rounds, each with a new placement of the code."
+_SLOPE = "The cost of a call is the slope of a run's time against the number of calls in it."
+_OWN = (
+    "In your own programs, a step between two depths is a call and the work of the program that it reaches."
+)
+_BATCHES = (
+    "Depths are timed in short batches, in random order, on one CPU, and each batch's return value is "
+    "checked. Intervals are over rounds, each with a new placement of the code."
 )
 _FLOWS = (
     "Flows are fed inside the kernel by a small program, which copies a fresh packet out of a ring and "
@@ -57,7 +60,8 @@ def blocks(results: Results) -> Iterator[Block]:
         yield Text(_FLOWS)
     if any(not timed.offer for timed in untraced) or on_chains:
         shapes = {timed.shape for timed in series} | {experiment.shape for experiment in experiments}
-        yield Text(f"{_CHAIN} {_SLOPE}" if shapes.isdisjoint(OWN_PROGRAMS) else _SLOPE)
+        what = _OWN if shapes.intersection(OWN_PROGRAMS) else _SLOPE
+        yield Text(f"{_CHAIN} {what} {_BATCHES}" if shapes <= set(SHAPES) else f"{what} {_BATCHES}")
     if on_chains or any(timed.method == REPLAY for timed in untraced):
         yield Text(_REPLAY)
     if any(suspect.trials for experiment in experiments for suspect in experiment.suspects):

@@ -10,6 +10,7 @@ from tcprof_analyze.present.plots import plotting
 from tcprof_analyze.present.plots.packets import histogram
 from tcprof_analyze.present.story import parting_sentence
 from tcprof_analyze.traces import changes, counts, graph, scenarios, story
+from tcprof_core import packet_path
 from tcprof_core.documents.trace import Trace
 from tcprof_flame import graphs
 
@@ -29,10 +30,11 @@ def _sections(scenario: str, traces: Sequence[Trace]) -> list[Section]:
         shown.insert(0, Picture(lambda: plotting.to_svg(histogram(traces))))
     told = list(map(story.stories, traces))
     shown += (Text(parting_sentence(parted)) for parted in packets.partings(traces, told))
+    unit = packet_path.unit(traces[0].program_type)
     calls = list(packets.story_blocks(traces, told))
     return [
-        Section(scenarios.labelled("Instructions per packet", scenario), shown),
-        Section(scenarios.labelled("What the packets did", scenario), calls, in_summary=False),
+        Section(scenarios.labelled(f"Instructions per {unit}", scenario), shown),
+        Section(scenarios.labelled(f"What the {unit}s did", scenario), calls, in_summary=False),
         Section(
             scenarios.labelled("Flame graphs of instructions", scenario),
             list(_graphs(traces)),
@@ -51,8 +53,9 @@ def findings(traces: Sequence[Trace]) -> list[str]:
 
 def _findings(traces: Sequence[Trace]) -> list[str]:
     results = [counts.count(traced) for traced in traces]
+    one = packet_path.a_run(packet_path.unit(traces[0].program_type)).capitalize()
     return trace.headlines(results) or [
-        f"A packet takes {trace.number(result.instructions)} instructions in {result.kernel}."
+        f"{one} takes {trace.number(result.instructions)} instructions in {result.kernel}."
         for result in results
     ]
 

@@ -1,4 +1,4 @@
-"""From `--global`, `--max-entries`, `--map` and `--context` to the bytes that the runner applies."""
+"""From `--global`, `--max-entries` and `--map` to the bytes that the runner applies."""
 
 import os
 import re

@@ -1,1 +1,1 @@
-"""Where in the source a tail call comes from, by BTF and DWARF."""
+"""Source lines, inlined frames and type layouts, from an object's BTF and DWARF."""

@@ -36,7 +36,9 @@ class Origins:
         self._frames = inlined.Frames(data)
         self._lines = btf_ext.source_lines(elf)
         distinct = {line for lines in self._lines.values() for _, line in lines}
-        self._texts = {line.place: line.text for line in distinct}
+        self._by_place: dict[str, list[SourceLine]] = defaultdict(list)
+        for line in sorted(distinct, key=lambda line: line.file):
+            self._by_place[line.place].append(line)
         self._functions = {function for linked in self._linked.values() for function in linked}
         self._calls = [_address(f, offset) for f in self._functions for offset in f.sites]
         self._chains = {at: self._frames.chain(at) for at in self._calls}
@@ -64,7 +66,11 @@ class Origins:
         return (SourceFrame(function.name, line.file, line.line),)
 
     def text(self, frame: SourceFrame) -> str:
-        return self._texts.get(SourceLine(frame.file, frame.line, "").place, "")
+        """Give a line's text. DWARF and BTF may spell its path differently, so the most alike is taken."""
+        alike = self._by_place.get(SourceLine(frame.file, frame.line, "").place, ())
+        folders = set(frame.file.split("/"))
+        shared = ((len(folders.intersection(line.file.split("/"))), line.text) for line in alike)
+        return max(shared, default=(0, ""))[1]
 
     def structs_in(self, function: str) -> list[tuple[str, Layout]]:
         """List a function's variables that are structs or point to one. Only DWARF has them."""
@@ -92,7 +98,7 @@ class Origins:
                     if line.line and not line.in_libbpf:
                         own = constants[frame, line.text]
                         # Without its text, a line is known only by the code that is inlined there.
-                        if _has_constant(instruction) and (not depth or not self.text(frame)):
+                        if _has_constant(function, offset) and (not depth or not self.text(frame)):
                             own.add(instruction.imm)
         return [
             CodeLine(
@@ -210,12 +216,17 @@ def _parse(data: bytes) -> Origins | None:
         return None
 
 
-def _has_constant(instruction: Instruction) -> bool:
-    """Whether an instruction computes with a constant. Stack offsets, being negative, are left out."""
-    is_arithmetic = instruction.kind in (bpf.ALU, bpf.ALU64, bpf.JMP, bpf.JMP32) and bpf.does_work(
-        instruction
+def _has_constant(function: DeclaredFunction, offset: int) -> bool:
+    """Whether an instruction holds a constant of the source, and not an offset that is added to r10."""
+    instruction = function.code[offset]
+    if bpf.LOAD_64 in (instruction.code, function.code[offset - 1].code):
+        return bool(instruction.imm) and offset not in function.refers_to
+    if instruction.code == bpf.ALU64 and instruction.imm < 0:
+        return False
+    computes = instruction.kind in (bpf.ALU, bpf.ALU64, bpf.JMP, bpf.JMP32) and bpf.does_work(instruction)
+    return bool(instruction.imm) and (
+        instruction.kind == bpf.ST or (computes and not instruction.from_register)
     )
-    return is_arithmetic and not instruction.from_register and instruction.imm > 0
 
 
 def _address(function: DeclaredFunction, offset: int) -> int:

@@ -1,4 +1,4 @@
-"""From machine code to an object's instructions and source, by the numbered lines of runner/src/exact.c."""
+"""From machine code to an object's instructions and source, by the numbered lines of runner/src/lines.c."""
 
 import bisect
 import struct

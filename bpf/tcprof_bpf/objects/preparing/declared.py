@@ -29,6 +29,9 @@ _NOT_ELF = {
     b"version https://git-lfs": ("a Git LFS pointer", "Get the file with: git lfs pull"),
 }
 
+#: BPF_F_INNER_MAP
+_ANY_SIZE = 1 << 12
+
 
 class DeclaredMap(MapShape, frozen=True):
     #: The ids of the key's and the value's types in the prepared copy's BTF, or 0.
@@ -116,6 +119,11 @@ def _prepare(original: bytes, path: Path, words: Sequence[str], sizes: Mapping[s
             definition.numbers["max_entries"], definition.original = sizes[symbol.name], None
         inner_sizes = [size for name, size in sizes.items() if name.startswith(f"{symbol.name}[")]
         if inner_sizes and definition.inner and definition.inner["type"] in maps.ARRAYS:
+            if len(set(inner_sizes)) > 1 and not definition.inner["map_flags"] & _ANY_SIZE:
+                raise BadInput(
+                    f"the inner arrays of {symbol.name} are given different sizes",
+                    "Give them one size. The kernel takes others only if they have BPF_F_INNER_MAP.",
+                )
             # The verifier builds the size of the template into each lookup in an inner array.
             definition.inner.numbers["max_entries"], definition.inner.original = max(inner_sizes), None
     programs = code.programs(elf, notes)

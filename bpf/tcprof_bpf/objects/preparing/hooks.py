@@ -49,7 +49,7 @@ def check_traceable(workload: Workload) -> None:
         return
     kind = workload.program_type
     if kind in _NO_TEST_RUN or (kind == "tracing" and not _TEST_FUNCTION.search(workload.section)):
-        can_attach = _on_file(workload) or workload.section.partition("/")[0] in _SECTIONS
+        can_attach = _attach_path(workload) or workload.section.partition("/")[0] in _SECTIONS
         raise BadInput(
             f"the kernel cannot test-run {workload.entry}, whose section is {workload.section}",
             "Add --trigger COMMAND, with a command that fires its hook in the guest, such as --trigger uname."
@@ -60,7 +60,7 @@ def check_traceable(workload: Workload) -> None:
 
 def of_entry(workload: Workload) -> Hook:
     """Find the entry's hook. Raise BadInput if its section names none that a guest can attach to."""
-    if path := _on_file(workload):
+    if path := _attach_path(workload):
         return Hook("file", path)
     start, _, rest = workload.section.partition("/")
     if start not in _SECTIONS:
@@ -78,7 +78,7 @@ def of_entry(workload: Workload) -> Hook:
     return Hook(kind, f"__x64_sys_{target}" if start.endswith("syscall") else target, int(offset or "0", 0))
 
 
-def _on_file(workload: Workload) -> str:
+def _attach_path(workload: Workload) -> str:
     """Name the cgroup or the namespace that the entry attaches to, or give "" if it is of another type."""
     if workload.section.startswith(("cgroup", "lsm_cgroup", "sockops")):
         return _ROOT_CGROUP

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tcprof_bpf.bytecode.btf import Btf, BtfKind
 from tcprof_bpf.bytecode.code import DeclaredFunction
+from tcprof_bpf.objects.names import listed
 from tcprof_bpf.objects.preparing import libbpf
 from tcprof_core.errors import BadInput
 
@@ -72,7 +73,7 @@ def check_sections(words: Sequence[str], sections: Collection[str]) -> None:
         if section is not None and section not in sections:
             raise BadInput(
                 f"--type names the section {section}, which holds no program",
-                f"The programs are in {_listed(sections)}.",
+                f"The programs are in {listed(list(sections), 8)}.",
             )
 
 
@@ -114,12 +115,13 @@ def choose(
                     guesses.setdefault((name, reason), []).append(section)
     if untyped := [section for section in contexts if section not in chosen]:
         raise BadInput(
-            f"nothing in {path} tells the type of the programs in {_listed(untyped)}",
+            f"nothing in {path} tells the type of the programs in {listed(list(untyped), 8)}",
             f"Add --type TYPE, or --type SECTION=TYPE for one section. TYPE is one such as {_EXAMPLES}. "
             "A type that is newer than this libbpf, such as netfilter, needs `make libbpf`.",
         )
     notes += [
-        f"The programs in {_listed(sections)} are taken for {name}, by {reason}. --type overrides that."
+        f"The programs in {listed(list(sections), 8)} are taken for {name}, by {reason}. "
+        "--type overrides that."
         for (name, reason), sections in guesses.items()
     ]
     return chosen
@@ -192,7 +194,3 @@ def _contexts(btf: Btf, programs: list[DeclaredFunction]) -> dict[str, str]:
         helpers = {helper for callee in program.with_callees() for helper in callee.helpers}
         seen[program.section] |= {name for name, own in _HELPERS_OF_CONTEXT.items() if own & helpers}
     return {section: names.pop() if len(names) == 1 else "" for section, names in seen.items()}
-
-
-def _listed(names: Collection[str], most: int = 8) -> str:
-    return ", ".join(list(names)[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

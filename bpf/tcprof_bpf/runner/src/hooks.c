@@ -114,7 +114,7 @@ static int attach(const struct program *program, char **words)
 	fail("there is no hook of the kind %s", words[0]);
 }
 
-/* The file holds the words as it would packets. */
+/* Reads a list of arguments, in the format of a file of packets. */
 static char **read_words(const char *path)
 {
 	struct packets file = open_packets(path);
@@ -147,8 +147,8 @@ static void become_command(const struct program *program, char **words, const ch
 /*
  * trigger HANDLE PROGRAM KIND TARGET OFFSET COMMAND_FILE OUTPUT_FILE. Attaches the program, runs
  * the command, and detaches. The file has the path of the command's program, and then its words.
- * This process announces the program, so that tcprof can leave its events out, and then the
- * command's does.
+ * This process announces the program first, so that tcprof can leave its events out. The child
+ * announces it again just before it runs the command.
  */
 COMMAND(trigger, 7)
 {

@@ -128,7 +128,7 @@ class TraceMemory(SharedMemory):
     def _prelude(self, pages: Pages, evicted: Sequence[int] | None) -> Iterator[bytes]:
         """Encode the prelude. One that evicts lines also times itself.
 
-        Evicting costs more after a packet than after a bare prelude, so that cannot stand in for it.
+        Evicting takes longer after a packet has run, so the prelude cannot be timed alone and subtracted.
         """
         if evicted is not None:
             yield from (_load(Register.RBX, word(_CLOCK.address)), *_ticks(), encode("sub [rbx], rax"))

@@ -20,19 +20,18 @@ from tcprof_profile.replay.packet.stepping import NativeRun
 _CALL, _JUMP = b"\xe8", b"\xe9"
 _SLOT = 64
 _SAFE_RET = "call on\nud2\non:\nlea rsp, [rsp + 8]\nret"
-_RETURNS = {"safe-ret": _SAFE_RET, "untrained": "ret", "its": "ret"}
+_RETURNS = {"safe-ret": _SAFE_RET, "untrained": "ret"}
 
 
-def as_on(native: NativeRun, traced: Mitigations, wanted: Mitigations) -> NativeRun:
+def with_mitigations(native: NativeRun, traced: Mitigations, wanted: Mitigations) -> NativeRun:
     """Take the run's own thunks out, and put in those that a kernel with `wanted` would run.
 
     Raise NoEdit for mitigations that are more than a thunk, or for which the kernel left no room.
     """
-    are_thunks = all(
-        side.returns in ("plain", *_RETURNS) and side.indirect_calls in ("plain", "retpoline", "its")
-        for side in (traced, wanted)
-    )
-    if not are_thunks or bool(traced.blinding) != bool(wanted.blinding):
+    can_go = traced.returns in ("plain", "its", *_RETURNS) and traced.indirect_calls != "lfence"
+    # The kernel gives ITS thunks only to branches at certain addresses, which a replay does not keep.
+    can_come = wanted.returns in ("plain", *_RETURNS) and wanted.indirect_calls in ("plain", "retpoline")
+    if not (can_go and can_come) or bool(traced.blinding) != bool(wanted.blinding):
         raise NoEdit
     guest = native.guest
     passages = [*thunks.return_thunks(guest), *thunks.retpolines(guest)]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import msgspec
 
-from tcprof_core import progress, topology
+from tcprof_core import packet_path, progress, topology
 from tcprof_core.documents import mitigations
 from tcprof_core.documents.experiment import Extent
 from tcprof_core.documents.facts import KernelFacts
@@ -28,9 +28,6 @@ from tcprof_profile.replay.packet.pointers import WORD
 from tcprof_profile.replay.packet.stepping import NativeRun
 from tcprof_profile.replay.packet.steps import NeedsKernel
 
-_RETRACE = "For this machine's figure, trace it here."
-
-
 #: Given runs and their shares, this gives the addresses of each run's cold lines, and all lines by map.
 ColdLines = Callable[[Sequence[TracedRun], Sequence[float]], tuple[Sequence[Sequence[int]], list[MapLines]]]
 
@@ -43,7 +40,10 @@ class PacketReplay(Replay[TraceMemory]):
     has_recorded_placement = False
     runs: Sequence[NativeRun]
 
-    def __init__(self, trace: Trace, cold_lines: ColdLines | None = None) -> None:
+    def __init__(
+        self, trace: Trace, cold_lines: ColdLines | None = None, leading: Sequence[TracedRun] = ()
+    ) -> None:
+        """The first of `leading` that can be replayed comes first, and else the most common run that can."""
         self.name, self._cold_lines = trace.name, cold_lines
         proven: list[NativeRun] = []
         self._refusals: list[NeedsKernel] = []
@@ -55,19 +55,23 @@ class PacketReplay(Replay[TraceMemory]):
                     self._refusals.append(refusal)
         if not proven:
             raise self._refusals[0]
-        self._whole = trace
+        firsts = [native for run in leading for native in proven if native.guest.run is run]
+        proven.sort(key=lambda native: native not in firsts[:1])
+        #: The trace with all its runs.
+        self.whole = trace
         #: The trace, with only the runs that are replayed.
         self.trace = msgspec.structs.replace(trace, runs=[native.guest.run for native in proven])
         self.runs, self.shares, self.settings = proven, self.trace.shares, list(Extent)
 
     def _left_out(self) -> Iterator[str]:
         yield from (f"{refusal.message}. It is left out." for refusal in self._refusals)
-        replayed, packets = self.trace.stepped_packets, self._whole.packet_count
+        replayed, packets = self.trace.stepped_packets, self.whole.packet_count
         if replayed < packets:
             mean = statistics.fmean([run.instructions for run in self.trace.runs], self.shares)
+            units = f"{packet_path.unit(self.trace.program_type)}s"
             yield (
-                f"the time of {self.name} is that of {replayed:,} of its {packets:,} packets. They take "
-                f"{mean:,.1f} instructions on average, and all of them {self._whole.instructions:,.1f}."
+                f"the time of {self.name} is that of {replayed:,} of its {packets:,} {units}. They take "
+                f"{mean:,.1f} instructions on average, and all of them {self.whole.instructions:,.1f}."
             )
 
     @cached_property
@@ -83,7 +87,7 @@ class PacketReplay(Replay[TraceMemory]):
         """Say where the replay is further than it need be from what this machine would run."""
         yield from self._left_out()
         if differs := self._other_mitigations:
-            yield f"{self.name} was traced with {differs}, which this machine runs. {_RETRACE}"
+            yield f"{self.name} was traced with {differs}, which this machine runs. {mitigations.RETRACE}"
         if not all(run.relocated.programs.places for run in self.runs):
             yield (
                 f"the programs of {self.name} could not be moved, so its interval does not cover other "
@@ -108,7 +112,7 @@ class PacketReplay(Replay[TraceMemory]):
             notes=list(self.warnings()),
             traced=TraceTiming(
                 guest_cpu=trace.kernel.guest_cpu,
-                instructions=self._whole.instructions,
+                instructions=self.whole.instructions,
                 paths=paths,
                 scenario=trace.scenario,
             ),
@@ -129,11 +133,11 @@ class PacketReplay(Replay[TraceMemory]):
         if traced and own and self._other_mitigations:
             # The warning then stands without a size.
             with suppress(NoEdit, TcprofError):
-                edited = [remitigating.as_on(run, traced, own) for run in self.runs]
+                edited = [remitigating.with_mitigations(run, traced, own) for run in self.runs]
                 for run in edited:
                     run.prove(twice=False)
                 series.traced.other_mitigations = self._other_mitigations
-                series.notes = [note for note in series.notes if not note.endswith(_RETRACE)]
+                series.notes = [note for note in series.notes if not note.endswith(mitigations.RETRACE)]
                 yield Variant(edited, series.traced.own_mitigations_ns)
 
     def extend(self, series: Series, taken: Sequence[Round]) -> None:

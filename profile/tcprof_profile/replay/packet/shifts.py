@@ -31,7 +31,7 @@ class ValueSource(NamedTuple):
     value: int
 
 
-#: Shifts by one, so that its factor in a sum is a shift that is already known.
+#: The constant term of a sum. Its shift is 1, so its factor is a shift that is already known.
 FIXED = ValueSource(Held.NOWHERE, 0, 0)
 #: The factor of each source.
 Sum = Mapping[ValueSource, int]
