@@ -51,4 +51,4 @@ def test_a_captures_frames_beyond_the_limit_are_counted(root, tmp_path):
     (tmp_path / "pcap").write_bytes(header + b"".join(records))
     workload = settled(from_object(ObjectChoice([compiled("lengths")], "fragments", pcap=tmp_path / "pcap")))
     assert workload.route.returned == 9014
-    assert workload.notes[0].endswith("takes in a test run: 1 of 2.")
+    assert workload.notes[0].endswith("takes in a test run: 1 of the 2 tried.")

@@ -109,14 +109,15 @@ def test_data_caches_are_read_from_sysfs(tmp_path, monkeypatch):
 def test_another_machines_thunks_take_the_place_of_the_traces(trace):
     native = PacketReplay(trace).runs[0]
     returns = {"debian:bookworm": 23, "debian:trixie": 10}[trace.name]
-    added = {PLAIN: 0, Mitigations("its", "its"): 1, SAFE_RET: 3}
+    added = {PLAIN: 0, SAFE_RET: 3}
     for wanted, per_return in added.items():
         assert (
             steps(remitigating.with_mitigations(native, SAFE_RET, wanted))
             == steps(native) + (per_return - 3) * returns
         )
-    with pytest.raises(NoEdit):
-        remitigating.with_mitigations(native, SAFE_RET, Mitigations("retpoline", "call-depth"))
+    for more_than_a_thunk in (Mitigations("retpoline", "call-depth"), Mitigations("its", "its")):
+        with pytest.raises(NoEdit):
+            remitigating.with_mitigations(native, SAFE_RET, more_than_a_thunk)
 
 
 def test_other_mitigations_get_a_warning_with_their_size(monkeypatch):
