@@ -1,6 +1,7 @@
 """Every command and the API, over both kinds of subject: a chain and a traced packet."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -153,7 +154,7 @@ def test_saved_figures_of_a_broken_kernel_are_not_shown(kind, command):
 
 def test_a_report_gives_a_broken_kernels_fault_and_none_of_its_figures(kind, as_json, tmp_path):
     (tmp_path / "saved").mkdir()
-    api.save(tmp_path / "saved/broken.json", api.show(kind.broken))
+    shutil.copy(kind.broken, tmp_path / "saved/broken.json")
     shown = as_json("report", tmp_path / "saved")
     assert "is broken, so no figure of it counts: registers" in shown["finding"] and not shown["also"]
     assert "instructions in" not in (tmp_path / "saved/report.html").read_text()
