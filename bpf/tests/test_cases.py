@@ -140,15 +140,12 @@ def test_a_call_to_an_empty_slot_may_count_or_not():
 
 def test_shrinking_leaves_only_what_the_fault_needs():
     def fails(case):
+        assert is_valid(case)
         return {"a frame of 128 bytes", "a slot that is emptied and filled again"} <= set(
             describing.traits(case)
         )
 
-    def first_failing(cases):
-        assert all(map(is_valid, cases))
-        return next((index for index, case in enumerate(cases) if fails(case)), None)
-
-    smallest = shrink(next(filter(fails, generated())), first_failing)
+    smallest = shrink(next(filter(fails, generated())), fails)
     kinds = [type(event) for event in smallest.history if not isinstance(event, LoadEvent)]
     assert kinds == [FillEvent, EmptyEvent, FillEvent]
     assert describing.traits(smallest) == ["a frame of 128 bytes", "a slot that is emptied and filled again"]

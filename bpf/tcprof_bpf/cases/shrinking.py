@@ -28,8 +28,8 @@ _FRAMES = (0, 8, 16, 24, 64, 120, 128, 136, 248, 256, 264)
 _PADDINGS = (0, 8, 16, 32, 300)
 
 
-def shrink(case: Case, first_failing: Callable[[Sequence[Case]], int | None]) -> Case:
-    """Return the smallest failing case that is found. `first_failing` gives an index, or None to stop.
+def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
+    """Return the smallest failing case that is found.
 
     A failure may cost a guest, and a pass costs little. So the boldest changes come first, and after each
     success the search goes on from the same place.
@@ -38,14 +38,15 @@ def shrink(case: Case, first_failing: Callable[[Sequence[Case]], int | None]) ->
     while True:
         smaller = list(dict.fromkeys(filter(is_valid, map(_tidied, _smaller(case)))))
         order = [index % len(smaller) for index in range(place, place + len(smaller))]
-        order = [index for index in order if smaller[index] != case and smaller[index] not in passed]
-        failing = first_failing([smaller[index] for index in order])
-        if failing is None:
+        for index in order:
+            if smaller[index] != case and smaller[index] not in passed and fails(smaller[index]):
+                break
+            passed.add(smaller[index])
+        else:
             return case
-        passed.update(smaller[index] for index in order[:failing])
         runs = sum(isinstance(event, RunEvent) for event in case.history)
-        place = order[failing] if runs < 2 else 0
-        case = smaller[order[failing]]
+        place = index if runs < 2 else 0
+        case = smaller[index]
 
 
 def is_valid(case: Case) -> bool:

@@ -22,8 +22,9 @@ from tcprof_jit.verify import mitigations
 from tcprof_kernels.machine import Kernel, Machine
 
 #: A case takes a fraction of a second even under emulation. One that outlasts this twice has hung.
-_TIMEOUT_S, _TIMEOUT_PER_CASE_S = 30, 4
-_REAL_MACHINE_TIMEOUT_S = 120
+_TIMEOUT_S = 30
+#: For a real machine, and before a hang that no one case repeats is blamed on the kernel.
+_PATIENT_TIMEOUT_S = 120
 #: A shell adds this to the signal that ended a command, as an oops does.
 _BY_SIGNAL = 128
 
@@ -58,6 +59,8 @@ class _GuestDied(Exception):
         self.panic = error if isinstance(error, KernelPanic) else None
         what = f"the kernel panics ({self.panic.cause})" if self.panic else "the kernel hangs or resets"
         self.fault = CaseFault(Behaviour.NO_CRASH, what)
+        named = re.fullmatch(r"case-(\d+)", self.panic.process) if self.panic else None
+        self.case_number = int(named[1]) if named else None
 
 
 def is_before(facts: KernelFacts, fixed_in: tuple[int, int] | None) -> bool:
@@ -76,23 +79,32 @@ class CaseRunner(ExitStack):
     def results(self, cases: Sequence[Case]) -> list[CaseResult]:
         """Run cases in one process. If one kills the guest, return only its result."""
         try:
-            return self._run(cases)
+            return self._run(cases, _TIMEOUT_S)
         except _GuestDied as error:
             death = error
-        if death.panic and (named := re.fullmatch(r"case-(\d+)", death.panic.process)):
-            return [CaseResult(cases[int(named[1])], death.fault)]
+        if death.case_number is not None:
+            return [CaseResult(cases[death.case_number], death.fault)]
         # A hang does not say which case it was, and may have been no more than a busy host.
         for case in cases:
-            try:
-                self._run([case])
-            except _GuestDied as again:
-                return [CaseResult(case, again.fault)]
+            if (result := self.alone(case, _TIMEOUT_S)).fails:
+                return [result]
         with suppress(_GuestDied):
             if not death.panic:
-                return self._run(cases)
+                return self._run(cases, _PATIENT_TIMEOUT_S)
         return [CaseResult(None, death.fault)]
 
-    def _run(self, cases: Sequence[Case]) -> list[CaseResult]:
+    def alone(self, case: Case, timeout_s: float) -> CaseResult:
+        """Run one case, and blame it for the guest's death only if no earlier case can be the cause."""
+        is_fresh = self._machine is None
+        try:
+            return self._run([case], timeout_s)[0]
+        except _GuestDied as death:
+            # A kernel frees an earlier case's maps and programs in the background, and may panic there.
+            if death.panic and death.case_number is None and not is_fresh:
+                return self.alone(case, timeout_s)
+            return CaseResult(case, death.fault)
+
+    def _run(self, cases: Sequence[Case], guest_timeout_s: float) -> list[CaseResult]:
         if self._machine is None:
             self.close()
             self._machine = self.enter_context(self.kernel.start(runner.needs([])))
@@ -100,7 +112,7 @@ class CaseRunner(ExitStack):
         script: list[requests.RunnerRequest] = [requests.ExpediteRcu()] if is_guest else []
         for index, case in enumerate(cases):
             script += scripting.script(case, f"case-{index}")
-        timeout = _TIMEOUT_S + _TIMEOUT_PER_CASE_S * len(cases) if is_guest else _REAL_MACHINE_TIMEOUT_S
+        timeout = guest_timeout_s if is_guest else _PATIENT_TIMEOUT_S
         try:
             done = self._machine.run([f"./{runner.NAME}"], stdin=requests.encode(script), timeout=timeout)
         except CannotMeasure as error:

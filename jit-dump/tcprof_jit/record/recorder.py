@@ -47,6 +47,8 @@ from tcprof_jit.x86.decode import Line, instructions
 from tcprof_kernels.machine import Machine
 
 _TIMEOUT_S = 300
+#: The reference chain takes a few seconds under emulation, unless it hangs a broken kernel.
+_CHAIN_TIMEOUT_S = 60
 
 
 class NoImages(CannotMeasure):
@@ -57,7 +59,8 @@ def record(machine: Machine, name: str, workloads: Sequence[Workload]) -> Record
     """Load each workload and read its images. The machine needs `runner.needs(workloads)`."""
     facts = _x86_facts(machine, name)
     workloads = [settle(machine, workload, "load") for workload in workloads]
-    replies = runner.execute(machine, script(workloads), timeout=_TIMEOUT_S)
+    is_chain = all(workload.shape in BUILT_IN for workload in workloads)
+    replies = runner.execute(machine, script(workloads), timeout=_CHAIN_TIMEOUT_S if is_chain else _TIMEOUT_S)
     return from_replies(kernel_text.with_bodies(machine, replies), name, facts, workloads)
 
 

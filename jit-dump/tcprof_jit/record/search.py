@@ -26,6 +26,8 @@ DEFAULT_SEED = 1
 _REAL_MACHINE_CASES = 6
 _BATCH = 20
 _SHRINKING_S = 90
+#: Once a kernel is known to be broken, this short a silence can count as a hang.
+_SILENCE_S = 3
 _MOST_TRAITS = 8
 #: All that a real machine is given. A JIT that gets the rest wrong may well panic.
 _HARMLESS = (Feature.SUBPROGRAMS,)
@@ -171,20 +173,16 @@ class _CaseSearch:
         failures = [failure]
         deadline = time.monotonic() + _SHRINKING_S
 
-        def first_failing(cases: Sequence[Case]) -> int | None:
-            for start in range(0, len(cases), _BATCH):
-                if time.monotonic() > deadline:
-                    break
-                for result in self.runner.results(cases[start : start + _BATCH]):
-                    if result.fails and result.case:
-                        failures.append(result)
-                        return cases.index(result.case)
-            return None
+        def fails(case: Case) -> bool:
+            if time.monotonic() > deadline or not (result := self.runner.alone(case, _SILENCE_S)).fails:
+                return False
+            failures.append(result)
+            return True
 
         if failure.case:
             # The fault stands even if no further guest boots.
             with suppress(CannotMeasure), progress.task(f"shrinking the case that {self.label} fails"):
-                shrinking.shrink(failure.case, first_failing)
+                shrinking.shrink(failure.case, fails)
         smallest = _failed(failures[-1])
         faults = {Behaviour(smallest.name): smallest}
         for fault in (larger.fault for larger in reversed(failures)):

@@ -134,6 +134,23 @@ def test_a_panic_that_names_its_case_needs_no_second_guest():
     assert search._failed(result).case.startswith("array0: max_entries 77")
 
 
+@pytest.mark.guest
+def test_a_late_panic_is_not_blamed_on_the_next_case(monkeypatch):
+    intact, doomed = GuestMachine.run, []
+
+    def run(machine, argv, *, timeout, stdin=b""):
+        if machine in doomed:
+            return intact(machine, ["sh", "-c", "echo c >/proc/sysrq-trigger"], timeout=timeout)
+        if b"case_array\t0\t77\n" in stdin:
+            doomed.append(machine)
+        return intact(machine, argv, timeout=timeout, stdin=stdin)
+
+    monkeypatch.setattr(GuestMachine, "run", run)
+    with CaseRunner(resolve.runnable("debian:trixie"), api.dump_jit("v6.12").kernel, None) as running:
+        results = [running.alone(case, 30) for case in (FATAL, PLAIN)]
+    assert doomed and [(result.fails, "chain" in result.tried) for result in results] == [(False, True)] * 2
+
+
 @pytest.mark.system
 def test_a_fault_that_any_search_found_outweighs_a_cached_pass(monkeypatch, tmp_path):
     def observations(running):
@@ -153,7 +170,7 @@ def test_a_fault_that_any_search_found_outweighs_a_cached_pass(monkeypatch, tmp_
 
 
 def test_a_hang_that_takes_several_cases_is_a_fault(monkeypatch):
-    def run(self, cases):
+    def run(self, cases, timeout):
         if len(cases) > 1:
             raise case_runner._GuestDied(CannotMeasure("it hung"))
         return [case_runner.CaseResult(cases[0])]
