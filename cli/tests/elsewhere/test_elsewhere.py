@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tcprof import main
 from tcprof_bpf import build, chain
@@ -226,6 +227,9 @@ def test_spinning_is_told_from_waiting_for_a_busy_cpu(ran, waited, spins):
 def kvm(monkeypatch):
     monkeypatch.setenv("TCPROF_QEMU_SYSTEM_X86_64", str(ELSEWHERE / "qemu.sh"))
     monkeypatch.setattr(qemu, "kvm_gap", lambda: None)
+    host = describe.this_host()
+    amd = replace(host, cpu_identity=replace(host.cpu_identity, vendor="AuthenticAMD"))
+    monkeypatch.setattr(describe, "this_host", lambda: amd)
 
 
 @pytest.mark.guest
