@@ -9,6 +9,7 @@ from tcprof_jit.diff.align import Aligner
 from tcprof_jit.diff.changes import diff
 from tcprof_jit.image import shipped
 from tcprof_jit.image.listing import Image
+from tcprof_jit.image.path import call_path
 from tcprof_jit.x86.decode import instructions
 
 
@@ -25,6 +26,46 @@ def edited(name, old, new, only=None):
     for function in chosen:
         function.code = Hex(function.code.replace(bytes.fromhex(old), bytes.fromhex(new)))
     return recording
+
+
+def sparing(shift):
+    """Move v6.12's code, and give its returns the ITS thunk only in the lower half of a cache line."""
+    recording = shipped.load("v6.12")
+    [thunk] = [symbol for symbol in recording.symbols if symbol.name == "its_return_thunk"]
+    for placed in (*recording.symbols, *functions(recording)):
+        placed.address = Address(placed.address + shift)
+    for function in functions(recording):
+        lines = instructions(function.code, function.address)
+        function.code = Hex(
+            b"".join(
+                b"\xc3\xcc\xcc\xcc\xcc"
+                if line.target == thunk.address and line.instruction.ip & 32
+                else line.code
+                for line in lines
+            )
+        )
+    return recording
+
+
+def test_returns_that_differ_by_address_alone_are_cosmetic_and_count_the_same():
+    result, always = diff(sparing(0), sparing(32)), shipped.load("v6.12")
+    assert [name for name, shape in result.shapes.items() if not shape.identical] == []
+    subprog = result.shapes["subprog"]
+    assert "returns that need the ITS thunk at one address only" in subprog.cosmetic
+    paths = subprog.a.path, subprog.b.path, call_path(always, "subprog")
+    assert {len(path.steps) for path in paths} == {31, 32}
+    assert len({(p.instructions_per_call, p.bytes_per_call, p.taken_branches_per_call) for p in paths}) == 1
+
+
+def test_a_jit_that_starts_to_spare_returns_has_changed():
+    assert not diff(shipped.load("v6.12"), sparing(0)).identical
+
+
+def test_a_missing_return_thunk_is_a_change_where_its_is_not_claimed():
+    sides = sparing(0), sparing(32)
+    for side in sides:
+        del side.kernel.vulnerabilities["indirect_target_selection"]
+    assert not diff(*sides).identical
 
 
 def test_only_these_shipped_recordings_are_identical():

@@ -2,7 +2,7 @@
 
 import difflib
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -34,12 +34,13 @@ _BODY = frozenset(role for role in Role if role.part == "body")
 
 
 class Cosmetic(StrEnum):
-    """Differences that come from the build or the CPU model, and leave the work the same."""
+    """Differences that come from the build, the CPU model or the address, and not from the JIT's choices."""
 
     NOP = "nop encodings"
     OFFSET = "structure offsets"
     ENCODING = "instruction encodings"
     PADDING = "int3 padding"
+    ITS_RETURN = "returns that need the ITS thunk at one address only"
 
 
 @dataclass(slots=True)
@@ -72,7 +73,7 @@ class Aligner:
         rows: list[Row] = []
         for equal, from_a, from_b in _blocks(keys_a, keys_b):
             left, right = a[from_a], b[from_b]
-            rows += map(_compare, left, right) if equal else _unmatched(left, right)
+            rows += map(_compare, left, right) if equal else _excusing_its(_unmatched(left, right))
         return rows
 
     def functions(self, a: Listing, b: Listing) -> list[Row]:
@@ -192,6 +193,16 @@ def _unmatched(a: Sequence[Line], b: Sequence[Line]) -> Iterator[Row]:
             else:
                 yield from (_alone(x, None, Status.REMOVED) for x in left[part_a])
                 yield from (_alone(None, y, Status.ADDED) for y in right[part_b])
+
+
+def _excusing_its(rows: Iterable[Row]) -> Iterator[Row]:
+    """Make cosmetic each pair of returns that differ by address alone, and the thunk that one goes on to."""
+    excused = False
+    for row in rows:
+        lines = [line for line in (row.a, row.b) if line]
+        in_thunk = excused and [line.role for line in lines] == [Role.THUNK]
+        excused = [line.follows_address for line in lines] == [True, True]
+        yield Row(row.a, row.b, Status.COSMETIC, Cosmetic.ITS_RETURN) if excused or in_thunk else row
 
 
 def _operations(lines: Sequence[Line]) -> list[tuple[Role, int]]:

@@ -7,6 +7,7 @@ from iced_x86 import MemorySizeExt, Mnemonic, Register
 from tcprof_core.documents.recording import ALTERNATIVES
 from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import CallPath
+from tcprof_jit.image.thunks import ITS_RETURN
 from tcprof_jit.x86.decode import Line
 from tcprof_jit.x86.roles import Kind, Role
 from tcprof_jit.x86.text import text
@@ -98,6 +99,8 @@ def _return(path: CallPath) -> str:
     returns = [line for line in path.listing.lines[path.listing.frame_end :] if line.role is Role.RETURN]
     if not returns:
         return "none"
+    if returns[0].is_spared:
+        return f"ret, or at other addresses a jump to {ITS_RETURN}"
     return "ret" if returns[0].target is None else f"jump to {returns[0].symbol or 'a return thunk'}"
 
 
@@ -109,6 +112,8 @@ def caveats(path: CallPath) -> list[str]:
             f"kernel text was not readable, so {' and '.join(path.standard_thunks)} "
             f"{'are' if len(path.standard_thunks) > 1 else 'is'} shown with the standard body."
         )
+    if path.spared_returns:
+        notes.append(f"the counts include a jump to {ITS_RETURN}, which a return needs at other addresses.")
     if not path.complete:
         notes.append("part of the path is code that the input does not hold, so it is not counted.")
     elif not path.exact:

@@ -8,11 +8,12 @@ from functools import cached_property
 
 from iced_x86 import Mnemonic, Register
 
+from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Function, Program, Recording
 from tcprof_core.errors import BadInput, CannotMeasure
 from tcprof_jit.image import frame, operands
 from tcprof_jit.image.sites import Site, bounded_sites, inferred_sites
-from tcprof_jit.image.thunks import Thunks
+from tcprof_jit.image.thunks import ITS_RETURN, Thunks, its_spares
 from tcprof_jit.x86.decode import SYMBOL, Line, decode_function
 from tcprof_jit.x86.roles import Role
 
@@ -72,6 +73,7 @@ class Image:
         self.name = shape
         self.shape = recording.shape(shape)
         self.thunks = Thunks(recording.symbols)
+        self._claimed = Mitigations.of(recording.kernel)
         self.programs = {p.name: p for p in (self.shape.filled if filled else self.shape.empty)}
         self._listings: dict[str, list[Listing]] = {}
         self._placed = sorted(
@@ -163,6 +165,8 @@ class Image:
                 prologue.end,
             )
             self._label_branches(listing)
+            if self._claimed and self._claimed.returns == "its" and function.address is not None:
+                _mark_its_returns(lines)
             operands.mask_constants(lines)
             if len(program.functions) > 1:
                 self._label_callbacks(listing)
@@ -222,6 +226,14 @@ def _mark_jumps(lines: Sequence[Line]) -> None:
         if line.role is Role.BODY and line.does(Mnemonic.JMP):
             target = line.target_offset
             line.role = Role.TRANSFER if target is None or target >= lines[-1].end else Role.BODY
+
+
+def _mark_its_returns(lines: Sequence[Line]) -> None:
+    """Mark the returns that have the ITS thunk just where they need it. Some JITs give it to no others."""
+    for line in lines:
+        if line.role is Role.RETURN:
+            spared = its_spares(line.instruction.ip)
+            line.follows_address = line.target is None if spared else line.symbol == ITS_RETURN
 
 
 def _count(xlated: bytes, instruction: bytes) -> int:

@@ -20,6 +20,7 @@ from tcprof_jit.x86.trace import use
 
 #: A function's index in its program, and a line's index in that function.
 _Place = tuple[int, int]
+_JUMP_SIZE = 5
 
 
 # This is not frozen, since a long path has many steps and a frozen dataclass is slow to make.
@@ -55,16 +56,22 @@ class CallPath:
         return self.site.kind
 
     @property
+    def spared_returns(self) -> int:
+        """The returns that skip the ITS thunk. The counts add it, so that they are the same on every load."""
+        return sum(step.line.is_spared for step in self.steps)
+
+    @property
     def instructions_per_call(self) -> int | None:
-        return len(self.steps) if self.complete else None
+        return len(self.steps) + self.spared_returns if self.complete else None
 
     @property
     def bytes_per_call(self) -> int | None:
-        return sum(len(step.line.code) for step in self.steps) if self.complete else None
+        listed = sum(len(step.line.code) for step in self.steps)
+        return listed + _JUMP_SIZE * self.spared_returns if self.complete else None
 
     @property
     def taken_branches_per_call(self) -> int | None:
-        return sum(step.taken for step in self.steps) if self.complete else None
+        return sum(step.taken for step in self.steps) + self.spared_returns if self.complete else None
 
 
 def typical_program(image: Image) -> str | None:

@@ -27,6 +27,12 @@ _RETURN_THUNKS = {
     "srso_return_thunk": _SAFE_RETURN,
 }
 _LONGEST_RUN = 32
+ITS_RETURN = "its_return_thunk"
+
+
+def its_spares(last_byte: int) -> bool:
+    """Tell whether a branch is safe from indirect target selection: it is in a cache line's upper half."""
+    return bool(last_byte & 32)
 
 
 class Thunk(msgspec.Struct, frozen=True):
@@ -104,9 +110,8 @@ class Thunks:
             return bytes((0xFF, 0xE0 + number, 0xCC))  # jmp reg; int3
         # call 1f; int3; 1: mov [rsp], reg
         body = bytes.fromhex("e801000000 cc 4889") + bytes((0x04 + 8 * number, 0x24))
-        # The kernel rewrites the thunk's own return as it does a program's, except that against ITS
-        # it leaves alone those in the upper half of a cache line.
-        spared = self.name(self._return_thunk) == "its_return_thunk" and (symbol.address + len(body)) & 32
+        # The kernel rewrites the thunk's own return as it does a program's, unless ITS spares it.
+        spared = self.name(self._return_thunk) == ITS_RETURN and its_spares(symbol.address + len(body))
         if indirect[1] == "_jump" or self._return_thunk is None or spared:
             return body + _RETURN
         distance = self._return_thunk - (symbol.address + len(body) + 5)

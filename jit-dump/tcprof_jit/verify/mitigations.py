@@ -7,13 +7,9 @@ from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic
 from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.recording import Function, Recording
 from tcprof_core.documents.verification import BY_REPLAY, Behaviour, Observation
-from tcprof_jit.image.thunks import Thunks
+from tcprof_jit.image.thunks import Thunks, its_spares
 
 _BARE = (FlowControl.RETURN, FlowControl.INDIRECT_BRANCH, FlowControl.INDIRECT_CALL)
-#: Indirect target selection spares a branch that ends in the upper half of a cache line.
-_UPPER_HALF = 32
-
-
 #: Where a bare branch is enough under a mitigation. Under the others it never is.
 _SPARED = {"lfence": "after lfence", "its": "in an upper half", "untrained": "in a thunk"}
 _NEEDS = {"retpoline": "retpoline", "lfence": "lfence", "its": "thunk"}
@@ -61,7 +57,7 @@ def _places(
 ) -> list[str]:
     holds = {
         "after lfence": previous is not None and previous.mnemonic == Mnemonic.LFENCE,
-        "in an upper half": not has_address or (branch.next_ip - 1) & _UPPER_HALF,
+        "in an upper half": not has_address or its_spares(branch.next_ip - 1),
         "in a thunk": in_thunk,
     }
     return [place for place, true in holds.items() if true]

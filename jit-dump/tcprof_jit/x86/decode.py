@@ -48,6 +48,8 @@ class Line:
     structure_offset: bool = False
     #: Whether it loads a number that could be a kernel address, and could as well be the program's own.
     may_be_address: bool = False
+    #: Whether it is a return in the form that ITS needs at its address, and might not have at another.
+    follows_address: bool = False
 
     @property
     def end(self) -> int:
@@ -84,6 +86,11 @@ class Line:
     def is_locked(self) -> bool:
         """Whether it is locked. An exchange with memory is, even without a prefix."""
         return self.instruction.has_lock_prefix or (self.does(Mnemonic.XCHG) and self.has_memory())
+
+    @property
+    def is_spared(self) -> bool:
+        """Whether it is a plain return that would jump to the ITS thunk at another address."""
+        return self.follows_address and self.target is None
 
     @property
     def is_per_cpu(self) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from tcprof import api
 from tcprof.engine import resolve, workloads
 from tcprof_bpf import build
+from tcprof_jit.image.listing import Image
 from tcprof_jit.image.path import call_path
 from tcprof_jit.relink.portable import Unreplayable
 from tcprof_profile.replay import timers
@@ -117,10 +118,13 @@ def test_a_kernel_that_was_not_shipped_replays_in_every_shape(root, spec):
         path = call_path(recording, shape)
         # The image's path steps over a helper's call. Replay takes it, and runs a `ret` in its place.
         helpers = int(shape == "helper")
-        assert ChainReplay(recording, shape).proven.counts == (
-            path.instructions_per_call + helpers,
-            path.taken_branches_per_call + 2 * helpers,
+        instructions, taken = path.instructions_per_call + helpers, path.taken_branches_per_call + 2 * helpers
+        # The path always counts a return's ITS thunk. Replay gives the links' mean, which may lack it.
+        spares = any(
+            line.is_spared for listing in Image(recording, shape).listings() for line in listing.lines
         )
+        fewer = {0, spares and any(step.line.follows_address for step in path.steps)}
+        assert ChainReplay(recording, shape).proven.counts in [(instructions - n, taken - n) for n in fewer]
 
 
 def recorded(program, **choice):
