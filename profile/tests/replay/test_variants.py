@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tcprof import api
 from tcprof_analyze.present import caches
 from tcprof_analyze.traces import cache_lines
+from tcprof_bpf import build
 from tcprof_core import topology
 from tcprof_core.documents.mitigations import Mitigations
 from tcprof_core.documents.trace_timing import MapLines
@@ -17,6 +18,7 @@ from tcprof_profile.replay.packet import remitigating
 from tcprof_profile.replay.packet.addresses import moved
 from tcprof_profile.replay.packet.replay import PacketReplay
 from tcprof_profile.replay.sandbox.harness import LOGGED_REGISTERS
+from testkit.paths import PROGRAMS
 
 PLAIN, SAFE_RET = Mitigations("plain", "plain"), Mitigations("retpoline", "safe-ret")
 
@@ -115,9 +117,23 @@ def test_another_machines_thunks_take_the_place_of_the_traces(trace):
             steps(remitigating.with_mitigations(native, SAFE_RET, wanted))
             == steps(native) + (per_return - 3) * returns
         )
-    for more_than_a_thunk in (Mitigations("retpoline", "call-depth"), Mitigations("its", "its")):
+    for more_than_a_thunk in (Mitigations("retpoline", "call-depth"), Mitigations("lfence", "plain")):
         with pytest.raises(NoEdit):
             remitigating.with_mitigations(native, SAFE_RET, more_than_a_thunk)
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("entry", ["first", "stamp"])
+def test_added_thunks_run_as_many_instructions_as_a_kernel_that_has_them(entry):
+    its = "@spec_rstack_overflow=off@indirect_target_selection=force@spectre_v2=eibrs@setcpuid=ibrs_enhanced"
+    kernels = [f"debian:trixie-backports{settings}" for settings in ("@mitigations=off", "", its)]
+    workloads = api.workloads(None, api.ObjectChoice(build.compile_bpf(PROGRAMS / "replayed.bpf.c"), entry))
+    plain, *mitigated = api.trace(kernels, workloads, api.Access(cpu="EPYC-Milan"))
+    assert [str(Mitigations.of(one.kernel)) for one in mitigated] == ["retpolines and Safe RET", "ITS thunks"]
+    native = PacketReplay(plain).runs[0]
+    for real in mitigated:
+        edited = remitigating.with_mitigations(native, PLAIN, Mitigations.of(real.kernel))
+        assert steps(native) < steps(edited) == steps(PacketReplay(real).runs[0])
 
 
 def test_other_mitigations_get_a_warning_with_their_size(monkeypatch):

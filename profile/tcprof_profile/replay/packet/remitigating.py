@@ -8,19 +8,21 @@ from iced_x86 import FlowControl, Mnemonic, OpKind
 from tcprof_core.documents.mitigations import Mitigations
 from tcprof_jit.hazards import editing
 from tcprof_jit.hazards.editing import NoEdit, Replacement, register_name
-from tcprof_jit.x86.assembler import assemble
+from tcprof_jit.image.thunks import its_spares
+from tcprof_jit.x86.assembler import assemble, encode
 from tcprof_jit.x86.decode import Line, instructions
 from tcprof_jit.x86.routines import Place, new_op
 from tcprof_profile.replay.packet import thunks
-from tcprof_profile.replay.packet.addresses import IMAGE, THUNKS
+from tcprof_profile.replay.packet.addresses import THUNKS
 from tcprof_profile.replay.packet.layout import Patch
 from tcprof_profile.replay.packet.stand_ins import jump
 from tcprof_profile.replay.packet.stepping import NativeRun
+from tcprof_profile.replay.packet.steps import GuestRun
 
 _CALL, _JUMP = b"\xe8", b"\xe9"
 _SLOT = 64
 _SAFE_RET = "call on\nud2\non:\nlea rsp, [rsp + 8]\nret"
-_RETURNS = {"safe-ret": _SAFE_RET, "untrained": "ret"}
+_RETURNS = {"safe-ret": _SAFE_RET, "untrained": "ret", "its": "ret"}
 
 
 def with_mitigations(native: NativeRun, traced: Mitigations, wanted: Mitigations) -> NativeRun:
@@ -28,10 +30,10 @@ def with_mitigations(native: NativeRun, traced: Mitigations, wanted: Mitigations
 
     Raise NoEdit for mitigations that are more than a thunk, or for which the kernel left no room.
     """
-    can_go = traced.returns in ("plain", "its", *_RETURNS) and traced.indirect_calls != "lfence"
-    # The kernel gives ITS thunks only to branches at certain addresses, which a replay does not keep.
-    can_come = wanted.returns in ("plain", *_RETURNS) and wanted.indirect_calls in ("plain", "retpoline")
-    if not (can_go and can_come) or bool(traced.blinding) != bool(wanted.blinding):
+    are_thunks = all(
+        side.returns in ("plain", *_RETURNS) and side.indirect_calls != "lfence" for side in (traced, wanted)
+    )
+    if not are_thunks or bool(traced.blinding) != bool(wanted.blinding):
         raise NoEdit
     guest = native.guest
     passages = [*thunks.return_thunks(guest), *thunks.retpolines(guest)]
@@ -39,7 +41,11 @@ def with_mitigations(native: NativeRun, traced: Mitigations, wanted: Mitigations
     inside = {address for passage in passages for address in passage.inside}
     plain = {address: _plain(line) for address, line in guest.lines.items()}
     plain |= {site.instruction.ip: instruction for site, instruction, _ in passages}
-    sites = {at: thunk for at, form in plain.items() if at not in inside and (thunk := _thunk(form, wanted))}
+    sites = {
+        at: thunk
+        for at, form in plain.items()
+        if at not in inside and (thunk := _thunk(form, wanted)) and not _is_spared(guest, at, form, wanted)
+    }
     starts = {source: THUNKS + _SLOT * slot for slot, source in enumerate(dict.fromkeys(sites.values()))}
     added = {
         line.instruction.ip: line.code
@@ -65,9 +71,20 @@ def _thunk(plain: str, wanted: Mitigations) -> str:
     returning = _RETURNS.get(wanted.returns, "")
     if plain in ("", "ret"):
         return plain and returning
-    if wanted.indirect_calls != "retpoline":
-        return ""
-    return f"call past\nint3\npast:\nmov [rsp], {plain.split()[1]}\n{returning or 'ret'}"
+    register = plain.split()[1]
+    ending = f"jmp thunk\nthunk:\n{returning}" if returning else "ret"
+    retpoline = f"call past\nint3\npast:\nmov [rsp], {register}\n{ending}"
+    return {"retpoline": retpoline, "its": f"jmp {register}"}.get(wanted.indirect_calls, "")
+
+
+def _is_spared(guest: GuestRun, address: int, plain: str, wanted: Mitigations) -> bool:
+    """Tell whether ITS leaves a branch plain. The kernel's own code goes by address, and its JIT does not."""
+    function = guest.trace.function_at(address)
+    if (wanted.returns if plain == "ret" else wanted.indirect_calls) != "its" or (
+        function and function.program
+    ):
+        return False
+    return its_spares(address + len(encode(plain)) - 1)
 
 
 def _redirected(native: NativeRun, branches: Mapping[int, tuple[bytes, int]]) -> NativeRun:
@@ -77,7 +94,7 @@ def _redirected(native: NativeRun, branches: Mapping[int, tuple[bytes, int]]) ->
     edits: dict[Place, Replacement] = {}
     for address, (opcode, target) in branches.items():
         if address in programs.places and address not in patches:
-            thunk = Place(len(native.chain.routines) - 1, IMAGE + target)
+            thunk = Place(len(native.chain.routines) - 1, target)
             edits[programs.places[address]] = Replacement([new_op(opcode + jump(0, 0)[1:], thunk)], [])
             continue
         covered = list(_room(native, guest.lines[address], opcode))
