@@ -57,7 +57,7 @@ def main(first: str = "debian:bookworm", second: str = "debian:trixie") -> None:
     plain_s, tuned_s, one_s, other_s, both_s, cached_s = map(statistics.median, zip(*rounds, strict=True))
     report(f"plain bare boot and power-off of {first}, s", plain_s)
     report("tuned bare boot and power-off, s", tuned_s)
-    report("dump-jit of all four shapes, the whole command, s", one_s)
+    report("dump-jit of every shape, the whole command, s", one_s)
     # The search of `verify` may take about as long as a second boot.
     report("dump-jit / plain bare boot", one_s / plain_s, at_most=2.5)
     report("dump-jit / tuned bare boot", one_s / tuned_s)

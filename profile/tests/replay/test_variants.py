@@ -143,3 +143,13 @@ def test_other_mitigations_get_a_warning_with_their_size(monkeypatch):
     [warning] = [warning for warning in result.warnings if "was traced with" in warning]
     assert "Safe RET in place of plain returns" in warning
     assert f"about {result.ns_own_mitigations.value:.0f} ns, and not {result.ns.value:.0f}." in warning
+
+
+def test_an_investigation_gives_that_warning_once(monkeypatch, ask, tmp_path):
+    facts = host.facts()
+    monkeypatch.setattr(host, "facts", lambda: replace(facts, vulnerabilities={"spectre_v2": "Vulnerable"}))
+    _, shown, _ = ask(
+        "investigate", "balancer-6.1", "balancer-6.12", "--budget", "0.05", "-o", tmp_path, "--json"
+    )
+    warnings = [warning for warning in shown["warnings"] if "was traced with" in warning]
+    assert ["With this machine's thunks" in warning for warning in warnings] == [True, True]

@@ -29,6 +29,7 @@ from tcprof_core.documents.experiment import Experiment
 from tcprof_core.documents.facts import cpu_name
 from tcprof_core.documents.investigation import Investigation
 from tcprof_core.documents.measurement import REPLAY, Measurement
+from tcprof_core.documents.mitigations import RETRACE
 from tcprof_core.documents.profiles import Profile
 from tcprof_core.documents.recording import OWN_PROGRAMS, Recording
 from tcprof_core.documents.trace import Trace
@@ -88,7 +89,9 @@ def compose(results: Results) -> Report:
     if asked and not asked.complete and not any("interruption" in line for line in left_out):
         left_out.append("whatever the investigation had not finished when it stopped.")
     warnings = [warning for run, timed in of_traces for warning in measurement.warnings(run, timed)]
-    warnings += (note for explained in packets for note in explained.notes)
+    notes = [note for explained in packets for note in explained.notes]
+    # A replay warns of other mitigations too, and gives the size of their effect.
+    warnings += (note for note in notes if not (of_traces and note.endswith(RETRACE)))
     warnings += [] if of_traces or packets else changes.notes(changes.named_apart(traced))
     title = f"BPF tail calls: {', '.join(asked.kernels)}" if asked else "BPF tail calls"
     return Report(title, finding, also, left_out, sections, list(dict.fromkeys(warnings)))
