@@ -1,6 +1,7 @@
 """From the raw batches of a series to its estimates: an entry of `results[]`."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from tcprof_analyze.calls import advice, figures, flows
 from tcprof_analyze.calls.flows import Feeding
 from tcprof_analyze.stats import modes, regimes
 from tcprof_analyze.stats.modes import Mode
-from tcprof_analyze.stats.timings import Timings, change
+from tcprof_analyze.stats.timings import Loop, Timings, change
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import MERGED, Measurement, Round, Series, medians
@@ -245,11 +246,11 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         result.flows, result.cpus = offer.flows, offer.cpus
         result.feeding = flows.summarize(series, offer, beside)
     if series.traced:
-        _add_trace(result, series.traced, loop, clocks)
+        _add_trace(result, series.traced, figures.timings(series), loop, clocks)
     return result
 
 
-def _add_trace(result: Result, traced: TraceTiming, loop: Sequence[float | None], ghz: list[float]) -> None:
+def _add_trace(result: Result, traced: TraceTiming, whole: Timings, loop: Loop, ghz: list[float]) -> None:
     def path_time(timed: TimedPath) -> PathTime:
         if min(len(timed.ns), len(timed.preparing_ns)) < 2:
             raise BadInput(f"a path of {result.kernel} does not hold two rounds", "Measure it again.")
@@ -271,20 +272,21 @@ def _add_trace(result: Result, traced: TraceTiming, loop: Sequence[float | None]
     result.cycles, result.cycles_counted = cycles, counted is not None
     result.ipc = traced.timed_instructions / cycles.value if cycles and cycles.low > 0 else None
     result.paths = list(map(path_time, traced.paths))
-    _add_caches(result, traced)
-    if len(traced.own_mitigations_ns) > 1:
-        result.ns_own_mitigations = own = Timings(traced.own_mitigations_ns, []).estimate()
+    _add_caches(result, traced, loop)
+    if (count := len(traced.own_mitigations_ns)) > 1:
+        edited = Timings(traced.own_mitigations_ns, [loop[:count]])
+        result.ns_own_mitigations = own = edited.scaled(whole.drift_since(count)).estimate()
         result.warnings.append(
             f"{result.kernel} was traced with {traced.other_mitigations}, which this machine runs. With this "
-            f"machine's thunks, {packet_path.a_run(result.unit)} takes about {own.value:.0f} ns, and not "
-            f"{result.ns.value:.0f}. {RETRACE}"
+            f"machine's thunks, {packet_path.a_run(result.unit)} takes about {own.value:.0f} ± "
+            f"{math.ceil(own.margin)} ns, and not {result.ns.value:.0f}. {RETRACE}"
         )
 
 
-def _add_caches(result: Result, traced: TraceTiming) -> None:
+def _add_caches(result: Result, traced: TraceTiming, loop: Loop) -> None:
     rows = result.cache_lines = traced.cache_lines
     if len(traced.cold_ns) > 1:
-        result.ns_cold = Timings(traced.cold_ns, []).estimate()
+        result.ns_cold = Timings(traced.cold_ns, [loop[: len(traced.cold_ns)]]).estimate()
     elif rows and not any(row.cold for row in rows):
         result.ns_cold = result.ns
     result.caches = traced.caches

@@ -4,7 +4,6 @@ Where the sides have a hazard in different forms, both are edited, and what that
 the gap shrinks. So a cost that both pay alike explains nothing, however large it is.
 """
 
-import statistics
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -93,9 +92,7 @@ class TrialTimes:
         It is timed for longest, and the machine's speed moves. Unscaled, the parts would not add up to it.
         """
         original, count = self.trials[names[0]], min(len(self.trials[name]) for name in names)
-        earlier = statistics.fmean(original.values[:count])
-        factor = statistics.fmean(original.values) / earlier if earlier > 0 else 1
-        return [self.trials[name].first(count).scaled(factor) for name in names]
+        return [self.trials[name].first(count).scaled(original.drift_since(count)) for name in names]
 
     def of_gap(self, suspects: Sequence[Suspect]) -> Saving:
         """How far the gap shrinks when the suspects' edits are made together."""

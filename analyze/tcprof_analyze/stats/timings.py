@@ -52,6 +52,11 @@ class Timings:
     def scaled(self, factor: float) -> "Timings":
         return Timings([value * factor for value in self.values], self.loops)
 
+    def drift_since(self, count: int) -> float:
+        """The mean of all rounds over that of the first `count`. It scales what was timed in those alone."""
+        earlier = statistics.fmean(self.values[:count])
+        return statistics.fmean(self.values) / earlier if earlier > 0 else 1
+
     def estimate(self, certainty: float = 1) -> Estimate:
         """The mean, with an interval that holds the mean with the sibling idle and that with it busy.
 

@@ -1,6 +1,7 @@
 """A packet with its cold cache lines evicted, and with another machine's thunks. No test looks at a time."""
 
 import random
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -142,7 +143,26 @@ def test_other_mitigations_get_a_warning_with_their_size(monkeypatch):
     [result] = api.summarize(api.replay(["balancer-6.12"], budget_s=0.05))
     [warning] = [warning for warning in result.warnings if "was traced with" in warning]
     assert "Safe RET in place of plain returns" in warning
-    assert f"about {result.ns_own_mitigations.value:.0f} ns, and not {result.ns.value:.0f}." in warning
+    assert re.search(
+        rf"about {result.ns_own_mitigations.value:.0f} ± \d+ ns, and not {result.ns.value:.0f}\.", warning
+    )
+
+
+def test_figures_of_the_first_rounds_allow_for_the_sibling_and_for_later_rounds(measurement):
+    """The sibling is busy in every other one of the first 16 rounds, and idle in the 16 after them."""
+    [series], slowing = measurement.series, [1, 1.5] * 8 + [1] * 16
+    [first, *_] = series.rounds
+    rounds = [
+        replace(
+            first, control_ns=slow, batches=[replace(batch, ns=batch.ns * slow) for batch in first.batches]
+        )
+        for slow in slowing
+    ]
+    early = [100 * slow for slow in slowing[:16]]
+    traced = replace(series.traced, cold_ns=early, own_mitigations_ns=early)
+    [result] = api.summarize(replace(measurement, series=[replace(series, rounds=rounds, traced=traced)]))
+    assert (result.ns_cold.low, result.ns_cold.value, result.ns_cold.high) == (100, 125, 150)
+    assert result.ns_own_mitigations.value == pytest.approx(112.5, rel=0.01)
 
 
 def test_an_investigation_gives_that_warning_once(monkeypatch, ask, tmp_path):
