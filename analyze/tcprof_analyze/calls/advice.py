@@ -11,6 +11,8 @@ from tcprof_core.documents.measurement import REPLAY, Series
 #: From these on there is a warning: an interval's relative half-width, the share of batches that
 #: were interrupted, and the relative range of the core clock.
 WIDE, INTERRUPTED, UNSTEADY = 0.05, 0.10, 0.10
+#: By how much the times of two traces of one kernel and one packet can differ.
+_DATA_PLACEMENT = 0.05
 
 
 def warnings(series: Series, beside: Sequence[Series] = ()) -> list[str]:
@@ -26,6 +28,16 @@ def warnings(series: Series, beside: Sequence[Series] = ()) -> list[str]:
         *_interruptions(series, beside),
         *_clock(series, beside),
         *governor_warnings(series.machine),
+    ]
+
+
+def gap_warnings(relative: estimates.Estimate | None) -> list[str]:
+    """Warn of a gap between the times of two traces that two of the same kernel might show too."""
+    if relative is None or relative.includes_zero or abs(relative.value) >= _DATA_PLACEMENT:
+        return []
+    return [
+        f"a gap of under {_DATA_PLACEMENT:.0%} between two traces can come from where each guest put its "
+        "data, which the interval does not cover. Trace both again to see whether it holds."
     ]
 
 

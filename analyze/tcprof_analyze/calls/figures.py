@@ -78,6 +78,7 @@ def quantity(series: Series) -> Quantity:
         conditions += [(name, value) for name, value in series.machine.sysctls.items() if name in _SYSCTLS]
     reference = [sample.control_ns for sample in series.rounds if sample.control_ns]
     return Quantity(
+        traced=series.traced is not None,
         kernel=series.kernel,
         label=series.offer.label if series.offer else f"{series.shape}, per {'call' if per_call else 'run'}",
         unit="ns",

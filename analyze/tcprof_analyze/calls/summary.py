@@ -177,6 +177,7 @@ def summarize_all(measurement: Measurement) -> list[Result]:
             result.change = TimeChange(
                 a=a.kernel, b=b.kernel, ns=timed.absolute, relative=timed.relative, instructions=grown
             )
+            result.warnings += advice.gap_warnings(timed.relative)
     return results
 
 

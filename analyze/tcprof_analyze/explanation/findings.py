@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from tcprof_analyze.calls import advice
 from tcprof_analyze.explanation.effects import Costs, Effect, TrialTimes, hides_a_gap, is_gap
 from tcprof_analyze.explanation.parts import Part, divide
 from tcprof_analyze.explanation.reasons import LEAST_SHARE, Reason, Saving
@@ -239,6 +240,7 @@ def explain(experiment: Experiment) -> Explanation:
         result.unexplained = _remainder(result, by_hazard, times)
     if times and experiment.packets:
         _add_packets(result, experiment, times)
+        result.notes = [*result.notes, *advice.gap_warnings(times.costs.relative)]
     return result
 
 

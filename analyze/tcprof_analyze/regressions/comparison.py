@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
+from tcprof_analyze.calls import advice
 from tcprof_analyze.stats import modes, timings
 from tcprof_analyze.stats.significance import ALPHA, difference, mann_whitney
 from tcprof_analyze.stats.timings import Timings
@@ -80,6 +81,9 @@ def compare(a: Sequence[Quantity], b: Sequence[Quantity], *, interleaved: bool =
     if alone:
         warnings.append(f"left out, because a side has fewer than two rounds: {'; '.join(alone)}.")
     comparisons = [compare_one(one, other, interleaved=interleaved) for one, other in pairs]
+    for (one, other), comparison in zip(pairs, comparisons, strict=True):
+        if one.traced and other.traced and comparison.significant:
+            warnings += advice.gap_warnings(comparison.relative)
     return Comparisons(comparisons=comparisons, warnings=list(dict.fromkeys(warnings)))
 
 

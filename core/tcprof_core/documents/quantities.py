@@ -17,6 +17,8 @@ class Quantity:
     per_call: bool = False
     #: Whether it is of many flows, and so leaves out the loop that a time of one packet includes.
     fed: bool = False
+    #: Whether it is of a trace's replay, whose data lies where one guest put it.
+    traced: bool = False
     #: One for each round, in time order.
     samples: list[float]
     #: The machine that did the timing.

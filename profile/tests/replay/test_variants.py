@@ -7,7 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from tcprof import api
+from tcprof_analyze.calls import figures
 from tcprof_analyze.present import caches
+from tcprof_analyze.regressions import comparison
 from tcprof_analyze.traces import cache_lines
 from tcprof_bpf import build
 from tcprof_core import topology
@@ -173,3 +175,19 @@ def test_an_investigation_gives_that_warning_once(monkeypatch, ask, tmp_path):
     )
     warnings = [warning for warning in shown["warnings"] if "was traced with" in warning]
     assert ["With this machine's thunks" in warning for warning in warnings] == [True, True]
+
+
+@pytest.mark.parametrize(("slowing", "warns"), [(1, False), (1.03, True), (0.97, True), (1.2, False)])
+def test_a_small_gap_between_traces_may_be_the_place_of_their_data(measurement, slowing, warns):
+    [series] = measurement.series
+
+    def taking(factor):
+        first = series.rounds[0]
+        batches = [replace(batch, ns=batch.ns * factor) for batch in first.batches]
+        return replace(series, kernel=f"at {factor:.2f}", rounds=[replace(first, batches=batches)] * 16)
+
+    sides = taking(1), taking(slowing)
+    results = api.summarize(replace(measurement, series=list(sides)))
+    compared = comparison.compare(*([figures.quantity(side)] for side in sides), interleaved=True)
+    for warnings in (results[1].warnings, compared.warnings):
+        assert any("where each guest put its data" in warning for warning in warnings) == warns
