@@ -13,7 +13,7 @@ from tcprof_analyze.calls import advice, figures, flows
 from tcprof_analyze.calls.flows import Feeding
 from tcprof_analyze.stats import modes, regimes
 from tcprof_analyze.stats.modes import Mode
-from tcprof_analyze.stats.timings import Loop, Timings, change
+from tcprof_analyze.stats.timings import Timings, change
 from tcprof_core import estimates, packet_path
 from tcprof_core.documents.facts import CpuIdentity
 from tcprof_core.documents.measurement import MERGED, Measurement, Round, Series, medians
@@ -199,6 +199,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         instructions = executed = instructions_source = None
     clocks = [sample.clock_ghz for sample in series.rounds if sample.clock_ghz and not series.emulated]
     whole_path = bool(series.offer) or depths[-1] == len(series.path) - 1
+    timings = figures.timings(series)
     result = Result(
         kernel=series.kernel,
         release=series.release,
@@ -235,7 +236,7 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         knees=curve.knees,
         regimes=curve.regimes,
         placements=_placements([*series.rounds, *series.recorded_rounds]),
-        modes=modes.find(figures.timings(series).values),
+        modes=modes.find(timings.values),
         round_range=(min(slopes), max(slopes)) if slopes else None,
         shared_core=_shared_core(series),
         rounds=len(series.rounds),
@@ -247,11 +248,11 @@ def summarize(series: Series, beside: Sequence[Series] = ()) -> Result:
         result.flows, result.cpus = offer.flows, offer.cpus
         result.feeding = flows.summarize(series, offer, beside)
     if series.traced:
-        _add_trace(result, series.traced, figures.timings(series), loop, clocks)
+        _add_trace(result, series.traced, timings, clocks)
     return result
 
 
-def _add_trace(result: Result, traced: TraceTiming, whole: Timings, loop: Loop, ghz: list[float]) -> None:
+def _add_trace(result: Result, traced: TraceTiming, whole: Timings, ghz: list[float]) -> None:
     def path_time(timed: TimedPath) -> PathTime:
         if min(len(timed.ns), len(timed.preparing_ns)) < 2:
             raise BadInput(f"a path of {result.kernel} does not hold two rounds", "Measure it again.")
@@ -261,8 +262,8 @@ def _add_trace(result: Result, traced: TraceTiming, whole: Timings, loop: Loop, 
             path=timed.path,
             returned=timed.returned,
             instructions=timed.instructions,
-            ns=Timings(timed.ns, [loop]).estimate(),
-            preparing_ns=Timings(timed.preparing_ns, [loop]).estimate(),
+            ns=whole.beside(timed.ns).estimate(),
+            preparing_ns=whole.beside(timed.preparing_ns).estimate(),
             restored_bytes=timed.restored_bytes,
             stand_ins=timed.stand_ins,
         )
@@ -273,9 +274,9 @@ def _add_trace(result: Result, traced: TraceTiming, whole: Timings, loop: Loop, 
     result.cycles, result.cycles_counted = cycles, counted is not None
     result.ipc = traced.timed_instructions / cycles.value if cycles and cycles.low > 0 else None
     result.paths = list(map(path_time, traced.paths))
-    _add_caches(result, traced, loop)
+    _add_caches(result, traced, whole)
     if (count := len(traced.own_mitigations_ns)) > 1:
-        edited = Timings(traced.own_mitigations_ns, [loop[:count]])
+        edited = whole.beside(traced.own_mitigations_ns)
         result.ns_own_mitigations = own = edited.scaled(whole.drift_since(count)).estimate()
         result.warnings.append(
             f"{result.kernel} was traced with {traced.other_mitigations}, which this machine runs. With this "
@@ -284,10 +285,10 @@ def _add_trace(result: Result, traced: TraceTiming, whole: Timings, loop: Loop, 
         )
 
 
-def _add_caches(result: Result, traced: TraceTiming, loop: Loop) -> None:
+def _add_caches(result: Result, traced: TraceTiming, whole: Timings) -> None:
     rows = result.cache_lines = traced.cache_lines
     if len(traced.cold_ns) > 1:
-        result.ns_cold = Timings(traced.cold_ns, [loop[: len(traced.cold_ns)]]).estimate()
+        result.ns_cold = whole.beside(traced.cold_ns).estimate()
     elif rows and not any(row.cold for row in rows):
         result.ns_cold = result.ns
     result.caches = traced.caches

@@ -92,7 +92,8 @@ class TrialTimes:
         It is timed for longest, and the machine's speed moves. Unscaled, the parts would not add up to it.
         """
         original, count = self.trials[names[0]], min(len(self.trials[name]) for name in names)
-        return [self.trials[name].first(count).scaled(original.drift_since(count)) for name in names]
+        drift = original.drift_since(count)
+        return [self.trials[name].first(count).scaled(drift) for name in names]
 
     def of_gap(self, suspects: Sequence[Suspect]) -> Saving:
         """How far the gap shrinks when the suspects' edits are made together."""

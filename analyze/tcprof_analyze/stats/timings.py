@@ -49,6 +49,10 @@ class Timings:
     def first(self, count: int) -> "Timings":
         return Timings(self.values[:count], [loop[:count] for loop in self.loops])
 
+    def beside(self, values: Sequence[float]) -> "Timings":
+        """Another figure of the same rounds, or of the first of them, which met the same sibling."""
+        return Timings(values, self.first(len(values)).loops)
+
     def scaled(self, factor: float) -> "Timings":
         return Timings([value * factor for value in self.values], self.loops)
 

@@ -13,14 +13,13 @@ from tcprof_jit.image.frame import drops_frame
 from tcprof_jit.image.listing import Image, Listing
 from tcprof_jit.image.sites import Site
 from tcprof_jit.image.stages import Stage, stages
-from tcprof_jit.x86.decode import ENDS_FLOW, Line
+from tcprof_jit.x86.decode import BRANCH_SIZE, ENDS_FLOW, Line
 from tcprof_jit.x86.emulator import Emulator
 from tcprof_jit.x86.roles import Kind, Role
 from tcprof_jit.x86.trace import use
 
 #: A function's index in its program, and a line's index in that function.
 _Place = tuple[int, int]
-_JUMP_SIZE = 5
 
 
 # This is not frozen, since a long path has many steps and a frozen dataclass is slow to make.
@@ -67,7 +66,7 @@ class CallPath:
     @property
     def bytes_per_call(self) -> int | None:
         listed = sum(len(step.line.code) for step in self.steps)
-        return listed + _JUMP_SIZE * self.spared_returns if self.complete else None
+        return listed + BRANCH_SIZE * self.spared_returns if self.complete else None
 
     @property
     def taken_branches_per_call(self) -> int | None:

@@ -17,17 +17,17 @@ _INDIRECT = re.compile(
 )
 _RETURN = bytes.fromhex("c3 cc")  # ret; int3
 _SAFE_RETURN = bytes.fromhex("e802000000 0f0b 488d642408") + _RETURN  # call 1f; ud2; 1: lea rsp, [rsp+8]
+ITS_RETURN = "its_return_thunk"
 #: What runs of each return thunk in arch/x86/lib/retpoline.S. The call-depth thunk is left out,
 #: because it works on a per-CPU variable whose place depends on the build.
 _RETURN_THUNKS = {
     "__x86_return_thunk": _RETURN,
-    "its_return_thunk": _RETURN,
+    ITS_RETURN: _RETURN,
     "retbleed_return_thunk": _RETURN,
     "srso_alias_return_thunk": _SAFE_RETURN,
     "srso_return_thunk": _SAFE_RETURN,
 }
 _LONGEST_RUN = 32
-ITS_RETURN = "its_return_thunk"
 
 
 def its_spares(last_byte: int) -> bool:

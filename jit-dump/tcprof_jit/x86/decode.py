@@ -10,6 +10,8 @@ from tcprof_core.errors import BadInput
 from tcprof_jit.x86.roles import Role
 
 ADDRESS_MASK = (1 << 64) - 1
+#: The bytes of a jump or a call with a 32-bit distance.
+BRANCH_SIZE = 5
 IMMEDIATES = frozenset(
     (
         OpKind.IMMEDIATE8,

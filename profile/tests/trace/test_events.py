@@ -106,10 +106,9 @@ def test_each_kind_of_hook_is_attached_where_its_section_says(trace, entry, trig
 
 
 @pytest.mark.guest
-def test_later_programs_run_where_the_traced_one_was(booted, trace, monkeypatch):
+def test_later_programs_run_where_the_traced_one_was(booted, trace):
     _, machine = booted
     trace("entered")
-    monkeypatch.setattr(recorder, "_TIMEOUT_S", 60)
     shapes = [chain.workload("direct")]
     machine.put(shapes[0].files)
     assert recorder.record(machine, GUEST, shapes).shape("direct").retvals[-1] == chain.MAX_DEPTH

@@ -36,6 +36,9 @@ from tcprof_core.documents.trace import Trace
 from tcprof_jit.diff.changes import Diff, ShapeDiff, diff
 from tcprof_jit.verify.verdict import verify
 
+#: The results of each replay that timed more than an experiment did.
+_Means = Sequence[Sequence[summary.Result]]
+
 
 def compose(results: Results) -> Report:
     asked, faults = results.investigation, _broken(results)
@@ -71,13 +74,14 @@ def compose(results: Results) -> Report:
         Section("Method and machine", list(method.blocks(results))),
     ]
     sections = [section for section in sections if section.blocks]
+    means = _means(of_traces, packets)
     finding, *also = (
         faults
         or [
-            *_packet_times(of_traces, packets),
+            *_packet_times(means, packets),
             *filter(None, (caches.ranges(timed) for _, timed in of_traces)),
             *traces.findings(traced),
-            *_packet_causes(of_traces, packets),
+            *_packet_causes(means, packets),
             *_mitigations([result for _, timed in of_traces for result in timed], packets),
             *_findings(chains, diffs, [timed for _, timed in of_chains]),
             *(flows.finding(rows) for _, timed in of_flows for rows in flows.rows_by_kernel(timed)),
@@ -138,20 +142,18 @@ def _experiments(explanations: Sequence[Explanation]) -> Iterator[Block]:
         yield from explanation.present(explained).on_page()
 
 
-def _means(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> list[Sequence[summary.Result]]:
+def _means(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> _Means:
     """Pick the replays that timed more than an experiment did, as of a capture."""
     return [timed for _, timed in runs if not all(costs.explained(result, explanations) for result in timed)]
 
 
-def _has_mean(explained: Explanation, runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> bool:
-    return any(
-        result.kernel == explained.b.kernel for timed in _means(runs, explanations) for result in timed
-    )
+def _has_mean(explained: Explanation, means: _Means) -> bool:
+    return any(result.kernel == explained.b.kernel for timed in means for result in timed)
 
 
-def _packet_times(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> Iterator[str]:
+def _packet_times(means: _Means, explanations: Sequence[Explanation]) -> Iterator[str]:
     """Word each packet's time once: from its experiment, unless a replay timed more."""
-    for results in _means(runs, explanations):
+    for results in means:
         times = " and ".join(f"{with_margin(result.ns)} ns on {result.kernel}" for result in results)
         changed = [
             measurement.change_sentence(result.change, result.unit) for result in results if result.change
@@ -159,13 +161,13 @@ def _packet_times(runs: Sequence[costs.Run], explanations: Sequence[Explanation]
         one, cpu = packet_path.a_run(results[0].unit).capitalize(), cpu_name(results[0], short=True)
         yield " ".join([f"{one} takes {times}, replayed on {cpu}.", *changed])
     for explained in explanations:
-        if not _has_mean(explained, runs, explanations):
+        if not _has_mean(explained, means):
             yield conclusion.headline(explained)
 
 
-def _packet_causes(runs: Sequence[costs.Run], explanations: Sequence[Explanation]) -> Iterator[str]:
+def _packet_causes(means: _Means, explanations: Sequence[Explanation]) -> Iterator[str]:
     for explained in explanations:
-        word = conclusion.after_mean if _has_mean(explained, runs, explanations) else conclusion.packet_causes
+        word = conclusion.after_mean if _has_mean(explained, means) else conclusion.packet_causes
         yield from filter(None, [word(explained)])
 
 
@@ -179,13 +181,10 @@ def _mitigations(results: Sequence[summary.Result], explanations: Sequence[Expla
 
 
 def _diffs(recordings: Sequence[Recording], shape: str | None) -> Iterator[tuple[Diff, ShapeDiff]]:
-    for a, b in (pair for pair in itertools.pairwise(recordings) if _of_one_scenario(*pair)):
-        pair = diff(a, b, shape=shape)
-        yield pair, pair.shapes[shape or next(iter(pair.shapes))]
-
-
-def _of_one_scenario(a: Recording, b: Recording) -> bool:
-    return scenarios.share_label(a.name, b.name)
+    for a, b in itertools.pairwise(recordings):
+        if scenarios.share_label(a.name, b.name):
+            pair = diff(a, b, shape=shape)
+            yield pair, pair.shapes[shape or next(iter(pair.shapes))]
 
 
 def _findings(

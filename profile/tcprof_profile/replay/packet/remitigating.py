@@ -79,12 +79,10 @@ def _thunk(plain: str, wanted: Mitigations) -> str:
 
 def _is_spared(guest: GuestRun, address: int, plain: str, wanted: Mitigations) -> bool:
     """Tell whether ITS leaves a branch plain. The kernel's own code goes by address, and its JIT does not."""
-    function = guest.trace.function_at(address)
-    if (wanted.returns if plain == "ret" else wanted.indirect_calls) != "its" or (
-        function and function.program
-    ):
+    if (wanted.returns if plain == "ret" else wanted.indirect_calls) != "its":
         return False
-    return its_spares(address + len(encode(plain)) - 1)
+    function = guest.trace.function_at(address)
+    return not (function and function.program) and its_spares(address + len(encode(plain)) - 1)
 
 
 def _redirected(native: NativeRun, branches: Mapping[int, tuple[bytes, int]]) -> NativeRun:

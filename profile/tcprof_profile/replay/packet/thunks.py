@@ -14,7 +14,7 @@ from tcprof_core.documents.trace import PAGE_SIZE, RSP
 from tcprof_jit.hazards.editing import NoEdit, register_name
 from tcprof_jit.image import traced
 from tcprof_jit.x86.assembler import encode
-from tcprof_jit.x86.decode import Line
+from tcprof_jit.x86.decode import BRANCH_SIZE, Line
 from tcprof_jit.x86.routines import TRAP
 from tcprof_profile.replay.packet.addresses import THUNKS, THUNKS_SIZE
 from tcprof_profile.replay.packet.layout import Patch
@@ -24,7 +24,6 @@ from tcprof_profile.replay.packet.steps import GuestRun
 
 #: A prefix that the CPU ignores. It pads a call, which must return to where the old one did.
 IGNORED_PREFIX = b"\x2e"
-_BRANCH_SIZE = 5
 
 
 class Passage(NamedTuple):
@@ -48,7 +47,7 @@ def _in_thunks(guest: GuestRun) -> list[bool]:
 
 def _is_branch(line: Line) -> bool:
     instruction = line.instruction
-    return len(line.code) >= _BRANCH_SIZE and (instruction.is_jmp_near or instruction.is_call_near)
+    return len(line.code) >= BRANCH_SIZE and (instruction.is_jmp_near or instruction.is_call_near)
 
 
 def _writes_return_address(line: Line) -> bool:
